@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.25)
+
+file(READ include/qkernels.h header)
+string(REGEX MATCH "MAJOR ([0-9]+).*_MINOR ([0-9]+).*_PATCH ([0-9]+)" _ "${header}")
+project(qkernels VERSION ${CMAKE_MATCH_1}.${CMAKE_MATCH_2}.${CMAKE_MATCH_3} LANGUAGES C CXX)
+
+set(QK_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO if there is a toolkit")
+set(QK_CUDA_ARCHITECTURES "80-real;90a-real;90-virtual" CACHE STRING
+    "GPU architectures; name one, such as 90a-real, for a quick build")
+option(QK_BUILD_TESTS "Build the test suite" OFF)
+option(QK_BUILD_BENCH "Build the GPU benchmark" OFF)
+option(QK_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${QK_WERROR})
+
+include(cmake/cuda.cmake)
+find_package(Threads REQUIRED)
+
+# Everything in the library. Tests and the benchmark link these objects, to reach what the shared
+# library hides.
+add_library(qkernels_objects OBJECT)
+target_include_directories(qkernels_objects PUBLIC include .)
+target_link_libraries(qkernels_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+# Without contraction, code that both backends share rounds in the same way on both.
+target_compile_options(qkernels_objects PUBLIC
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-ffp-contract=off>")
+# A packed block carries the build ID, by which another build refuses it.
+target_link_options(qkernels_objects PUBLIC LINKER:--build-id=sha1)
+add_subdirectory(lib)
+
+add_library(qkernels SHARED)
+add_library(qkernels::qkernels ALIAS qkernels)
+target_include_directories(qkernels PUBLIC include)
+target_link_libraries(qkernels PRIVATE qkernels_objects)
+target_link_options(qkernels PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/lib/qkernels.map LINKER:--as-needed)
+set_target_properties(qkernels PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}
+  LINK_DEPENDS ${PROJECT_SOURCE_DIR}/lib/qkernels.map)
+
+if(QK_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(QK_BUILD_BENCH AND QK_HAS_CUDA)
+  add_subdirectory(bench)
+endif()

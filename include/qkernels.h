@@ -1,0 +1,347 @@
+/* qkernels: products with quantized weights, on CUDA devices and CPUs.
+ *
+ *   qk_create -> qk_pack_weights or qk_quantize_weights -> qk_gemm, any number of times
+ *
+ * Rules that hold for every call:
+ *
+ * Failure   A call that fails returns a status other than QK_OK, and qk_last_error() names the
+ *           argument, its value and the rule. Bad arguments are refused before anything is
+ *           written or enqueued. The library never prints, aborts or throws.
+ * Structs   Zero a struct, set struct_size to its sizeof, then set the fields you need: zero is
+ *           the default in every field, or is refused. Structs only grow at their end. One that
+ *           is longer than the library knows is accepted if the unknown tail is zero. The
+ *           elements of an array of structs lie struct_size bytes apart.
+ * Units     Sizes are in bytes. Shapes and strides are in elements. Pointers to elements need
+ *           only the alignment of one element.
+ * Threads   Any number of threads and streams may share a context and its weights. The calling
+ *           thread's current CUDA device is left as it was found.
+ * Streams   A *compute* call only enqueues work on its stream and may be captured in a CUDA
+ *           graph; keep its buffers alive until the stream has run it. A *blocking* call starts
+ *           after the work already in its stream, returns when it is complete and keeps no
+ *           pointer to its inputs; it never synchronizes the whole device. NULL is the default
+ *           stream. A CPU context ignores streams, and its calls are complete when they return.
+ * Limits    n and k are at most 2^27, and m at most 2^31 - 1. */
+
+#ifndef QKERNELS_H
+#define QKERNELS_H
+
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define QK_API __attribute__((visibility("default")))
+#else
+#define QK_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Versions and errors ---------------------------------------------------------------- */
+
+#define QK_VERSION_MAJOR 1
+#define QK_VERSION_MINOR 0
+#define QK_VERSION_PATCH 0
+
+typedef int32_t qk_status;
+enum {
+  QK_OK = 0,
+  QK_INVALID_ARGUMENT = 1,   /* the call breaks a rule of this header */
+  QK_UNSUPPORTED = 2,        /* the call makes sense, but this release or build cannot do it */
+  QK_OUT_OF_MEMORY = 3,      /* on the host or the device */
+  QK_DEVICE_UNAVAILABLE = 4, /* no such device, no driver, an old driver or an old card */
+  QK_CUDA_ERROR = 5,         /* CUDA failed, possibly in earlier work on the device */
+  QK_INTERNAL_ERROR = 6      /* a fault in the library */
+};
+
+/* The version of the loaded library: 10000 * major + 100 * minor + patch. */
+QK_API int32_t qk_version(void);
+
+/* The name of a status, such as "QK_INVALID_ARGUMENT". Never NULL. */
+QK_API const char *qk_status_string(qk_status status);
+
+/* Why this thread's latest failed call failed, or "" if none has. The text is valid until the
+ * thread's next failure. */
+QK_API const char *qk_last_error(void);
+
+/* ---- Contexts --------------------------------------------------------------------------- */
+
+/* A device, with its workspace pool or its threads. */
+typedef struct qk_context qk_context;
+
+/* The same type as cudaStream_t and CUstream. */
+typedef struct CUstream_st *qk_stream;
+
+typedef int32_t qk_device_type;
+enum {
+  /* The GPU if the machine has one and the library was built with CUDA, else the CPU. A GPU that
+   * cannot be used, as with a driver that is too old, is an error and not a reason for the CPU. */
+  QK_DEVICE_AUTO = 0,
+  QK_DEVICE_CPU = 1,
+  QK_DEVICE_CUDA = 2
+};
+
+enum {
+  /* Never start a kernel while the one before it in the stream is still running. */
+  QK_CONTEXT_NO_DEPENDENT_LAUNCH = 1
+};
+
+typedef struct qk_context_options {
+  uint32_t struct_size;
+  qk_device_type device_type;
+  int32_t device_index; /* the CUDA ordinal */
+  int32_t cpu_threads;  /* for a CPU context; 0: one for each CPU this process may run on */
+  uint64_t flags;       /* QK_CONTEXT_* */
+} qk_context_options;
+
+typedef struct qk_context_info {
+  uint32_t struct_size;
+  qk_device_type device_type; /* QK_DEVICE_CPU or QK_DEVICE_CUDA */
+  int32_t device_index;
+  int32_t processors;      /* multiprocessors of a GPU, or threads of a CPU context */
+  const char *device_name; /* lives as long as the context */
+} qk_context_info;
+
+/* Creates a context. NULL options are the defaults. */
+QK_API qk_status qk_create(const qk_context_options *options, qk_context **context);
+
+/* Gives up the handle; NULL is allowed. Weights made with the context remain usable. */
+QK_API qk_status qk_destroy(qk_context *context);
+
+/* Fills `info`, whose struct_size the caller has set. */
+QK_API qk_status qk_get_context_info(const qk_context *context, qk_context_info *info);
+
+/* ---- Memory and streams, for callers with no CUDA binding -------------------------------- */
+
+/* Allocates on the context's device, aligned to 256 bytes. A size of 0 gives NULL. */
+QK_API qk_status qk_allocate(qk_context *context, int64_t size, void **memory);
+
+/* Frees memory from qk_allocate, after waiting for work on the device. NULL is allowed. */
+QK_API qk_status qk_free(qk_context *context, void *memory);
+
+/* Copies between host and device memory, in any direction, in the order of `stream`. Call
+ * qk_synchronize before the host reads `destination` or changes `source`. */
+QK_API qk_status qk_copy(qk_context *context, void *destination, const void *source, int64_t size,
+                         qk_stream stream);
+
+/* Creates a stream that does not synchronize with the default one. A CPU context gives NULL. */
+QK_API qk_status qk_create_stream(qk_context *context, qk_stream *stream);
+
+/* Destroys a stream once its work is complete, without waiting for that. NULL is allowed. */
+QK_API qk_status qk_destroy_stream(qk_context *context, qk_stream stream);
+
+/* Waits for the work in `stream`, and reports a failure in it. */
+QK_API qk_status qk_synchronize(qk_context *context, qk_stream stream);
+
+/* ---- Tensors ---------------------------------------------------------------------------- */
+
+typedef int32_t qk_dtype;
+enum {
+  QK_FLOAT16 = 1,
+  QK_BFLOAT16 = 2,
+  QK_FLOAT32 = 3,
+  QK_UINT8 = 4,
+  QK_INT8 = 5,
+  QK_INT32 = 6,
+  QK_INT64 = 7
+};
+
+/* A view of the caller's memory. Blocking calls take host or device memory, and tell which. */
+typedef struct qk_tensor {
+  uint32_t struct_size;
+  qk_dtype dtype;
+  const char *name; /* its name in the layout, such as "scales"; needed only in a list */
+  void *data;       /* written only where a call says so */
+  int64_t rank;     /* at most 4 */
+  int64_t shape[4];
+  int64_t strides[4]; /* not negative; all zero: dense, with the last dimension fastest */
+} qk_tensor;
+
+/* ---- Weights ---------------------------------------------------------------------------- */
+
+/* A quantized matrix W of n rows (outputs) and k columns (inputs), packed for one device.
+ *
+ * The packed form is one *block* of memory with no pointers inside. It belongs to the library, or
+ * to the caller if packing was given one. It may be copied anywhere and used again through
+ * qk_attach_weights, but only by the same build of the library: store what qk_unpack_weights
+ * gives, never the block. */
+typedef struct qk_weights qk_weights;
+
+typedef int32_t qk_layout;
+enum {
+  /* W[i, j] = scales[i, g] * (codes[i, j] - zeros[i, g]) + offsets[i, g], where g is g_idx[j],
+   * or else j / group_size.
+   *
+   *   "codes"    uint8 [n, k], one code a byte
+   *   "scales"   float16, bfloat16 or float32 [n, groups]
+   *   "zeros"    optional; any type [n, groups], in code steps; by default 2^(bits - 1)
+   *   "offsets"  optional; float16, bfloat16 or float32 [n, groups]
+   *   "g_idx"    optional; int32 or int64 [k]
+   *
+   * It needs `bits`, and `group_size` unless there is a g_idx or a single group. */
+  QK_LAYOUT_PLAIN = 1
+};
+
+enum {
+  QK_PER_CHANNEL = -1 /* the group_size of one group a row */
+};
+
+enum {
+  /* The caller's block is never written by work that is still running when a product on it is
+   * enqueued or replayed, so a kernel may start reading it before the kernel ahead has finished.
+   * That is faster, and is what blocks in the library's memory get. */
+  QK_BLOCK_EARLY_READS = 1
+};
+
+/* Some rows and columns of one matrix of a checkpoint. The tensors describe the whole matrix. */
+typedef struct qk_part {
+  uint32_t struct_size;
+  int32_t tensor_count;
+  const qk_tensor *tensors;
+  int64_t first_row;
+  int64_t row_count; /* 0: up to the last row */
+  int64_t first_column;
+  int64_t column_count; /* 0: up to the last column */
+} qk_part;
+
+typedef struct qk_pack_args {
+  uint32_t struct_size;
+  qk_layout layout;
+  const qk_part *parts; /* stacked by rows; all must group their columns in the same way */
+  int32_t part_count;
+  int32_t bits;       /* 4 or 8 */
+  int64_t group_size; /* columns that share a scale, or QK_PER_CHANNEL; the last may be short */
+  void *block;        /* the caller's device memory, sized by qk_query_sizes; NULL: the library's */
+  int64_t block_size;
+  uint64_t block_flags; /* QK_BLOCK_* */
+} qk_pack_args;
+
+/* Blocking. Packs quantized tensors as they are, from host or device memory. Bad input leaves the
+ * caller's block unchanged.
+ *
+ * Packing into a block that is in use replaces its values. Handles and captured graphs on that
+ * block stay valid if the groups of the columns and the qk_weights_format are the same. */
+QK_API qk_status qk_pack_weights(qk_context *context, const qk_pack_args *args, qk_stream stream,
+                                 qk_weights **weights);
+
+typedef struct qk_quantize_args {
+  uint32_t struct_size;
+  int32_t bits;            /* 4 or 8 */
+  const qk_tensor *weight; /* float16, bfloat16 or float32 [n, k]; every value finite */
+  int64_t group_size;      /* as in qk_pack_args */
+  int32_t asymmetric;      /* 1: each group gets a zero point; 0: it is 2^(bits - 1) */
+  qk_dtype scale_type;     /* 0: the type of `weight` */
+  void *block;             /* these three as in qk_pack_args */
+  int64_t block_size;
+  uint64_t block_flags;
+} qk_quantize_args;
+
+/* Blocking. Rounds floats, from host or device memory, to the nearest code, and packs them. Each
+ * group takes the range, out of several up to its extremes, with the least squared error. */
+QK_API qk_status qk_quantize_weights(qk_context *context, const qk_quantize_args *args,
+                                     qk_stream stream, qk_weights **weights);
+
+/* Blocking. Makes a handle on a copy of a block, in the caller's device memory, reading only its
+ * header. A block from another build, or for another type of device, is refused. */
+QK_API qk_status qk_attach_weights(qk_context *context, void *block, int64_t block_size,
+                                   uint64_t block_flags, qk_stream stream, qk_weights **weights);
+
+/* Gives up the handle; NULL is allowed. A block of the library's is freed, after waiting for work
+ * on the device. */
+QK_API qk_status qk_destroy_weights(qk_weights *weights);
+
+/* Where the block lies and how large it is. Either result may be NULL. */
+QK_API qk_status qk_get_block(const qk_weights *weights, const void **block, int64_t *block_size);
+
+/* The tensors that hold some weights in the plain layout. */
+typedef struct qk_weights_format {
+  uint32_t struct_size;
+  int32_t bits;
+  int64_t n;
+  int64_t k;
+  int64_t group_size; /* a size, QK_PER_CHANNEL, or 0 for groups that only a g_idx can describe */
+  int64_t groups;     /* qk_query_sizes reads this only when group_size is 0 */
+  qk_layout layout;   /* the layout that qk_unpack_weights writes; qk_query_sizes ignores it */
+  qk_dtype scale_type;
+  qk_dtype zero_type;   /* 0: no zero points */
+  qk_dtype offset_type; /* 0: no offsets */
+} qk_weights_format;
+
+/* Fills `format`, whose struct_size the caller has set. Zero points are kept as QK_UINT8. If any
+ * was not one of the codes, the remainders have moved into float32 offsets. */
+QK_API qk_status qk_get_weights_format(const qk_weights *weights, qk_weights_format *format);
+
+/* Blocking. Writes the tensors named in the list, in host or device memory, with the types and
+ * shapes that qk_get_weights_format tells ("g_idx" is int32). Together they pack to the same
+ * weights. */
+QK_API qk_status qk_unpack_weights(const qk_weights *weights, const qk_tensor *tensors,
+                                   int32_t tensor_count, qk_stream stream);
+
+/* Compute. Writes W to `out`: float16, bfloat16 or float32 [n, k] in device memory, with any
+ * strides under which no two elements meet. Each value is computed in float32, which is exact for
+ * 16-bit scales without offsets, and then rounded to the type of `out`. */
+QK_API qk_status qk_dequantize(const qk_weights *weights, const qk_tensor *out, qk_stream stream);
+
+typedef struct qk_sizes {
+  uint32_t struct_size;
+  int32_t alignment; /* of a block and of a workspace; it divides 256 */
+  int64_t block_size;
+  int64_t workspace_size; /* enough for every product of up to max_m rows */
+} qk_sizes;
+
+/* Fills `sizes`, whose struct_size the caller has set, with upper bounds for any weights of this
+ * format. For a shard that begins inside a group, give a group_size of 0 and the number of groups
+ * that it touches. */
+QK_API qk_status qk_query_sizes(const qk_context *context, const qk_weights_format *format,
+                                int64_t max_m, qk_sizes *sizes);
+
+/* ---- Products --------------------------------------------------------------------------- */
+
+/* Every pointer is to memory that the device can address. Rows are contiguous. */
+typedef struct qk_gemm_args {
+  uint32_t struct_size;
+  qk_dtype x_type;    /* QK_FLOAT16 or QK_BFLOAT16 */
+  qk_dtype y_type;    /* of y and the addend: either of those or QK_FLOAT32; 0: x_type */
+  qk_dtype bias_type; /* likewise; 0: x_type */
+  int64_t m;          /* 0 does nothing */
+  const void *x;      /* [m, k] */
+  int64_t x_stride;   /* between rows; 0: k */
+  void *y;            /* [m, n]; it overlaps nothing else, except that it may be the addend */
+  int64_t y_stride;   /* 0: n */
+  const void *bias;   /* [n], or NULL */
+  const void *addend; /* [m, n], or NULL */
+  int64_t addend_stride; /* 0: n */
+  /* NULL: the context's pool serves, in stream order. Otherwise the call allocates nothing. Its
+   * contents matter neither before nor after the call; calls that may overlap each need one. */
+  void *workspace;
+  int64_t workspace_size;
+} qk_gemm_args;
+
+/* Compute. y = x * W^T + bias + addend, summed in float32 and rounded once. The same call on the
+ * same device gives the same bits every time; a row's bits may differ with m. */
+QK_API qk_status qk_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_stream stream);
+
+/* qk_gemm for 4-bit and for 8-bit weights, with dense x and y, and x, bias and y all of `dtype`:
+ * QK_FLOAT16 or QK_BFLOAT16. The bias may be NULL. Weights of another width are refused. */
+QK_API qk_status qk_gemm_w4a16(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
+                               const void *bias, void *y, qk_stream stream);
+QK_API qk_status qk_gemm_w8a16(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
+                               const void *bias, void *y, qk_stream stream);
+
+typedef struct qk_gemm_plan {
+  uint32_t struct_size;
+  int32_t launches;       /* kernels that the call enqueues; 0 on the CPU */
+  int64_t workspace_size; /* most calls need none */
+  char kernel[96];        /* for people to read; the names change between releases */
+} qk_gemm_plan;
+
+/* Fills `plan`, whose struct_size the caller has set, with what qk_gemm would do. Pointers in
+ * `args` matter only for their alignment and may be NULL. */
+QK_API qk_status qk_plan_gemm(const qk_weights *weights, const qk_gemm_args *args,
+                              qk_gemm_plan *plan);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* QKERNELS_H */

@@ -1,0 +1,5 @@
+target_sources(qkernels_objects PRIVATE
+  core/dtype.cpp
+  core/weight_format.cpp)
+
+add_subdirectory(cpu)

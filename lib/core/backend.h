@@ -1,0 +1,117 @@
+// What lib/ops asks of a device. Arguments arrive checked; failures are thrown as qk::Error.
+#pragma once
+
+#include <qkernels.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "lib/core/code_source.h"
+#include "lib/core/matrix.h"
+#include "lib/core/quantize.h"
+#include "lib/core/weight_format.h"
+
+namespace qk {
+
+inline constexpr int kAllocationAlignment = 256;
+
+struct DeviceDescription {
+  qk_device_type type = QK_DEVICE_CPU;
+  int index = 0;
+  int processors = 0;
+  std::string name;
+};
+
+// y = x * W^T + bias + addend. Rows are contiguous. Absent operands have null data.
+struct GemmCall {
+  Matrix x;
+  Matrix y;
+  Matrix bias;  // one row
+  Matrix addend;
+  void *workspace = nullptr;  // the caller's, if any: aligned, but its size is for gemm() to check
+  int64_t workspace_bytes = 0;
+};
+
+struct GemmSummary {
+  std::string kernel;
+  int launches = 0;
+  int64_t workspace_bytes = 0;
+};
+
+// One blocking call's private queue on a device. Each method's work is complete when it returns.
+// "Device memory" is host memory for the CPU backend.
+class Job {
+ public:
+  virtual ~Job() = default;
+
+  // Call before touching the caller's memory: waits for whatever the caller's stream does to it.
+  virtual void await(const void *callers_memory) = 0;
+
+  // Device memory that lasts as long as the job.
+  virtual void *scratch(int64_t bytes) = 0;
+
+  // Between host and device memory, in any direction.
+  virtual void copy(void *destination, const void *source, int64_t bytes) = 0;
+
+  // The same bytes where the host can read them: in place, or a copy that lasts as long as the job.
+  virtual const void *on_host(const void *memory, int64_t bytes) = 0;
+
+  // Copies a dense matrix to one of the same type and shape with any strides, and touches nothing
+  // between its elements. Each may be in host or device memory.
+  virtual void scatter(const Matrix &destination, const void *dense_source) = 0;
+
+  // Starts a payload: zeroes all of it, then writes the [n, spans] parameters.
+  virtual void pack_parameters(const WeightFormat &format, const Parameters &parameters,
+                               void *payload) = 0;
+
+  // Adds some rows to a started payload. The source's tables are in host memory and its data in
+  // either. Returns the first (row of the source, stored column) whose code is too wide, if any.
+  virtual std::optional<Position> pack_codes(const WeightFormat &format, const CodeSource &source,
+                                             void *payload) = 0;
+
+  virtual Parameters unpack_parameters(const PackedWeights &weights) = 0;
+
+  // To dense [n, k] bytes in device memory, in the matrix's own order of columns.
+  virtual void unpack_codes(const PackedWeights &weights, uint8_t *codes) = 0;
+
+  // The task's weight is in host or device memory, and its results in device memory. Returns the
+  // first position for which quantize_group() fails, if any.
+  virtual std::optional<Position> quantize(const QuantizeTask &task) = 0;
+};
+
+// Every method may be called from many threads at once.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual const DeviceDescription &device() const = 0;
+
+  // As qk_allocate, qk_free, qk_copy and the stream calls of qkernels.h.
+  virtual void *allocate(int64_t bytes) = 0;
+  virtual void release(void *memory) = 0;
+  virtual void copy(void *destination, const void *source, int64_t bytes, qk_stream stream) = 0;
+  virtual qk_stream create_stream() = 0;
+  virtual void destroy_stream(qk_stream stream) = 0;
+  virtual void synchronize(qk_stream stream) = 0;
+
+  // Refuses memory that this device's kernels cannot address.
+  virtual void require_addressable(const void *memory, const char *name) const = 0;
+
+  virtual std::unique_ptr<Job> start_job(qk_stream callers_stream) = 0;
+
+  // Never less for more stored columns, shorter spans or more planes: bounds are built on that.
+  [[nodiscard]] virtual int64_t payload_bytes(const WeightFormat &format) const = 0;
+  [[nodiscard]] virtual int64_t max_workspace_bytes(const WeightFormat &format,
+                                                    int64_t max_m) const = 0;
+
+  // For these two, m >= 1.
+  [[nodiscard]] virtual GemmSummary summarize(const PackedWeights &weights,
+                                              const GemmCall &call) const = 0;
+  virtual void gemm(const PackedWeights &weights, const GemmCall &call, qk_stream stream) = 0;
+
+  virtual void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream stream) = 0;
+};
+
+}  // namespace qk

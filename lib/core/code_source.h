@@ -1,0 +1,36 @@
+// Where the codes of a checkpoint lie.
+//
+// In the layouts that quantizers write, however tiled or interleaved, the address of a code's first
+// bit is a term for its row plus a term for its column. So two tables describe a layout, and
+// sharding, sorting by group and padding only select from those tables. One packer a backend then
+// serves every layout.
+#pragma once
+
+#include <cstdint>
+
+#include "lib/core/arithmetic.h"
+#include "lib/core/weight_format.h"
+
+namespace qk {
+
+struct CodeSource {
+  const uint8_t *data = nullptr;
+  int64_t data_bytes = 0;
+  int field_bits = 8;  // at least the codec's width; a field lies within one byte
+
+  int64_t first_row = 0;  // where these rows go in the packed weights
+  int64_t rows = 0;
+  const int64_t *row_bit = nullptr;     // [rows]
+  const int64_t *column_bit = nullptr;  // [stored_k]; kPadding reads as code 0
+
+  // `row` counts from first_row.
+  [[nodiscard]] QK_HOST_DEVICE uint32_t code(int64_t row, int64_t stored_column) const {
+    if (column_bit[stored_column] == kPadding) {
+      return 0;
+    }
+    const int64_t bit = row_bit[row] + column_bit[stored_column];
+    return static_cast<uint32_t>(data[bit >> 3] >> (bit & 7)) & ((1U << field_bits) - 1);
+  }
+};
+
+}  // namespace qk

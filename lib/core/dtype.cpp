@@ -1,0 +1,41 @@
+#include "lib/core/dtype.h"
+
+namespace qk {
+
+std::ostream &operator<<(std::ostream &out, DType type) {
+  switch (type) {
+    case DType::kFloat16:
+      return out << "float16";
+    case DType::kBFloat16:
+      return out << "bfloat16";
+    case DType::kFloat32:
+      return out << "float32";
+    case DType::kUInt8:
+      return out << "uint8";
+    case DType::kInt8:
+      return out << "int8";
+    case DType::kInt32:
+      return out << "int32";
+    case DType::kInt64:
+      return out << "int64";
+    default:
+      return out << static_cast<int32_t>(type);
+  }
+}
+
+double load_number(const void *data, DType type, int64_t index) {
+  switch (type) {
+    case DType::kUInt8:
+      return static_cast<const uint8_t *>(data)[index];
+    case DType::kInt8:
+      return static_cast<const int8_t *>(data)[index];
+    case DType::kInt32:
+      return static_cast<const int32_t *>(data)[index];
+    case DType::kInt64:
+      return static_cast<double>(static_cast<const int64_t *>(data)[index]);
+    default:
+      return load_float(data, type, index);
+  }
+}
+
+}  // namespace qk

@@ -1,0 +1,78 @@
+// Element types, and access to elements whose type is known only at run time.
+#pragma once
+
+#include <qkernels.h>
+
+#include <cstdint>
+#include <ostream>
+
+#include "lib/core/float16.h"
+
+namespace qk {
+
+enum class DType : int32_t {
+  kNone = 0,
+  kFloat16 = QK_FLOAT16,
+  kBFloat16 = QK_BFLOAT16,
+  kFloat32 = QK_FLOAT32,
+  kUInt8 = QK_UINT8,
+  kInt8 = QK_INT8,
+  kInt32 = QK_INT32,
+  kInt64 = QK_INT64,
+};
+
+// 0 for kNone and for values that name no type.
+QK_HOST_DEVICE constexpr int size_of(DType type) {
+  switch (type) {
+    case DType::kUInt8:
+    case DType::kInt8:
+      return 1;
+    case DType::kFloat16:
+    case DType::kBFloat16:
+      return 2;
+    case DType::kFloat32:
+    case DType::kInt32:
+      return 4;
+    case DType::kInt64:
+      return 8;
+    default:
+      return 0;
+  }
+}
+
+QK_HOST_DEVICE constexpr bool is_float(DType type) {
+  return type == DType::kFloat16 || type == DType::kBFloat16 || type == DType::kFloat32;
+}
+
+std::ostream &operator<<(std::ostream &out, DType type);
+
+// These three take a float type.
+QK_HOST_DEVICE float load_float(const void *data, DType type, int64_t index) {
+  if (type == DType::kFloat32) {
+    return static_cast<const float *>(data)[index];
+  }
+  const uint16_t bits = static_cast<const uint16_t *>(data)[index];
+  return type == DType::kFloat16 ? float16_to_float(bits) : bfloat16_to_float(bits);
+}
+
+QK_HOST_DEVICE void store_float(void *data, DType type, int64_t index, float value) {
+  if (type == DType::kFloat32) {
+    static_cast<float *>(data)[index] = value;
+  } else {
+    static_cast<uint16_t *>(data)[index] =
+        type == DType::kFloat16 ? float_to_float16(value) : float_to_bfloat16(value);
+  }
+}
+
+QK_HOST_DEVICE float round_to(DType type, float value) {
+  if (type == DType::kFloat32) {
+    return value;
+  }
+  return type == DType::kFloat16 ? float16_to_float(float_to_float16(value))
+                                 : bfloat16_to_float(float_to_bfloat16(value));
+}
+
+// Any type. Integers beyond 2^53 are rounded.
+double load_number(const void *data, DType type, int64_t index);
+
+}  // namespace qk
