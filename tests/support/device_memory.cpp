@@ -1,0 +1,86 @@
+#include "tests/support/device_memory.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <string_view>
+
+#include "tests/support/handles.h"
+
+namespace qk::test {
+namespace {
+
+int64_t guard_bytes() {
+  static const char *const setting = std::getenv("QKERNELS_NO_GUARDS");
+  return setting != nullptr && std::string_view(setting) == "1" ? 0 : 4096;
+}
+
+}  // namespace
+
+DeviceBuffer::DeviceBuffer(qk_context *context, const Bytes &contents, int64_t shift)
+    : context_(context), before_(guard_bytes() + shift), size_(std::ssize(contents)) {
+  Bytes image(before_ + size_ + guard_bytes(), kUnwritten);
+  std::copy(contents.begin(), contents.end(), image.begin() + before_);
+  void *memory = nullptr;
+  ok(qk_allocate(context, std::ssize(image), &memory));
+  allocation_.reset(static_cast<uint8_t *>(memory),
+                    [context](uint8_t *allocation) { qk_free(context, allocation); });
+  copy(memory, image.data(), std::ssize(image));
+}
+
+void DeviceBuffer::copy(void *destination, const void *source, int64_t size) const {
+  if (size > 0) {
+    ok(qk_copy(context_, destination, source, size, nullptr));
+    ok(qk_synchronize(context_, nullptr));
+  }
+}
+
+void DeviceBuffer::upload(const Bytes &contents) const {
+  if (std::ssize(contents) != size_) {
+    throw std::logic_error("the contents have another size than the buffer");
+  }
+  copy(data(), contents.data(), size_);
+}
+
+Bytes DeviceBuffer::download() const {
+  if (allocation_ == nullptr) {
+    return {};
+  }
+  Bytes image(before_ + size_ + guard_bytes());
+  copy(image.data(), allocation_.get(), std::ssize(image));
+  const uint8_t *contents = image.data() + before_;
+  if (!is_unwritten(image.data(), before_)) {
+    throw std::runtime_error("memory before a buffer was written");
+  }
+  if (!is_unwritten(contents + size_, guard_bytes())) {
+    throw std::runtime_error("memory after a buffer was written");
+  }
+  return {contents, contents + size_};
+}
+
+DeviceMatrix::DeviceMatrix(qk_context *context, HostMatrix contents, int64_t shift)
+    : initial_(std::move(contents)) {
+  if (initial_) {
+    buffer_ = DeviceBuffer(context, initial_.bytes, shift * element_bytes(initial_.type));
+  }
+}
+
+qk_tensor DeviceMatrix::tensor(const char *name) const {
+  qk_tensor view = initial_.tensor(name);
+  view.data = data();
+  return view;
+}
+
+HostMatrix DeviceMatrix::download() const {
+  HostMatrix matrix{initial_.type, initial_.rows, initial_.columns, initial_.stride,
+                    buffer_.download()};
+  const int64_t row_bytes = matrix.stride * element_bytes(matrix.type);
+  const int64_t gap_bytes = (matrix.stride - matrix.columns) * element_bytes(matrix.type);
+  for (int64_t row = 1; row < matrix.rows; ++row) {
+    if (!is_unwritten(matrix.bytes.data() + row * row_bytes - gap_bytes, gap_bytes)) {
+      throw std::runtime_error("the gap before row " + std::to_string(row) + " was written");
+    }
+  }
+  return matrix;
+}
+
+}  // namespace qk::test

@@ -1,0 +1,83 @@
+// Weights in the plain layout: random ones, their exact values, and the way in and out of a handle.
+#pragma once
+
+#include <iosfwd>
+#include <vector>
+
+#include "tests/support/handles.h"
+#include "tests/support/host_matrix.h"
+
+namespace qk::test {
+
+enum class Zeros { kNone, kInteger, kFloat };
+
+enum class GroupIndex {
+  kNone,
+  kShuffled,  // the usual groups with their columns in any order, as in activation order
+  kUnequal,   // groups of any size around group_size, two of them empty
+};
+
+struct WeightsSpec {
+  int64_t n = 48;
+  int64_t k = 256;
+  int bits = 4;
+  int64_t group_size = 128;
+  qk_dtype scale_type = QK_FLOAT16;
+  Zeros zeros = Zeros::kNone;
+  qk_dtype offset_type = 0;
+  GroupIndex g_idx = GroupIndex::kNone;
+  double magnitude = 0.1;  // of half the range of a group
+  uint64_t seed = 1;       // of the values; a g_idx depends on k and group_size alone
+};
+
+std::ostream &operator<<(std::ostream &out, const WeightsSpec &spec);
+
+struct PlainWeights {
+  int bits = 0;
+  int64_t group_size = 0;
+  HostMatrix codes;
+  HostMatrix scales;
+  HostMatrix zeros;  // these three may be absent
+  HostMatrix offsets;
+  HostMatrix g_idx;  // one row
+
+  bool operator==(const PlainWeights &) const = default;
+
+  [[nodiscard]] int64_t n() const { return codes.rows; }
+  [[nodiscard]] int64_t k() const { return codes.columns; }
+  [[nodiscard]] int64_t group_of(int64_t column) const;
+
+  // The definition of W.
+  [[nodiscard]] double at(int64_t row, int64_t column) const;
+
+  // Those present, in the order above.
+  [[nodiscard]] std::vector<qk_tensor> tensors() const;
+};
+
+PlainWeights random_weights(const WeightsSpec &spec);
+
+// Arguments that pack all of some weights as one part. A test may change any of them first.
+struct PackCall {
+  explicit PackCall(const PlainWeights &plain);
+  PackCall(const PackCall &) = delete;
+  PackCall &operator=(const PackCall &) = delete;
+
+  [[nodiscard]] OwnedWeights run(qk_context *context, qk_stream stream = nullptr) const;
+
+  std::vector<qk_tensor> tensors;
+  qk_part part = sized<qk_part>();
+  qk_pack_args args = sized<qk_pack_args>();
+};
+
+inline OwnedWeights pack(qk_context *context, const PlainWeights &plain) {
+  return PackCall(plain).run(context);
+}
+
+// Unwritten tensors of the types and shapes that unpacking takes.
+PlainWeights blank_weights(const qk_weights_format &format);
+
+PlainWeights unpack(const qk_weights *weights);
+
+HostMatrix dequantize(qk_context *context, const qk_weights *weights, qk_dtype type = QK_FLOAT32);
+
+}  // namespace qk::test

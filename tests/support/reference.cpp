@@ -1,0 +1,115 @@
+#include "tests/support/reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <sstream>
+
+#include "tests/support/random.h"
+
+namespace qk::test {
+namespace {
+
+constexpr int64_t kMultiplyBudget = int64_t{1} << 24;
+constexpr int64_t kDecodeCost = 16;  // of one weight, in multiplications
+constexpr int64_t kOutputsForNormBound = 256;
+
+struct Bounds {
+  double norm;     // of ||y - reference|| / ||reference||
+  double element;  // of one error, relative to the sum of the magnitudes of its terms
+};
+
+Bounds bounds_for(qk_dtype x_type, qk_dtype y_type) {
+  return x_type == QK_BFLOAT16 || y_type == QK_BFLOAT16 ? Bounds{5e-3, 1.6e-2} : Bounds{1e-3, 2e-3};
+}
+
+// All of 0..size-1 if `wanted` allows; else one from each of that many stretches, and both ends.
+std::vector<int64_t> sample(int64_t size, int64_t wanted) {
+  Random random(size);
+  const int64_t count = std::min(size, wanted);
+  std::vector<int64_t> indices(count);
+  for (int64_t i = 1; i < count; ++i) {
+    indices[i] =
+        i == count - 1 ? size - 1 : random.integer(i * size / count, (i + 1) * size / count - 1);
+  }
+  return indices;
+}
+
+template <typename Source>
+std::vector<double> row_of(const Source &source, int64_t row, int64_t columns) {
+  std::vector<double> values(columns);
+  for (int64_t column = 0; column < columns; ++column) {
+    values[column] = source.at(row, column);
+  }
+  return values;
+}
+
+struct Sum {
+  double value = 0;
+  double magnitude = 0;
+
+  void add(double term) {
+    value += term;
+    magnitude += std::abs(term);
+  }
+};
+
+}  // namespace
+
+std::string product_fault(const HostMatrix &y, const HostMatrix &x, const PlainWeights &weights,
+                          const HostMatrix &bias, const HostMatrix &addend) {
+  std::ostringstream fault;
+  for (int64_t i = 0; i < y.rows; ++i) {
+    for (int64_t j = 0; j < y.columns; ++j) {
+      if (!std::isfinite(y.at(i, j))) {
+        fault << "y[" << i << ", " << j << "] is " << y.at(i, j);
+        return fault.str();
+      }
+    }
+  }
+
+  const int64_t k = weights.k();
+  const auto rows = sample(y.rows, std::max<int64_t>(32, kMultiplyBudget / (y.columns * k)));
+  const auto columns = sample(
+      y.columns, std::max<int64_t>(64, kMultiplyBudget / ((std::ssize(rows) + kDecodeCost) * k)));
+  std::vector<std::vector<double>> x_rows;
+  x_rows.reserve(rows.size());
+  for (const int64_t i : rows) {
+    x_rows.push_back(row_of(x, i, k));
+  }
+
+  const Bounds bounds = bounds_for(x.type, y.type);
+  const double underflow = y.type == QK_FLOAT16 ? 0x1p-25 : 0;
+  double squared_error = 0;
+  double squared_reference = 0;
+  for (const int64_t j : columns) {
+    const std::vector<double> w_row = row_of(weights, j, k);
+    for (size_t taken = 0; taken < rows.size(); ++taken) {
+      const int64_t i = rows[taken];
+      Sum sum;
+      for (int64_t c = 0; c < k; ++c) {
+        sum.add(x_rows[taken][c] * w_row[c]);
+      }
+      sum.add(bias ? bias.at(0, j) : 0);
+      sum.add(addend ? addend.at(i, j) : 0);
+
+      const double error = std::abs(y.at(i, j) - sum.value);
+      const double allowed = bounds.element * sum.magnitude + underflow;
+      if (!(error <= allowed)) {
+        fault << "y[" << i << ", " << j << "] is " << y.at(i, j) << ", but must be within "
+              << allowed << " of " << sum.value;
+        return fault.str();
+      }
+      squared_error += error * error;
+      squared_reference += sum.value * sum.value;
+    }
+  }
+
+  if (std::ssize(rows) * std::ssize(columns) >= kOutputsForNormBound &&
+      std::sqrt(squared_error) > bounds.norm * std::sqrt(squared_reference)) {
+    fault << "the norm of the error is " << std::sqrt(squared_error / squared_reference)
+          << " of the reference's, but must be at most " << bounds.norm;
+  }
+  return fault.str();
+}
+
+}  // namespace qk::test

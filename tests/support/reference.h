@@ -1,0 +1,15 @@
+// The product in double precision, and the two error bounds that the library promises against it.
+#pragma once
+
+#include <string>
+
+#include "tests/support/plain_weights.h"
+
+namespace qk::test {
+
+// How y falls short of x * W^T + bias + addend, or "" if it does not. The last two may be absent.
+// A large product is compared on a sample of rows and columns, and the rest need only be finite.
+std::string product_fault(const HostMatrix &y, const HostMatrix &x, const PlainWeights &weights,
+                          const HostMatrix &bias = {}, const HostMatrix &addend = {});
+
+}  // namespace qk::test
