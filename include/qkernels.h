@@ -300,16 +300,16 @@ QK_API qk_status qk_query_sizes(const qk_context *context, const qk_weights_form
 /* Every pointer is to memory that the device can address. Rows are contiguous. */
 typedef struct qk_gemm_args {
   uint32_t struct_size;
-  qk_dtype x_type;    /* QK_FLOAT16 or QK_BFLOAT16 */
-  qk_dtype y_type;    /* of y and the addend: either of those or QK_FLOAT32; 0: x_type */
-  qk_dtype bias_type; /* likewise; 0: x_type */
-  int64_t m;          /* 0 does nothing */
-  const void *x;      /* [m, k] */
-  int64_t x_stride;   /* between rows; 0: k */
-  void *y;            /* [m, n]; it overlaps nothing else, except that it may be the addend */
-  int64_t y_stride;   /* 0: n */
-  const void *bias;   /* [n], or NULL */
-  const void *addend; /* [m, n], or NULL */
+  qk_dtype x_type;       /* QK_FLOAT16 or QK_BFLOAT16 */
+  qk_dtype y_type;       /* of y and the addend: either of those or QK_FLOAT32; 0: x_type */
+  qk_dtype bias_type;    /* likewise; 0: x_type */
+  int64_t m;             /* 0 does nothing */
+  const void *x;         /* [m, k] */
+  int64_t x_stride;      /* between rows; 0: k */
+  void *y;               /* [m, n]; it overlaps nothing else, except that it may be the addend */
+  int64_t y_stride;      /* 0: n */
+  const void *bias;      /* [n], or NULL */
+  const void *addend;    /* [m, n], or NULL */
   int64_t addend_stride; /* 0: n */
   /* NULL: the context's pool serves, in stream order. Otherwise the call allocates nothing. Its
    * contents matter neither before nor after the call; calls that may overlap each need one. */

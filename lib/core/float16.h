@@ -48,7 +48,8 @@ QK_HOST_DEVICE uint16_t float_to_float16(float value) {
   } else if (magnitude >= bit_cast<uint32_t>(65520.0F)) {
     half = 0x7c00U;
   } else if (magnitude < bit_cast<uint32_t>(0x1p-14F)) {
-    // Floats from 0.5 to 1 lie 2^-24 apart, as float16 subnormals do, so this sum does the rounding.
+    // Floats from 0.5 to 1 lie 2^-24 apart, as float16 subnormals do, so this sum does the
+    // rounding.
     half = bit_cast<uint32_t>(bit_cast<float>(magnitude) + 0.5F) - bit_cast<uint32_t>(0.5F);
   } else {
     half = (magnitude - ((127U - 15U) << 23) + 0xfffU + (magnitude >> 13 & 1U)) >> 13;

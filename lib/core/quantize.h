@@ -17,7 +17,7 @@ namespace qk {
 struct QuantizeTask {
   Matrix weight;
   int bits = 0;
-  int64_t group_size = 0;  // at most the number of columns
+  int64_t group_size = 0;    // at most the number of columns
   uint8_t *codes = nullptr;  // dense [n, k]
   Matrix scales;             // [n, groups]
   uint8_t *zeros = nullptr;  // dense [n, groups]; null for symmetric codes
@@ -44,8 +44,8 @@ QK_HOST_DEVICE Grid make_grid(const QuantizeTask &task, float low, float high, f
   const auto top_code = static_cast<float>((1 << task.bits) - 1);
   const auto middle = static_cast<float>(middle_code(task.bits));
   const bool symmetric = task.zeros == nullptr;
-  const float step = symmetric ? fmaxf(-low / middle, high / (middle - 1))
-                               : high / top_code - low / top_code;
+  const float step =
+      symmetric ? fmaxf(-low / middle, high / (middle - 1)) : high / top_code - low / top_code;
   const float smallest = task.scales.type == DType::kFloat16 ? 0x1p-24F : 0x1p-126F;
   const float scale = fmaxf(round_to(task.scales.type, step * fraction), smallest);
   return {scale, symmetric ? middle : fminf(rintf(-low * fraction / scale), top_code), top_code};
@@ -58,8 +58,8 @@ QK_HOST_DEVICE int64_t quantize_group(const QuantizeTask &task, int64_t row, int
   using quantize_detail::Grid;
   const Matrix &weight = task.weight;
   const int64_t begin = group * task.group_size;
-  const int64_t end = begin + task.group_size < weight.columns ? begin + task.group_size
-                                                               : weight.columns;
+  const int64_t end =
+      begin + task.group_size < weight.columns ? begin + task.group_size : weight.columns;
   float low = 0;
   float high = 0;
   int64_t largest = begin;
@@ -88,7 +88,8 @@ QK_HOST_DEVICE int64_t quantize_group(const QuantizeTask &task, int64_t row, int
     for (int64_t column = begin; column < end; ++column) {
       const float value = weight.load(row, column);
       // In units of the widest step, so that the square neither overflows nor vanishes.
-      const float miss = fmaf(grid.nearest_code(value) - grid.zero, grid.scale, -value) / whole.scale;
+      const float miss =
+          fmaf(grid.nearest_code(value) - grid.zero, grid.scale, -value) / whole.scale;
       error = fmaf(miss, miss, error);
     }
     if (error < least_error) {

@@ -41,6 +41,7 @@ struct WeightFormat {
   DType offset_type = DType::kNone;  // kNone: no offsets
   bool has_zeros = false;
   bool has_column_map = false;
+  uint16_t unused[3] = {};  // in place of padding, since blocks hold a copy of these bytes
 
   [[nodiscard]] QK_HOST_DEVICE int bits() const { return bits_of(codec); }
   [[nodiscard]] QK_HOST_DEVICE bool has_offsets() const { return offset_type != DType::kNone; }

@@ -1,0 +1,60 @@
+// Entry points for products.
+
+#include "lib/ops/gemm.h"
+
+#include "lib/api/boundary.h"
+#include "lib/api/handles.h"
+
+using qk::api::guarded;
+using qk::api::non_null;
+using qk::api::read_struct;
+
+namespace {
+
+void flat_gemm(qk::Codec codec, const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
+               const void *bias, void *y, qk_stream stream) {
+  const qk::Weights &ours = non_null(weights, "weights").weights;
+  const qk::WeightFormat &format = ours.packed().format;
+  qk::require(format.codec == codec, "weights has ", format.bits(),
+              "-bit codes, but this call takes ", qk::bits_of(codec), " bits; qk_gemm takes any");
+  qk::require(dtype == QK_FLOAT16 || dtype == QK_BFLOAT16, "dtype is ", qk::DType{dtype},
+              ", but must be float16 or bfloat16");
+  qk_gemm_args args{};
+  args.x_type = dtype;
+  args.m = m;
+  args.x = x;
+  args.bias = bias;
+  args.y = y;
+  qk::gemm(ours, args, stream);
+}
+
+}  // namespace
+
+qk_status qk_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_stream stream) {
+  return guarded(__func__, [&] {
+    const qk::Weights &ours = non_null(weights, "weights").weights;
+    qk::gemm(ours, read_struct(args, "args"), stream);
+  });
+}
+
+qk_status qk_gemm_w4a16(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
+                        const void *bias, void *y, qk_stream stream) {
+  return guarded(__func__,
+                 [&] { flat_gemm(qk::Codec::kInt4, weights, dtype, m, x, bias, y, stream); });
+}
+
+qk_status qk_gemm_w8a16(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
+                        const void *bias, void *y, qk_stream stream) {
+  return guarded(__func__,
+                 [&] { flat_gemm(qk::Codec::kInt8, weights, dtype, m, x, bias, y, stream); });
+}
+
+qk_status qk_plan_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_gemm_plan *plan) {
+  return guarded(__func__, [&] {
+    const qk::Weights &ours = non_null(weights, "weights").weights;
+    const qk::GemmSummary summary = qk::summarize_gemm(ours, read_struct(args, "args"));
+    qk_gemm_plan result{0, summary.launches, summary.workspace_bytes, {}};
+    summary.kernel.copy(result.kernel, sizeof result.kernel - 1);
+    qk::api::write_struct(result, plan, "plan");
+  });
+}

@@ -1,0 +1,145 @@
+// Entry points that make, describe and take apart weights.
+
+#include "lib/api/boundary.h"
+#include "lib/api/handles.h"
+#include "lib/api/tensors.h"
+
+using qk::require;
+using qk::api::guarded;
+using qk::api::non_null;
+using qk::api::read_struct;
+
+namespace {
+
+qk::Placement read_placement(void *block, int64_t size, uint64_t flags) {
+  require((flags & ~uint64_t{QK_BLOCK_EARLY_READS}) == 0, "block_flags is ", flags,
+          ", which holds a bit that is no QK_BLOCK_* flag");
+  require(block != nullptr || size == 0, "block is NULL, but block_size is ", size);
+  return {block, size, (flags & QK_BLOCK_EARLY_READS) != 0};
+}
+
+qk::PackRequest read_pack_request(const qk_pack_args *given) {
+  const qk_pack_args args = read_struct(given, "args");
+  qk::PackRequest request{args.layout,
+                          {},
+                          args.bits,
+                          args.group_size,
+                          read_placement(args.block, args.block_size, args.block_flags)};
+  for (const qk_part &part : qk::api::read_structs(args.parts, args.part_count, "parts")) {
+    const std::string list_name = qk::concat("parts[", request.parts.size(), "].tensors");
+    request.parts.push_back({qk::api::read_tensors(part.tensors, part.tensor_count, list_name),
+                             {part.first_row, part.row_count},
+                             {part.first_column, part.column_count}});
+  }
+  return request;
+}
+
+qk::QuantizeRequest read_quantize_request(const qk_quantize_args *given) {
+  const qk_quantize_args args = read_struct(given, "args");
+  require(args.asymmetric == 0 || args.asymmetric == 1, "asymmetric is ", args.asymmetric,
+          ", but must be 0 or 1");
+  return {.weight = qk::api::read_tensor(args.weight, "weight"),
+          .bits = args.bits,
+          .group_size = args.group_size,
+          .asymmetric = args.asymmetric == 1,
+          .scale_type = qk::DType{args.scale_type},
+          .placement = read_placement(args.block, args.block_size, args.block_flags)};
+}
+
+// Runs one of the blocking operations that make weights.
+template <typename Operation, typename Request>
+void make_weights(Operation operation, const qk_context *context, const Request &request,
+                  qk_stream stream, qk_weights **weights) {
+  const auto &backend = non_null(context, "context").backend;
+  qk_weights *&result = non_null(weights, "weights");
+  result = new qk_weights{operation(backend, *backend->start_job(stream), request)};
+}
+
+}  // namespace
+
+qk_status qk_pack_weights(qk_context *context, const qk_pack_args *args, qk_stream stream,
+                          qk_weights **weights) {
+  return guarded(__func__, [&] {
+    make_weights(qk::pack_weights, context, read_pack_request(args), stream, weights);
+  });
+}
+
+qk_status qk_quantize_weights(qk_context *context, const qk_quantize_args *args, qk_stream stream,
+                              qk_weights **weights) {
+  return guarded(__func__, [&] {
+    make_weights(qk::quantize_weights, context, read_quantize_request(args), stream, weights);
+  });
+}
+
+qk_status qk_attach_weights(qk_context *context, void *block, int64_t block_size,
+                            uint64_t block_flags, qk_stream stream, qk_weights **weights) {
+  return guarded(__func__, [&] {
+    make_weights(qk::attach_weights, context, read_placement(block, block_size, block_flags),
+                 stream, weights);
+  });
+}
+
+qk_status qk_destroy_weights(qk_weights *weights) {
+  return guarded(__func__, [&] { delete weights; });
+}
+
+qk_status qk_get_block(const qk_weights *weights, const void **block, int64_t *block_size) {
+  return guarded(__func__, [&] {
+    const qk::Weights &ours = non_null(weights, "weights").weights;
+    if (block != nullptr) {
+      *block = ours.block();
+    }
+    if (block_size != nullptr) {
+      *block_size = ours.sections().end;
+    }
+  });
+}
+
+qk_status qk_get_weights_format(const qk_weights *weights, qk_weights_format *format) {
+  return guarded(__func__, [&] {
+    const qk::BlockHeader &header = non_null(weights, "weights").weights.header();
+    qk::api::write_struct({.struct_size = 0,
+                           .bits = header.format.bits(),
+                           .n = header.format.n,
+                           .k = header.format.k,
+                           .group_size = header.group_size,
+                           .groups = header.groups,
+                           .layout = QK_LAYOUT_PLAIN,
+                           .scale_type = static_cast<qk_dtype>(header.format.scale_type),
+                           .zero_type = header.format.has_zeros ? qk_dtype{QK_UINT8} : 0,
+                           .offset_type = static_cast<qk_dtype>(header.format.offset_type)},
+                          format, "format");
+  });
+}
+
+qk_status qk_unpack_weights(const qk_weights *weights, const qk_tensor *tensors,
+                            int32_t tensor_count, qk_stream stream) {
+  return guarded(__func__, [&] {
+    const qk::Weights &ours = non_null(weights, "weights").weights;
+    const qk::TensorSet wanted = qk::api::read_tensors(tensors, tensor_count, "tensors");
+    qk::unpack_weights(ours, *ours.backend().start_job(stream), wanted);
+  });
+}
+
+qk_status qk_dequantize(const qk_weights *weights, const qk_tensor *out, qk_stream stream) {
+  return guarded(__func__, [&] {
+    const qk::Weights &ours = non_null(weights, "weights").weights;
+    qk::dequantize(ours, qk::api::read_tensor(out, "out"), stream);
+  });
+}
+
+qk_status qk_query_sizes(const qk_context *context, const qk_weights_format *format, int64_t max_m,
+                         qk_sizes *sizes) {
+  return guarded(__func__, [&] {
+    const qk::Backend &backend = *non_null(context, "context").backend;
+    const qk::WeightFormat largest = qk::largest_format(read_struct(format, "format"));
+    require(max_m >= 0 && max_m <= qk::kMaxBatch, "max_m is ", max_m, ", but must be from 0 to ",
+            qk::kMaxBatch);
+    qk::api::write_struct(
+        {.struct_size = 0,
+         .alignment = qk::kAllocationAlignment,
+         .block_size = qk::block_sections(backend, largest).end,
+         .workspace_size = max_m == 0 ? 0 : backend.max_workspace_bytes(largest, max_m)},
+        sizes, "sizes");
+  });
+}

@@ -1,0 +1,21 @@
+// The way in to the CUDA backend. It includes no CUDA header, since every build compiles it.
+#pragma once
+
+#include <memory>
+
+#include "lib/core/backend.h"
+
+namespace qk::cuda {
+
+struct Options {
+  int device = 0;
+  bool dependent_launch = true;
+};
+
+// False with no driver, no device or no CUDA in this build. True for a GPU that is there but cannot
+// be used, so that make_backend() gets to say why.
+bool machine_has_gpu();
+
+std::unique_ptr<Backend> make_backend(const Options &options);
+
+}  // namespace qk::cuda

@@ -1,0 +1,31 @@
+#include "lib/ops/context.h"
+
+#include "lib/core/error.h"
+#include "lib/cpu/cpu_backend.h"
+#include "lib/cuda/cuda_backend.h"
+
+namespace qk {
+
+std::shared_ptr<Backend> open_device(const qk_context_options &options) {
+  constexpr int kMaxThreads = 1024;
+  const qk_device_type type = options.device_type;
+  require(type == QK_DEVICE_AUTO || type == QK_DEVICE_CPU || type == QK_DEVICE_CUDA,
+          "device_type is ", type, ", but must be QK_DEVICE_AUTO, QK_DEVICE_CPU or QK_DEVICE_CUDA");
+  require(options.device_index >= 0, "device_index is ", options.device_index,
+          ", but must not be negative");
+  require(options.cpu_threads >= 0 && options.cpu_threads <= kMaxThreads, "cpu_threads is ",
+          options.cpu_threads, ", but must be from 0 to ", kMaxThreads);
+  require((options.flags & ~uint64_t{QK_CONTEXT_NO_DEPENDENT_LAUNCH}) == 0, "flags is ",
+          options.flags, ", which holds a bit that is no QK_CONTEXT_* flag");
+
+  if (type == QK_DEVICE_CUDA || (type == QK_DEVICE_AUTO && cuda::machine_has_gpu())) {
+    const bool dependent_launch = (options.flags & QK_CONTEXT_NO_DEPENDENT_LAUNCH) == 0;
+    return cuda::make_backend(
+        {.device = options.device_index, .dependent_launch = dependent_launch});
+  }
+  require(options.device_index == 0, "device_index is ", options.device_index,
+          ", but this context would run on the CPU, whose index is 0");
+  return cpu::make_backend(options.cpu_threads);
+}
+
+}  // namespace qk

@@ -1,0 +1,15 @@
+// Checks the arguments of a product and hands it to the backend.
+#pragma once
+
+#include <qkernels.h>
+
+#include "lib/core/backend.h"
+#include "lib/ops/weights.h"
+
+namespace qk {
+
+void gemm(const Weights &weights, const qk_gemm_args &args, qk_stream stream);
+
+GemmSummary summarize_gemm(const Weights &weights, const qk_gemm_args &args);
+
+}  // namespace qk

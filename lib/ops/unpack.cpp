@@ -1,0 +1,112 @@
+// Unpacking: from a block back to the tensors of the plain layout.
+
+#include <span>
+
+#include "lib/core/error.h"
+#include "lib/ops/weights.h"
+
+namespace qk {
+namespace {
+
+// The checked place of one result. Its data is null if the caller did not ask for it.
+Matrix destination(const TensorSet &tensors, const char *name, DType type, int64_t rows,
+                   int64_t columns, const char *meaning) {
+  const Tensor *tensor = tensors.find(name);
+  if (tensor == nullptr) {
+    return {};
+  }
+  require(type != DType::kNone, "tensor '", name, "' was asked for, but these weights have none");
+  tensor->require_type({type});
+  const Matrix matrix =
+      rows == 0 ? tensor->row_vector(columns, meaning) : tensor->matrix(rows, columns, meaning);
+  require_distinct_elements(matrix, name);
+  return matrix;
+}
+
+std::span<const int32_t> read_table(Job &job, const Weights &weights, int64_t offset,
+                                    int64_t count) {
+  const void *table = job.on_host(weights.block() + offset, count * int64_t{sizeof(int32_t)});
+  return {static_cast<const int32_t *>(table), static_cast<size_t>(count)};
+}
+
+std::vector<int32_t> group_of_column(Job &job, const Weights &weights,
+                                     std::span<const int32_t> group_of_span) {
+  const WeightFormat &format = weights.packed().format;
+  std::span<const int32_t> column_map;
+  if (format.has_column_map) {
+    column_map = read_table(job, weights, weights.sections().column_map, format.stored_k);
+  }
+  std::vector<int32_t> groups(format.k);
+  for (int64_t place = 0; place < format.stored_k; ++place) {
+    const int64_t column = format.has_column_map ? column_map[place] : place;
+    if (column != kPadding) {
+      groups.at(column) = group_of_span[format.span_columns == 0 ? 0 : place / format.span_columns];
+    }
+  }
+  return groups;
+}
+
+// The spans of a group all hold its value, so it does not matter which is written last.
+template <typename Value>
+void write_by_group(Job &job, const Matrix &out, const std::vector<Value> &by_span,
+                    std::span<const int32_t> group_of_span) {
+  if (out.data == nullptr) {
+    return;
+  }
+  std::vector<uint8_t> dense(out.rows * out.columns * size_of(out.type));
+  auto value = by_span.begin();
+  for (int64_t row = 0; row < out.rows; ++row) {
+    for (const int32_t group : group_of_span) {
+      if constexpr (std::is_same_v<Value, float>) {
+        store_float(dense.data(), out.type, row * out.columns + group, *value++);
+      } else {
+        dense[row * out.columns + group] = *value++;
+      }
+    }
+  }
+  job.scatter(out, dense.data());
+}
+
+}  // namespace
+
+void unpack_weights(const Weights &weights, Job &job, const TensorSet &tensors) {
+  const WeightFormat &format = weights.packed().format;
+  const auto by_group = [&](const char *name, DType type) {
+    return destination(tensors, name, type, format.n, weights.header().groups, "[n, groups]");
+  };
+  tensors.require_names_among({"codes", "scales", "zeros", "offsets", "g_idx"});
+  const Matrix codes = destination(tensors, "codes", DType::kUInt8, format.n, format.k, "[n, k]");
+  const Matrix scales = by_group("scales", format.scale_type);
+  const Matrix zeros = by_group("zeros", format.has_zeros ? DType::kUInt8 : DType::kNone);
+  const Matrix offsets = by_group("offsets", format.offset_type);
+  const Matrix g_idx = destination(tensors, "g_idx", DType::kInt32, 0, format.k, "[k]");
+
+  if (!weights.owns_block()) {
+    job.await(weights.block());
+  }
+  for (const Matrix &out : {codes, scales, zeros, offsets, g_idx}) {
+    if (out.data != nullptr) {
+      job.await(out.data);
+    }
+  }
+
+  const auto group_of_span =
+      read_table(job, weights, weights.sections().group_of_span, format.spans());
+  for (const int32_t group : group_of_span) {
+    require(group >= 0 && group < weights.header().groups, "the block is damaged");
+  }
+  if (codes.data != nullptr) {
+    auto *dense = static_cast<uint8_t *>(job.scratch(format.n * format.k));
+    job.unpack_codes(weights.packed(), dense);
+    job.scatter(codes, dense);
+  }
+  const Parameters parameters = job.unpack_parameters(weights.packed());
+  write_by_group(job, scales, parameters.scales, group_of_span);
+  write_by_group(job, zeros, parameters.zeros, group_of_span);
+  write_by_group(job, offsets, parameters.offsets, group_of_span);
+  if (g_idx.data != nullptr) {
+    job.scatter(g_idx, group_of_column(job, weights, group_of_span).data());
+  }
+}
+
+}  // namespace qk
