@@ -1,0 +1,76 @@
+#include "lib/cpu/cpu_backend.h"
+
+#include <cstring>
+
+#include "lib/core/error.h"
+#include "lib/cpu/cpu_job.h"
+#include "lib/cpu/gemm.h"
+#include "lib/cpu/host_memory.h"
+#include "lib/cpu/packing.h"
+#include "lib/cpu/processor.h"
+
+namespace qk::cpu {
+namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(int threads, const KernelSet &kernels)
+      : device_{QK_DEVICE_CPU, 0, threads, processor_name()}, kernels_(kernels), pool_(threads) {}
+
+  [[nodiscard]] const DeviceDescription &device() const override { return device_; }
+
+  void *allocate(int64_t bytes) override { return allocate_host(bytes).release(); }
+  void release(void *memory) override { FreeHostMemory{}(memory); }
+  void copy(void *destination, const void *source, int64_t bytes, qk_stream /*stream*/) override {
+    std::memmove(destination, source, bytes);
+  }
+
+  // Calls are complete when they return, so there is nothing to order or to wait for.
+  qk_stream create_stream() override { return nullptr; }
+  void destroy_stream(qk_stream /*stream*/) override {}
+  void synchronize(qk_stream /*stream*/) override {}
+
+  // Only CUDA could tell its memory from the host's, and a CPU context must not start CUDA.
+  void require_addressable(const void * /*memory*/, const char * /*name*/) const override {}
+
+  std::unique_ptr<Job> start_job(qk_stream /*callers_stream*/) override {
+    return make_job(pool_, kernels_);
+  }
+
+  [[nodiscard]] int64_t payload_bytes(const WeightFormat &format) const override {
+    return Panels::payload_bytes(format);
+  }
+  [[nodiscard]] int64_t max_workspace_bytes(const WeightFormat & /*format*/,
+                                            int64_t /*max_m*/) const override {
+    return 0;
+  }
+
+  [[nodiscard]] GemmSummary summarize(const PackedWeights &weights,
+                                      const GemmCall &call) const override {
+    const GemmPlan plan = plan_gemm(weights.format, call.x.rows, pool_.threads());
+    return {.kernel = concat(kernels_.name, plan.method == Method::kDirect ? " direct" : " blocked",
+                             " int", weights.format.bits())};
+  }
+  void gemm(const PackedWeights &weights, const GemmCall &call, qk_stream /*stream*/) override {
+    cpu::gemm(pool_, kernels_, weights, call);
+  }
+
+  void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream /*stream*/) override {
+    cpu::dequantize(pool_, weights, out);
+  }
+
+ private:
+  DeviceDescription device_;
+  const KernelSet &kernels_;
+  ThreadPool pool_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(int threads, Instructions instructions) {
+  const KernelSet *avx2 = instructions == Instructions::kBest ? avx2_kernels() : nullptr;
+  return std::make_unique<CpuBackend>(threads == 0 ? usable_cpus() : threads,
+                                      avx2 != nullptr ? *avx2 : portable_kernels());
+}
+
+}  // namespace qk::cpu

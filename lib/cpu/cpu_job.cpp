@@ -1,0 +1,86 @@
+#include "lib/cpu/cpu_job.h"
+
+#include <cstddef>
+#include <cstring>
+#include <vector>
+
+#include "lib/cpu/host_memory.h"
+#include "lib/cpu/packing.h"
+#include "lib/cpu/row_loop.h"
+
+namespace qk::cpu {
+namespace {
+
+class CpuJob final : public Job {
+ public:
+  CpuJob(ThreadPool &pool, const KernelSet &kernels) : pool_(pool), kernels_(kernels) {}
+
+  void await(const void * /*callers_memory*/) override {}
+
+  void *scratch(int64_t bytes) override {
+    return scratch_.emplace_back(allocate_host(bytes)).get();
+  }
+
+  void copy(void *destination, const void *source, int64_t bytes) override {
+    std::memmove(destination, source, bytes);
+  }
+
+  const void *on_host(const void *memory, int64_t /*bytes*/) override { return memory; }
+
+  void scatter(const Matrix &destination, const void *dense_source) override {
+    const int64_t element = size_of(destination.type);
+    const int64_t run = destination.column_stride == 1 ? destination.columns : 1;
+    auto *to = static_cast<std::byte *>(destination.data);
+    const auto *from = static_cast<const std::byte *>(dense_source);
+    for_each_row(pool_, destination.rows, destination.columns, [&](int64_t row) {
+      for (int64_t column = 0; column < destination.columns; column += run) {
+        std::memcpy(to + destination.index(row, column) * element,
+                    from + (row * destination.columns + column) * element, run * element);
+      }
+    });
+  }
+
+  void pack_parameters(const WeightFormat &format, const Parameters &parameters,
+                       void *payload) override {
+    cpu::pack_parameters(pool_, parameters, Panels(format, payload));
+  }
+
+  std::optional<Position> pack_codes(const WeightFormat &format, const CodeSource &source,
+                                     void *payload) override {
+    return cpu::pack_codes(pool_, source, Panels(format, payload));
+  }
+
+  Parameters unpack_parameters(const PackedWeights &weights) override {
+    return cpu::unpack_parameters(pool_, weights);
+  }
+
+  void unpack_codes(const PackedWeights &weights, uint8_t *codes) override {
+    cpu::unpack_codes(pool_, weights, codes);
+  }
+
+  std::optional<Position> quantize(const QuantizeTask &task) override {
+    const auto quantize_row = [&](int64_t row) -> std::optional<int64_t> {
+      for (int64_t group = 0; group < task.scales.columns; ++group) {
+        const int64_t column = kernels_.quantize_group(task, row, group);
+        if (column != kQuantized) {
+          return column;
+        }
+      }
+      return std::nullopt;
+    };
+    return try_each_row(pool_, task.weight.rows, task.weight.columns, quantize_row);
+  }
+
+ private:
+  ThreadPool &pool_;
+  const KernelSet &kernels_;
+  std::vector<HostMemory> scratch_;
+};
+
+}  // namespace
+
+std::unique_ptr<Job> make_job(ThreadPool &pool, const KernelSet &kernels) {
+  return std::make_unique<CpuJob>(pool, kernels);
+}
+
+}  // namespace qk::cpu

@@ -1,0 +1,45 @@
+// The inner loops, which lib/cpu/simd/ compiles once for each instruction set.
+#pragma once
+
+#include <cstdint>
+
+#include "lib/core/quantize.h"
+#include "lib/cpu/panels.h"
+
+namespace qk::cpu {
+
+enum class Method {
+  kDirect,   // decodes into registers, again for every few rows of x
+  kBlocked,  // decodes into the first-level cache, once for all rows of x
+};
+
+// sums += x * W^T, over some columns of one panel of W.
+struct PanelProduct {
+  const Panels *weights;
+  int64_t first_row;     // of W; a multiple of kPanelRows
+  int64_t first_column;  // a multiple of kMaxSpan
+  int64_t columns;       // whole tiles
+  int64_t x_rows;
+  const float *x;  // dense [x_rows, columns]
+  float *sums;     // [x_rows, kPanelRows]
+  int64_t sums_stride;
+  const uint32_t *next_words;  // the codes of the product after this one, to prefetch
+};
+
+using PanelKernel = void (*)(const PanelProduct &product);
+
+struct KernelSet {
+  const char *name;
+  PanelKernel (*panel_kernel)(const WeightFormat &format, Method method);
+  // Between float32 and `count` contiguous elements of any float type.
+  void (*widen)(const void *source, DType type, int64_t count, float *destination);
+  void (*narrow)(const float *source, int64_t count, DType type, void *destination);
+  int64_t (*quantize_group)(const QuantizeTask &task, int64_t row, int64_t group);
+};
+
+const KernelSet &portable_kernels();
+
+// Null unless the processor has AVX2, FMA and F16C.
+const KernelSet *avx2_kernels();
+
+}  // namespace qk::cpu

@@ -1,0 +1,126 @@
+#include "lib/cpu/packing.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "lib/cpu/row_loop.h"
+
+namespace qk::cpu {
+namespace {
+
+struct SpanParameters {
+  float scale;
+  int zero;
+  float offset;
+};
+
+// With the defaults for absent planes.
+SpanParameters parameters_of(const Panels &panels, int64_t row, int64_t span) {
+  const WeightFormat &format = panels.format;
+  const int64_t index = panels.parameter_index(row, span);
+  return {load_float(panels.scales, format.scale_type, index),
+          format.has_zeros ? panels.zeros[index] : middle_code(panels.bits),
+          format.has_offsets() ? load_float(panels.offsets, format.offset_type, index) : 0.0F};
+}
+
+// Calls visit(row, column of the matrix, code, parameters) for every weight.
+template <typename Visit>
+void for_each_weight(ThreadPool &pool, const PackedWeights &weights, const Visit &visit) {
+  const WeightFormat &format = weights.format;
+  for_each_row(pool, format.n, format.stored_k, [&, panels = Panels(weights)](int64_t row) {
+    for (int64_t tile = 0; tile < format.stored_k; tile += kTileColumns) {
+      const SpanParameters parameters = parameters_of(panels, row, panels.span_of(tile));
+      const int64_t end = std::min(tile + kTileColumns, format.stored_k);
+      for (int64_t stored = tile; stored < end; ++stored) {
+        const int64_t column = weights.column_map != nullptr ? weights.column_map[stored] : stored;
+        if (column != kPadding) {
+          visit(row, column, panels.code(row, stored), parameters);
+        }
+      }
+    }
+  });
+}
+
+// Returns the first stored column whose code is too wide, if any.
+std::optional<int64_t> pack_row(const CodeSource &source, int64_t row, const Panels &panels) {
+  const int bits = panels.bits;
+  const int64_t columns = panels.format.stored_k;
+  for (int64_t column = 0; column < columns;) {
+    uint32_t *destination = panels.word(source.first_row + row, column);
+    uint32_t word = 0;
+    for (int shift = 0; shift < kWordBits && column < columns; shift += bits, ++column) {
+      const uint32_t code = source.code(row, column);
+      if (code >> bits != 0) {
+        return column;
+      }
+      word |= code << shift;
+    }
+    *destination = word;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void pack_parameters(ThreadPool &pool, const Parameters &parameters, const Panels &panels) {
+  const WeightFormat &format = panels.format;
+  std::memset(panels.words, 0, Panels::payload_bytes(format));
+  for_each_row(pool, format.n, panels.spans, [&](int64_t row) {
+    for (int64_t span = 0; span < panels.spans; ++span) {
+      const int64_t from = row * panels.spans + span;
+      const int64_t to = panels.parameter_index(row, span);
+      store_float(panels.scales, format.scale_type, to, parameters.scales[from]);
+      if (format.has_zeros) {
+        panels.zeros[to] = parameters.zeros[from];
+      }
+      if (format.has_offsets()) {
+        store_float(panels.offsets, format.offset_type, to, parameters.offsets[from]);
+      }
+    }
+  });
+}
+
+std::optional<Position> pack_codes(ThreadPool &pool, const CodeSource &source,
+                                   const Panels &panels) {
+  return try_each_row(pool, source.rows, panels.format.stored_k,
+                      [&](int64_t row) { return pack_row(source, row, panels); });
+}
+
+Parameters unpack_parameters(ThreadPool &pool, const PackedWeights &weights) {
+  const Panels panels(weights);
+  const WeightFormat &format = weights.format;
+  const int64_t count = format.n * panels.spans;
+  Parameters parameters;
+  parameters.scales.resize(count);
+  parameters.zeros.resize(format.has_zeros ? count : 0);
+  parameters.offsets.resize(format.has_offsets() ? count : 0);
+  for_each_row(pool, format.n, panels.spans, [&](int64_t row) {
+    for (int64_t span = 0; span < panels.spans; ++span) {
+      const auto [scale, zero, offset] = parameters_of(panels, row, span);
+      const int64_t to = row * panels.spans + span;
+      parameters.scales[to] = scale;
+      if (format.has_zeros) {
+        parameters.zeros[to] = static_cast<uint8_t>(zero);
+      }
+      if (format.has_offsets()) {
+        parameters.offsets[to] = offset;
+      }
+    }
+  });
+  return parameters;
+}
+
+void unpack_codes(ThreadPool &pool, const PackedWeights &weights, uint8_t *codes) {
+  const int64_t k = weights.format.k;
+  for_each_weight(pool, weights, [=](int64_t row, int64_t column, int code, SpanParameters) {
+    codes[row * k + column] = static_cast<uint8_t>(code);
+  });
+}
+
+void dequantize(ThreadPool &pool, const PackedWeights &weights, const Matrix &out) {
+  for_each_weight(pool, weights, [=](int64_t row, int64_t column, int code, SpanParameters span) {
+    out.store(row, column, decode_weight(code, span.zero, span.scale, span.offset));
+  });
+}
+
+}  // namespace qk::cpu

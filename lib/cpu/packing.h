@@ -1,0 +1,22 @@
+// Into and out of the layout of panels.h. Each function is the Job or Backend method of its name.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "lib/core/code_source.h"
+#include "lib/core/matrix.h"
+#include "lib/cpu/panels.h"
+#include "lib/cpu/thread_pool.h"
+
+namespace qk::cpu {
+
+void pack_parameters(ThreadPool &pool, const Parameters &parameters, const Panels &panels);
+std::optional<Position> pack_codes(ThreadPool &pool, const CodeSource &source,
+                                   const Panels &panels);
+
+Parameters unpack_parameters(ThreadPool &pool, const PackedWeights &weights);
+void unpack_codes(ThreadPool &pool, const PackedWeights &weights, uint8_t *codes);
+void dequantize(ThreadPool &pool, const PackedWeights &weights, const Matrix &out);
+
+}  // namespace qk::cpu

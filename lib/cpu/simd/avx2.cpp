@@ -1,0 +1,86 @@
+// The kernels for AVX2, FMA and F16C.
+//
+// A pragma enables those, not a compiler flag: under a flag, this file's copies of shared inline
+// functions would use them too, and the linker may pick such a copy for the whole library. So every
+// header that the templates need is included before the pragma.
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+
+#include "lib/cpu/kernel_set.h"
+
+#ifdef __x86_64__
+
+#include <cpuid.h>
+#include <immintrin.h>
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
+#else
+#pragma GCC push_options
+#pragma GCC target("avx2,fma,f16c")
+#endif
+
+#include "lib/cpu/simd/instantiate.h"
+
+namespace qk::cpu {
+namespace {
+
+struct Avx2 {
+  static constexpr const char *kName = "avx2";
+  static constexpr int kLanes = 8;
+  static constexpr int kDirectRows = 4;
+  static constexpr int kBlockedRows = 6;
+  using Floats = float __attribute__((vector_size(32)));
+  using Words = uint32_t __attribute__((vector_size(32)));
+
+  static Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+
+  static Floats load_bytes(const uint8_t *source) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(source)));
+  }
+  static Floats load_bfloat16(const uint16_t *source) {
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_halves(source)), 16));
+  }
+  static Floats load_float16(const uint16_t *source) {
+    return _mm256_cvtph_ps(load_halves(source));
+  }
+
+  static void store_float16(const float *source, uint16_t *destination) {
+    _mm_storeu_si128(reinterpret_cast<__m128i_u *>(destination),
+                     _mm256_cvtps_ph(_mm256_loadu_ps(source), _MM_FROUND_TO_NEAREST_INT));
+  }
+
+  static __m128i load_halves(const uint16_t *source) {
+    return _mm_loadu_si128(reinterpret_cast<const __m128i_u *>(source));
+  }
+};
+
+}  // namespace
+}  // namespace qk::cpu
+
+#ifdef __clang__
+#pragma clang attribute pop
+#else
+#pragma GCC pop_options
+#endif
+
+const qk::cpu::KernelSet *qk::cpu::avx2_kernels() {
+  // Older versions of Clang cannot ask for F16C by name.
+  unsigned eax = 0;
+  unsigned ebx = 0;
+  unsigned ecx = 0;
+  unsigned edx = 0;
+  const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
+  const bool supported =
+      has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  return supported ? &kKernelSet<Avx2> : nullptr;
+}
+
+#else
+
+const qk::cpu::KernelSet *qk::cpu::avx2_kernels() { return nullptr; }
+
+#endif

@@ -1,0 +1,43 @@
+// The kernels in 128-bit vectors, which compilers turn into SSE2, NEON or scalar code.
+
+#include <algorithm>
+#include <cstdint>
+
+#include "lib/cpu/simd/instantiate.h"
+
+namespace qk::cpu {
+namespace {
+
+struct Portable {
+  static constexpr const char *kName = "portable";
+  static constexpr int kLanes = 4;
+  static constexpr int kDirectRows = 2;
+  static constexpr int kBlockedRows = 3;
+  using Floats = float __attribute__((vector_size(16)));
+  using Words = uint32_t __attribute__((vector_size(16)));
+
+  static Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+
+  static Floats load_bytes(const uint8_t *source) {
+    return load_each(source, [](uint8_t byte) { return static_cast<float>(byte); });
+  }
+  static Floats load_bfloat16(const uint16_t *source) {
+    return load_each(source, bfloat16_to_float);
+  }
+  static Floats load_float16(const uint16_t *source) { return load_each(source, float16_to_float); }
+
+  static void store_float16(const float *source, uint16_t *destination) {
+    std::transform(source, source + kLanes, destination, float_to_float16);
+  }
+
+  template <typename Element, typename Convert>
+  static Floats load_each(const Element *source, const Convert &convert) {
+    return Floats{convert(source[0]), convert(source[1]), convert(source[2]), convert(source[3])};
+  }
+};
+
+}  // namespace
+
+const KernelSet &portable_kernels() { return kKernelSet<Portable>; }
+
+}  // namespace qk::cpu

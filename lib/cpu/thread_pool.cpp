@@ -1,0 +1,188 @@
+#include "lib/cpu/thread_pool.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cfenv>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+#include "lib/core/error.h"
+
+namespace qk::cpu {
+namespace {
+
+// Longer than an interpreter takes between two products. Waking a thread costs as much as a small
+// product does.
+constexpr std::chrono::microseconds kSpinTime{200};
+constexpr int kCacheLine = 64;
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+// Whether the condition came true within kSpinTime.
+template <typename Condition>
+bool spin_until(const Condition &condition) {
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      return false;
+    }
+    relax();
+  }
+  return true;
+}
+
+}  // namespace
+
+// Lives on its caller's stack until `helpers` has fallen to zero.
+struct ThreadPool::Loop {
+  int64_t count;
+  const void *closure;
+  Invoke invoke;
+  std::fenv_t float_modes{};  // flushing subnormals, say, must not depend on who takes a task
+  std::atomic<int64_t> next = 0;
+  std::atomic<int> helpers = 0;  // invited or at work
+
+  // False when no task was left.
+  bool run_next_task() {
+    const int64_t index = next++;
+    if (index < count) {
+      invoke(closure, index);
+    }
+    return index < count;
+  }
+};
+
+class alignas(kCacheLine) ThreadPool::Worker {
+ public:
+  Worker() : thread_([this] { serve(); }) {}
+  ~Worker() {
+    stopping_ = true;
+    wake();
+    thread_.join();
+  }
+  Worker(const Worker &) = delete;
+  Worker &operator=(const Worker &) = delete;
+
+  // Does nothing unless the worker is idle.
+  void invite(Loop &loop) {
+    if (replace_mail(nullptr, &loop)) {
+      ++loop.helpers;
+      wake();
+    }
+  }
+
+  // Does nothing unless the worker has yet to accept an invitation to this loop.
+  void uninvite(Loop &loop) {
+    if (replace_mail(&loop, nullptr)) {
+      --loop.helpers;
+    }
+  }
+
+ private:
+  // Reads first: a failed exchange would still take the cache line from its owner.
+  bool replace_mail(void *expected, void *desired) {
+    return mailbox_ == expected && mailbox_.compare_exchange_strong(expected, desired);
+  }
+
+  void wake() {
+    if (asleep_) {
+      mutex_.lock();  // by now the worker either waits or has seen the news
+      mutex_.unlock();
+      alarm_.notify_one();
+    }
+  }
+
+  void await_news() {
+    const auto has_news = [this] { return mailbox_ != nullptr || stopping_; };
+    while (!spin_until(has_news)) {
+      std::unique_lock lock(mutex_);
+      asleep_ = true;
+      // Spins again after any wake-up: if the invitation is already gone, another will soon come.
+      if (!has_news()) {
+        alarm_.wait(lock);
+      }
+      asleep_ = false;
+    }
+  }
+
+  void serve() {
+    while (!stopping_) {
+      await_news();
+      auto *loop = static_cast<Loop *>(mailbox_.load());
+      if (loop != nullptr && replace_mail(loop, this)) {
+        std::fesetenv(&loop->float_modes);
+        while (loop->run_next_task()) {
+        }
+        mailbox_ = nullptr;
+        --loop->helpers;
+      }
+    }
+  }
+
+  std::atomic<void *> mailbox_ = nullptr;  // null: idle; a Loop: invited; this worker: at work
+  std::atomic<bool> asleep_ = false;
+  std::atomic<bool> stopping_ = false;
+  std::mutex mutex_;
+  std::condition_variable alarm_;
+  std::thread thread_;
+};
+
+ThreadPool::ThreadPool(int threads) : process_(getpid()) {
+  try {
+    while (this->threads() < threads) {
+      workers_.push_back(std::make_unique<Worker>());
+    }
+  } catch (const std::system_error &error) {
+    fail(QK_OUT_OF_MEMORY, "cannot start ", threads, " threads: ", error.what());
+  }
+}
+
+ThreadPool::~ThreadPool() {
+  if (getpid() != process_) {
+    for (auto &worker : workers_) {
+      // Its thread did not come through the fork, and its mutex may be locked for good.
+      [[maybe_unused]] const Worker *abandoned = worker.release();
+    }
+  }
+}
+
+void ThreadPool::run(int64_t count, const void *closure, Invoke invoke) {
+  if (count <= 1 || workers_.empty() || getpid() != process_) {
+    for (int64_t index = 0; index < count; ++index) {
+      invoke(closure, index);
+    }
+    return;
+  }
+
+  Loop loop{count, closure, invoke};
+  std::fegetenv(&loop.float_modes);
+  do {
+    // Before every task, since workers come free as other callers finish.
+    const int64_t wanted = std::min<int64_t>(threads(), count - loop.next) - 1;
+    for (size_t i = 0; i < workers_.size() && loop.helpers < wanted; ++i) {
+      workers_[i]->invite(loop);
+    }
+  } while (loop.run_next_task());
+
+  for (auto &worker : workers_) {
+    worker->uninvite(loop);
+  }
+  const auto finished = [&] { return loop.helpers == 0; };
+  if (!spin_until(finished)) {
+    while (!finished()) {
+      std::this_thread::yield();  // a helper may be waiting for this very CPU
+    }
+  }
+}
+
+}  // namespace qk::cpu
