@@ -1,0 +1,15 @@
+"""Fast products with quantized weights, on CUDA devices and CPUs.
+
+>>> import numpy as np, qkernels
+>>> weights = qkernels.Context().quantize(np.ones((64, 256), np.float16), bits=4)
+>>> weights.matmul(np.ones((3, 256), np.float16)).shape
+(3, 64)
+"""
+
+from ._context import Context, Sizes
+from ._errors import Error, Status
+from ._library import VERSION as __version__  # noqa: N811
+from ._parts import Part
+from ._weights import Plan, Weights
+
+__all__ = ["Context", "Error", "Part", "Plan", "Sizes", "Status", "Weights", "__version__"]

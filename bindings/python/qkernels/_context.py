@@ -1,0 +1,212 @@
+"""A device, and the ways to make weights on it."""
+
+from collections.abc import Callable, Sequence
+from ctypes import c_void_p, pointer
+from dataclasses import dataclass
+
+from . import _abi
+from ._device import Device
+from ._dtypes import DTypeLike, float_type
+from ._errors import Error, Status, integer
+from ._frameworks import view_of
+from ._library import check, library
+from ._parts import Part, Sources, Tensors, as_parts
+from ._streams import Stream, choose_stream, current_streams
+from ._view import HOST, Array, location_name
+from ._weights import Weights
+
+_SAFE_ALIGNMENT = 256  # a multiple of what any block needs
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Upper bounds in bytes, and the alignment that a block and a workspace need."""
+
+    block_size: int
+    workspace_size: int
+    alignment: int
+
+
+class Context:
+    """A device: "cpu", "cuda:0", or None for the GPU if there is one.
+
+    `threads` is for the CPU, where 0 means one for each CPU that the process may use. Without
+    `dependent_launch`, no GPU kernel starts before the one ahead of it has finished. Any number of
+    threads may share a context and its weights.
+    """
+
+    def __init__(
+        self, device: str | None = None, *, threads: int = 0, dependent_launch: bool = True
+    ) -> None:
+        flags = 0 if dependent_launch else _abi.CONTEXT_NO_DEPENDENT_LAUNCH
+        self._device = Device(device, integer(threads, "threads", bits=32), flags)
+
+    @property
+    def device(self) -> str:
+        """Either "cpu" or "cuda:N"."""
+        return location_name(self._device.location)
+
+    @property
+    def device_name(self) -> str:
+        """The device's name, for people to read."""
+        return self._device.name
+
+    @property
+    def processors(self) -> int:
+        """The multiprocessors of a GPU, or the threads of a CPU context."""
+        return self._device.processors
+
+    def __repr__(self) -> str:
+        return f"<qkernels.Context on {self.device} ({self.device_name})>"
+
+    def pack_weights(
+        self,
+        layout: str,
+        tensors: Tensors | Part | Sequence[Tensors | Part],
+        *,
+        block: Array | None = None,
+        early_reads: bool = False,
+        stream: Stream | None = None,
+        **params: int,
+    ) -> Weights:
+        """Packs quantized tensors as they are, and returns when that is complete.
+
+        `tensors` is a dict of the layout's arrays, a Part of such a matrix, or a list of either to
+        stack by rows. The "plain" layout takes the params `bits` and `group_size`. See `attach`
+        for `block` and `early_reads`; without a block, the library allocates one.
+        """
+        if layout != "plain":
+            raise Error(
+                f"layout is {layout!r}, but this release has only 'plain'", Status.UNSUPPORTED
+            )
+        if unknown := sorted(params.keys() - {"bits", "group_size"}):
+            raise Error(f"the 'plain' layout takes bits and group_size, but not {unknown[0]}")
+        parts = as_parts(tensors)
+        arrays = [array for part in parts for array in part.tensors.values()]
+        chosen = choose_stream(stream, *arrays, block)
+        sources = Sources(self._device, chosen)
+        args = _abi.PackArgs(
+            layout=_abi.LAYOUT_PLAIN,
+            parts=(_abi.Part * len(parts))(*map(sources.part, parts)),
+            part_count=len(parts),
+            bits=integer(params.get("bits", 0), "bits", bits=32),
+            group_size=integer(params.get("group_size", 0), "group_size"),
+        )
+        return self._make_weights(library.qk_pack_weights, args, block, early_reads, chosen)
+
+    def quantize(
+        self,
+        weight: Array,
+        bits: int = 4,
+        group_size: int = 128,
+        symmetric: bool = True,
+        *,
+        scale_dtype: DTypeLike | None = None,
+        block: Array | None = None,
+        early_reads: bool = False,
+        stream: Stream | None = None,
+    ) -> Weights:
+        """Rounds a float matrix [N, K] to the nearest codes, and packs them as `pack_weights` does.
+
+        A `group_size` of -1 gives each row one scale. Unless `symmetric`, each group also has a
+        zero point. Scales have the type of `weight` by default.
+        """
+        chosen = choose_stream(stream, weight, block)
+        sources = Sources(self._device, chosen)
+        args = _abi.QuantizeArgs(
+            bits=integer(bits, "bits", bits=32),
+            weight=pointer(sources.tensor(weight, "weight")),
+            group_size=integer(group_size, "group_size"),
+            asymmetric=not symmetric,
+            scale_type=0 if scale_dtype is None else float_type(scale_dtype, "scale_dtype"),
+        )
+        return self._make_weights(library.qk_quantize_weights, args, block, early_reads, chosen)
+
+    def attach(
+        self, block: Array, *, early_reads: bool = False, stream: Stream | None = None
+    ) -> Weights:
+        """Weights on a block that `Weights.copy_block` or packing has filled.
+
+        An array on the context's device, aligned to 256 bytes, is used in place; any other is
+        copied. `early_reads` is faster: it promises that no work which writes the block is ever
+        still running when a product on it is enqueued or replayed.
+        """
+        chosen = choose_stream(stream, block)
+        view = view_of(block, "block", chosen)
+        self._device.require_reachable(view)
+        if view.strides is not None:
+            view = view.dense_copy(chosen)
+        owner: object = view
+        address = view.address
+        if view.location != self._device.location or address % _SAFE_ALIGNMENT:
+            owner = memory = self._device.allocate(view.nbytes)
+            address, early_reads = memory.address, True
+            self._device.copy(address, view.address, view.nbytes, chosen)
+            self._device.synchronize(chosen)
+        context, flags, result = self._device.context.address, _block_flags(early_reads), c_void_p()
+        check(library.qk_attach_weights(context, address, view.nbytes, flags, chosen, result))
+        return Weights(self._device, result, owner)
+
+    def query_sizes(
+        self,
+        shape: tuple[int, int],
+        bits: int = 4,
+        group_size: int = 128,
+        symmetric: bool = True,
+        *,
+        scale_dtype: DTypeLike = "float32",
+        offset_dtype: DTypeLike | None = None,
+        groups: int | None = None,
+        max_m: int = 1,
+    ) -> Sizes:
+        """Bounds for any weights of this form, and for their products of up to `max_m` rows.
+
+        For a g_idx, or a shard that begins inside a group, give the number of `groups`; then
+        `group_size` is ignored.
+        """
+        if not isinstance(shape, Sequence) or len(shape) != 2:
+            raise Error(f"shape is {shape!r}, but must be (N, K)")
+        form = _abi.WeightsFormat(
+            bits=integer(bits, "bits", bits=32),
+            n=integer(shape[0], "N"),
+            k=integer(shape[1], "K"),
+            group_size=integer(group_size, "group_size") if groups is None else 0,
+            groups=0 if groups is None else integer(groups, "groups"),
+            scale_type=float_type(scale_dtype, "scale_dtype"),
+            zero_type=0 if symmetric else _abi.UINT8,
+            offset_type=0 if offset_dtype is None else float_type(offset_dtype, "offset_dtype"),
+        )
+        context, sizes = self._device.context.address, _abi.Sizes()
+        check(library.qk_query_sizes(context, form, integer(max_m, "max_m"), sizes))
+        return Sizes(sizes.block_size, sizes.workspace_size, sizes.alignment)
+
+    def synchronize(self, stream: Stream | None = None) -> None:
+        """Waits for `stream`, or else for the default one and PyTorch's and CuPy's current ones."""
+        if stream is not None or self._device.location == HOST:
+            self._device.synchronize(choose_stream(stream))
+            return
+        for current in current_streams(self._device.location):
+            self._device.synchronize(current)
+
+    def _make_weights(
+        self,
+        function: Callable[..., int],
+        args: _abi.PackArgs | _abi.QuantizeArgs,
+        block: Array | None,
+        early_reads: bool,
+        stream: int,
+    ) -> Weights:
+        view = None if block is None else view_of(block, "block", stream)
+        if view:
+            self._device.require_memory(view)
+            if not view.nbytes:  # its address may be null, which asks for the library's memory
+                raise Error("block is empty; ask query_sizes how large it must be")
+            args.block, args.block_size = view.address, view.nbytes
+            args.block_flags = _block_flags(early_reads)
+        result = c_void_p()
+        check(function(self._device.context.address, args, stream, result))
+        return Weights(self._device, result, view)
+
+
+def _block_flags(early_reads: bool) -> int:
+    return _abi.BLOCK_EARLY_READS if early_reads else 0

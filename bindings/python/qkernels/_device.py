@@ -1,0 +1,87 @@
+"""A qk_context, with the buffers through which host arrays reach its device."""
+
+import re
+from collections import defaultdict
+from ctypes import c_void_p
+
+from . import _abi
+from ._errors import Error, integer
+from ._library import Handle, check, library
+from ._view import HOST, View, location_name
+
+_SMALLEST_BUFFER = 1 << 16
+_LARGEST_KEPT_BUFFER = 1 << 26
+
+
+def _parse(device: object) -> tuple[int, int]:
+    if device is None:
+        return _abi.DEVICE_AUTO, 0
+    if str(device) == "cpu":
+        return _abi.DEVICE_CPU, 0
+    match = re.fullmatch(r"cuda(?::([0-9]+))?", str(device))
+    if not match:
+        raise Error(f"device is {device!r}, but must be 'cpu', 'cuda', 'cuda:N' or None")
+    return _abi.DEVICE_CUDA, integer(int(match[1] or 0), "the device's index", bits=32)
+
+
+class Device:
+    def __init__(self, device: object, cpu_threads: int, flags: int) -> None:
+        pointer = c_void_p()
+        check(library.qk_create(_abi.ContextOptions(*_parse(device), cpu_threads, flags), pointer))
+        self.context = Handle(pointer, library.qk_destroy)
+
+        info = _abi.ContextInfo()
+        check(library.qk_get_context_info(pointer, info))
+        self.location: int = info.device_index if info.device_type == _abi.DEVICE_CUDA else HOST
+        self.name: str = info.device_name.decode(errors="replace")
+        self.processors: int = info.processors
+        # By capacity. Freeing waits for the whole device, so buffers are kept for the next call.
+        # Threads share the lists without a lock, since append and pop are atomic.
+        self._idle_buffers: defaultdict[int, list[Handle]] = defaultdict(list)
+
+    def allocate(self, size: int) -> Handle:
+        context, pointer = self.context, c_void_p()
+        check(library.qk_allocate(context.address, size, pointer))
+        return Handle(pointer, lambda address: library.qk_free(context.address, address))
+
+    def borrow(self, size: int) -> Handle:
+        try:
+            return self._idle_buffers[_capacity(size)].pop()
+        except IndexError:
+            return self.allocate(_capacity(size))
+
+    def give_back(self, buffer: Handle, size: int) -> None:
+        """Takes back a borrowed buffer that no enqueued work uses."""
+        if size <= _LARGEST_KEPT_BUFFER:
+            self._idle_buffers[_capacity(size)].append(buffer)
+
+    def copy(self, destination: int, source: int, size: int, stream: int) -> None:
+        if size:
+            check(library.qk_copy(self.context.address, destination, source, size, stream))
+
+    def synchronize(self, stream: int) -> None:
+        check(library.qk_synchronize(self.context.address, stream))
+
+    def require_reachable(self, view: View) -> None:
+        if view.location not in (HOST, self.location):
+            raise self._misplaced(view, "move it")
+
+    def require_memory(self, view: View) -> None:
+        """For a block or a workspace: plain bytes that the library writes where they lie."""
+        if view.location != self.location:
+            raise self._misplaced(view, "it is used in place")
+        if view.strides is not None:
+            raise Error(f"{view.name} must be contiguous")
+        view.require_writable()
+
+    def _misplaced(self, view: View, remark: str) -> Error:
+        return Error(
+            f"{view.name} is on {location_name(view.location)}, "
+            f"but the context is on {location_name(self.location)}; {remark}"
+        )
+
+
+def _capacity(size: int) -> int:
+    if size > _LARGEST_KEPT_BUFFER:
+        return size
+    return max(_SMALLEST_BUFFER, 1 << (size - 1).bit_length())

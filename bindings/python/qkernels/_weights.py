@@ -1,0 +1,149 @@
+"""Packed weights, and what can be done with them."""
+
+from ctypes import c_int64, c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _abi
+from ._device import Device
+from ._dtypes import NUMPY_TYPES, DTypeLike, float_type
+from ._errors import Error, Status, integer
+from ._frameworks import view_of
+from ._library import Handle, check, library
+from ._matmul import Product, floats, require_activation_type
+from ._streams import DEFAULT_STREAM, Stream, choose_stream
+from ._transfer import Transfer
+from ._view import Array, location_name
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a product would do. Kernel names are for people, and change between releases."""
+
+    kernel: str
+    launches: int
+    workspace_size: int
+
+
+class Weights:
+    """A quantized matrix W of shape (N, K), packed for one device. A Context makes it."""
+
+    def __init__(self, device: Device, pointer: c_void_p, block_owner: object) -> None:
+        self._device = device
+        self._handle = Handle(pointer, library.qk_destroy_weights)
+        self._block_owner = block_owner
+        self._format = _abi.WeightsFormat()
+        check(library.qk_get_weights_format(pointer, self._format))
+        self._shape: tuple[int, int] = self._format.n, self._format.k
+        block, size = c_void_p(), c_int64()
+        check(library.qk_get_block(pointer, block, size))
+        self._block_address, self._block_size = block.value or 0, size.value
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(N, K): outputs, then inputs."""
+        return self._shape
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the packed block."""
+        return self._block_size
+
+    @property
+    def device(self) -> str:
+        """The device of the context that made them."""
+        return location_name(self._device.location)
+
+    def __repr__(self) -> str:
+        return f"<qkernels.Weights {self.shape}, {self._format.bits} bits, on {self.device}>"
+
+    def matmul(
+        self,
+        x: Array,
+        bias: Array | None = None,
+        out: Array | None = None,
+        transpose: bool = False,
+        stream: Stream | None = None,
+        *,
+        addend: Array | None = None,
+        out_dtype: DTypeLike | None = None,
+        workspace: Array | None = None,
+    ) -> Array:
+        """x @ W.T + bias + addend, summed in float32 and rounded once.
+
+        x is float16 or bfloat16 [..., K]. The result is [..., N]: `out`, or a new array of x's
+        kind. Its type is `out_dtype`, else that of `out`, the addend or x. The addend may be `out`.
+        With a `workspace`, an array on the device, the library allocates nothing.
+        """
+        if transpose:
+            raise Error("transpose=True is not in this release", Status.UNSUPPORTED)
+        chosen = choose_stream(stream, x, out, addend, bias, workspace)
+        product = Product(self._shape, x, bias, addend, out, out_dtype, workspace, chosen)
+        product.run(self._device, self._handle.address)
+        return product.result
+
+    def plan(
+        self, m: int, dtype: DTypeLike = "float16", *, out_dtype: DTypeLike | None = None
+    ) -> Plan:
+        """What `matmul` would do with m rows of this type, if its arrays are dense and aligned."""
+        x_type = float_type(dtype, "dtype")
+        require_activation_type(x_type)
+        y_type = x_type if out_dtype is None else float_type(out_dtype, "out_dtype")
+        args, plan = _abi.GemmArgs(x_type, y_type, m=integer(m, "m")), _abi.GemmPlan()
+        check(library.qk_plan_gemm(self._handle.address, args, plan))
+        return Plan(plan.kernel.decode(), plan.launches, plan.workspace_size)
+
+    def dequantize(
+        self, dtype: DTypeLike | None = None, out: Array | None = None, stream: Stream | None = None
+    ) -> Array:
+        """W as floats: in `out`, or in a new numpy array that is float32 by default."""
+        wanted = None if dtype is None else float_type(dtype, "dtype")
+        if out is None:
+            out = np.empty(self.shape, NUMPY_TYPES[wanted or _abi.FLOAT32])
+        chosen = choose_stream(stream, out)
+        view = floats(out, "out", self.shape, chosen, wanted)
+        with Transfer(self._device, chosen) as transfer:
+            target = transfer.write(view, view.is_tensor())
+            check(library.qk_dequantize(self._handle.address, target.as_tensor(), chosen))
+        return out
+
+    def unpack(self) -> tuple[str, dict[str, NDArray[Any]], dict[str, Any]]:
+        """(layout, tensors, params), the form to store: `pack_weights` takes it back."""
+        form = self._format
+        contents = {
+            "codes": (_abi.UINT8, self.shape),
+            "scales": (form.scale_type, (form.n, form.groups)),
+            "zeros": (form.zero_type, (form.n, form.groups)),
+            "offsets": (form.offset_type, (form.n, form.groups)),
+            "g_idx": (0 if form.group_size else _abi.INT32, (form.k,)),
+        }
+        arrays = {
+            name: np.empty(shape, NUMPY_TYPES[dtype])
+            for name, (dtype, shape) in contents.items()
+            if dtype
+        }
+        views = [view_of(array, name, DEFAULT_STREAM) for name, array in arrays.items()]
+        tensors = (_abi.Tensor * len(views))(*(view.as_tensor() for view in views))
+        check(library.qk_unpack_weights(self._handle.address, tensors, len(views), DEFAULT_STREAM))
+        params = {"bits": form.bits} | ({"group_size": form.group_size} if form.group_size else {})
+        return "plain", arrays, params
+
+    def copy_block(self, out: Array | None = None, stream: Stream | None = None) -> Array:
+        """Copies the packed block into `out`, or a new numpy array, for `Context.attach`.
+
+        Only this build of the library can use the copy, so never store it.
+        """
+        if out is None:
+            out = np.empty(self.nbytes, np.uint8)
+        chosen = choose_stream(stream, out)
+        view = view_of(out, "out", chosen)
+        view.require_writable()
+        if view.strides is not None or view.nbytes < self.nbytes:
+            raise Error(f"out must be contiguous and hold at least {self.nbytes} bytes")
+        self._device.require_reachable(view)
+        self._device.copy(view.address, self._block_address, self.nbytes, chosen)
+        self._device.synchronize(chosen)
+        return out
