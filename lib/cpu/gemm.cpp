@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <functional>
 
 namespace qk::cpu {
 namespace {
 
-constexpr int64_t kMaxDirectRows = 12;
+constexpr int64_t kMaxDirectRows = 8;  // beyond this, decoding once is faster
 constexpr int64_t kMaxTaskRows = 48;
 constexpr int64_t kRowMultiple = 6;  // the rows that a blocked kernel keeps in registers
 
@@ -56,18 +57,19 @@ class Product {
         stage_x(rows.first + row, slice, &x[row * slice.size]);
       }
       for (int64_t output = 0; output < stride; output += kPanelRows) {
-        const bool last = output + kPanelRows == stride;
-        multiply_panel_(
-            {.weights = &panels_,
-             .first_row = outputs.first + output,
-             .first_column = slice.first,
-             .columns = slice.size,
-             .x_rows = rows.size,
-             .x = x.data(),
-             .sums = &sums[output],
-             .sums_stride = stride,
-             .next_words = last ? panels_.word(outputs.first, slice.first + slice.size)
-                                : panels_.word(outputs.first + output + kPanelRows, slice.first)});
+        const uint32_t *next_words =
+            output + kPanelRows < stride
+                ? panels_.word(outputs.first + output + kPanelRows, slice.first)
+                : panels_.word(outputs.first, slice.first + slice.size);
+        multiply_panel_({.weights = &panels_,
+                         .first_row = outputs.first + output,
+                         .first_column = slice.first,
+                         .columns = slice.size,
+                         .x_rows = rows.size,
+                         .x = x.data(),
+                         .sums = &sums[output],
+                         .sums_stride = stride,
+                         .next_words = next_words});
       }
     }
 

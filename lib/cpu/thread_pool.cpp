@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cfenv>
 #include <chrono>
@@ -28,15 +29,17 @@ void relax() {
 #endif
 }
 
+void give_way() { std::this_thread::yield(); }
+
 // Whether the condition came true within kSpinTime.
 template <typename Condition>
-bool spin_until(const Condition &condition) {
+bool spin_until(const Condition &condition, void (*pause)()) {
   const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
   while (!condition()) {
     if (std::chrono::steady_clock::now() > deadline) {
       return false;
     }
-    relax();
+    pause();
   }
   return true;
 }
@@ -104,7 +107,7 @@ class alignas(kCacheLine) ThreadPool::Worker {
 
   void await_news() {
     const auto has_news = [this] { return mailbox_ != nullptr || stopping_; };
-    while (!spin_until(has_news)) {
+    while (!spin_until(has_news, give_way)) {
       std::unique_lock lock(mutex_);
       asleep_ = true;
       // Spins again after any wake-up: if the invitation is already gone, another will soon come.
@@ -178,9 +181,9 @@ void ThreadPool::run(int64_t count, const void *closure, Invoke invoke) {
     worker->uninvite(loop);
   }
   const auto finished = [&] { return loop.helpers == 0; };
-  if (!spin_until(finished)) {
+  if (!spin_until(finished, relax)) {
     while (!finished()) {
-      std::this_thread::yield();  // a helper may be waiting for this very CPU
+      give_way();  // a helper may be waiting for this very CPU
     }
   }
 }

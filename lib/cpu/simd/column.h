@@ -1,7 +1,6 @@
 // A column of a panel in registers: one float for each of its rows.
 //
-// Everything in this folder's headers is a template over `Simd`, which describes an instruction
-// set:
+// This folder's headers hold only templates, over a `Simd` that describes an instruction set:
 //
 //   Floats, Words     a register of kLanes floats or uint32_t, as a GCC and Clang vector type
 //   kDirectRows       rows of x whose sums a direct kernel can keep in registers

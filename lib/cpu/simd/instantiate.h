@@ -1,31 +1,33 @@
-// Builds the KernelSet of an instruction set. A new codec is a line in panel_kernel().
+// Builds the KernelSet of an instruction set. A new codec is a decoder and a case in
+// panel_kernel().
 #pragma once
 
 #include <cstdint>
 
 #include "lib/cpu/kernel_set.h"
+#include "lib/cpu/simd/blocked_kernel.h"
 #include "lib/cpu/simd/convert.h"
-#include "lib/cpu/simd/integer_codec.h"
-#include "lib/cpu/simd/panel_kernels.h"
+#include "lib/cpu/simd/direct_kernel.h"
+#include "lib/cpu/simd/integer_decoder.h"
 
 namespace qk::cpu {
 
-template <typename Simd, typename Codec>
-PanelKernel codec_kernel(const WeightFormat &format, Method method) {
-  using Kernels = PanelKernels<Simd, Codec>;
+template <typename Simd, typename Decoder>
+PanelKernel kernel_with(const WeightFormat &format, Method method) {
   if (method == Method::kBlocked) {
-    return &Kernels::blocked;
+    return &blocked_kernel<Simd, Decoder>;
   }
-  return format.has_offsets() ? &Kernels::template direct<true> : &Kernels::template direct<false>;
+  return format.has_offsets() ? &direct_kernel<Simd, Decoder, true>
+                              : &direct_kernel<Simd, Decoder, false>;
 }
 
 template <typename Simd>
 PanelKernel panel_kernel(const WeightFormat &format, Method method) {
   switch (format.codec) {
     case Codec::kInt4:
-      return codec_kernel<Simd, IntegerCodec<Simd, 4>>(format, method);
+      return kernel_with<Simd, IntegerDecoder<Simd, 4>>(format, method);
     case Codec::kInt8:
-      return codec_kernel<Simd, IntegerCodec<Simd, 8>>(format, method);
+      return kernel_with<Simd, IntegerDecoder<Simd, 8>>(format, method);
   }
   __builtin_unreachable();
 }

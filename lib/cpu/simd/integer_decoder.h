@@ -15,12 +15,12 @@
 namespace qk::cpu {
 
 template <typename Simd, int kBits>
-class IntegerCodec {
+class IntegerDecoder {
  public:
   static constexpr int kTileWords = kPanelRows * kTileColumns * kBits / kWordBits;
 
   // For the span whose parameters begin at `index`.
-  IntegerCodec(const Panels &weights, int64_t index) {
+  IntegerDecoder(const Panels &weights, int64_t index) {
     const auto zeros = weights.format.has_zeros ? Column<Simd>::load(weights.zeros + index)
                                                 : Column<Simd>::broadcast(middle_code(kBits));
     QK_UNROLL
@@ -31,7 +31,7 @@ class IntegerCodec {
   }
 
   // Unroll the loop over `column`: the masks then are constants, and columns share their word.
-  Column<Simd> decode(const uint32_t *tile, int column) const {
+  [[nodiscard]] Column<Simd> decode(const uint32_t *tile, int column) const {
     const uint32_t *words = tile + column * kBits / kWordBits * kPanelRows;
     const int shift = column / kPlaces % 2 * kHalfWordBits;
     const int place = column % kPlaces;
@@ -40,7 +40,7 @@ class IntegerCodec {
     return Column<Simd>::of([&](int i) {
       typename Simd::Words word;
       std::memcpy(&word, words + i * Simd::kLanes, sizeof word);
-      const auto biased_code = (word >> shift | kExponentBits) & mask;
+      const auto biased_code = (word >> shift | exponent_bits_) & mask;
       return reinterpret_cast<typename Simd::Floats>(biased_code) -
              biased_zeros_[place].registers[i];
     });
@@ -49,11 +49,17 @@ class IntegerCodec {
  private:
   static constexpr int kMantissaBits = 23;
   static constexpr int kExponentBias = 127;
-  static constexpr uint32_t kExponentBits = 0xffU << kMantissaBits;
   static constexpr int kHalfWordBits = kWordBits / 2;
   static constexpr int kPlaces = kHalfWordBits / kBits;
   static_assert(kHalfWordBits % kBits == 0);
 
+  // If it knew the value, GCC would move the OR past each AND, where it is needed for every code.
+  static uint32_t hidden_from_optimizer(uint32_t value) {
+    asm("" : "+r"(value));
+    return value;
+  }
+
+  uint32_t exponent_bits_ = hidden_from_optimizer(0xffU << kMantissaBits);
   std::array<Column<Simd>, kPlaces> biased_zeros_;
 };
 

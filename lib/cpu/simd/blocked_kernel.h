@@ -1,0 +1,69 @@
+// A PanelProduct for many rows of x, where the FMAs are most of the work. A strip of the panel is
+// decoded once, into the first-level cache, and then multiplied as any float matrix would be:
+//
+//   codes -> weights -> strip -> times one element of x -> sums of a row block -> product.sums
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "lib/cpu/simd/panel_reader.h"
+#include "lib/cpu/simd/row_blocks.h"
+
+namespace qk::cpu {
+
+inline constexpr int kStripColumns = kMaxSpan;
+
+// Columns begin..end of the product, one after another.
+template <typename Simd, typename Decoder>
+[[gnu::flatten, gnu::noinline]] void decode_strip(const PanelProduct &product, int64_t begin,
+                                                  int64_t end, float *__restrict strip) {
+  const PanelReader<Simd, Decoder> reader(product);
+  for (int64_t column = begin; column < end;) {
+    const auto span = reader.span_at(column);
+    const int64_t run_end = std::min(column + reader.run_columns(), end);
+    for (; column < run_end; column += kTileColumns) {
+      const uint32_t *tile = reader.tile_at(column);
+      QK_UNROLL
+      for (int i = 0; i < kTileColumns; ++i, strip += kPanelRows) {
+        span.weights(tile, i).store(strip);
+      }
+    }
+  }
+}
+
+template <typename Simd, int kRows>
+[[gnu::flatten, gnu::noinline]] void multiply_strip(const PanelProduct &product, int64_t first_row,
+                                                    int64_t begin, int64_t end,
+                                                    const float *strip) {
+  using Values = Column<Simd>;
+  const float *x = product.x + first_row * product.columns;
+  std::array<Values, kRows> sums{};
+  for (int64_t column = begin; column < end; ++column, strip += kPanelRows) {
+    const Values w = Values::load(strip);
+    QK_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      sums[row] = multiply_add(w, Values::broadcast(x[row * product.columns + column]), sums[row]);
+    }
+  }
+  QK_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    float *total = product.sums + (first_row + row) * product.sums_stride;
+    (sums[row] + Values::load(total)).store(total);
+  }
+}
+
+template <typename Simd, typename Decoder>
+void blocked_kernel(const PanelProduct &product) {
+  alignas(64) std::array<float, kStripColumns * kPanelRows> strip;
+  for (int64_t begin = 0; begin < product.columns; begin += kStripColumns) {
+    const int64_t end = std::min(begin + kStripColumns, product.columns);
+    decode_strip<Simd, Decoder>(product, begin, end, strip.data());
+    for_each_row_block<Simd::kBlockedRows>(product.x_rows, [&]<int kRows>(int64_t row) {
+      multiply_strip<Simd, kRows>(product, row, begin, end, strip.data());
+    });
+  }
+}
+
+}  // namespace qk::cpu

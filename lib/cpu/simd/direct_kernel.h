@@ -1,0 +1,62 @@
+// A PanelProduct for few rows of x, where decoding is most of the work. Weights never leave the
+// registers, and the scale multiplies the sums once a run instead of every weight:
+//
+//   codes -> q - z -> times one element of x -> sums of a run -> times the scale -> product.sums
+//
+// Weights with offsets are decoded whole. Adding offset * sum(x) to each run would be cheaper, but
+// inaccurate wherever an offset cancels a scaled code.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "lib/cpu/simd/panel_reader.h"
+#include "lib/cpu/simd/row_blocks.h"
+
+namespace qk::cpu {
+
+// The product comes by value, so that the compiler knows that storing sums cannot change it.
+template <typename Simd, typename Decoder, bool kOffsets, int kRows>
+[[gnu::flatten, gnu::noinline]] void direct_rows(const PanelProduct product, int64_t first_row) {
+  using Values = Column<Simd>;
+  // Very few rows take turns between two sums, or each FMA would wait for the one before.
+  constexpr int kChains = 2 * kRows <= Simd::kDirectRows ? 2 : 1;
+  const PanelReader<Simd, Decoder> reader(product);
+  const int64_t run = reader.run_columns();
+  const float *x = product.x + first_row * product.columns;
+
+  for (int64_t begin = 0; begin < product.columns; begin += run) {
+    const int64_t end = std::min(begin + run, product.columns);
+    const auto span = reader.span_at(begin);
+    std::array<std::array<Values, kChains>, kRows> sums{};
+    for (int64_t column = begin; column < end; column += kTileColumns) {
+      const uint32_t *tile = reader.tile_at(column);
+      QK_UNROLL
+      for (int i = 0; i < kTileColumns; ++i) {
+        const Values w = kOffsets ? span.weights(tile, i) : span.decoder.decode(tile, i);
+        QK_UNROLL
+        for (int row = 0; row < kRows; ++row) {
+          Values &sum = sums[row][i % kChains];
+          sum = multiply_add(w, Values::broadcast(x[row * product.columns + column + i]), sum);
+        }
+      }
+    }
+    QK_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      const Values sum = kChains == 1 ? sums[row].front() : sums[row].front() + sums[row].back();
+      float *total = product.sums + (first_row + row) * product.sums_stride;
+      const Values before = Values::load(total);
+      (kOffsets ? sum + before : multiply_add(sum, span.scales, before)).store(total);
+    }
+  }
+}
+
+template <typename Simd, typename Decoder, bool kOffsets>
+void direct_kernel(const PanelProduct &product) {
+  for_each_row_block<Simd::kDirectRows>(product.x_rows, [&]<int kRows>(int64_t row) {
+    direct_rows<Simd, Decoder, kOffsets, kRows>(product, row);
+  });
+}
+
+}  // namespace qk::cpu
