@@ -1,0 +1,132 @@
+// Each kernel of each instruction set, at the edges of its tiles, slices and tasks.
+
+#include "lib/cpu/gemm.h"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <string>
+#include <vector>
+
+#include "tests/cpu/contexts.h"
+#include "tests/support/product.h"
+
+namespace qk::test {
+namespace {
+
+constexpr int64_t kDirectM = 7;
+constexpr int64_t kBlockedM = 53;
+
+// Runs the test once with each.
+OwnedContext each_instruction_set() {
+  return cpu_context(2, GENERATE(Instructions::kBest, Instructions::kPortable));
+}
+
+TEST_CASE("the plan names the instruction set and the method", "[cpu][gemm]") {
+  const auto kernel = [](Instructions instructions, int64_t m) {
+    const auto context = cpu_context(1, instructions);
+    const auto weights = pack(context.get(), random_weights({}));
+    const Product product(context.get(), weights.get(), {.m = m});
+    return std::string(plan_of(weights.get(), product.args).kernel);
+  };
+  CHECK(kernel(Instructions::kPortable, kDirectM) == "portable direct int4");
+  CHECK(kernel(Instructions::kPortable, kBlockedM) == "portable blocked int4");
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    CHECK(kernel(Instructions::kBest, kDirectM) == "avx2 direct int4");
+  }
+#endif
+}
+
+TEST_CASE("CPU kernels multiply every number of rows", "[cpu][gemm]") {
+  const auto context = each_instruction_set();
+  std::vector<CallSpec> calls;
+  for (int64_t m = 1; m <= 100; m += m < 26 ? 1 : 11) {
+    calls.push_back({.m = m});
+  }
+  for (const int bits : {4, 8}) {
+    for (const qk_dtype offset_type : {0, int{QK_FLOAT16}}) {
+      check_products(context.get(), {.n = 37, .k = 200, .bits = bits, .offset_type = offset_type},
+                     calls);
+    }
+  }
+}
+
+TEST_CASE("CPU kernels read every kind of span", "[cpu][gemm]") {
+  const auto context = each_instruction_set();
+  const int bits = GENERATE(4, 8);
+  const int64_t group_size = GENERATE(16, 32, 64, 128, 24, int{QK_PER_CHANNEL});
+  for (const qk_dtype type : {QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32}) {
+    WeightsSpec spec{.n = 19, .k = 333, .bits = bits, .group_size = group_size, .scale_type = type};
+    const std::vector<CallSpec> calls{{.m = kDirectM}, {.m = kBlockedM}};
+    check_products(context.get(), spec, calls);
+    spec.zeros = Zeros::kInteger;
+    check_products(context.get(), spec, calls);
+    spec.offset_type = type;
+    check_products(context.get(), spec, calls);
+  }
+}
+
+TEST_CASE("CPU tasks cover many slices and panels", "[cpu][gemm]") {
+  const auto context = each_instruction_set();
+  const std::vector<CallSpec> calls{{.m = 1}, {.m = kDirectM}, {.m = kBlockedM}};
+  check_products(context.get(), {.n = 20, .k = 13001}, calls);
+  check_products(context.get(), {.n = 20, .k = 13001, .g_idx = GroupIndex::kUnequal}, calls);
+  check_products(context.get(), {.n = 60001, .k = 17}, calls);
+}
+
+TEST_CASE("CPU kernels convert every type, at any alignment", "[cpu][gemm]") {
+  const auto context = each_instruction_set();
+  const qk_dtype x_type = GENERATE(as<qk_dtype>{}, QK_FLOAT16, QK_BFLOAT16);
+  const qk_dtype y_type = GENERATE(as<qk_dtype>{}, QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32);
+  check_product(context.get(), {.n = 43, .k = 75},
+                {.x_type = x_type,
+                 .y_type = y_type,
+                 .bias_type = y_type,
+                 .addend = Addend::kInPlace,
+                 .x_gap = 3,
+                 .y_gap = 5,
+                 .x_shift = 1,
+                 .y_shift = 1});
+}
+
+TEST_CASE("a CPU product has the same bits with any number of threads", "[cpu][gemm][threads]") {
+  const int64_t m = GENERATE(1, kDirectM, kBlockedM);
+  const PlainWeights plain = random_weights({.n = 1000, .k = 700});
+  const auto product_with = [&](int threads) {
+    const auto context = cpu_context(threads);
+    const auto weights = pack(context.get(), plain);
+    return Product(context.get(), weights.get(), {.m = m, .y_type = QK_FLOAT32}).run();
+  };
+  const HostMatrix alone = product_with(1);
+  for (const int threads : {2, 3, 16}) {
+    CAPTURE(m, threads);
+    CHECK((product_with(threads) == alone));
+  }
+}
+
+TEST_CASE("offsets that cancel the scaled codes give exact zeros on the CPU", "[cpu][gemm]") {
+  const auto context = each_instruction_set();
+  PlainWeights plain = random_weights({.offset_type = QK_FLOAT32});
+  plain.codes.fill([](int64_t, int64_t) { return 15; });
+  plain.offsets.fill([&](int64_t row, int64_t group) { return -7 * plain.scales.at(row, group); });
+  const auto weights = pack(context.get(), plain);
+  for (const int64_t m : {kDirectM, kBlockedM}) {
+    const CallSpec call{.m = m, .y_type = QK_FLOAT32, .x_mean = 100};
+    const HostMatrix y = Product(context.get(), weights.get(), call).run();
+    CHECK((y == constant_matrix(QK_FLOAT32, m, plain.n(), 0)));
+  }
+}
+
+TEST_CASE("a CPU product has a task for every thread unless it is tiny", "[cpu][gemm]") {
+  const auto tasks = [](int64_t m, int64_t n, int64_t k, int threads) {
+    const cpu::GemmPlan plan = cpu::plan_gemm({.n = n, .k = k, .stored_k = k}, m, threads);
+    return ceil_div(m, plan.task_rows) * ceil_div(n, plan.task_outputs);
+  };
+  const int threads = GENERATE(2, 16, 96);
+  CHECK(tasks(1, 4096, 4096, threads) >= threads);
+  CHECK(tasks(256, 512, 4096, threads) >= threads);
+  CHECK(tasks(1, 64, 256, threads) == 1);
+}
+
+}  // namespace
+}  // namespace qk::test

@@ -1,0 +1,56 @@
+#include "lib/cpu/panels.h"
+
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <vector>
+
+namespace qk::cpu {
+namespace {
+
+TEST_CASE("the planes of the CPU layout fill the payload and never overlap", "[cpu][pack]") {
+  const WeightFormat format{.n = 48,
+                            .k = 80,
+                            .stored_k = 80,
+                            .codec = GENERATE(Codec::kInt4, Codec::kInt8),
+                            .span_columns = GENERATE(0, 16, 64),
+                            .scale_type = DType::kFloat16,
+                            .offset_type = DType::kFloat32,
+                            .has_zeros = true};
+  std::vector<uint8_t> owners(Panels::payload_bytes(format));
+  const Panels panels(format, owners.data());
+  const auto claim = [&](const void *element, int64_t bytes) {
+    const int64_t first = static_cast<const uint8_t *>(element) - owners.data();
+    for (int64_t i = 0; i < bytes; ++i) {
+      ++owners.at(first + i);
+    }
+  };
+  for (int64_t row = 0; row < format.n; ++row) {
+    for (int64_t column = 0; column < format.k; column += kWordBits / format.bits()) {
+      claim(panels.word(row, column), 4);
+    }
+    for (int64_t span = 0; span <= panels.span_of(format.k - 1); ++span) {
+      const int64_t index = panels.parameter_index(row, span);
+      claim(panels.scales + 2 * index, 2);
+      claim(panels.offsets + 4 * index, 4);
+      claim(panels.zeros + index, 1);
+    }
+  }
+  CHECK(std::count(owners.begin(), owners.end(), 1) == std::ssize(owners));
+}
+
+TEST_CASE("the CPU layout adds under 3% to codes and scales", "[cpu][pack]") {
+  const int64_t n = 50257;
+  const int64_t k = 4544;
+  const WeightFormat format{.n = n,
+                            .k = k,
+                            .stored_k = k,
+                            .span_columns = 128,
+                            .scale_type = DType::kFloat16,
+                            .has_zeros = true};
+  const int64_t codes_and_scales = n * (k / 2 + 2 * format.spans());
+  CHECK(Panels::payload_bytes(format) * 100 < codes_and_scales * 103);
+}
+
+}  // namespace
+}  // namespace qk::cpu
