@@ -13,3 +13,5 @@ endif()
 # Test sources take far longer to optimize than to run.
 target_compile_options(qkernels_tests PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
 add_test(NAME suite COMMAND qkernels_tests)
+
+add_subdirectory(library)

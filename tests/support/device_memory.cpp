@@ -4,8 +4,6 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "tests/support/handles.h"
-
 namespace qk::test {
 namespace {
 
@@ -20,25 +18,17 @@ DeviceBuffer::DeviceBuffer(qk_context *context, const Bytes &contents, int64_t s
     : context_(context), before_(guard_bytes() + shift), size_(std::ssize(contents)) {
   Bytes image(before_ + size_ + guard_bytes(), kUnwritten);
   std::copy(contents.begin(), contents.end(), image.begin() + before_);
-  void *memory = nullptr;
-  ok(qk_allocate(context, std::ssize(image), &memory));
-  allocation_.reset(static_cast<uint8_t *>(memory),
-                    [context](uint8_t *allocation) { qk_free(context, allocation); });
-  copy(memory, image.data(), std::ssize(image));
-}
-
-void DeviceBuffer::copy(void *destination, const void *source, int64_t size) const {
-  if (size > 0) {
-    ok(qk_copy(context_, destination, source, size, nullptr));
-    ok(qk_synchronize(context_, nullptr));
-  }
+  allocation_ = allocate(context, std::ssize(image));
+  copy(context, allocation_.get(), image.data(), std::ssize(image));
 }
 
 void DeviceBuffer::upload(const Bytes &contents) const {
   if (std::ssize(contents) != size_) {
     throw std::logic_error("the contents have another size than the buffer");
   }
-  copy(data(), contents.data(), size_);
+  if (size_ > 0) {
+    copy(context_, data(), contents.data(), size_);
+  }
 }
 
 Bytes DeviceBuffer::download() const {
@@ -46,7 +36,7 @@ Bytes DeviceBuffer::download() const {
     return {};
   }
   Bytes image(before_ + size_ + guard_bytes());
-  copy(image.data(), allocation_.get(), std::ssize(image));
+  copy(context_, image.data(), allocation_.get(), std::ssize(image));
   const uint8_t *contents = image.data() + before_;
   if (!is_unwritten(image.data(), before_)) {
     throw std::runtime_error("memory before a buffer was written");

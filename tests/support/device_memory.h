@@ -5,8 +5,7 @@
 // memory checker sees even a read that is discarded.
 #pragma once
 
-#include <memory>
-
+#include "tests/support/handles.h"
 #include "tests/support/host_matrix.h"
 
 namespace qk::test {
@@ -29,12 +28,10 @@ class DeviceBuffer {
   void check_guards() const { static_cast<void>(download()); }
 
  private:
-  void copy(void *destination, const void *source, int64_t size) const;
-
   qk_context *context_ = nullptr;
   int64_t before_ = 0;
   int64_t size_ = 0;
-  std::shared_ptr<uint8_t> allocation_;
+  OwnedMemory allocation_;
 };
 
 class DeviceMatrix {

@@ -28,14 +28,16 @@ struct Destroy {
   void operator()(qk_weights *weights) const { qk_destroy_weights(weights); }
 };
 
-struct DestroyStream {
-  qk_context *context;
+struct DestroyIn {
+  qk_context *context = nullptr;
+  void operator()(uint8_t *memory) const { qk_free(context, memory); }
   void operator()(qk_stream stream) const { qk_destroy_stream(context, stream); }
 };
 
 using OwnedContext = std::unique_ptr<qk_context, Destroy>;
 using OwnedWeights = std::unique_ptr<qk_weights, Destroy>;
-using OwnedStream = std::unique_ptr<CUstream_st, DestroyStream>;
+using OwnedStream = std::unique_ptr<CUstream_st, DestroyIn>;
+using OwnedMemory = std::unique_ptr<uint8_t, DestroyIn>;
 
 inline OwnedContext create_context(qk_device_type type, uint64_t flags = 0) {
   auto options = sized<qk_context_options>();
@@ -49,7 +51,19 @@ inline OwnedContext create_context(qk_device_type type, uint64_t flags = 0) {
 inline OwnedStream create_stream(qk_context *context) {
   qk_stream stream = nullptr;
   ok(qk_create_stream(context, &stream));
-  return {stream, DestroyStream{context}};
+  return {stream, DestroyIn{context}};
+}
+
+inline OwnedMemory allocate(qk_context *context, int64_t size) {
+  void *memory = nullptr;
+  ok(qk_allocate(context, size, &memory));
+  return {static_cast<uint8_t *>(memory), DestroyIn{context}};
+}
+
+// On the default stream; complete when it returns.
+inline void copy(qk_context *context, void *destination, const void *source, int64_t size) {
+  ok(qk_copy(context, destination, source, size, nullptr));
+  ok(qk_synchronize(context, nullptr));
 }
 
 inline qk_context_info info_of(const qk_context *context) {
@@ -62,6 +76,24 @@ inline qk_weights_format format_of(const qk_weights *weights) {
   auto format = sized<qk_weights_format>();
   ok(qk_get_weights_format(weights, &format));
   return format;
+}
+
+inline qk_sizes sizes_for(const qk_context *context, const qk_weights_format &format,
+                          int64_t max_m) {
+  auto sizes = sized<qk_sizes>();
+  ok(qk_query_sizes(context, &format, max_m, &sizes));
+  return sizes;
+}
+
+struct Block {
+  const void *data = nullptr;
+  int64_t size = 0;
+};
+
+inline Block block_of(const qk_weights *weights) {
+  Block block;
+  ok(qk_get_block(weights, &block.data, &block.size));
+  return block;
 }
 
 inline qk_gemm_plan plan_of(const qk_weights *weights, const qk_gemm_args &args) {

@@ -23,15 +23,28 @@ HalfFormat half_format(qk_dtype type) {
 }
 
 template <typename Element>
-double load(const uint8_t *address) {
+Element load(const uint8_t *address) {
   Element element;
   std::memcpy(&element, address, sizeof element);
-  return static_cast<double>(element);
+  return element;
 }
 
 template <typename Element>
 void store(uint8_t *address, Element element) {
   std::memcpy(address, &element, sizeof element);
+}
+
+// Through a table: the reference spends much of its time here.
+template <qk_dtype Type>
+double load_half(const uint8_t *address) {
+  static const std::vector<double> values = [] {
+    std::vector<double> table(1 << 16);
+    for (size_t bits = 0; bits < table.size(); ++bits) {
+      table[bits] = decode_half(Type, static_cast<uint16_t>(bits));
+    }
+    return table;
+  }();
+  return values[load<uint16_t>(address)];
 }
 
 }  // namespace
@@ -85,11 +98,13 @@ double HostMatrix::at(int64_t row, int64_t column) const {
     case QK_INT32:
       return load<int32_t>(address);
     case QK_INT64:
-      return load<int64_t>(address);
+      return static_cast<double>(load<int64_t>(address));
     case QK_FLOAT32:
       return load<float>(address);
+    case QK_FLOAT16:
+      return load_half<QK_FLOAT16>(address);
     default:
-      return decode_half(type, static_cast<uint16_t>(load<uint16_t>(address)));
+      return load_half<QK_BFLOAT16>(address);
   }
 }
 
@@ -156,6 +171,28 @@ HostMatrix converted(const HostMatrix &matrix, qk_dtype type, int64_t gap) {
   HostMatrix result = blank_matrix(type, matrix.rows, matrix.columns, gap);
   result.fill([&](int64_t row, int64_t column) { return matrix.at(row, column); });
   return result;
+}
+
+HostMatrix cropped(const HostMatrix &matrix, Range rows, Range columns) {
+  HostMatrix result = blank_matrix(matrix.type, rows.count, columns.count);
+  result.fill([&](int64_t row, int64_t column) {
+    return matrix.at(rows.first + row, columns.first + column);
+  });
+  return result;
+}
+
+HostMatrix transposed(const HostMatrix &matrix) {
+  HostMatrix result = blank_matrix(matrix.type, matrix.columns, matrix.rows);
+  result.fill([&](int64_t i, int64_t j) { return matrix.at(j, i); });
+  return result;
+}
+
+qk_tensor transposed(const qk_tensor &matrix) {
+  qk_tensor view = matrix;
+  std::swap(view.shape[0], view.shape[1]);
+  view.strides[0] = 1;
+  view.strides[1] = matrix.strides[0] != 0 ? matrix.strides[0] : matrix.shape[1];
+  return view;
 }
 
 }  // namespace qk::test

@@ -52,4 +52,16 @@ HostMatrix random_matrix(qk_dtype type, int64_t rows, int64_t columns, uint64_t 
 // The same values in another type or with another gap.
 HostMatrix converted(const HostMatrix &matrix, qk_dtype type, int64_t gap = 0);
 
+struct Range {
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+HostMatrix cropped(const HostMatrix &matrix, Range rows, Range columns);
+
+HostMatrix transposed(const HostMatrix &matrix);
+
+// The same memory with rows and columns exchanged.
+qk_tensor transposed(const qk_tensor &matrix);
+
 }  // namespace qk::test

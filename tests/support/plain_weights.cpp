@@ -4,7 +4,6 @@
 #include <cstring>
 #include <ostream>
 
-#include "tests/support/device_memory.h"
 #include "tests/support/random.h"
 
 namespace qk::test {
@@ -126,6 +125,54 @@ PlainWeights random_weights(const WeightsSpec &spec) {
   return plain;
 }
 
+std::vector<WeightsSpec> varied_weights() {
+  return {
+      {},
+      {.n = 1, .k = 1, .group_size = QK_PER_CHANNEL},
+      {.n = 33, .k = 100, .bits = 8, .group_size = QK_PER_CHANNEL, .zeros = Zeros::kInteger},
+      {.n = 17, .k = 203, .group_size = 16, .scale_type = QK_BFLOAT16, .zeros = Zeros::kInteger},
+      {.n = 70, .k = 300, .bits = 8, .group_size = 96, .offset_type = QK_FLOAT16},
+      {.n = 20, .k = 330, .group_size = 100, .scale_type = QK_FLOAT32, .offset_type = QK_FLOAT32},
+      {.n = 9, .k = 600, .bits = 8, .group_size = 256, .zeros = Zeros::kFloat},
+      {.n = 40, .k = 384, .zeros = Zeros::kInteger, .g_idx = GroupIndex::kShuffled},
+      {.n = 31,
+       .k = 211,
+       .bits = 8,
+       .group_size = 32,
+       .offset_type = QK_BFLOAT16,
+       .g_idx = GroupIndex::kUnequal}};
+}
+
+PlainWeights weights_from_steps(int64_t n, int64_t k, int bits, double scale,
+                                const std::function<double(int64_t, int64_t)> &steps_at) {
+  PlainWeights plain = random_weights({.n = n, .k = k, .bits = bits});
+  plain.scales.fill([&](int64_t, int64_t) { return scale; });
+  plain.codes.fill(
+      [&](int64_t row, int64_t column) { return (1 << (bits - 1)) + steps_at(row, column); });
+  return plain;
+}
+
+PlainWeights rows_of(const PlainWeights &plain, Range rows) {
+  PlainWeights part = plain;
+  for (HostMatrix *matrix : {&part.codes, &part.scales, &part.zeros, &part.offsets}) {
+    if (*matrix) {
+      *matrix = cropped(*matrix, rows, {0, matrix->columns});
+    }
+  }
+  return part;
+}
+
+PlainWeights columns_of(const PlainWeights &plain, Range columns) {
+  PlainWeights part = plain;
+  part.group_size = 0;
+  part.codes = cropped(plain.codes, {0, plain.n()}, columns);
+  part.g_idx = blank_matrix(QK_INT32, 1, columns.count);
+  part.g_idx.fill([&](int64_t, int64_t column) {
+    return static_cast<double>(plain.group_of(columns.first + column));
+  });
+  return part;
+}
+
 PackCall::PackCall(const PlainWeights &plain) : tensors(plain.tensors()) {
   part.tensors = tensors.data();
   part.tensor_count = static_cast<int32_t>(tensors.size());
@@ -140,6 +187,15 @@ OwnedWeights PackCall::run(qk_context *context, qk_stream stream) const {
   qk_weights *weights = nullptr;
   ok(qk_pack_weights(context, &args, stream, &weights));
   return OwnedWeights(weights);
+}
+
+OwnedWeights pack_into(qk_context *context, const PlainWeights &plain, const DeviceBuffer &block,
+                       uint64_t block_flags) {
+  PackCall call(plain);
+  call.args.block = block.data();
+  call.args.block_size = block.size();
+  call.args.block_flags = block_flags;
+  return call.run(context);
 }
 
 PlainWeights blank_weights(const qk_weights_format &format) {

@@ -4,8 +4,7 @@
 #include <iosfwd>
 #include <vector>
 
-#include "tests/support/handles.h"
-#include "tests/support/host_matrix.h"
+#include "tests/support/device_memory.h"
 
 namespace qk::test {
 
@@ -56,6 +55,18 @@ struct PlainWeights {
 
 PlainWeights random_weights(const WeightsSpec &spec);
 
+// Weights in groups of 128 with one float16 scale, in which q - z is `steps_at`.
+PlainWeights weights_from_steps(int64_t n, int64_t k, int bits, double scale,
+                                const std::function<double(int64_t, int64_t)> &steps_at);
+
+PlainWeights rows_of(const PlainWeights &plain, Range rows);
+
+// These keep every group, and get a g_idx.
+PlainWeights columns_of(const PlainWeights &plain, Range columns);
+
+// Weights that take each path through packing: both widths, every plane and every kind of group.
+std::vector<WeightsSpec> varied_weights();
+
 // Arguments that pack all of some weights as one part. A test may change any of them first.
 struct PackCall {
   explicit PackCall(const PlainWeights &plain);
@@ -72,6 +83,10 @@ struct PackCall {
 inline OwnedWeights pack(qk_context *context, const PlainWeights &plain) {
   return PackCall(plain).run(context);
 }
+
+// Into a block of the caller's.
+OwnedWeights pack_into(qk_context *context, const PlainWeights &plain, const DeviceBuffer &block,
+                       uint64_t block_flags = 0);
 
 // Unwritten tensors of the types and shapes that unpacking takes.
 PlainWeights blank_weights(const qk_weights_format &format);

@@ -95,6 +95,12 @@ void check_product(qk_context *context, const qk_weights *weights, const PlainWe
   CHECK(product.fault(plain) == "");
 }
 
+void check_weights(qk_context *context, const qk_weights *weights, const PlainWeights &plain) {
+  REQUIRE(weights_fault(dequantize(context, weights), plain) == "");
+  check_product(context, weights, plain, {.m = 8});
+  check_product(context, weights, plain, {.m = 21});
+}
+
 void check_products(qk_context *context, const WeightsSpec &spec,
                     const std::vector<CallSpec> &calls) {
   INFO(spec);

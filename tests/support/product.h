@@ -60,6 +60,9 @@ struct Product {
 void check_product(qk_context *context, const qk_weights *weights, const PlainWeights &plain,
                    const CallSpec &call = {});
 
+// Checks that `weights` dequantize to `plain`, and multiply like it at a small and a larger m.
+void check_weights(qk_context *context, const qk_weights *weights, const PlainWeights &plain);
+
 // Packs random weights once, and checks each call.
 void check_products(qk_context *context, const WeightsSpec &spec,
                     const std::vector<CallSpec> &calls);

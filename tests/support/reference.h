@@ -1,4 +1,4 @@
-// The product in double precision, and the two error bounds that the library promises against it.
+// Results in double precision, and the error bounds that the library promises against them.
 #pragma once
 
 #include <string>
@@ -11,5 +11,9 @@ namespace qk::test {
 // A large product is compared on a sample of rows and columns, and the rest need only be finite.
 std::string product_fault(const HostMatrix &y, const HostMatrix &x, const PlainWeights &weights,
                           const HostMatrix &bias = {}, const HostMatrix &addend = {});
+
+// Where float32 `values` are not W, or "". They must be exact for 16-bit scales with integer zero
+// points and no offsets, and otherwise within a few roundings.
+std::string weights_fault(const HostMatrix &values, const PlainWeights &weights);
 
 }  // namespace qk::test

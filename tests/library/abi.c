@@ -1,0 +1,104 @@
+/* The numbers that programs already built depend on. Lines may be added here, but never changed. */
+#include <qkernels.h>
+#include <stddef.h>
+
+#define VALUE(name, value) _Static_assert((name) == (value), #name " has changed")
+#define FIELD(type, field, offset, size)                                                  \
+  _Static_assert(offsetof(type, field) == (offset) && sizeof((type *)0)->field == (size), \
+                 #type "." #field " has moved")
+
+VALUE(QK_OK, 0);
+VALUE(QK_INVALID_ARGUMENT, 1);
+VALUE(QK_UNSUPPORTED, 2);
+VALUE(QK_OUT_OF_MEMORY, 3);
+VALUE(QK_DEVICE_UNAVAILABLE, 4);
+VALUE(QK_CUDA_ERROR, 5);
+VALUE(QK_INTERNAL_ERROR, 6);
+VALUE(QK_DEVICE_AUTO, 0);
+VALUE(QK_DEVICE_CPU, 1);
+VALUE(QK_DEVICE_CUDA, 2);
+VALUE(QK_CONTEXT_NO_DEPENDENT_LAUNCH, 1);
+VALUE(QK_FLOAT16, 1);
+VALUE(QK_BFLOAT16, 2);
+VALUE(QK_FLOAT32, 3);
+VALUE(QK_UINT8, 4);
+VALUE(QK_INT8, 5);
+VALUE(QK_INT32, 6);
+VALUE(QK_INT64, 7);
+VALUE(QK_LAYOUT_PLAIN, 1);
+VALUE(QK_PER_CHANNEL, -1);
+VALUE(QK_BLOCK_EARLY_READS, 1);
+
+FIELD(qk_context_options, device_type, 4, 4);
+FIELD(qk_context_options, device_index, 8, 4);
+FIELD(qk_context_options, cpu_threads, 12, 4);
+FIELD(qk_context_options, flags, 16, 8);
+
+FIELD(qk_context_info, device_type, 4, 4);
+FIELD(qk_context_info, device_index, 8, 4);
+FIELD(qk_context_info, processors, 12, 4);
+FIELD(qk_context_info, device_name, 16, 8);
+
+FIELD(qk_tensor, dtype, 4, 4);
+FIELD(qk_tensor, name, 8, 8);
+FIELD(qk_tensor, data, 16, 8);
+FIELD(qk_tensor, rank, 24, 8);
+FIELD(qk_tensor, shape, 32, 32);
+FIELD(qk_tensor, strides, 64, 32);
+
+FIELD(qk_part, tensor_count, 4, 4);
+FIELD(qk_part, tensors, 8, 8);
+FIELD(qk_part, first_row, 16, 8);
+FIELD(qk_part, row_count, 24, 8);
+FIELD(qk_part, first_column, 32, 8);
+FIELD(qk_part, column_count, 40, 8);
+
+FIELD(qk_pack_args, layout, 4, 4);
+FIELD(qk_pack_args, parts, 8, 8);
+FIELD(qk_pack_args, part_count, 16, 4);
+FIELD(qk_pack_args, bits, 20, 4);
+FIELD(qk_pack_args, group_size, 24, 8);
+FIELD(qk_pack_args, block, 32, 8);
+FIELD(qk_pack_args, block_size, 40, 8);
+FIELD(qk_pack_args, block_flags, 48, 8);
+
+FIELD(qk_quantize_args, bits, 4, 4);
+FIELD(qk_quantize_args, weight, 8, 8);
+FIELD(qk_quantize_args, group_size, 16, 8);
+FIELD(qk_quantize_args, asymmetric, 24, 4);
+FIELD(qk_quantize_args, scale_type, 28, 4);
+FIELD(qk_quantize_args, block, 32, 8);
+FIELD(qk_quantize_args, block_size, 40, 8);
+FIELD(qk_quantize_args, block_flags, 48, 8);
+
+FIELD(qk_weights_format, bits, 4, 4);
+FIELD(qk_weights_format, n, 8, 8);
+FIELD(qk_weights_format, k, 16, 8);
+FIELD(qk_weights_format, group_size, 24, 8);
+FIELD(qk_weights_format, groups, 32, 8);
+FIELD(qk_weights_format, layout, 40, 4);
+FIELD(qk_weights_format, scale_type, 44, 4);
+FIELD(qk_weights_format, zero_type, 48, 4);
+FIELD(qk_weights_format, offset_type, 52, 4);
+
+FIELD(qk_sizes, alignment, 4, 4);
+FIELD(qk_sizes, block_size, 8, 8);
+FIELD(qk_sizes, workspace_size, 16, 8);
+
+FIELD(qk_gemm_args, x_type, 4, 4);
+FIELD(qk_gemm_args, y_type, 8, 4);
+FIELD(qk_gemm_args, bias_type, 12, 4);
+FIELD(qk_gemm_args, m, 16, 8);
+FIELD(qk_gemm_args, x, 24, 8);
+FIELD(qk_gemm_args, x_stride, 32, 8);
+FIELD(qk_gemm_args, y, 40, 8);
+FIELD(qk_gemm_args, y_stride, 48, 8);
+FIELD(qk_gemm_args, bias, 56, 8);
+FIELD(qk_gemm_args, addend, 64, 8);
+FIELD(qk_gemm_args, addend_stride, 72, 8);
+FIELD(qk_gemm_args, workspace, 80, 8);
+FIELD(qk_gemm_args, workspace_size, 88, 8);
+
+FIELD(qk_gemm_plan, launches, 4, 4);
+FIELD(qk_gemm_plan, workspace_size, 8, 8);
+FIELD(qk_gemm_plan, kernel, 16, 96);

@@ -1,0 +1,114 @@
+// Inputs on which a shortcut in the arithmetic would break the error bounds.
+#include <cmath>
+
+#include "tests/support/backends.h"
+#include "tests/support/product.h"
+#include "tests/support/random.h"
+
+namespace qk::test {
+namespace {
+
+BACKEND_TEST("x with a large mean loses no accuracy", "[gemm][accuracy]") {
+  for (const int bits : {4, 8}) {
+    for (const Zeros zeros : {Zeros::kNone, Zeros::kInteger, Zeros::kFloat}) {
+      const WeightsSpec spec{.n = 64, .k = 1024, .bits = bits, .zeros = zeros};
+      INFO(spec);
+      // With zero points near the middle the weights nearly cancel, and a shared error does not.
+      PlainWeights plain = random_weights(spec);
+      Random random(1);
+      plain.zeros.fill([&](int64_t, int64_t) { return (1 << (bits - 1)) + random.uniform(-1, 1); });
+      const OwnedWeights weights = pack(context, plain);
+      for (const qk_dtype x_type : {QK_FLOAT16, QK_BFLOAT16}) {
+        for (const int64_t m : {8, 24}) {
+          check_product(context, weights.get(), plain, {.m = m, .x_type = x_type, .x_mean = 100});
+        }
+      }
+    }
+  }
+}
+
+BACKEND_TEST("scales below the range of float16 lose no accuracy", "[gemm][accuracy]") {
+  for (const int bits : {4, 8}) {
+    for (const int64_t group_size : {int{QK_PER_CHANNEL}, 32, 128}) {
+      check_products(
+          context,
+          {.bits = bits, .group_size = group_size, .scale_type = QK_FLOAT32, .magnitude = 1e-7},
+          {{.m = 8, .y_type = QK_FLOAT32},
+           {.m = 24, .y_type = QK_FLOAT32},
+           {.m = 8, .x_type = QK_BFLOAT16}});
+    }
+  }
+}
+
+BACKEND_TEST("x may use the whole range of its type", "[gemm][accuracy]") {
+  for (const int bits : {4, 8}) {
+    for (const int64_t m : {8, 24}) {
+      check_products(context, {.bits = bits, .zeros = Zeros::kInteger},
+                     {{.m = m, .y_type = QK_FLOAT32, .x_mean = 65000},
+                      {.m = m, .x_type = QK_BFLOAT16, .x_mean = 1e25}});
+    }
+  }
+}
+
+// With one term in each sum, the bound for any x leaves no room for errors to hide.
+BACKEND_TEST("a single x picks out each weight", "[gemm][accuracy]") {
+  for (const int bits : {4, 8}) {
+    for (const Zeros zeros : {Zeros::kInteger, Zeros::kFloat}) {
+      const WeightsSpec spec{
+          .k = 160, .bits = bits, .group_size = 32, .zeros = zeros, .magnitude = 100};
+      const PlainWeights plain = random_weights(spec);
+      const OwnedWeights weights = pack(context, plain);
+      for (const CallSpec &call :
+           {CallSpec{.m = 16}, {.m = 160}, {.m = 8, .x_type = QK_BFLOAT16}}) {
+        INFO(spec << '\n' << call);
+        HostMatrix x = blank_matrix(call.x_type, call.m, spec.k);
+        x.fill([&](int64_t row, int64_t column) { return column == row * 11 % spec.k ? 3 : 0; });
+        const Product product(context, weights.get(), call, x);
+        product.enqueue();
+        CHECK(product.fault(plain) == "");
+      }
+    }
+  }
+}
+
+BACKEND_TEST("the output is rounded once", "[gemm][accuracy]") {
+  // float16 steps by 2 here, so rounding after any two of the terms would give 2048.
+  const OwnedWeights weights =
+      pack(context, weights_from_steps(16, 256, 4, 1, [](int64_t, int64_t) { return 1; }));
+  for (const int64_t m : {1, 24}) {
+    HostMatrix x = blank_matrix(QK_FLOAT16, m, 256);
+    x.fill([](int64_t, int64_t column) { return column == 0 ? 2048 : (column == 255) * 0.5; });
+    const DeviceMatrix bias(context, constant_matrix(QK_FLOAT16, 1, 16, 0.375));
+    const DeviceMatrix addend(context, constant_matrix(QK_FLOAT16, m, 16, 0.375));
+    Product product(context, weights.get(), {.m = m}, x);
+    product.args.bias = bias.data();
+    product.args.addend = addend.data();
+    CHECK(product.run() == constant_matrix(QK_FLOAT16, m, 16, 2050));
+  }
+}
+
+BACKEND_TEST("a NaN or an infinity in x stays in its row", "[gemm][accuracy]") {
+  for (const GroupIndex g_idx : {GroupIndex::kNone, GroupIndex::kUnequal}) {
+    const OwnedWeights weights = pack(context, random_weights({.k = 200, .g_idx = g_idx}));
+    for (const int64_t m : {4, 13, 40}) {
+      CAPTURE(g_idx, m);
+      // In the first column, which a kernel that reads past the row before would meet.
+      HostMatrix x = random_matrix(QK_FLOAT16, m, 200, 1);
+      const HostMatrix clean = Product(context, weights.get(), {.m = m}, x).run();
+      x.set(1, 0, std::nan(""));
+      x.set(3, 0, HUGE_VAL);
+      const HostMatrix y = Product(context, weights.get(), {.m = m}, x).run();
+
+      int64_t wrong = 0;
+      for (int64_t i = 0; i < m; ++i) {
+        for (int64_t j = 0; j < y.columns; ++j) {
+          wrong += i == 1 || i == 3 ? std::isfinite(y.at(i, j)) : y.at(i, j) != clean.at(i, j);
+        }
+      }
+      CHECK(wrong == 0);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace qk::test
