@@ -77,8 +77,8 @@ WeightFormat largest_format(const qk_weights_format &description) {
   format.has_zeros = zero_type != DType::kNone;
   require(size_of(zero_type) != 0 || !format.has_zeros, "zero_type is ", zero_type,
           ", but must be a qk_dtype, or 0");
-  if (is_float(zero_type)) {
-    format.offset_type = DType::kFloat32;  // for the fractions
+  if (format.has_zeros && zero_type != DType::kUInt8) {
+    format.offset_type = DType::kFloat32;  // for zero points that are not codes
   }
 
   if (description.group_size == 0) {
@@ -93,6 +93,7 @@ WeightFormat largest_format(const qk_weights_format &description) {
     format.has_column_map = padded_size != size;
     format.stored_k = format.has_column_map ? padded_size * ceil_div(k, size) : k;
   }
+  format.stored_k = std::min(format.stored_k, kMaxDimension);
   return format;
 }
 
