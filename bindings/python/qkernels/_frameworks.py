@@ -78,7 +78,8 @@ class PyTorch(_StreamOrdered):
             )
         strides = None if array.is_contiguous() else array.stride()
         location = array.get_device()  # HOST on the CPU
-        return View(self, array, name, location, array.data_ptr(), dtype, array.shape, strides)
+        shape = tuple(array.shape)  # a torch.Size is slow to slice
+        return View(self, array, name, location, array.data_ptr(), dtype, shape, strides)
 
     def empty(self, like: View, shape: Shape, dtype: int, stream: int) -> Array:
         with self.working_in(stream, like):

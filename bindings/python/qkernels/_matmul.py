@@ -36,13 +36,12 @@ class Product:
         self._stream = stream
         self._x = view_of(x, "x", stream)
         require_activation_type(self._x.dtype)
-        *leading, columns = self._x.shape or (None,)
-        if columns != k:
+        if self._x.shape[-1:] != (k,):
             raise Error(
-                f"x has shape {tuple(self._x.shape)}, but weights of shape {shape} "
+                f"x has shape {self._x.shape}, but weights of shape {shape} "
                 f"need its last dimension to be {k}"
             )
-        y_shape = (*leading, n)
+        y_shape = (*self._x.shape[:-1], n)
         self._bias = None if bias is None else floats(bias, "bias", (n,), stream)
         self._addend = None if addend is None else floats(addend, "addend", y_shape, stream)
         self._workspace = None if workspace is None else view_of(workspace, "workspace", stream)
@@ -61,33 +60,36 @@ class Product:
             )
 
     def run(self, device: Device, weights: int) -> None:
-        x, y, bias, addend, workspace = self._x, self._y, self._bias, self._addend, self._workspace
-        if workspace:
-            device.require_memory(workspace)
+        x, y, bias, addend = self._x, self._y, self._bias, self._addend
+        if self._workspace:
+            device.require_memory(self._workspace)
+        y_is_apart = not self._overwrites_an_input()
+        if y_is_apart and y.writable and _are_dense_on(device.location, x, y, bias, addend):
+            self._enqueue(weights, x, y, bias, addend)  # the common case, a few microseconds sooner
+            return
         with Transfer(device, self._stream) as transfer:
-            # Dense arrays on the device are the common case, and must cost next to nothing.
-            if x.strides is not None or x.location != device.location:
-                x = transfer.read(x, x.row_stride() is not None)
-            y = transfer.write(y, y.row_stride() is not None and not self._overwrites_an_input())
-            args = _abi.GemmArgs(
-                x.dtype,
-                y.dtype,
-                bias.dtype if bias else 0,
-                prod(x.shape[:-1]),
-                x.address,
-                x.row_stride(),
-                y.address,
-                y.row_stride(),
+            self._enqueue(
+                weights,
+                transfer.read(x, x.row_stride() is not None),
+                transfer.write(y, y.row_stride() is not None and y_is_apart),
+                bias and transfer.read(bias, bias.row_stride() is not None),
+                addend and transfer.read(addend, addend.row_stride() is not None),
             )
-            if bias:
-                bias = transfer.read(bias, bias.row_stride() is not None)
-                args.bias = bias.address
-            if addend:
-                addend = transfer.read(addend, addend.row_stride() is not None)
-                args.addend, args.addend_stride = addend.address, addend.row_stride()
-            if workspace:
-                args.workspace, args.workspace_size = workspace.address, workspace.nbytes
-            check(library.qk_gemm(weights, args, self._stream))
+
+    def _enqueue(
+        self, weights: int, x: View, y: View, bias: View | None, addend: View | None
+    ) -> None:
+        m = prod(x.shape[:-1])
+        args = _abi.GemmArgs(
+            x.dtype, y.dtype, 0, m, x.address, x.row_stride(), y.address, y.row_stride()
+        )
+        if bias:
+            args.bias, args.bias_type = bias.address, bias.dtype
+        if addend:
+            args.addend, args.addend_stride = addend.address, addend.row_stride()
+        if self._workspace:
+            args.workspace, args.workspace_size = self._workspace.address, self._workspace.nbytes
+        check(library.qk_gemm(weights, args, self._stream))
 
     def _overwrites_an_input(self) -> bool:
         """numpy lets `out` overlap the inputs; the library allows only the addend itself."""
@@ -96,6 +98,13 @@ class Product:
             view and isinstance(view.array, np.ndarray) and np.may_share_memory(out, view.array)
             for view in (self._x, self._bias, self._addend)
         )
+
+
+def _are_dense_on(location: int, *views: View | None) -> bool:
+    for view in views:
+        if view and (view.strides is not None or view.location != location):
+            return False
+    return True
 
 
 def require_activation_type(dtype: int) -> None:

@@ -90,13 +90,13 @@ class View:
             name=self.name.encode(),
             data=self.address,
             rank=rank,
-            shape=tuple(self.shape),
+            shape=self.shape,
             strides=self.strides or (),
         )
 
     def require_shape(self, shape: Shape) -> None:
         if self.shape != shape:
-            raise Error(f"{self.name} has shape {tuple(self.shape)}, but must have shape {shape}")
+            raise Error(f"{self.name} has shape {self.shape}, but must have shape {shape}")
 
     def require_writable(self) -> None:
         if not self.writable:

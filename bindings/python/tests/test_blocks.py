@@ -1,0 +1,73 @@
+"""Blocks in numpy arrays. test_frameworks.py has those in device memory."""
+
+import gc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from support import (
+    aligned_bytes,
+    assert_product,
+    normal,
+    open_context,
+    random_weights,
+    refused,
+)
+
+
+@pytest.mark.parametrize("misalignment", [0, 16])
+def test_a_copied_block_can_be_attached(ctx, rng, misalignment):
+    original, matrix = random_weights(ctx, rng)
+    block = aligned_bytes(original.nbytes, misalignment)
+    assert original.copy_block(block) is block
+    weights = ctx.attach(block)
+    del original, block
+    gc.collect()
+    x = normal(rng, 3, 96)
+    assert_product(weights.matmul(x), x, matrix)
+
+
+@pytest.mark.parametrize(
+    "damage", [np.zeros_like, lambda block: block[:-1], lambda block: block[:0]]
+)
+def test_a_damaged_block_is_refused(ctx, rng, damage):
+    with refused("block"):
+        ctx.attach(damage(random_weights(ctx, rng)[0].copy_block()))
+
+
+def test_a_block_is_not_copied_past_the_end_of_out(ctx, rng):
+    weights, _ = random_weights(ctx, rng)
+    with refused(f"at least {weights.nbytes} bytes"):
+        weights.copy_block(np.empty(weights.nbytes - 1, np.uint8))
+
+
+def test_packing_again_changes_every_handle_on_the_block(rng):
+    ctx = open_context("cpu")
+    block = aligned_bytes(ctx.query_sizes((8, 128)).block_size)
+    first = ctx.quantize(normal(rng, 8, 128), block=block)
+    attached = ctx.attach(block)
+    floats = normal(rng, 8, 128)
+    ctx.quantize(floats, block=block, early_reads=True)
+    for weights in (first, attached):
+        assert_array_equal(weights.dequantize(), ctx.quantize(floats).dequantize())
+
+
+@pytest.mark.parametrize(
+    ("block", "message"),
+    [
+        (aligned_bytes(0), "block is empty"),
+        (aligned_bytes(256), "block_size is 256"),
+        (aligned_bytes(8192, misalignment=16), "aligned"),
+        (aligned_bytes(16384)[::2], "contiguous"),
+        (np.frombuffer(bytes(8192), np.uint8), "read-only"),
+    ],
+)
+def test_an_unusable_block_is_refused(rng, block, message):
+    with refused(message):
+        open_context("cpu").quantize(normal(rng, 8, 128), block=block)
+
+
+def test_a_gpu_does_not_pack_into_host_memory(rng):
+    with refused("block is on cpu, but the context is on cuda:0"):
+        open_context("cuda:0").quantize(normal(rng, 8, 128), block=aligned_bytes(65536))
