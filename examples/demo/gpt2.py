@@ -60,7 +60,11 @@ class Gpt2:
 
     def head(self, make_linear: MakeLinear) -> Callable[[Array], Array]:
         norm = self._norm(f"{self._root}ln_f")
-        linear = make_linear("head", [self._table("wte", self.vocabulary_size)], None)
+        table = self._table("wte", self.vocabulary_size)
+        # The rows share a large component, whose rounding errors would swamp 4 bits. It adds the
+        # same to every score, so no probability changes without it.
+        centred = (table - table.mean(axis=0, dtype=np.float32)).astype(table.dtype, copy=False)
+        linear = make_linear("head", [centred], None)
         return lambda x: linear(norm(x))
 
     def _table(self, name: str, rows: int) -> Array:
