@@ -61,11 +61,14 @@ class Gpt2:
     def head(self, make_linear: MakeLinear) -> Callable[[Array], Array]:
         norm = self._norm(f"{self._root}ln_f")
         table = self._table("wte", self.vocabulary_size)
-        # The rows share a large component, whose rounding errors would swamp 4 bits. It adds the
-        # same to every score, so no probability changes without it.
-        centred = (table - table.mean(axis=0, dtype=np.float32)).astype(table.dtype, copy=False)
-        linear = make_linear("head", [centred], None)
-        return lambda x: linear(norm(x))
+        # As it stands this layer quantizes badly, so it gets two changes that alter no probability.
+        # Its rows share a large component, which adds the same to every score and is dropped. A few
+        # inputs have a huge gain, whose square root moves into their columns.
+        gain = self._checkpoint.vector(f"{self._root}ln_f.weight", self._width)
+        balance = np.sqrt(np.maximum(np.abs(gain), 1))
+        balanced = (table - table.mean(axis=0, dtype=np.float32)) * balance
+        linear = make_linear("head", [balanced.astype(table.dtype, copy=False)], None)
+        return lambda x: linear(norm(x) / balance)
 
     def _table(self, name: str, rows: int) -> Array:
         return self._checkpoint.tensor(f"{self._root}{name}.weight", rows, self._width)

@@ -1,4 +1,4 @@
-"""Linear layers, in floats and through qkernels. This is all of the demo's use of the library."""
+"""Linear layers, in floats and through qkernels."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
