@@ -68,16 +68,15 @@ QK_HOST_DEVICE Grid make_grid(const QuantizeTask &task, Extremes range, float fr
 }
 
 // The grid with the least squared error over columns begin..end. All are tried in one pass, which
-// reads each weight once and lets a CPU give each grid a SIMD lane.
-QK_HOST_DEVICE Grid best_grid(const QuantizeTask &task, int64_t row, int64_t begin, int64_t end,
-                              Extremes range) {
+// reads each weight once and lets a CPU give each grid a SIMD lane. Only if it is inlined is it
+// compiled for its caller's instruction set.
+[[gnu::always_inline]] QK_HOST_DEVICE Grid best_grid(const QuantizeTask &task, int64_t row,
+                                                     int64_t begin, int64_t end, Extremes range) {
   // Each try gives up an eighth of a step at each end.
   const float narrowing = 0.125F / static_cast<float>(middle_code(task.bits));
-  // NOLINTBEGIN(modernize-avoid-c-arrays): device code cannot index a std::array
   float scales[kRangesTried];
   float zeros[kRangesTried];
   float errors[kRangesTried] = {};
-  // NOLINTEND(modernize-avoid-c-arrays)
   Grid grid{};
   for (int i = 0; i < kRangesTried; ++i) {
     grid = make_grid(task, range, fmaf(static_cast<float>(i), -narrowing, 1.0F));
@@ -88,6 +87,7 @@ QK_HOST_DEVICE Grid best_grid(const QuantizeTask &task, int64_t row, int64_t beg
   // Errors are in units of the widest step, so that their squares neither overflow nor vanish.
   const float per_step = 1 / scales[0];
   for (int64_t column = begin; column < end; ++column) {
+    asm volatile("");  // or GCC fuses pairs of columns, and then cannot vectorize the inner loop
     const float value = task.weight.load(row, column);
     for (int i = 0; i < kRangesTried; ++i) {
       const float steps = Grid{scales[i], zeros[i], grid.top_code}.steps_to(value);
