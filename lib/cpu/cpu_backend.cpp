@@ -1,7 +1,5 @@
 #include "lib/cpu/cpu_backend.h"
 
-#include <cstring>
-
 #include "lib/core/error.h"
 #include "lib/cpu/cpu_job.h"
 #include "lib/cpu/gemm.h"
@@ -22,7 +20,7 @@ class CpuBackend final : public Backend {
   void *allocate(int64_t bytes) override { return allocate_host(bytes).release(); }
   void release(void *memory) override { FreeHostMemory{}(memory); }
   void copy(void *destination, const void *source, int64_t bytes, qk_stream /*stream*/) override {
-    std::memmove(destination, source, bytes);
+    copy_host(destination, source, bytes);
   }
 
   // Calls are complete when they return, so there is nothing to order or to wait for.

@@ -22,7 +22,7 @@ class CpuJob final : public Job {
   }
 
   void copy(void *destination, const void *source, int64_t bytes) override {
-    std::memmove(destination, source, bytes);
+    copy_host(destination, source, bytes);
   }
 
   const void *on_host(const void *memory, int64_t /*bytes*/) override { return memory; }

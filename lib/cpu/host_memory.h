@@ -1,8 +1,9 @@
-// Host memory with the alignment that qk_allocate promises.
+// Allocating host memory, with the alignment that qk_allocate promises, and copying it.
 #pragma once
 
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 
 #include "lib/core/backend.h"
@@ -22,6 +23,13 @@ inline HostMemory allocate_host(int64_t bytes) {
     fail(QK_OUT_OF_MEMORY, "cannot allocate ", bytes, " bytes of host memory");
   }
   return HostMemory(memory);
+}
+
+// Either pointer may be null if there is nothing to copy, which memmove does not allow.
+inline void copy_host(void *destination, const void *source, int64_t bytes) {
+  if (bytes > 0) {
+    std::memmove(destination, source, bytes);
+  }
 }
 
 }  // namespace qk::cpu
