@@ -30,6 +30,17 @@ struct Matrix {
     store_float(data, type, index(row, column), value);
   }
 
+  // Sets the element that is number `element` in row-major order, from a dense matrix like this one.
+  QK_HOST_DEVICE void copy_from_dense(const void *dense, int64_t element) const {
+    const int bytes = size_of(type);
+    memcpy(static_cast<char *>(data) + index(element / columns, element % columns) * bytes,
+           static_cast<const char *>(dense) + element * bytes, bytes);
+  }
+
+  [[nodiscard]] bool is_dense() const {
+    return (columns == 1 || column_stride == 1) && (rows == 1 || row_stride == columns);
+  }
+
   // From the first element to the end of the last.
   [[nodiscard]] int64_t extent_bytes() const {
     return rows == 0 ? 0 : (index(rows - 1, columns - 1) + 1) * size_of(type);

@@ -1,15 +1,19 @@
 // The way in to the CUDA backend. It includes no CUDA header, since every build compiles it.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "lib/core/backend.h"
+#include "lib/cuda/planner.h"
 
 namespace qk::cuda {
 
 struct Options {
   int device = 0;
   bool dependent_launch = true;
+  // In place of plan_product(), for tests and sweeps that force a kernel.
+  std::function<Plan(const DeviceLimits &, const Problem &)> planner = nullptr;
 };
 
 // False with no driver, no device or no CUDA in this build. True for a GPU that is there but cannot

@@ -132,6 +132,8 @@ Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job,
 
   const Groups &groups = shards.front().groups;
   const StoredColumns stored = arrange_columns(groups);
+  require(stored.count <= kMaxDimension, "the groups, each padded to ", kMinSpan, " columns, make ",
+          stored.count, " columns, but k is at most ", kMaxDimension);
   format.k = shards.front().columns.count;
   format.stored_k = stored.count;
   format.codec = shards.front().matrix.codec;

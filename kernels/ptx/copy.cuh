@@ -1,0 +1,52 @@
+// Asynchronous copies from global to shared memory, 16 bytes a thread.
+#pragma once
+
+#include <cstdint>
+
+namespace qk::cuda {
+
+__device__ __forceinline__ uint32_t shared_address(const void *pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// The block's dynamic shared memory, 16-byte aligned. Hiding where the address comes from keeps it
+// in a register: on sm_90 the compiler would rebuild it from a slow special register in every loop.
+__device__ __forceinline__ uint8_t *dynamic_shared_memory() {
+  extern __shared__ __align__(16) uint8_t memory[];
+  const uint32_t address = __shfl_sync(~0U, shared_address(memory), 0);
+  return static_cast<uint8_t *>(__cvta_shared_to_generic(address));
+}
+
+// Starts a copy that bypasses L1. Both addresses are 16-byte aligned.
+__device__ __forceinline__ void copy16_async(void *shared, const void *global) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
+               "l"(global)
+               : "memory");
+}
+
+// The same, reading only the first `bytes` (0 to 16) and filling the rest with zeros.
+__device__ __forceinline__ void copy16_async_padded(void *shared, const void *global, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+               "l"(global), "r"(bytes)
+               : "memory");
+}
+
+// Closes this thread's current group of copies, even an empty one.
+__device__ __forceinline__ void commit_copies() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits for all but this thread's latest kPending groups. Other threads see them after a barrier.
+template <int kPending>
+__device__ __forceinline__ void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// Asks L2 for `bytes` (a multiple of 16) at a 16-byte aligned address. A hint that sm_80 lacks.
+__device__ __forceinline__ void prefetch_to_l2(const void *global, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes) : "memory");
+#endif
+}
+
+}  // namespace qk::cuda

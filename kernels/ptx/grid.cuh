@@ -1,0 +1,48 @@
+// Dependent launch and clusters. Code for sm_80 has neither, and is never launched with them.
+#pragma once
+
+#include <cstdint>
+
+namespace qk::cuda {
+
+// Waits until the kernel ahead in the stream is complete and its writes are visible. Before this,
+// read only packed weights and write no global memory. After it, never read other data through
+// const __restrict__, __ldg or ld.global.nc: the compiler moves those loads across it.
+__device__ __forceinline__ void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// The next kernel in the stream may start once every block has said this, or exited.
+__device__ __forceinline__ void allow_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// A barrier for every thread of the cluster, after which they see each other's shared memory.
+__device__ __forceinline__ void cluster_sync() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
+#endif
+}
+
+// The same barrier with no ordering of memory: enough to keep a block alive while others read it.
+__device__ __forceinline__ void cluster_rendezvous() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+#endif
+}
+
+// The same place in the shared memory of the cluster's block `rank`.
+template <typename Value>
+__device__ __forceinline__ Value *in_block(Value *shared, int rank) {
+#if __CUDA_ARCH__ >= 900
+  return static_cast<Value *>(__cluster_map_shared_rank(shared, rank));
+#else
+  return shared;
+#endif
+}
+
+}  // namespace qk::cuda

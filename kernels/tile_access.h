@@ -1,0 +1,57 @@
+// Single words and weights of the tile layout: all that packing and unpacking do, on any processor.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/tile_layout.h"
+#include "lib/core/code_source.h"
+
+namespace qk::cuda {
+
+// Fills in the codes that `source` has for one word of a payload. Calls too_wide(row of the source,
+// stored column) for each that does not fit.
+template <typename Report>
+QK_HOST_DEVICE void pack_word(const TileLayout &layout, int64_t stored_k, const CodeSource &source,
+                              int64_t word, uint32_t *payload, Report too_wide) {
+  const int tile_words = tile_bytes(layout.bits) / 4;
+  const int64_t tile = word / tile_words;
+  const int64_t first_row = tile / layout.tiles * kStripRows - source.first_row;
+  const int64_t first_column = tile % layout.tiles * kTileColumns;
+  uint32_t codes = 0;
+  for (int bit = 0; bit < 32; bit += layout.bits) {
+    const Position at = position_in_tile(layout.bits, static_cast<int>(word % tile_words), bit);
+    const int64_t row = first_row + at.row;
+    const int64_t column = first_column + at.column;
+    if (row >= 0 && row < source.rows && column < stored_k) {
+      const uint32_t code = source.code(row, column);
+      if (code >> layout.bits != 0) {
+        too_wide(row, column);
+      }
+      codes |= code << bit;
+    }
+  }
+  payload[word] |= codes;  // a strip may hold rows of several parts
+}
+
+QK_HOST_DEVICE int read_code(const TileLayout &layout, const uint8_t *payload, int64_t row,
+                             int64_t column) {
+  const int bit = bit_in_tile(layout.bits, static_cast<int>(row % kStripRows),
+                              static_cast<int>(column % kTileColumns));
+  const uint8_t *tile = payload + layout.codes_at(row / kStripRows, column / kTileColumns);
+  return tile[bit / 8] >> bit % 8 & ((1 << layout.bits) - 1);
+}
+
+QK_HOST_DEVICE float read_weight(const TileLayout &layout, const uint8_t *payload, int64_t row,
+                                 int64_t column) {
+  const uint8_t *record = payload + layout.record_at(row / kStripRows, column / kTileColumns);
+  const int index = layout.index_in_record(row, column);
+  return decode_weight(
+      read_code(layout, payload, row, column),
+      layout.has_zeros ? record[layout.zeros_in_record + index] : middle_code(layout.bits),
+      load_float(record, layout.scale_type, index),
+      layout.has_offsets()
+          ? load_float(record + layout.offsets_in_record, layout.offset_type, index)
+          : 0.0F);
+}
+
+}  // namespace qk::cuda

@@ -1,0 +1,22 @@
+set(kernels ${PROJECT_SOURCE_DIR}/kernels)
+target_sources(qkernels_objects PRIVATE
+  cuda_backend.cpp
+  discovery.cpp
+  driver.cpp
+  job.cpp
+  kernel_table.cpp
+  planner.cpp
+  pool.cpp
+  product.cpp
+  records.cpp
+  runtime.cpp
+  ${kernels}/conversion.cu
+  ${kernels}/decode_int4.cu
+  ${kernels}/decode_int8.cu
+  ${kernels}/staging.cu)
+
+target_compile_definitions(qkernels_objects PUBLIC QK_HAS_CUDA)
+target_link_libraries(qkernels_objects PUBLIC CUDA::cudart_static)
+# As on the host, nothing is contracted: kernels write fmaf where they mean it.
+target_compile_options(qkernels_objects PUBLIC
+  "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;-Xfatbin=-compress-all;-Xcompiler=-Wall,-Wextra>")

@@ -1,0 +1,16 @@
+// The few driver functions that the runtime lacks. They are looked up when first needed, so that
+// the library loads on a machine with no driver.
+#pragma once
+
+#include <cuda.h>
+
+namespace qk::cuda {
+
+struct Driver {
+  decltype(&cuCtxGetCurrent) get_current_context;
+  decltype(&cuCtxSetCurrent) set_current_context;
+};
+
+const Driver &driver();
+
+}  // namespace qk::cuda

@@ -1,0 +1,210 @@
+#include "lib/cuda/job.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "kernels/conversion.h"
+#include "lib/core/error.h"
+#include "lib/cuda/records.h"
+#include "lib/cuda/runtime.h"
+
+namespace qk::cuda {
+namespace {
+
+class PrivateStream {
+ public:
+  PrivateStream() {
+    check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "creating a stream");
+  }
+  ~PrivateStream() {
+    cudaStreamSynchronize(stream_);  // this is also when the pool gives freed memory back
+    cudaStreamDestroy(stream_);
+  }
+  PrivateStream(const PrivateStream &) = delete;
+  PrivateStream &operator=(const PrivateStream &) = delete;
+
+  [[nodiscard]] cudaStream_t get() const { return stream_; }
+  void finish() const { check(cudaStreamSynchronize(stream_), "converting weights"); }
+
+ private:
+  cudaStream_t stream_ = nullptr;
+};
+
+bool host_can_address(const void *memory) {
+  const cudaMemoryType type = attributes_of(memory).type;
+  return type == cudaMemoryTypeUnregistered || type == cudaMemoryTypeHost;
+}
+
+class CudaJob final : public Job {
+ public:
+  CudaJob(int device, const Pool &pool, cudaStream_t callers_stream)
+      : scope_(device), device_(device), pool_(pool), callers_stream_(callers_stream) {
+    if (callers_stream != nullptr) {
+      wait_for_callers_stream();
+    }
+  }
+
+  // Waiting for the default stream means waiting for every blocking stream, and is an error while
+  // one of them captures. So that is done only for memory which work on the device can be writing.
+  void await(const void *memory) override {
+    const auto is_memory = [memory](const Pool::Buffer &buffer) { return buffer.get() == memory; };
+    if (!waited_ && attributes_of(memory).type != cudaMemoryTypeUnregistered &&
+        std::ranges::none_of(scratch_, is_memory)) {
+      wait_for_callers_stream();
+    }
+  }
+
+  void *scratch(int64_t bytes) override {
+    return scratch_.emplace_back(pool_.allocate(bytes, stream_.get())).get();
+  }
+
+  void copy(void *destination, const void *source, int64_t bytes) override {
+    if (bytes > 0) {
+      check(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, stream_.get()),
+            "copying a tensor");
+      stream_.finish();
+    }
+  }
+
+  const void *on_host(const void *memory, int64_t bytes) override {
+    if (host_can_address(memory)) {
+      return memory;
+    }
+    void *host = host_copies_.emplace_back(bytes).data();
+    copy(host, memory, bytes);
+    return host;
+  }
+
+  void scatter(const Matrix &destination, const void *dense_source) override {
+    const int64_t elements = destination.rows * destination.columns;
+    const int64_t bytes = elements * size_of(destination.type);
+    if (destination.is_dense()) {
+      copy(destination.data, dense_source, bytes);
+    } else if (host_can_address(destination.data)) {
+      const void *source = on_host(dense_source, bytes);
+      for (int64_t element = 0; element < elements; ++element) {
+        destination.copy_from_dense(source, element);
+      }
+    } else {
+      require(attributes_of(destination.data).device == device_,
+              "a tensor to be written lies on another device, so it must be dense");
+      const OnDevice<uint8_t> source = on_device(static_cast<const uint8_t *>(dense_source), bytes);
+      launch_kernel(scatter_kernel(), launch_for_items(elements), stream_.get(),
+                    {source.data, destination});
+      stream_.finish();
+    }
+  }
+
+  void pack_parameters(const WeightFormat &format, const Parameters &parameters,
+                       void *payload) override {
+    const int64_t records_begin = TileLayout(format).records_begin;
+    check(cudaMemsetAsync(payload, 0, records_begin, stream_.get()), "clearing a block");
+    const std::vector<uint8_t> records = write_records(format, parameters);
+    copy(static_cast<uint8_t *>(payload) + records_begin, records.data(), std::ssize(records));
+  }
+
+  std::optional<Position> pack_codes(const WeightFormat &format, const CodeSource &source,
+                                     void *payload) override {
+    const OnDevice<uint8_t> data = on_device(source.data, source.data_bytes);
+    const OnDevice<int64_t> row_bit = on_device(source.row_bit, source.rows);
+    const OnDevice<int64_t> column_bit = on_device(source.column_bit, format.stored_k);
+    const TileLayout layout(format);
+    const int64_t begin = layout.codes_at(source.first_row / kStripRows, 0) / 4;
+    const int64_t end =
+        layout.codes_at(ceil_div(source.first_row + source.rows, kStripRows), 0) / 4;
+    PackArgs args{layout, format.stored_k, source,
+                  begin,  end - begin,     static_cast<uint32_t *>(payload),
+                  nullptr};
+    args.source.data = data.data;
+    args.source.row_bit = row_bit.data;
+    args.source.column_bit = column_bit.data;
+    return run_checking(pack_kernel(), args, args.words, format.stored_k);
+  }
+
+  Parameters unpack_parameters(const PackedWeights &weights) override {
+    const TileLayout layout(weights.format);
+    const void *records =
+        on_host(static_cast<const uint8_t *>(weights.payload) + layout.records_begin,
+                layout.payload_bytes() - layout.records_begin);
+    return read_records(weights.format, static_cast<const uint8_t *>(records));
+  }
+
+  void unpack_codes(const PackedWeights &weights, uint8_t *codes) override {
+    enqueue_unpack(weights, dense_matrix(codes, DType::kUInt8, weights.format.n, weights.format.k),
+                   stream_.get());
+    stream_.finish();
+  }
+
+  std::optional<Position> quantize(const QuantizeTask &task) override {
+    const OnDevice<uint8_t> weight =
+        on_device(static_cast<const uint8_t *>(task.weight.data), task.weight.extent_bytes());
+    QuantizeArgs args{task, nullptr};
+    args.task.weight.data = const_cast<uint8_t *>(weight.data);
+    return run_checking(quantize_kernel(), args, task.scales.rows * task.scales.columns,
+                        task.weight.columns);
+  }
+
+ private:
+  template <typename Element>
+  struct OnDevice {
+    const Element *data;
+    Pool::Buffer copy;  // empty if the data was on this device already
+  };
+
+  template <typename Element>
+  OnDevice<Element> on_device(const Element *data, int64_t count) {
+    const cudaPointerAttributes attributes = attributes_of(data);
+    if (attributes.type == cudaMemoryTypeDevice && attributes.device == device_) {
+      return {data, nullptr};
+    }
+    const int64_t bytes = count * int64_t{sizeof(Element)};
+    Pool::Buffer buffer = pool_.allocate(bytes, stream_.get());
+    copy(buffer.get(), data, bytes);
+    return {static_cast<const Element *>(buffer.get()), std::move(buffer)};
+  }
+
+  // Runs a kernel that reports its first bad value, in a matrix with this many columns.
+  template <typename Args>
+  std::optional<Position> run_checking(Kernel<Args> kernel, Args args, int64_t items,
+                                       int64_t columns) {
+    FirstFault fault = kNoFault;
+    args.fault = static_cast<FirstFault *>(scratch(sizeof fault));
+    copy(args.fault, &fault, sizeof fault);
+    launch_kernel(kernel, launch_for_items(items), stream_.get(), args);
+    copy(&fault, args.fault, sizeof fault);
+    if (fault == kNoFault) {
+      return std::nullopt;
+    }
+    const auto index = static_cast<int64_t>(fault);
+    return Position{index / columns, index % columns};
+  }
+
+  void wait_for_callers_stream() {
+    wait_for_stream(callers_stream_);
+    waited_ = true;
+  }
+
+  BlockingScope scope_;
+  int device_;
+  const Pool &pool_;
+  cudaStream_t callers_stream_;
+  bool waited_ = false;
+  PrivateStream stream_;
+  std::vector<Pool::Buffer> scratch_;  // after stream_, in which they are freed
+  std::vector<std::vector<uint8_t>> host_copies_;
+};
+
+}  // namespace
+
+std::unique_ptr<Job> start_job(int device, const Pool &pool, cudaStream_t callers_stream) {
+  return std::make_unique<CudaJob>(device, pool, callers_stream);
+}
+
+void enqueue_unpack(const PackedWeights &weights, const Matrix &out, cudaStream_t stream) {
+  const WeightFormat &format = weights.format;
+  launch_kernel(unpack_kernel(), launch_for_items(format.n * format.stored_k), stream,
+                {TileLayout(format), format.stored_k, static_cast<const uint8_t *>(weights.payload),
+                 weights.column_map, out});
+}
+
+}  // namespace qk::cuda

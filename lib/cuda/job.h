@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+
+#include "lib/core/backend.h"
+#include "lib/cuda/pool.h"
+
+namespace qk::cuda {
+
+// A job on a stream of its own, so that it waits for no other work. The device stays current while
+// the job lives.
+std::unique_ptr<Job> start_job(int device, const Pool &pool, cudaStream_t callers_stream);
+
+// Enqueues the writing of the weights to a float matrix, or of their codes to a uint8 one.
+void enqueue_unpack(const PackedWeights &weights, const Matrix &out, cudaStream_t stream);
+
+}  // namespace qk::cuda

@@ -1,0 +1,38 @@
+#include "lib/cuda/pool.h"
+
+#include "lib/cuda/planner.h"
+#include "lib/cuda/runtime.h"
+
+namespace qk::cuda {
+
+Pool::Pool(int device) {
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location = {cudaMemLocationTypeDevice, device};
+  check(cudaMemPoolCreate(&pool_, &properties), "creating the workspace pool");
+  // Keep a workspace between calls, but give back the much larger temporaries of packing.
+  uint64_t kept_bytes = kStagingBudget;
+  cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept_bytes);
+  // Never make one stream wait for another just to reuse its memory.
+  int allowed = 0;
+  cudaMemPoolSetAttribute(pool_, cudaMemPoolReuseAllowInternalDependencies, &allowed);
+}
+
+Pool::~Pool() {
+  const UnrelatedToCapture unrelated;
+  cudaMemPoolDestroy(pool_);  // CUDA defers this until work in flight has freed its buffers
+}
+
+Pool::Buffer Pool::allocate(int64_t bytes, cudaStream_t stream) const {
+  const UnrelatedToCapture unrelated;
+  void *memory = nullptr;
+  check(cudaMallocFromPoolAsync(&memory, bytes, pool_, stream), "allocating temporary memory");
+  return {memory, FreeInStream{stream}};
+}
+
+void Pool::FreeInStream::operator()(void *memory) const noexcept {
+  const UnrelatedToCapture unrelated;
+  cudaFreeAsync(memory, stream);
+}
+
+}  // namespace qk::cuda

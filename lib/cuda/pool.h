@@ -1,0 +1,33 @@
+// A context's stream-ordered memory, for workspaces and the temporaries of packing. Use it with the
+// context's device current.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <memory>
+
+namespace qk::cuda {
+
+class Pool {
+ public:
+  struct FreeInStream {
+    cudaStream_t stream;
+    void operator()(void *memory) const noexcept;
+  };
+  // Usable by work in its stream that is enqueued while it lives. Under capture, the graph gets
+  // nodes that allocate and free it.
+  using Buffer = std::unique_ptr<void, FreeInStream>;
+
+  explicit Pool(int device);
+  ~Pool();
+  Pool(const Pool &) = delete;
+  Pool &operator=(const Pool &) = delete;
+
+  [[nodiscard]] Buffer allocate(int64_t bytes, cudaStream_t stream) const;
+
+ private:
+  cudaMemPool_t pool_ = nullptr;
+};
+
+}  // namespace qk::cuda

@@ -1,0 +1,81 @@
+#include "lib/cuda/runtime.h"
+
+#include <algorithm>
+#include <array>
+
+#include "lib/core/arithmetic.h"
+#include "lib/core/error.h"
+#include "lib/cuda/driver.h"
+
+namespace qk::cuda {
+
+void check(cudaError_t result, const char *doing) {
+  if (result != cudaSuccess) {
+    cudaGetLastError();  // it has been reported; a later call must not find it again
+    fail(result == cudaErrorMemoryAllocation ? QK_OUT_OF_MEMORY : QK_CUDA_ERROR, "CUDA reported ",
+         cudaGetErrorName(result), " (", cudaGetErrorString(result), ") while ", doing);
+  }
+}
+
+// The driver's context is what gets restored: cudaSetDevice would create one, hundreds of megabytes
+// large, on device 0 for a thread that had none.
+DeviceScope::DeviceScope(int device) {
+  int current = 0;
+  check(cudaGetDevice(&current), "asking for the current device");
+  CUcontext context = nullptr;
+  driver().get_current_context(&context);
+  if (current != device || context == nullptr) {
+    check(cudaSetDevice(device), "selecting the context's device");
+    switched_ = current != device;
+    previous_context_ = context;
+  }
+}
+
+DeviceScope::~DeviceScope() {
+  if (switched_) {
+    driver().set_current_context(static_cast<CUcontext>(previous_context_));
+  }
+}
+
+void wait_for_stream(cudaStream_t stream) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(stream, &capture), "looking at the stream");
+  require(capture == cudaStreamCaptureStatusNone,
+          "stream is capturing a graph, but this call blocks; only compute calls can be captured");
+  check(cudaStreamSynchronize(stream), "waiting for the stream");
+}
+
+cudaPointerAttributes attributes_of(const void *memory) {
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, memory), "asking where a pointer points");
+  return attributes;
+}
+
+Launch launch_for_items(int64_t count) {
+  constexpr int kThreads = 128;
+  constexpr int64_t kMaxBlocks = 1 << 16;
+  Launch launch;
+  launch.grid.x = static_cast<unsigned>(std::min(ceil_div(count, kThreads), kMaxBlocks));
+  launch.block.x = kThreads;
+  return launch;
+}
+
+void launch_untyped(const void *kernel, const Launch &launch, cudaStream_t stream, void *args) {
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  cudaLaunchConfig_t config{
+      launch.grid, launch.block,      static_cast<size_t>(launch.shared_bytes),
+      stream,      attributes.data(), 0};
+  if (const dim3 cluster = launch.cluster; cluster.x * cluster.y * cluster.z > 1) {
+    cudaLaunchAttribute &attribute = attributes[config.numAttrs++];
+    attribute.id = cudaLaunchAttributeClusterDimension;
+    attribute.val.clusterDim = {cluster.x, cluster.y, cluster.z};
+  }
+  if (launch.dependent) {
+    cudaLaunchAttribute &attribute = attributes[config.numAttrs++];
+    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attribute.val.programmaticStreamSerializationAllowed = 1;
+  }
+  check(cudaLaunchKernelExC(&config, kernel, &args), "launching a kernel");
+}
+
+}  // namespace qk::cuda
