@@ -34,6 +34,20 @@ QK_HOST_DEVICE Pair subtract(Pair a, Pair b) {
   return bit_cast<Pair>(__hsub2(bit_cast<Half2<Half>>(a), bit_cast<Half2<Half>>(b)));
 }
 
+template <typename Half>
+__device__ __forceinline__ Pair narrow(float low, float high) {
+  if constexpr (kIsFloat16<Half>) {
+    return bit_cast<Pair>(__floats2half2_rn(low, high));
+  } else {
+    return bit_cast<Pair>(__floats2bfloat162_rn(low, high));
+  }
+}
+
+__device__ __forceinline__ float2 widen(Pair pair, DType type) {
+  return type == DType::kFloat16 ? __half22float2(bit_cast<__half2>(pair))
+                                 : float2{bit_cast<float>(pair << 16), bit_cast<float>(pair & ~0xffffU)};
+}
+
 // (bits & mask) ^ constant. Left to itself, the compiler spends two instructions on two literals.
 QK_HOST_DEVICE Pair splice(uint32_t bits, uint32_t mask, uint32_t constant) {
 #ifdef __CUDA_ARCH__
@@ -84,7 +98,7 @@ struct Int8 {
   }
 };
 
-// A lane's registers of a 16 x 16 A operand. Even ones hold its upper row, odd ones its lower row.
+// A lane's registers of a 16 x 16 A operand. Even ones hold its even row, odd ones its odd row.
 struct Fragment {
   Pair pairs[4];
 };
@@ -95,22 +109,23 @@ struct LaneCodes {
   static constexpr int kChunks = tile_bytes(Codec::kBits) / kChunkBytes;
   uint32_t words[4 * kChunks];
 
-  QK_HOST_DEVICE void load(const uint8_t *tile, int lane) {
+  // From the lane's bytes of the tile's first chunk.
+  QK_HOST_DEVICE void load(const uint8_t *first) {
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const uint4 four = reinterpret_cast<const uint4 *>(tile + chunk * kChunkBytes)[lane];
+      const uint4 four = *reinterpret_cast<const uint4 *>(first + chunk * kChunkBytes);
       memcpy(&words[4 * chunk], &four, sizeof four);
     }
   }
 };
 
+QK_HOST_DEVICE constexpr uint32_t middle_zeros(int bits) { return middle_code(bits) * 0x0101U; }
+
 // Decodes the steps of one span.
 template <typename Codec, typename Half>
 class Decoder {
  public:
-  static constexpr uint32_t kMiddleZeros = middle_code(Codec::kBits) * 0x0101U;
-
-  // The zero points of the lane's upper and lower rows, in the low and the high byte.
-  QK_HOST_DEVICE explicit Decoder(uint32_t zeros = kMiddleZeros) {
+  // The zero points of the lane's two rows, in the low and the high byte.
+  QK_HOST_DEVICE explicit Decoder(uint32_t zeros = middle_zeros(Codec::kBits)) {
     const uint32_t word = both(zeros | zeros >> (8 - Codec::kBits));  // as codes in slots 0 and 1
     lifted_zeros_[0] = Codec::template lift<Half>(word, 0);
     lifted_zeros_[1] = Codec::template lift<Half>(word, 1);

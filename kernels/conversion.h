@@ -21,7 +21,7 @@ struct PackArgs {
   CodeSource source;
   int64_t first_word;  // the words of the strips that hold the source's rows
   int64_t words;
-  uint32_t *payload;
+  uint8_t *payload;
   FirstFault *fault;
 };
 

@@ -6,94 +6,96 @@
 
 namespace qk::cuda {
 
-// Up to four neighbouring elements of a row. One access moves them all where the alignment allows.
-class Quad {
+// A lane's part of y for one strip of W and some patches: two neighbouring columns.
+template <typename Half>
+class LaneOutput {
  public:
-  __device__ Quad(const Matrix &matrix, int64_t row, int64_t column)
-      : type_(matrix.type), count_(static_cast<int>(min(matrix.columns - column, int64_t{4}))) {
-    const int element_bytes = type_ == DType::kFloat32 ? 4 : 2;
-    data_ = static_cast<char *>(matrix.data) + (row * matrix.row_stride + column) * element_bytes;
-    whole_ = count_ == 4 && (reinterpret_cast<uintptr_t>(data_) & (4 * element_bytes - 1)) == 0;
+  __device__ LaneOutput(const Product &product, int strip, int64_t first_row, int lane)
+      : product_(product),
+        column_(strip * kStripRows + 2 * (lane / 4)),
+        first_row_(first_row + 2 * (lane % 4)),
+        rows_(column_ < product.y.columns ? static_cast<int>(product.y.rows - first_row_) : 0),
+        plain_(static_cast<Half *>(product.y.data) + first_row_ * product.y.row_stride + column_) {
+    if (product.bias.data != nullptr && rows_ > 0) {
+      bias_ = load(product.bias, 0);
+    }
   }
 
-  [[nodiscard]] __device__ float4 load() const {
-    if (type_ == DType::kFloat32) {
-      return read<float4, float>();
+  [[nodiscard]] __device__ bool is_empty() const { return rows_ <= 0; }
+
+  __device__ void write(int patch, const float4 &sums) const {
+    if (product_.plain_output) {
+      write_plain(patch, sums);
+      return;
     }
-    const uint2 pairs = read<uint2, uint16_t>();
-    const float2 low = widen(pairs.x);
-    const float2 high = widen(pairs.y);
-    return {low.x, low.y, high.x, high.y};
+#pragma unroll 1
+    for (int row = patch * kPatchXRows; row < min(patch * kPatchXRows + 2, rows_); ++row) {
+      write_row(first_row_ + row, row % 2 == 0 ? float2{sums.x, sums.z} : float2{sums.y, sums.w});
+    }
   }
 
-  __device__ void store(const float4 &values) const {
-    if (type_ == DType::kFloat32) {
-      write<float>(values);
-    } else {
-      write<uint16_t>(uint2{narrow(values.x, values.y), narrow(values.z, values.w)});
-    }
+  __device__ void write_plain(int patch, const float4 &sums) const {
+    const int row = patch * kPatchXRows;
+    const int64_t stride = product_.y.row_stride;
+    store_if(row < rows_, plain_ + row * stride, narrow<Half>(sums.x + bias_.x, sums.z + bias_.y));
+    store_if(row + 1 < rows_, plain_ + row * stride + stride,
+             narrow<Half>(sums.y + bias_.x, sums.w + bias_.y));
   }
 
  private:
-  [[nodiscard]] __device__ float2 widen(Pair pair) const {
-    return type_ == DType::kFloat16 ? __half22float2(bit_cast<__half2>(pair))
-                                    : __bfloat1622float2(bit_cast<__nv_bfloat162>(pair));
+  // As a predicate: the compiler would branch around each of these.
+  static __device__ void store_if(bool condition, Half *at, Pair pair) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(
+                     static_cast<int>(condition)),
+                 "l"(at), "r"(pair)
+                 : "memory");
   }
 
-  [[nodiscard]] __device__ Pair narrow(float low, float high) const {
-    return type_ == DType::kFloat16 ? bit_cast<Pair>(__floats2half2_rn(low, high))
-                                    : bit_cast<Pair>(__floats2bfloat162_rn(low, high));
+  [[nodiscard]] __device__ int second() const { return column_ + 1 < product_.y.columns ? 1 : 0; }
+
+  [[nodiscard]] __device__ float2 load(const Matrix &matrix, int64_t row) const {
+    const int64_t index = row * matrix.row_stride + column_;
+    if (matrix.type == DType::kFloat32) {
+      const float *at = static_cast<const float *>(matrix.data) + index;
+      return {at[0], at[second()]};
+    }
+    const uint16_t *at = static_cast<const uint16_t *>(matrix.data) + index;
+    return widen(at[0] | Pair{at[second()]} << 16, matrix.type);
   }
 
-  template <typename Vector, typename Element>
-  [[nodiscard]] __device__ Vector read() const {
-    if (whole_) {
-      return *reinterpret_cast<const Vector *>(data_);
+  __device__ void write_row(int64_t row, float2 sums) const {
+    const Matrix &y = product_.y;
+    sums = {sums.x + bias_.x, sums.y + bias_.y};
+    if (product_.addend.data != nullptr) {
+      const float2 addend = load(product_.addend, row);
+      sums = {sums.x + addend.x, sums.y + addend.y};
     }
-    Element elements[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      elements[i] = i < count_ ? reinterpret_cast<const Element *>(data_)[i] : Element{};
-    }
-    return bit_cast<Vector>(elements);
-  }
-
-  template <typename Element, typename Vector>
-  __device__ void write(const Vector &vector) const {
-    if (whole_) {
-      *reinterpret_cast<Vector *>(data_) = vector;
-      return;
-    }
-    Element elements[4];
-    memcpy(elements, &vector, sizeof vector);
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (i < count_) {
-        reinterpret_cast<Element *>(data_)[i] = elements[i];
-      }
+    // Where there is no second column, the first overwrites it.
+    const int64_t index = row * y.row_stride + column_;
+    if (y.type == DType::kFloat32) {
+      float *at = static_cast<float *>(y.data) + index;
+      at[second()] = sums.y;
+      at[0] = sums.x;
+    } else {
+      const Pair pair = y.type == DType::kFloat16 ? narrow<__half>(sums.x, sums.y)
+                                                  : narrow<__nv_bfloat16>(sums.x, sums.y);
+      uint16_t *at = static_cast<uint16_t *>(y.data) + index;
+      at[second()] = static_cast<uint16_t>(pair >> 16);
+      at[0] = static_cast<uint16_t>(pair);
     }
   }
 
-  DType type_;
-  int count_;
-  char *data_;
-  bool whole_;
+  const Product &product_;
+  int column_;
+  int64_t first_row_;
+  int rows_;     // from there to the edge of y
+  Half *plain_;  // the first element, if the output is plain
+  float2 bias_ = {};
 };
 
-__device__ __forceinline__ void operator+=(float4 &sums, const float4 &more) {
-  sums = {sums.x + more.x, sums.y + more.y, sums.z + more.z, sums.w + more.w};
-}
-
-// Finishes y[row, column .. column + 3], of which at least the first exists.
-__device__ __forceinline__ void write_outputs(const Product &product, int64_t row, int64_t column,
-                                              float4 sums) {
-  if (product.bias.data != nullptr) {
-    sums += Quad(product.bias, 0, column).load();
-  }
-  if (product.addend.data != nullptr) {
-    sums += Quad(product.addend, row, column).load();
-  }
-  Quad(product.y, row, column).store(sums);
+// A lane's sums of a patch, each times the factor of its row of W.
+__device__ __forceinline__ float4 scaled_patch(const float *sums, float2 factors) {
+  return {sums[0] * factors.x, sums[1] * factors.x, sums[2] * factors.y, sums[3] * factors.y};
 }
 
 }  // namespace qk::cuda

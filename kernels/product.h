@@ -1,4 +1,4 @@
-// The operands of y = x * W^T + bias + addend, as every product kernel takes them.
+// What the two families of product kernels, in mma/ and wgmma/, have in common on the host.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,18 @@ namespace qk::cuda {
 
 inline constexpr int kInputAlignment = 16;  // bytes; of every row of x that a product kernel reads
 
+// In shared memory x lies in *panels* of 64 columns. A row is 128 bytes, whose 16-byte pieces are
+// permuted by XOR with row % 8, so that eight rows of one column fall in different banks.
+inline constexpr int kPanelColumns = 64;
+inline constexpr int kPanelRowBytes = 2 * kPanelColumns;
+inline constexpr int kPanelAlignment = 8 * kPanelRowBytes;
+inline constexpr int kPanelSteps = kPanelColumns / kStepColumns;
+
+// A *patch* is the float32 sums of one strip of W by 8 rows of x: four for each lane of a warp.
+inline constexpr int kPatchXRows = 8;
+inline constexpr int kPatchBytes = kStripRows * kPatchXRows * 4;
+
+// The operands of y = x * W^T + bias + addend.
 struct Product {
   TileLayout layout;
   const uint8_t *payload = nullptr;
@@ -19,6 +31,26 @@ struct Product {
   Matrix y;
   Matrix bias;
   Matrix addend;
+
+  // The usual case: y has the type of x, all its pairs of elements are whole and aligned, and there
+  // is no addend.
+  bool plain_output = false;
+};
+
+// What tells the instantiations of a family apart.
+struct Variant {
+  Codec codec;
+  DType x_type;
+  ScaleMode mode;
+  int x_rows;  // that a block takes
+
+  bool operator==(const Variant &) const = default;
+};
+
+template <typename Args>
+struct Instantiation {
+  Variant variant;
+  Kernel<Args> kernel;
 };
 
 }  // namespace qk::cuda

@@ -1,47 +1,65 @@
-// A lane's view of one tile's scales, offsets and zero points, in shared memory.
+// A lane's view of one record of scales, offsets and zero points.
 #pragma once
 
 #include "kernels/codecs.cuh"
+#include "kernels/ptx/copy.cuh"
 #include "kernels/tile_layout.h"
 
 namespace qk::cuda {
 
-// Each value is for the lane's upper row (x) and its lower row (y).
+// Where a lane's two rows lie in a record's first span.
+struct LanePlaces {
+  const TileLayout &layout;
+  uint32_t scales_at;
+  uint32_t zeros_at;
+
+  // By a whole warp.
+  __device__ LanePlaces(const TileLayout &tiles, int lane)
+      : layout(tiles),
+        scales_at(kept(lane / 4 * (layout.scale_type == DType::kFloat32 ? 8 : 4))),
+        zeros_at(kept(layout.zeros_in_record + lane / 4 * 2)) {}
+};
+
+// Each value is for the lane's even row (x) and its odd row (y).
 class LaneRecord {
  public:
-  __device__ LaneRecord(const TileLayout &layout, const uint8_t *record, int lane)
-      : layout_(layout), record_(record), row_pair_(lane / 4) {}
+  __device__ LaneRecord(const LanePlaces &places, const uint8_t *record)
+      : places_(places), record_(record) {}
 
   [[nodiscard]] __device__ float2 scales(int span) const {
-    return floats(record_, layout_.scale_type, span);
+    return floats(record_ + places_.scales_at, places_.layout.scale_type, span);
   }
 
   [[nodiscard]] __device__ float2 offsets(int span) const {
-    return floats(record_ + layout_.offsets_in_record, layout_.offset_type, span);
+    const TileLayout &layout = places_.layout;
+    const uint32_t row = places_.zeros_at - layout.zeros_in_record;
+    const uint32_t at = layout.offsets_in_record + row * size_of(layout.offset_type);
+    return floats(record_ + at, layout.offset_type, span);
   }
 
-  template <typename Codec, typename Half>
-  [[nodiscard]] __device__ Decoder<Codec, Half> decoder(int span) const {
-    const auto *zeros = reinterpret_cast<const uint16_t *>(record_ + layout_.zeros_in_record);
-    return Decoder<Codec, Half>(layout_.has_zeros ? zeros[index(span)]
-                                                  : Decoder<Codec, Half>::kMiddleZeros);
+  // As Decoder takes them. Only for weights that have some.
+  [[nodiscard]] __device__ uint32_t zeros(int span) const {
+    return *reinterpret_cast<const uint16_t *>(record_ + places_.zeros_at + span * kStripRows);
+  }
+
+  // A decoder starts with the zero points of weights that have none.
+  template <typename Decoder>
+  __device__ void set_zeros(Decoder &decoder, int span) const {
+    if (places_.layout.has_zeros) {
+      decoder = Decoder(zeros(span));
+    }
   }
 
  private:
-  [[nodiscard]] __device__ int index(int span) const { return span * (kStripRows / 2) + row_pair_; }
-
-  [[nodiscard]] __device__ float2 floats(const uint8_t *values, DType type, int span) const {
+  static __device__ float2 floats(const uint8_t *first, DType type, int span) {
     if (type == DType::kFloat32) {
-      return reinterpret_cast<const float2 *>(values)[index(span)];
+      return *reinterpret_cast<const float2 *>(first + span * kStripRows * 4);
     }
-    const Pair pair = reinterpret_cast<const Pair *>(values)[index(span)];
-    return type == DType::kFloat16 ? __half22float2(bit_cast<__half2>(pair))
-                                   : __bfloat1622float2(bit_cast<__nv_bfloat162>(pair));
+    return widen(*reinterpret_cast<const Pair *>(first + span * kStripRows * 2), type);
   }
 
-  const TileLayout &layout_;
+  const LanePlaces &places_;
   const uint8_t *record_;
-  int row_pair_;
 };
 
 }  // namespace qk::cuda

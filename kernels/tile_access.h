@@ -8,15 +8,16 @@
 
 namespace qk::cuda {
 
-// Fills in the codes that `source` has for one word of a payload. Calls too_wide(row of the source,
+// Fills in the codes that `source` has for one word, counted through codes[strip][tile]. Calls too_wide(row of the source,
 // stored column) for each that does not fit.
 template <typename Report>
 QK_HOST_DEVICE void pack_word(const TileLayout &layout, int64_t stored_k, const CodeSource &source,
-                              int64_t word, uint32_t *payload, Report too_wide) {
+                              int64_t word, uint8_t *payload, Report too_wide) {
   const int tile_words = tile_bytes(layout.bits) / 4;
-  const int64_t tile = word / tile_words;
-  const int64_t first_row = tile / layout.tiles * kStripRows - source.first_row;
-  const int64_t first_column = tile % layout.tiles * kTileColumns;
+  const int64_t strip = word / tile_words / layout.tiles;
+  const int64_t tile = word / tile_words % layout.tiles;
+  const int64_t first_row = strip * kStripRows - source.first_row;
+  const int64_t first_column = tile * kTileColumns;
   uint32_t codes = 0;
   for (int bit = 0; bit < 32; bit += layout.bits) {
     const Position at = position_in_tile(layout.bits, static_cast<int>(word % tile_words), bit);
@@ -30,7 +31,8 @@ QK_HOST_DEVICE void pack_word(const TileLayout &layout, int64_t stored_k, const 
       codes |= code << bit;
     }
   }
-  payload[word] |= codes;  // a strip may hold rows of several parts
+  // A strip may hold rows of several parts.
+  reinterpret_cast<uint32_t *>(payload + layout.codes_at(strip, tile))[word % tile_words] |= codes;
 }
 
 QK_HOST_DEVICE int read_code(const TileLayout &layout, const uint8_t *payload, int64_t row,

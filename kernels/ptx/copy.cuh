@@ -9,15 +9,26 @@ __device__ __forceinline__ uint32_t shared_address(const void *pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// The block's dynamic shared memory, 16-byte aligned. Hiding where the address comes from keeps it
-// in a register: on sm_90 the compiler would rebuild it from a slow special register in every loop.
-__device__ __forceinline__ uint8_t *dynamic_shared_memory() {
-  extern __shared__ __align__(16) uint8_t memory[];
-  const uint32_t address = __shfl_sync(~0U, shared_address(memory), 0);
+__device__ __forceinline__ uint8_t *shared_pointer(uint32_t address) {
   return static_cast<uint8_t *>(__cvta_shared_to_generic(address));
 }
 
-// Starts a copy that bypasses L1. Both addresses are 16-byte aligned.
+// The same value, with its origin hidden. The compiler then keeps it in a register, where it would
+// have worked it out again in every round of a loop.
+__device__ __forceinline__ uint32_t kept(uint32_t value) {
+  return __shfl_sync(~0U, value, threadIdx.x % 32);
+}
+
+// The block's dynamic shared memory, aligned for every use. Hiding where the address comes from keeps it
+// in a register: on sm_90 the compiler would rebuild it from a slow special register in every loop.
+__device__ __forceinline__ uint8_t *dynamic_shared_memory() {
+  extern __shared__ __align__(1024) uint8_t memory[];
+  const uint32_t address = __shfl_sync(~0U, shared_address(memory), 0);
+  return shared_pointer(address);
+}
+
+// Starts a copy that bypasses L1. Both addresses are 16-byte aligned, but a warp's copies merge into
+// whole lines only if they also fill whole 128-byte lines of shared memory.
 __device__ __forceinline__ void copy16_async(void *shared, const void *global) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
                "l"(global)
@@ -40,13 +51,6 @@ __device__ __forceinline__ void commit_copies() {
 template <int kPending>
 __device__ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-}
-
-// Asks L2 for `bytes` (a multiple of 16) at a 16-byte aligned address. A hint that sm_80 lacks.
-__device__ __forceinline__ void prefetch_to_l2(const void *global, int bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes) : "memory");
-#endif
 }
 
 }  // namespace qk::cuda

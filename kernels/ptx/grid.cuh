@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "kernels/ptx/copy.cuh"
+
 namespace qk::cuda {
 
 // Waits until the kernel ahead in the stream is complete and its writes are visible. Before this,
@@ -35,14 +37,25 @@ __device__ __forceinline__ void cluster_rendezvous() {
 #endif
 }
 
-// The same place in the shared memory of the cluster's block `rank`.
-template <typename Value>
-__device__ __forceinline__ Value *in_block(Value *shared, int rank) {
+// Reads this place in the shared memory of the cluster's block `rank`.
+__device__ __forceinline__ float4 load_from_block(const float4 *shared, int rank) {
 #if __CUDA_ARCH__ >= 900
-  return static_cast<Value *>(__cluster_map_shared_rank(shared, rank));
+  float4 values;
+  asm volatile(
+      "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %4, %5;"
+      "  ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [remote]; }"
+      : "=f"(values.x), "=f"(values.y), "=f"(values.z), "=f"(values.w)
+      : "r"(shared_address(shared)), "r"(rank)
+      : "memory");
+  return values;
 #else
-  return shared;
+  return *shared;
 #endif
+}
+
+// A barrier for the block's first `threads` threads, which are whole warps.
+__device__ __forceinline__ void sync_threads(int threads) {
+  asm volatile("bar.sync 1, %0;" ::"r"(threads) : "memory");
 }
 
 }  // namespace qk::cuda

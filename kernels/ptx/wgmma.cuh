@@ -3,26 +3,16 @@
 #pragma once
 
 #include "kernels/codecs.cuh"
+#include "kernels/product.h"
 #include "kernels/ptx/copy.cuh"
 
 namespace qk::cuda {
 
-// Operand B lies in *panels* of 64 columns of x: each row is 128 bytes, and its 16-byte pieces are
-// permuted by XOR with row % 8. A panel is aligned to 8 rows.
-inline constexpr int kPanelColumns = 64;
-inline constexpr int kPanelRowBytes = 2 * kPanelColumns;
-inline constexpr int kPanelAlignment = 8 * kPanelRowBytes;
-
 // Describes a panel's first 16 columns. Adding bytes / 16 moves it.
-__device__ __forceinline__ uint64_t describe_panel(const void *panel) {
+__device__ __forceinline__ uint64_t describe_panel(uint32_t shared) {
   constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
   constexpr uint64_t kRowGroupStride = uint64_t{kPanelAlignment / 16} << 32;
-  return kSwizzle128 | kRowGroupStride | (shared_address(panel) & 0x3ffff) / 16;
-}
-
-// Makes this thread's ordinary writes to shared memory visible to wgmma and the copy engine.
-__device__ __forceinline__ void fence_async_proxy() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  return kSwizzle128 | kRowGroupStride | (shared & 0x3ffff) / 16;
 }
 
 // Comes between ordinary writes to the registers of a wgmma and that wgmma.
@@ -47,6 +37,17 @@ __device__ __forceinline__ void pin_registers(float (&values)[kCount]) {
   for (float &value : values) {
     asm volatile("" : "+f"(value)::"memory");
   }
+}
+
+// Moves registers between the warpgroups of a block. Every warp of a warpgroup must call it.
+template <int kCount>
+__device__ __forceinline__ void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+template <int kCount>
+__device__ __forceinline__ void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
 // An instruction names each of its sums, so the operand lists are spelt out by doubling.
@@ -78,7 +79,8 @@ __device__ __forceinline__ void pin_registers(float (&values)[kCount]) {
 // for columns 8 * j onward.
 #define QK_DEFINE_WGMMA(n, count, inputs)                                                     \
   template <typename Half>                                                                    \
-  __device__ __forceinline__ void wgmma(float (&sums)[count], const Fragment &a, uint64_t b) { \
+  __device__ __forceinline__ void wgmma_multiply_add(float (&sums)[count], const Fragment &a, \
+                                                     uint64_t b) {                            \
     if constexpr (kIsFloat16<Half>) {                                                         \
       QK_WGMMA("f16", n, count, inputs);                                                      \
     } else {                                                                                  \

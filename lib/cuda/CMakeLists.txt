@@ -11,9 +11,11 @@ target_sources(qkernels_objects PRIVATE
   records.cpp
   runtime.cpp
   ${kernels}/conversion.cu
-  ${kernels}/decode_int4.cu
-  ${kernels}/decode_int8.cu
-  ${kernels}/staging.cu)
+  ${kernels}/mma/int4.cu
+  ${kernels}/mma/int8.cu
+  ${kernels}/staging.cu
+  ${kernels}/wgmma/int4.cu
+  ${kernels}/wgmma/int8.cu)
 
 target_compile_definitions(qkernels_objects PUBLIC QK_HAS_CUDA)
 target_link_libraries(qkernels_objects PUBLIC CUDA::cudart_static)

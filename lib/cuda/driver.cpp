@@ -20,6 +20,7 @@ Driver load_driver() {
   Driver functions{};
   look_up(library, "cuCtxGetCurrent", functions.get_current_context);
   look_up(library, "cuCtxSetCurrent", functions.set_current_context);
+  look_up(library, "cuTensorMapEncodeTiled", functions.encode_tensor_map);
   return functions;
 }
 

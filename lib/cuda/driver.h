@@ -9,6 +9,7 @@ namespace qk::cuda {
 struct Driver {
   decltype(&cuCtxGetCurrent) get_current_context;
   decltype(&cuCtxSetCurrent) set_current_context;
+  decltype(&cuTensorMapEncodeTiled) encode_tensor_map;
 };
 
 const Driver &driver();

@@ -35,6 +35,12 @@ bool host_can_address(const void *memory) {
   return type == cudaMemoryTypeUnregistered || type == cudaMemoryTypeHost;
 }
 
+// The bytes of the records in a payload's slabs, a row for each slab.
+Matrix slab_records(const TileLayout &layout, uint8_t *payload) {
+  return {payload + layout.slab_codes_bytes(), DType::kUInt8, int64_t{layout.bands} * layout.tiles,
+          layout.slab_bytes - layout.slab_codes_bytes(), layout.slab_bytes};
+}
+
 class CudaJob final : public Job {
  public:
   CudaJob(int device, const Pool &pool, cudaStream_t callers_stream)
@@ -97,10 +103,14 @@ class CudaJob final : public Job {
 
   void pack_parameters(const WeightFormat &format, const Parameters &parameters,
                        void *payload) override {
-    const int64_t records_begin = TileLayout(format).records_begin;
-    check(cudaMemsetAsync(payload, 0, records_begin, stream_.get()), "clearing a block");
-    const std::vector<uint8_t> records = write_records(format, parameters);
-    copy(static_cast<uint8_t *>(payload) + records_begin, records.data(), std::ssize(records));
+    const TileLayout layout(format);
+    const Records records = write_records(format, parameters);
+    auto *bytes = static_cast<uint8_t *>(payload);
+    check(cudaMemsetAsync(payload, 0, layout.table_at, stream_.get()), "clearing a block");
+    copy(bytes + layout.table_at, records.table.data(), std::ssize(records.table));
+    if (!layout.per_channel()) {
+      scatter(slab_records(layout, bytes), records.in_slabs.data());
+    }
   }
 
   std::optional<Position> pack_codes(const WeightFormat &format, const CodeSource &source,
@@ -109,12 +119,11 @@ class CudaJob final : public Job {
     const OnDevice<int64_t> row_bit = on_device(source.row_bit, source.rows);
     const OnDevice<int64_t> column_bit = on_device(source.column_bit, format.stored_k);
     const TileLayout layout(format);
-    const int64_t begin = layout.codes_at(source.first_row / kStripRows, 0) / 4;
-    const int64_t end =
-        layout.codes_at(ceil_div(source.first_row + source.rows, kStripRows), 0) / 4;
-    PackArgs args{layout, format.stored_k, source,
-                  begin,  end - begin,     static_cast<uint32_t *>(payload),
-                  nullptr};
+    const int64_t strip_words = int64_t{layout.tiles} * tile_bytes(layout.bits) / 4;
+    const int64_t begin = source.first_row / kStripRows * strip_words;
+    const int64_t end = ceil_div(source.first_row + source.rows, kStripRows) * strip_words;
+    PackArgs args{layout, format.stored_k, source, begin, end - begin,
+                  static_cast<uint8_t *>(payload), nullptr};
     args.source.data = data.data;
     args.source.row_bit = row_bit.data;
     args.source.column_bit = column_bit.data;
@@ -123,10 +132,17 @@ class CudaJob final : public Job {
 
   Parameters unpack_parameters(const PackedWeights &weights) override {
     const TileLayout layout(weights.format);
-    const void *records =
-        on_host(static_cast<const uint8_t *>(weights.payload) + layout.records_begin,
-                layout.payload_bytes() - layout.records_begin);
-    return read_records(weights.format, static_cast<const uint8_t *>(records));
+    auto *bytes = static_cast<uint8_t *>(const_cast<void *>(weights.payload));
+    Records records(layout);
+    copy(records.table.data(), bytes + layout.table_at, std::ssize(records.table));
+    if (!layout.per_channel()) {
+      const Matrix from = slab_records(layout, bytes);
+      check(cudaMemcpy2DAsync(records.in_slabs.data(), from.columns, from.data, from.row_stride,
+                              from.columns, from.rows, cudaMemcpyDefault, stream_.get()),
+            "copying scales");
+      stream_.finish();
+    }
+    return read_records(weights.format, records);
   }
 
   void unpack_codes(const PackedWeights &weights, uint8_t *codes) override {

@@ -32,40 +32,48 @@ cudaFuncAttributes load(Kernel<Args> kernel) {
 }
 
 template <typename Args>
-void allow_shared_memory(Kernel<Args> kernel, int bytes) {
-  check(cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel),
-                             cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
-        "raising a kernel's limit of shared memory");
-  // Room for the next kernel's blocks beside this one's is worth more than L1, which copies bypass.
-  check(cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel),
-                             cudaFuncAttributePreferredSharedMemoryCarveout,
-                             cudaSharedmemCarveoutMaxShared),
-        "preferring shared memory to L1");
+void load_family(const std::vector<Instantiation<Args>> &family, int shared_bytes) {
+  for (const auto &[variant, kernel] : family) {
+    load(kernel);
+    const auto *entry = reinterpret_cast<const void *>(kernel);
+    check(cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
+          "raising a kernel's limit of shared memory");
+    // Room for the next kernel's blocks beside this one's is worth more than L1, which copies bypass.
+    check(cudaFuncSetAttribute(entry, cudaFuncAttributePreferredSharedMemoryCarveout,
+                               cudaSharedmemCarveoutMaxShared),
+          "preferring shared memory to L1");
+  }
+}
+
+int count_resident_clusters(int size, int shared_bytes) {
+  cudaLaunchAttribute cluster{};
+  cluster.id = cudaLaunchAttributeClusterDimension;
+  cluster.val.clusterDim = {1, static_cast<unsigned>(size), 1};
+  const cudaLaunchConfig_t config{
+      dim3(1, size), dim3(kWarpSize), static_cast<size_t>(shared_bytes), nullptr, &cluster, 1};
+  int count = 0;
+  check(cudaOccupancyMaxActiveClusters(
+            &count, reinterpret_cast<const void *>(mma_kernels().front().kernel), &config),
+        "asking how clusters fit");
+  return count;
+}
+
+template <typename Item>
+std::vector<Item> joined(std::vector<Item> first, const std::vector<Item> &second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
 }
 
 }  // namespace
 
-const std::vector<DecodeKernel> &all_decode_kernels() {
-  static const auto kernels = [] {
-    std::vector<DecodeKernel> all;
-    for (const auto some : {decode_kernels<Codec::kInt4>(), decode_kernels<Codec::kInt8>()}) {
-      all.insert(all.end(), some.begin(), some.end());
-    }
-    return all;
-  }();
-  return kernels;
+const std::vector<Instantiation<mma::Args>> &mma_kernels() {
+  static const auto all = joined(mma::int4_kernels(), mma::int8_kernels());
+  return all;
 }
 
-Kernel<DecodeArgs> find_kernel(const WeightFormat &format, DType x_type,
-                               const DecodeTiling &tiling) {
-  const bool fine = TileLayout(format).is_fine();
-  for (const DecodeKernel &kernel : all_decode_kernels()) {
-    if (kernel.codec == format.codec && kernel.x_type == x_type && kernel.fine == fine &&
-        kernel.warp_strips == tiling.warp_strips && kernel.batch_tiles == tiling.batch_tiles) {
-      return kernel.entry;
-    }
-  }
-  fail(QK_INTERNAL_ERROR, "the planner chose a kernel that was not built");
+const std::vector<Instantiation<wgmma::Args>> &wgmma_kernels() {
+  static const auto all = joined(wgmma::int4_kernels(), wgmma::int8_kernels());
+  return all;
 }
 
 DeviceLimits load_kernels(int device) {
@@ -73,13 +81,18 @@ DeviceLimits load_kernels(int device) {
   limits.multiprocessors = attribute_of(device, cudaDevAttrMultiProcessorCount);
   limits.shared_bytes = attribute_of(device, cudaDevAttrMaxSharedMemoryPerBlockOptin);
   limits.has_clusters = load(staging_kernel()).ptxVersion >= 90;
+  limits.has_wgmma = load(wgmma_kernels().front().kernel).maxThreadsPerBlock > 1;
   load(pack_kernel());
   load(unpack_kernel());
   load(quantize_kernel());
   load(scatter_kernel());
-  for (const DecodeKernel &kernel : all_decode_kernels()) {
-    load(kernel.entry);
-    allow_shared_memory(kernel.entry, limits.shared_bytes);
+  load_family(mma_kernels(), limits.shared_bytes);
+  if (limits.has_wgmma) {
+    load_family(wgmma_kernels(), limits.shared_bytes);
+  }
+  limits.resident_clusters[1] = limits.multiprocessors;
+  for (int size = 2; limits.has_clusters && size <= kMaxCluster; ++size) {
+    limits.resident_clusters[size] = count_resident_clusters(size, limits.shared_bytes);
   }
   return limits;
 }

@@ -1,17 +1,25 @@
 // Every kernel in the library.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
-#include "kernels/decode.h"
+#include "lib/core/error.h"
 #include "lib/cuda/planner.h"
 
 namespace qk::cuda {
 
-const std::vector<DecodeKernel> &all_decode_kernels();
+const std::vector<Instantiation<mma::Args>> &mma_kernels();
+const std::vector<Instantiation<wgmma::Args>> &wgmma_kernels();
 
-Kernel<DecodeArgs> find_kernel(const WeightFormat &format, DType x_type,
-                               const DecodeTiling &tiling);
+template <typename Args>
+Kernel<Args> find_kernel(const std::vector<Instantiation<Args>> &family, const Variant &variant) {
+  const auto found = std::ranges::find(family, variant, &Instantiation<Args>::variant);
+  if (found == family.end()) {
+    fail(QK_INTERNAL_ERROR, "the planner chose a kernel that was not built");
+  }
+  return found->kernel;
+}
 
 // Loads them all on the current device, since a lazy load at the first launch could wait for the
 // whole device. Returns what the loaded code may use.

@@ -2,19 +2,28 @@
 // CUDA.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
+#include <variant>
 
-#include "kernels/decode.h"
+#include "kernels/mma/launch.h"
+#include "kernels/wgmma/launch.h"
 #include "lib/core/weight_format.h"
 
 namespace qk::cuda {
+
+inline constexpr int kMaxCluster = 8;
 
 struct DeviceLimits {
   int multiprocessors = 0;
   int shared_bytes = 0;  // the most that one block may have
   // Clusters and dependent launch. They depend on the code that was loaded, not just on the card.
   bool has_clusters = false;
+  bool has_wgmma = false;
+  // For each size of cluster, how many run at once if each block needs a multiprocessor to itself.
+  // A cluster lies within one group of multiprocessors, and the groups differ from card to card.
+  std::array<int, kMaxCluster + 1> resident_clusters{};
 };
 
 struct Problem {
@@ -27,8 +36,10 @@ struct Problem {
 // Larger x is staged and multiplied in slices of rows. One row may exceed this.
 inline constexpr int64_t kStagingBudget = int64_t{32} << 20;
 
+using Tiling = std::variant<mma::Tiling, wgmma::Tiling>;
+
 struct Plan {
-  DecodeTiling tiling;
+  Tiling tiling;
   int64_t slice_rows = 0;         // of x, for each launch
   int64_t staged_row_stride = 0;  // 0 if x is read where it lies
 
@@ -39,7 +50,7 @@ struct Plan {
 Plan plan_product(const DeviceLimits &device, const Problem &problem);
 
 // The rest of a plan, around a tiling that a test or a sweep has chosen.
-Plan plan_with_tiling(const Problem &problem, const DecodeTiling &tiling);
+Plan plan_with_tiling(const Problem &problem, const Tiling &tiling);
 
 // At least the workspace of any plan for up to max_m rows, with these or fewer stored columns.
 int64_t workspace_bound(const WeightFormat &format, int64_t max_m);

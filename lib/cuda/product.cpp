@@ -1,8 +1,10 @@
 #include "lib/cuda/product.h"
 
 #include <algorithm>
+#include <array>
 
 #include "kernels/staging.h"
+#include "lib/cuda/driver.h"
 #include "lib/cuda/kernel_table.h"
 #include "lib/cuda/runtime.h"
 
@@ -15,23 +17,74 @@ void enqueue_staging(const StagingArgs &args, bool dependent, cudaStream_t strea
   launch_kernel(staging_kernel(), launch, stream, args);
 }
 
-void enqueue_decode(const WeightFormat &format, const Product &product, const DecodeTiling &tiling,
-                    bool dependent, cudaStream_t stream) {
-  const DecodeArgs args(product, tiling);
-  const Launch launch{.grid = dim3(ceil_div(product.layout.strips, tiling.block_strips()),
-                                   tiling.cluster, ceil_div(product.x.rows, tiling.batch_rows())),
-                      .block = dim3(kWarpSize, tiling.team_warps, tiling.teams),
-                      .cluster = dim3(1, tiling.cluster),
-                      .shared_bytes = args.memory.total_bytes,
-                      .dependent = dependent};
-  launch_kernel(find_kernel(format, product.x.type, tiling), launch, stream, args);
+// Writes the tensor map with which the copy engine cuts panels of `rows` rows out of x.
+void describe_panels(const Matrix &x, int rows, void *map) {
+  const std::array<cuuint64_t, 2> shape = {static_cast<cuuint64_t>(x.columns),
+                                           static_cast<cuuint64_t>(x.rows)};
+  const auto row_bytes =
+      static_cast<cuuint64_t>(round_up(2 * (x.rows == 1 ? x.columns : x.row_stride), kInputAlignment));
+  const std::array<cuuint32_t, 2> box = {kPanelColumns, static_cast<cuuint32_t>(rows)};
+  const std::array<cuuint32_t, 2> steps = {1, 1};
+  const CUresult result = driver().encode_tensor_map(
+      static_cast<CUtensorMap *>(map), CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, x.data, shape.data(),
+      &row_bytes, box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+      CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (result != CUDA_SUCCESS) {
+    fail(QK_CUDA_ERROR, "the driver reported error ", result, " while describing x");
+  }
+}
+
+// Launches the kernel of either family.
+struct Enqueue {
+  const Product &product;
+  Codec codec;
+  bool dependent;
+  cudaStream_t stream;
+
+  [[nodiscard]] Variant variant(int x_rows) const {
+    return {codec, product.x.type, product.layout.mode, x_rows};
+  }
+
+  void operator()(const mma::Tiling &tiling) const {
+    const mma::Args args(product, tiling);
+    const Launch launch{.grid = dim3(ceil_div(product.y.columns, int64_t{tiling.block_strips()} * kStripRows),
+                                     tiling.cluster, ceil_div(product.x.rows, tiling.x_rows)),
+                        .block = dim3(kWarpSize, tiling.team_warps, tiling.teams),
+                        .cluster = dim3(1, tiling.cluster),
+                        .shared_bytes = args.memory.total_bytes,
+                        .dependent = dependent};
+    launch_kernel(find_kernel(mma_kernels(), variant(tiling.x_rows)), launch, stream, args);
+  }
+
+  void operator()(const wgmma::Tiling &tiling) const {
+    wgmma::Args args(product, tiling);
+    describe_panels(product.x, tiling.x_rows, args.x_map.data());
+    const int tasks = args.schedule.tasks();
+    const Launch launch{
+        .grid = dim3(tiling.cluster > 1 ? tasks : std::min(tasks, tiling.blocks), tiling.cluster),
+        .block = dim3(wgmma::budget_for(tiling.x_rows).threads(args.bands)),
+        .cluster = dim3(1, tiling.cluster),
+        .shared_bytes = args.memory.total_bytes,
+        .dependent = dependent};
+    launch_kernel(find_kernel(wgmma_kernels(), variant(tiling.x_rows)), launch, stream, args);
+  }
+};
+
+bool has_plain_output(const GemmCall &call) {
+  const Matrix &y = call.y;
+  return y.type == call.x.type && call.addend.data == nullptr && y.columns % 2 == 0 &&
+         y.row_stride % 2 == 0 && is_aligned(y.data, 4);
 }
 
 }  // namespace
 
 Problem problem_of(const PackedWeights &weights, const GemmCall &call) {
   const Matrix &x = call.x;
-  const bool stride_aligned = x.rows == 1 || x.row_stride * size_of(x.type) % kInputAlignment == 0;
+  constexpr int64_t kMaxRowBytes = int64_t{1} << 40;  // of a tensor map
+  const int64_t row_bytes = x.row_stride * size_of(x.type);
+  const bool stride_aligned =
+      x.rows == 1 || (row_bytes % kInputAlignment == 0 && row_bytes < kMaxRowBytes);
   return {weights.format, x.type, x.rows, is_aligned(x.data, kInputAlignment) && stride_aligned};
 }
 
@@ -45,14 +98,15 @@ void enqueue_product(const PackedWeights &weights, const GemmCall &call, const P
                     .x = call.x.slice(first, rows),
                     .y = call.y.slice(first, rows),
                     .bias = call.bias,
-                    .addend = call.addend.slice(first, rows)};
+                    .addend = call.addend.slice(first, rows),
+ .plain_output = has_plain_output(call)};
     if (plan.stages_x()) {
       const Matrix staged{call.workspace, call.x.type, rows, weights.format.stored_k,
                           plan.staged_row_stride};
       enqueue_staging({product.x, weights.column_map, staged}, dependent_launch, stream);
       product.x = staged;
     }
-    enqueue_decode(weights.format, product, plan.tiling, dependent_launch, stream);
+    std::visit(Enqueue{product, weights.format.codec, dependent_launch, stream}, plan.tiling);
   }
 }
 

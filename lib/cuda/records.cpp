@@ -1,30 +1,69 @@
 #include "lib/cuda/records.h"
 
-#include "kernels/tile_layout.h"
+#include <algorithm>
+#include <cmath>
 
 namespace qk::cuda {
 namespace {
 
-// Calls visit(offset of the record, index within it) for each row and span, in row-major order.
-template <typename Visit>
-void for_each_value(const WeightFormat &format, const TileLayout &layout, Visit visit) {
+// Calls visit(record, index within it) for each row and span, in row-major order.
+template <typename SomeRecords, typename Visit>
+void for_each_value(const WeightFormat &format, SomeRecords &records, Visit visit) {
+  const TileLayout layout(format);
   for (int64_t row = 0; row < format.n; ++row) {
+    const int64_t strip = row / kStripRows;
     for (int64_t span = 0, spans = format.spans(); span < spans; ++span) {
       const int64_t column = span * format.span_columns;
-      visit(layout.record_at(row / kStripRows, column / kTileColumns) - layout.records_begin,
-            layout.index_in_record(row, column));
+      const int index = layout.index_in_record(row, column);
+      if (layout.per_channel()) {
+        visit(&records.table[strip * layout.record_bytes], index);
+        continue;
+      }
+      const int64_t slab = strip / kBandStrips * layout.tiles + column / kTileColumns;
+      visit(&records.in_slabs[(slab * kBandStrips + strip % kBandStrips) * layout.record_bytes],
+            index);
     }
+  }
+}
+
+// Weights with one span a row and offsets have records in their slabs. Only the first is written yet.
+void repeat_first_records(const TileLayout &layout, Records &records) {
+  const int64_t bytes = int64_t{kBandStrips} * layout.record_bytes;
+  for (int64_t slab = 0; slab < int64_t{layout.bands} * layout.tiles; ++slab) {
+    if (slab % layout.tiles != 0) {
+      std::copy_n(&records.in_slabs[(slab - 1) * bytes], bytes, &records.in_slabs[slab * bytes]);
+    }
+  }
+}
+
+void write_gains(const WeightFormat &format, const Parameters &parameters, Records &records) {
+  constexpr int kTopExponent = 14;     // a weight times its gain is below 2^15
+  constexpr int kLargestPower = 126;  // so that the gain and its reciprocal are both normal
+  const int64_t spans = format.spans();
+  for (int64_t row = 0; row < format.n; ++row) {
+    double largest = 0;
+    for (int64_t i = row * spans; i < (row + 1) * spans; ++i) {
+      largest = std::max(largest, std::fabs(double{parameters.scales[i]}) * (1 << format.bits()) +
+                                      (format.has_offsets() ? std::fabs(parameters.offsets[i]) : 0));
+    }
+    const int power = largest == 0 ? 0 : kTopExponent - std::ilogb(largest);
+    store_float(records.table.data(), DType::kFloat32, row,
+                std::ldexp(1.0F, std::clamp(power, -kLargestPower, kLargestPower)));
   }
 }
 
 }  // namespace
 
-std::vector<uint8_t> write_records(const WeightFormat &format, const Parameters &parameters) {
+Records::Records(const TileLayout &layout)
+    : in_slabs(int64_t{layout.bands} * layout.tiles *
+               (layout.slab_bytes - layout.slab_codes_bytes())),
+      table(layout.payload_bytes() - layout.table_at) {}
+
+Records write_records(const WeightFormat &format, const Parameters &parameters) {
   const TileLayout layout(format);
-  std::vector<uint8_t> records(layout.payload_bytes() - layout.records_begin);
+  Records records(layout);
   size_t value = 0;
-  for_each_value(format, layout, [&](int64_t record_at, int index) {
-    uint8_t *record = records.data() + record_at;
+  for_each_value(format, records, [&](uint8_t *record, int index) {
     store_float(record, layout.scale_type, index, parameters.scales[value]);
     if (layout.has_offsets()) {
       store_float(record + layout.offsets_in_record, layout.offset_type, index,
@@ -35,14 +74,19 @@ std::vector<uint8_t> write_records(const WeightFormat &format, const Parameters 
     }
     ++value;
   });
+  if (!layout.per_channel()) {
+    write_gains(format, parameters, records);
+    if (format.span_columns == 0) {
+      repeat_first_records(layout, records);
+    }
+  }
   return records;
 }
 
-Parameters read_records(const WeightFormat &format, const uint8_t *records) {
+Parameters read_records(const WeightFormat &format, const Records &records) {
   const TileLayout layout(format);
   Parameters parameters;
-  for_each_value(format, layout, [&](int64_t record_at, int index) {
-    const uint8_t *record = records + record_at;
+  for_each_value(format, records, [&](const uint8_t *record, int index) {
     parameters.scales.push_back(load_float(record, layout.scale_type, index));
     if (layout.has_offsets()) {
       parameters.offsets.push_back(

@@ -1,16 +1,24 @@
-// Between Parameters and the records of kernels/tile_layout.h, in host memory.
+// Between Parameters and the records and the table of kernels/tile_layout.h, in host memory.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
+#include "kernels/tile_layout.h"
 #include "lib/core/weight_format.h"
 
 namespace qk::cuda {
 
-// The payload's bytes from TileLayout::records_begin to its end.
-std::vector<uint8_t> write_records(const WeightFormat &format, const Parameters &parameters);
+struct Records {
+  std::vector<uint8_t> in_slabs;  // those of each slab in turn, without the codes between
+  std::vector<uint8_t> table;
 
-Parameters read_records(const WeightFormat &format, const uint8_t *records);
+  // All zero.
+  explicit Records(const TileLayout &layout);
+};
+
+Records write_records(const WeightFormat &format, const Parameters &parameters);
+
+Parameters read_records(const WeightFormat &format, const Records &records);
 
 }  // namespace qk::cuda

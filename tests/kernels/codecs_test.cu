@@ -30,7 +30,7 @@ std::vector<uint4> pack_tile(Codec codec, const std::vector<uint8_t> &codes) {
     QK_HOST_DEVICE void operator()(int64_t /*row*/, int64_t /*column*/) const {}
   };
   for (int word = 0; word < tile_bytes(layout.bits) / 4; ++word) {
-    pack_word(layout, kTileColumns, source, word, &tile[0].x, Ignore{});
+    pack_word(layout, kTileColumns, source, word, reinterpret_cast<uint8_t *>(tile.data()), Ignore{});
   }
   return tile;
 }
@@ -43,12 +43,12 @@ int count_wrong(const std::vector<uint8_t> &codes, const std::vector<uint4> &til
   int wrong = 0;
   for (int lane = 0; lane < kWarpSize; ++lane) {
     LaneCodes<Codec> lane_codes{};
-    lane_codes.load(reinterpret_cast<const uint8_t *>(tile.data()), lane);
+    lane_codes.load(reinterpret_cast<const uint8_t *>(tile.data()) + lane * kLaneBytes);
     for (int step = 0; step < kTileSteps; ++step) {
       const Fragment fragment = decoder.decode(lane_codes, step);
       for (int element = 0; element < 8; ++element) {
         const bool lower = element % 4 >= 2;
-        const int row = lane / 4 + (lower ? 8 : 0);
+        const int row = 2 * (lane / 4) + (lower ? 1 : 0);
         const int column = 16 * step + 2 * (lane % 4) + element % 2 + (element >= 4 ? 8 : 0);
         const auto bits = static_cast<uint16_t>(fragment.pairs[element / 2] >> 16 * (element % 2));
         const int expected = codes[row * kTileColumns + column] - (lower ? lower_zero : upper_zero);

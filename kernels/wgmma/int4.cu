@@ -1,0 +1,7 @@
+#include "kernels/wgmma/kernel.cuh"
+
+namespace qk::cuda::wgmma {
+
+std::vector<Instantiation<Args>> int4_kernels() { return Family::kernels<Int4>(); }
+
+}  // namespace qk::cuda::wgmma

@@ -1,0 +1,306 @@
+// The product on Hopper's wgmma, for more rows of x than mma.sync can keep up with.
+//
+//   W: global -bulk copy-> ring of slabs -> registers -decode, scale-> operand A (64 rows of W)
+//   x: global -tensor copy-> ring of panels --------------------------> operand B (up to 256 rows)
+//   y: float32 sums -> added across the cluster, if it splits k -> rounded -> global
+//
+// Two producer threads keep the rings full. The rings are separate because W comes from DRAM and
+// needs depth, while x is larger but comes from L2; and because W may be read before the kernel
+// ahead has finished. Each consumer warpgroup takes one band of W, decoding the next steps while
+// the tensor cores work on the last. A block goes on from task to task, so one task's output is
+// written while the next one's operands arrive.
+#pragma once
+
+#include "kernels/config.cuh"
+#include "kernels/ptx/wgmma.cuh"
+#include "kernels/split_sums.cuh"
+#include "kernels/wgmma/ring.cuh"
+#include "kernels/wgmma/scaled_decoder.cuh"
+
+namespace qk::cuda::wgmma {
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+// The block's share of k.
+struct TileRange {
+  int begin;
+  int end;
+
+  __device__ explicit TileRange(const TileLayout &layout)
+      : begin(static_cast<int>(layout.tiles * blockIdx.y / gridDim.y)),
+        end(static_cast<int>(layout.tiles * (blockIdx.y + 1) / gridDim.y)) {}
+};
+
+template <typename Body>
+__device__ __forceinline__ void for_each_task(const Args &args, Body body) {
+#pragma unroll 1
+  for (unsigned index = blockIdx.x; index < args.schedule.tasks(); index += gridDim.x) {
+    body(args.schedule.task(index));
+  }
+}
+
+__device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
+  const TileLayout &layout = args.product.layout;
+  const TileRange tiles(layout);
+  const uint64_t policy = l2_policy(args.tiling.policy && args.product.x.rows <= args.tiling.x_rows);
+  if (args.tiling.trigger == 1) {
+    allow_next_kernel();
+  }
+  if (!args.product.early_reads) {
+    wait_for_previous_kernel();
+  }
+  for_each_task(args, [&](const Task &task) {
+    const uint8_t *slab = args.product.payload + layout.slab_at(task.first_band, tiles.begin);
+#pragma unroll 1
+    for (int tile = tiles.begin; tile < tiles.end; ++tile, slab += layout.slab_bytes) {
+      ring.start_filling(task.bands * layout.slab_bytes);
+#pragma unroll 1
+      for (int band = 0; band < task.bands; ++band) {
+        copy_bulk(ring.slot() + band * layout.slab_bytes, slab + layout.slab_at(band, 0),
+                  layout.slab_bytes, ring.full(), policy);
+      }
+      ring.advance();
+    }
+  });
+  // Now memory has nothing left to do for this block, and can serve the next kernel.
+  allow_next_kernel();
+}
+
+template <typename Config>
+__device__ __forceinline__ void produce_x(const Args &args, Ring ring) {
+  constexpr int kPanels = slot_panels(Config::kXRows);
+  constexpr int kPanelBytes = Config::kXRows * kPanelRowBytes;
+  const TileRange tiles(args.product.layout);
+  prefetch_tensor_map(&args.x_map);
+  wait_for_previous_kernel();
+  for_each_task(args, [&](const Task &task) {
+#pragma unroll 1
+    for (int column = tiles.begin * kTileColumns; column < tiles.end * kTileColumns;) {
+      ring.start_filling(kPanels * kPanelBytes);
+      for (int panel = 0; panel < kPanels; ++panel, column += kPanelColumns) {
+        copy_box(ring.slot() + panel * kPanelBytes, &args.x_map, task.first_x_row, column, ring.full());
+      }
+      ring.advance();
+    }
+  });
+}
+
+// One warp of a consumer warpgroup: it has one strip of each task.
+template <typename Config>
+class Consumer {
+  using Half = typename Config::Half;
+  using Sums = float[4 * Config::kPatches];
+  static constexpr int kSlotSteps = slot_panels(Config::kXRows) * kPanelSteps;
+  // Steps that are decoded and started together. Two such bursts are in registers at a time.
+  static constexpr int kBurstSteps = Config::kXRows <= 64 ? 4 : 2;
+
+ public:
+  __device__ Consumer(const Args &args, int warp, const Ring &weights, const Ring &x)
+      : args_(args), warp_(warp), weights_(weights), x_(x) {
+    const TileLayout &layout = args.product.layout;
+    const int slab_at = warp / kBandStrips * layout.slab_bytes;
+    const int strip = warp % kBandStrips;
+    codes_at_ = kept(slab_at + strip * Config::kTileBytes + lane_ * kLaneBytes);
+    record_at_ = kept(slab_at + kBandStrips * Config::kTileBytes + strip * layout.record_bytes);
+  }
+
+  __device__ void run(const Task &task) {
+    const Product &product = args_.product;
+    const int strip = task.first_band * kBandStrips + warp_;
+    const bool has_band = warp_ < task.bands * kBandStrips;
+    const TileRange tiles(product.layout);
+    Sums sums = {};
+    float2 factors = {};
+    if (has_band) {
+      ScaledDecoder<Config> decoder(product, places_, strip, lane_);
+      Barrier x_in_use{};
+#pragma unroll 1
+      for (int tile = tiles.begin; tile < tiles.end; ++tile) {
+        add_tile(sums, decoder, x_in_use, tile == tiles.begin);
+      }
+      wgmma_wait<0>();
+      pin_registers(sums);
+      release(x_in_use, lane_);
+      factors = decoder.row_factors();
+    } else {
+      skip(tiles);
+    }
+
+    if (gridDim.y > 1) {
+      finish_split(sums, factors, task);
+    } else if (has_band) {
+      write(sums, factors, strip, task.first_x_row);
+    }
+  }
+
+ private:
+  __device__ void add_tile(Sums &sums, ScaledDecoder<Config> &decoder, Barrier &x_in_use,
+                           bool first_tile) {
+    const TileLayout &layout = args_.product.layout;
+    weights_.wait_until_full();
+    LaneCodes<typename Config::Codec> codes;
+    codes.load(shared_pointer(weights_.slot() + codes_at_));
+    const LaneRecord record(places_, shared_pointer(weights_.slot() + record_at_));
+
+    uint64_t panels = 0;
+#pragma unroll
+    for (int first = 0; first < kTileSteps; first += kBurstSteps) {
+      Fragment burst[kBurstSteps];
+#pragma unroll
+      for (int step = first; step < first + kBurstSteps; ++step) {
+        if (Config::starts_span(layout, step)) {
+          decoder.start_span(layout, record, Config::span_of(layout, step));
+        }
+        burst[step - first] = decoder.decode(codes, step);
+      }
+      const bool new_slot = first % kSlotSteps == 0;
+      if (new_slot) {
+        x_.wait_until_full();
+        panels = describe_panel(x_.slot());
+      }
+
+      wgmma_fence();
+#pragma unroll
+      for (int step = first; step < first + kBurstSteps; ++step) {
+        const int bytes = step % kSlotSteps / kPanelSteps * Config::kXRows * kPanelRowBytes +
+                          step % kPanelSteps * kStepColumns * 2;
+        wgmma_multiply_add<Half>(sums, burst[step - first], panels + bytes / 16);
+      }
+      wgmma_commit();
+      if (first + kBurstSteps == kTileSteps) {
+        release(weights_.empty(), lane_);
+        weights_.advance();
+      }
+      wgmma_wait<1>();
+
+      // The burst before this one is complete, and with it the slot before this one.
+      if (new_slot) {
+        if (first > 0 || !first_tile) {
+          release(x_in_use, lane_);
+        }
+        x_in_use = x_.empty();
+        x_.advance();
+      }
+    }
+  }
+
+  // A warpgroup with no band in this task still takes its turn at every slot.
+  __device__ void skip(const TileRange &tiles) {
+    const auto pass = [this](Ring &ring) {
+      ring.wait_until_full();
+      release(ring.empty(), lane_);
+      ring.advance();
+    };
+#pragma unroll 1
+    for (int tile = tiles.begin; tile < tiles.end; ++tile) {
+      pass(weights_);
+      for (int step = 0; step < kTileSteps; step += kSlotSteps) {
+        pass(x_);
+      }
+    }
+  }
+
+  __device__ void write(const Sums &sums, float2 factors, int strip, int first_x_row) const {
+    const LaneOutput<Half> output(args_.product, strip, first_x_row, lane_);
+    if (args_.product.plain_output) {
+#pragma unroll
+      for (int patch = 0; patch < Config::kPatches; ++patch) {
+        output.write_plain(patch, scaled_patch(&sums[4 * patch], factors));
+      }
+      return;
+    }
+    // The general case is too long to repeat for each patch, so these go through local memory.
+    float4 patches[Config::kPatches];
+#pragma unroll
+    for (int patch = 0; patch < Config::kPatches; ++patch) {
+      patches[patch] = scaled_patch(&sums[4 * patch], factors);
+    }
+#pragma unroll 1
+    for (int patch = 0; patch < Config::kPatches; ++patch) {
+      output.write(patch, patches[patch]);
+    }
+  }
+
+  __device__ void finish_split(const Sums &sums, float2 factors, const Task &task) const {
+    const SplitSums<Config> split{reinterpret_cast<float4 *>(dynamic_shared_memory()),
+                                  task.bands * kBandStrips, 0, args_.bands * kBandStrips};
+    sync_threads(split.warps * kWarpSize);  // nobody reads the rings any more
+#pragma unroll
+    for (int patch = 0; patch < Config::kPatches; ++patch) {
+      split.patch(0, warp_, patch)[lane_] = scaled_patch(&sums[4 * patch], factors);
+    }
+    split.finish(args_.product, task.first_band * kBandStrips, task.first_x_row, warp_, lane_);
+  }
+
+  const Args &args_;
+  int warp_;
+  int lane_ = static_cast<int>(threadIdx.x % kWarpSize);
+  LanePlaces places_{args_.product.layout, lane_};
+  Ring weights_;
+  Ring x_;
+  // Within a slot of weights.
+  uint32_t codes_at_;
+  uint32_t record_at_;
+};
+
+template <typename Config>
+__global__ void __maxnreg__(budget_for(Config::kXRows).registers)
+    multiply(const __grid_constant__ Args args) {
+  constexpr int kConsumerRegisters = budget_for(Config::kXRows).consumer_registers;
+  const uint32_t shared = shared_address(dynamic_shared_memory());
+  const Memory &memory = args.memory;
+  const uint32_t barriers = shared + memory.barriers_at;
+  const Ring x(shared, barriers, args.tiling.x_slots, memory.x_slot_bytes);
+  const Ring weights(shared + memory.weights_at, barriers + kMaxSlots * Ring::kSlotBarrierBytes,
+                     args.tiling.weight_slots, memory.weight_slot_bytes);
+  // The shuffle tells the compiler that a warp's lanes agree.
+  const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / kWarpSize), 0);
+  const int lane = static_cast<int>(threadIdx.x % kWarpSize);
+  const int consumer_warps = args.bands * kBandStrips;
+  if (warp == 0) {
+    x.init(lane, consumer_warps);
+    weights.init(lane, consumer_warps);
+  }
+  __syncthreads();
+
+  if (warp >= consumer_warps) {
+    if constexpr (kConsumerRegisters != 0) {
+      shrink_registers<32>();
+    }
+    if (warp == consumer_warps && lane == 0) {
+      produce_weights(args, weights);
+    } else if (warp == consumer_warps + 1 && lane == 0) {
+      produce_x<Config>(args, x);
+    }
+  } else {
+    if constexpr (kConsumerRegisters != 0) {
+      grow_registers<kConsumerRegisters>();
+    }
+    wait_for_previous_kernel();
+    Consumer<Config> consumer(args, warp, weights, x);
+    for_each_task(args, [&](const Task &task) { consumer.run(task); });
+  }
+}
+
+#else
+
+template <typename Config>
+__global__ void __launch_bounds__(1) multiply(const __grid_constant__ Args /*args*/) {}
+
+#endif
+
+struct Family {
+  using Args = wgmma::Args;
+
+  template <typename Config>
+  static Kernel<Args> kernel() {
+    return multiply<Config>;
+  }
+
+  template <typename Codec>
+  static std::vector<Instantiation<Args>> kernels() {
+    return instantiate<Family, Codec, 16, 32, 64, 96, 128, 192, 256>();
+  }
+};
+
+}  // namespace qk::cuda::wgmma

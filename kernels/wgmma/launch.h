@@ -1,0 +1,143 @@
+// What the host needs to know of the kernel in kernel.cuh.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "kernels/product.h"
+
+namespace qk::cuda::wgmma {
+
+inline constexpr int kWarpgroupThreads = kBandStrips * kWarpSize;
+inline constexpr int kMaxSlots = 16;  // of a ring
+
+// How a block that takes this many rows of x divides the registers of a multiprocessor.
+struct Budget {
+  int max_bands;           // one consumer warpgroup for each
+  int registers;           // of every thread at the launch
+  int consumer_registers;  // after the producers have given theirs away, or 0 if they keep them
+
+  // Only a whole warpgroup can give registers away.
+  [[nodiscard]] QK_HOST_DEVICE constexpr int threads(int bands) const {
+    return bands * kWarpgroupThreads + (consumer_registers == 0 ? 2 * kWarpSize : kWarpgroupThreads);
+  }
+};
+
+QK_HOST_DEVICE constexpr Budget budget_for(int x_rows) {
+  if (x_rows <= 64) {
+    return {4, x_rows <= 16 ? 72 : (x_rows <= 32 ? 80 : 96), 0};
+  }
+  if (x_rows <= 128) {
+    return {4, 96, 112};
+  }
+  return x_rows <= 192 ? Budget{3, 128, 160} : Budget{2, 168, 232};
+}
+
+// Panels of x in a slot of its ring: a whole tile where that is small, which saves barriers.
+QK_HOST_DEVICE constexpr int slot_panels(int x_rows) { return x_rows <= 64 ? 2 : 1; }
+
+struct Tiling {
+  int x_rows = 0;   // that a block takes at a time
+  int parts = 0;    // into which the bands of W are cut, as evenly as they go
+  int cluster = 1;  // blocks that split k. If several, each cluster has just one task
+  int blocks = 0;   // or clusters
+  int weight_slots = 0;
+  int x_slots = 0;
+  int trigger = 0;
+  int policy = 0;
+
+  [[nodiscard]] int block_bands(const TileLayout &layout) const {
+    return static_cast<int>(ceil_div(layout.bands, parts));
+  }
+};
+
+// A task is one part of W times one block of rows of x.
+struct Task {
+  int first_band;
+  int bands;
+  int first_x_row;
+};
+
+// The order of tasks. Those that run together should share their operands in L2, so the order goes
+// through all of W for one *group* of blocks of x before the next. Larger parts come first.
+class Schedule {
+ public:
+  Schedule(const TileLayout &layout, const Tiling &tiling, int64_t m)
+      : x_rows_(tiling.x_rows),
+        x_blocks_(static_cast<int>(ceil_div(m, tiling.x_rows))),
+        group_blocks_(std::min(x_blocks_, kGroupXRows / tiling.x_rows)),
+        parts_(tiling.parts),
+        part_bands_(layout.bands / tiling.parts),
+        larger_parts_(layout.bands % tiling.parts) {}
+
+  [[nodiscard]] QK_HOST_DEVICE int tasks() const { return x_blocks_ * parts_; }
+
+  [[nodiscard]] QK_HOST_DEVICE Task task(unsigned index) const {
+    const int first_block = static_cast<int>(index / (group_blocks_ * parts_)) * group_blocks_;
+    const unsigned blocks =
+        x_blocks_ - first_block < group_blocks_ ? x_blocks_ - first_block : group_blocks_;
+    const unsigned within = index - first_block * parts_;
+    const auto part = static_cast<int>(within / blocks);
+    const bool larger = part < larger_parts_;
+    return {part * part_bands_ + (larger ? part : larger_parts_), part_bands_ + (larger ? 1 : 0),
+            (first_block + static_cast<int>(within % blocks)) * x_rows_};
+  }
+
+ private:
+  static constexpr int kGroupXRows = 1024;
+
+  int x_rows_;
+  int x_blocks_;
+  int group_blocks_;
+  int parts_;
+  int part_bands_;
+  int larger_parts_;
+};
+
+// A block's shared memory:   ring of panels of x | ring of slabs | barriers
+// Where k is split, the sums take the place of the rings at the end.
+struct Memory {
+  static constexpr int kBarrierBytes = 2 * 2 * kMaxSlots * 8;
+
+  int x_slot_bytes;
+  int weight_slot_bytes;
+  int weights_at;
+  int barriers_at;
+  int total_bytes;
+
+  Memory(const TileLayout &layout, const Tiling &tiling)
+      : x_slot_bytes(slot_panels(tiling.x_rows) * tiling.x_rows * kPanelRowBytes),
+        weight_slot_bytes(tiling.block_bands(layout) * layout.slab_bytes),
+        weights_at(tiling.x_slots * x_slot_bytes),
+        barriers_at(std::max(weights_at + tiling.weight_slots * weight_slot_bytes,
+                             tiling.cluster == 1
+                                 ? 0
+                                 : tiling.block_bands(layout) * kBandRows * tiling.x_rows * 4)),
+        total_bytes(barriers_at + kBarrierBytes) {}
+};
+
+// The grid is (blocks, cluster).
+struct Args {
+  // A CUtensorMap of x, whose box is one panel.
+  alignas(64) std::array<uint64_t, 16> x_map{};
+  Product product;
+  Tiling tiling;
+  Schedule schedule;
+  Memory memory;
+  int bands;  // consumer warpgroups of a block
+
+  Args(const Product &operands, const Tiling &chosen)
+      : product(operands),
+        tiling(chosen),
+        schedule(product.layout, tiling, product.x.rows),
+        memory(product.layout, tiling),
+        bands(tiling.block_bands(product.layout)) {}
+};
+
+// In code for any target but sm_90a these are empty, and allow one thread a block.
+std::vector<Instantiation<Args>> int4_kernels();
+std::vector<Instantiation<Args>> int8_kernels();
+
+}  // namespace qk::cuda::wgmma
