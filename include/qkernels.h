@@ -92,6 +92,9 @@ typedef struct qk_context_options {
   int32_t device_index; /* the CUDA ordinal */
   int32_t cpu_threads;  /* for a CPU context; 0: one for each CPU this process may run on */
   uint64_t flags;       /* QK_CONTEXT_* */
+  /* From this m upward, a CUDA context dequantizes into the workspace and calls cuBLAS, which
+   * qk_create then opens. 0: never. */
+  int64_t cublas_min_m;
 } qk_context_options;
 
 typedef struct qk_context_info {
@@ -291,13 +294,14 @@ typedef struct qk_sizes {
 
 /* Fills `sizes`, whose struct_size the caller has set, with upper bounds for any weights of this
  * format. For a shard that begins inside a group, give a group_size of 0 and the number of groups
- * that it touches. */
+ * that it touches. uint8 zero points are taken to be codes; if they may be larger, give float32
+ * offsets too. No workspace is larger than 256 MiB. */
 QK_API qk_status qk_query_sizes(const qk_context *context, const qk_weights_format *format,
                                 int64_t max_m, qk_sizes *sizes);
 
 /* ---- Products --------------------------------------------------------------------------- */
 
-/* Every pointer is to memory that the device can address. Rows are contiguous. */
+/* On a CUDA device, every pointer is to device, managed or pinned memory. Rows are contiguous. */
 typedef struct qk_gemm_args {
   uint32_t struct_size;
   qk_dtype x_type;       /* QK_FLOAT16 or QK_BFLOAT16 */
@@ -330,7 +334,7 @@ QK_API qk_status qk_gemm_w8a16(const qk_weights *weights, qk_dtype dtype, int64_
 
 typedef struct qk_gemm_plan {
   uint32_t struct_size;
-  int32_t launches;       /* kernels that the call enqueues; 0 on the CPU */
+  int32_t launches;       /* kernels and cuBLAS calls that it enqueues; 0 on the CPU */
   int64_t workspace_size; /* most calls need none */
   char kernel[96];        /* for people to read; the names change between releases */
 } qk_gemm_plan;

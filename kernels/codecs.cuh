@@ -44,8 +44,9 @@ __device__ __forceinline__ Pair narrow(float low, float high) {
 }
 
 __device__ __forceinline__ float2 widen(Pair pair, DType type) {
-  return type == DType::kFloat16 ? __half22float2(bit_cast<__half2>(pair))
-                                 : float2{bit_cast<float>(pair << 16), bit_cast<float>(pair & ~0xffffU)};
+  return type == DType::kFloat16
+             ? __half22float2(bit_cast<__half2>(pair))
+             : float2{bit_cast<float>(pair << 16), bit_cast<float>(pair & ~0xffffU)};
 }
 
 // (bits & mask) ^ constant. Left to itself, the compiler spends two instructions on two literals.

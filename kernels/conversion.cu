@@ -14,25 +14,6 @@ __global__ void pack(const __grid_constant__ PackArgs args) {
   });
 }
 
-__global__ void unpack(const __grid_constant__ UnpackArgs args) {
-  const Matrix &out = args.out;
-  for_each_index(out.rows * args.stored_k, [&](int64_t index) {
-    const int64_t row = index / args.stored_k;
-    const int64_t stored_column = index % args.stored_k;
-    const int64_t column =
-        args.column_map == nullptr ? stored_column : args.column_map[stored_column];
-    if (column == kPadding) {
-      return;
-    }
-    if (out.type == DType::kUInt8) {
-      static_cast<uint8_t *>(out.data)[out.index(row, column)] =
-          static_cast<uint8_t>(read_code(args.layout, args.payload, row, stored_column));
-    } else {
-      out.store(row, column, read_weight(args.layout, args.payload, row, stored_column));
-    }
-  });
-}
-
 __global__ void quantize(const __grid_constant__ QuantizeArgs args) {
   const Matrix &scales = args.task.scales;
   for_each_index(scales.rows * scales.columns, [&](int64_t index) {
@@ -52,7 +33,6 @@ __global__ void scatter(const __grid_constant__ ScatterArgs args) {
 }  // namespace
 
 Kernel<PackArgs> pack_kernel() { return pack; }
-Kernel<UnpackArgs> unpack_kernel() { return unpack; }
 Kernel<QuantizeArgs> quantize_kernel() { return quantize; }
 Kernel<ScatterArgs> scatter_kernel() { return scatter; }
 

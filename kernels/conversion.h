@@ -25,15 +25,6 @@ struct PackArgs {
   FirstFault *fault;
 };
 
-// To a float matrix, the weights; to a uint8 matrix, their codes.
-struct UnpackArgs {
-  TileLayout layout;
-  int64_t stored_k;
-  const uint8_t *payload;
-  const int32_t *column_map;
-  Matrix out;
-};
-
 struct QuantizeArgs {
   QuantizeTask task;
   FirstFault *fault;
@@ -45,7 +36,6 @@ struct ScatterArgs {
 };
 
 Kernel<PackArgs> pack_kernel();
-Kernel<UnpackArgs> unpack_kernel();
 Kernel<QuantizeArgs> quantize_kernel();
 Kernel<ScatterArgs> scatter_kernel();
 

@@ -8,8 +8,8 @@
 
 namespace qk::cuda {
 
-// Fills in the codes that `source` has for one word, counted through codes[strip][tile]. Calls too_wide(row of the source,
-// stored column) for each that does not fit.
+// Fills in the codes that `source` has for one word, counted through codes[strip][tile]. Calls
+// too_wide(row of the source, stored column) for each that does not fit.
 template <typename Report>
 QK_HOST_DEVICE void pack_word(const TileLayout &layout, int64_t stored_k, const CodeSource &source,
                               int64_t word, uint8_t *payload, Report too_wide) {
@@ -35,25 +35,36 @@ QK_HOST_DEVICE void pack_word(const TileLayout &layout, int64_t stored_k, const 
   reinterpret_cast<uint32_t *>(payload + layout.codes_at(strip, tile))[word % tile_words] |= codes;
 }
 
-QK_HOST_DEVICE int read_code(const TileLayout &layout, const uint8_t *payload, int64_t row,
-                             int64_t column) {
-  const int bit = bit_in_tile(layout.bits, static_cast<int>(row % kStripRows),
-                              static_cast<int>(column % kTileColumns));
-  const uint8_t *tile = payload + layout.codes_at(row / kStripRows, column / kTileColumns);
-  return tile[bit / 8] >> bit % 8 & ((1 << layout.bits) - 1);
-}
+// The default leaves a code as it is.
+struct SpanValues {
+  int zero = 0;
+  float scale = 1;
+  float offset = 0;
+};
 
-QK_HOST_DEVICE float read_weight(const TileLayout &layout, const uint8_t *payload, int64_t row,
-                                 int64_t column) {
+QK_HOST_DEVICE SpanValues read_span(const TileLayout &layout, const uint8_t *payload, uint32_t row,
+                                    uint32_t column) {
   const uint8_t *record = payload + layout.record_at(row / kStripRows, column / kTileColumns);
   const int index = layout.index_in_record(row, column);
-  return decode_weight(
-      read_code(layout, payload, row, column),
-      layout.has_zeros ? record[layout.zeros_in_record + index] : middle_code(layout.bits),
-      load_float(record, layout.scale_type, index),
-      layout.has_offsets()
-          ? load_float(record + layout.offsets_in_record, layout.offset_type, index)
-          : 0.0F);
+  return {layout.has_zeros ? record[layout.zeros_in_record + index] : middle_code(layout.bits),
+          load_float(record, layout.scale_type, index),
+          layout.has_offsets()
+              ? load_float(record + layout.offsets_in_record, layout.offset_type, index)
+              : 0.0F};
+}
+
+// The power of two that brings weights up to this size just below 2^15, so that float16 holds both
+// them and far smaller ones. Both it and its reciprocal are normal.
+QK_HOST_DEVICE float gain_for(double largest) {
+  const int power = largest == 0 ? 0 : 14 - ilogb(largest);
+  return ldexpf(1.0F, power < -126 ? -126 : (power > 126 ? 126 : power));
+}
+
+QK_HOST_DEVICE float row_gain(const TileLayout &layout, const uint8_t *payload, uint32_t row) {
+  if (layout.per_channel()) {
+    return gain_for(fabs(double{read_span(layout, payload, row, 0).scale}) * (1 << layout.bits));
+  }
+  return reinterpret_cast<const float *>(payload + layout.table_at)[row];
 }
 
 }  // namespace qk::cuda

@@ -19,8 +19,8 @@
 // Pairs fill words from the low end. Four words are a lane's 16 bytes of a 512-byte *chunk*, which
 // a warp reads with one instruction, and a tile is bits / 2 chunks.
 //
-// A *record* holds a tile's scales, then its offsets, then its zero points, each as [span][16 rows].
-// Rows and columns beyond the edge are zero bits. ScaleMode says what the table holds.
+// A *record* holds a tile's scales, then its offsets, then its zero points, each as [span][16
+// rows]. Rows and columns beyond the edge are zero bits. ScaleMode says what the table holds.
 #pragma once
 
 #include <cstdint>

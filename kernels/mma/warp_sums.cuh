@@ -27,7 +27,8 @@ class WarpSums {
     for (int patch = 0; patch < kPatches; ++patch) {
       // Rows past m repeat the last one.
       const unsigned row = min(patch * kPatchXRows + place.lane % 8, place.x_rows - 1);
-      x_at_[patch] = place.x_at + row * Memory::kXRowBytes + (place.lane / 8 ^ row % 8) * kLaneBytes;
+      x_at_[patch] =
+          place.x_at + row * Memory::kXRowBytes + (place.lane / 8 ^ row % 8) * kLaneBytes;
     }
     if constexpr (kPerChannel) {
       for (int strip = 0; strip < kWarpStrips; ++strip) {

@@ -19,16 +19,17 @@ __device__ __forceinline__ uint32_t kept(uint32_t value) {
   return __shfl_sync(~0U, value, threadIdx.x % 32);
 }
 
-// The block's dynamic shared memory, aligned for every use. Hiding where the address comes from keeps it
-// in a register: on sm_90 the compiler would rebuild it from a slow special register in every loop.
+// The block's dynamic shared memory, aligned for every use. Hiding where the address comes from
+// keeps it in a register: on sm_90 the compiler would rebuild it from a slow special register in
+// every loop.
 __device__ __forceinline__ uint8_t *dynamic_shared_memory() {
   extern __shared__ __align__(1024) uint8_t memory[];
   const uint32_t address = __shfl_sync(~0U, shared_address(memory), 0);
   return shared_pointer(address);
 }
 
-// Starts a copy that bypasses L1. Both addresses are 16-byte aligned, but a warp's copies merge into
-// whole lines only if they also fill whole 128-byte lines of shared memory.
+// Starts a copy that bypasses L1. Both addresses are 16-byte aligned, but a warp's copies merge
+// into whole lines only if they also fill whole 128-byte lines of shared memory.
 __device__ __forceinline__ void copy16_async(void *shared, const void *global) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
                "l"(global)

@@ -42,7 +42,8 @@ __device__ __forceinline__ void for_each_task(const Args &args, Body body) {
 __device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
   const TileLayout &layout = args.product.layout;
   const TileRange tiles(layout);
-  const uint64_t policy = l2_policy(args.tiling.policy && args.product.x.rows <= args.tiling.x_rows);
+  const uint64_t policy =
+      l2_policy(args.tiling.policy && args.product.x.rows <= args.tiling.x_rows);
   if (args.tiling.trigger == 1) {
     allow_next_kernel();
   }
@@ -78,7 +79,8 @@ __device__ __forceinline__ void produce_x(const Args &args, Ring ring) {
     for (int column = tiles.begin * kTileColumns; column < tiles.end * kTileColumns;) {
       ring.start_filling(kPanels * kPanelBytes);
       for (int panel = 0; panel < kPanels; ++panel, column += kPanelColumns) {
-        copy_box(ring.slot() + panel * kPanelBytes, &args.x_map, task.first_x_row, column, ring.full());
+        copy_box(ring.slot() + panel * kPanelBytes, &args.x_map, task.first_x_row, column,
+                 ring.full());
       }
       ring.advance();
     }
@@ -96,10 +98,14 @@ class Consumer {
 
  public:
   __device__ Consumer(const Args &args, int warp, const Ring &weights, const Ring &x)
-      : args_(args), warp_(warp), weights_(weights), x_(x) {
+      : args_(args),
+        team_(warp / args.team_warps),
+        warp_(warp % args.team_warps),
+        weights_(weights.share(team_, args.tiling.teams)),
+        x_(x.share(team_, args.tiling.teams)) {
     const TileLayout &layout = args.product.layout;
-    const int slab_at = warp / kBandStrips * layout.slab_bytes;
-    const int strip = warp % kBandStrips;
+    const int slab_at = warp_ / kBandStrips * layout.slab_bytes;
+    const int strip = warp_ % kBandStrips;
     codes_at_ = kept(slab_at + strip * Config::kTileBytes + lane_ * kLaneBytes);
     record_at_ = kept(slab_at + kBandStrips * Config::kTileBytes + strip * layout.record_bytes);
   }
@@ -108,15 +114,17 @@ class Consumer {
     const Product &product = args_.product;
     const int strip = task.first_band * kBandStrips + warp_;
     const bool has_band = warp_ < task.bands * kBandStrips;
-    const TileRange tiles(product.layout);
+    const TileRange range(product.layout);
+    const int tiles =
+        (range.end - range.begin + args_.tiling.teams - 1 - team_) >> args_.team_shift;
     Sums sums = {};
     float2 factors = {};
     if (has_band) {
       ScaledDecoder<Config> decoder(product, places_, strip, lane_);
       Barrier x_in_use{};
 #pragma unroll 1
-      for (int tile = tiles.begin; tile < tiles.end; ++tile) {
-        add_tile(sums, decoder, x_in_use, tile == tiles.begin);
+      for (int tile = 0; tile < tiles; ++tile) {
+        add_tile(sums, decoder, x_in_use, tile == 0);
       }
       wgmma_wait<0>();
       pin_registers(sums);
@@ -126,7 +134,7 @@ class Consumer {
       skip(tiles);
     }
 
-    if (gridDim.y > 1) {
+    if (args_.tiling.splits_k()) {
       finish_split(sums, factors, task);
     } else if (has_band) {
       write(sums, factors, strip, task.first_x_row);
@@ -185,14 +193,14 @@ class Consumer {
   }
 
   // A warpgroup with no band in this task still takes its turn at every slot.
-  __device__ void skip(const TileRange &tiles) {
+  __device__ void skip(int tiles) {
     const auto pass = [this](Ring &ring) {
       ring.wait_until_full();
       release(ring.empty(), lane_);
       ring.advance();
     };
 #pragma unroll 1
-    for (int tile = tiles.begin; tile < tiles.end; ++tile) {
+    for (int tile = 0; tile < tiles; ++tile) {
       pass(weights_);
       for (int step = 0; step < kTileSteps; step += kSlotSteps) {
         pass(x_);
@@ -223,17 +231,22 @@ class Consumer {
 
   __device__ void finish_split(const Sums &sums, float2 factors, const Task &task) const {
     const SplitSums<Config> split{reinterpret_cast<float4 *>(dynamic_shared_memory()),
-                                  task.bands * kBandStrips, 0, args_.bands * kBandStrips};
+                                  task.bands * kBandStrips, args_.team_shift,
+                                  args_.team_warps << args_.team_shift};
     sync_threads(split.warps * kWarpSize);  // nobody reads the rings any more
+    if (warp_ < split.strips) {
 #pragma unroll
-    for (int patch = 0; patch < Config::kPatches; ++patch) {
-      split.patch(0, warp_, patch)[lane_] = scaled_patch(&sums[4 * patch], factors);
+      for (int patch = 0; patch < Config::kPatches; ++patch) {
+        split.patch(team_, warp_, patch)[lane_] = scaled_patch(&sums[4 * patch], factors);
+      }
     }
-    split.finish(args_.product, task.first_band * kBandStrips, task.first_x_row, warp_, lane_);
+    split.finish(args_.product, task.first_band * kBandStrips, task.first_x_row,
+                 team_ * args_.team_warps + warp_, lane_);
   }
 
   const Args &args_;
-  int warp_;
+  int team_;
+  int warp_;  // in its team
   int lane_ = static_cast<int>(threadIdx.x % kWarpSize);
   LanePlaces places_{args_.product.layout, lane_};
   Ring weights_;
@@ -256,10 +269,10 @@ __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
   // The shuffle tells the compiler that a warp's lanes agree.
   const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / kWarpSize), 0);
   const int lane = static_cast<int>(threadIdx.x % kWarpSize);
-  const int consumer_warps = args.bands * kBandStrips;
+  const int consumer_warps = args.team_warps << args.team_shift;
   if (warp == 0) {
-    x.init(lane, consumer_warps);
-    weights.init(lane, consumer_warps);
+    x.init(lane, args.team_warps);
+    weights.init(lane, args.team_warps);
   }
   __syncthreads();
 

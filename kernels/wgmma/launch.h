@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <vector>
 
@@ -15,13 +16,14 @@ inline constexpr int kMaxSlots = 16;  // of a ring
 
 // How a block that takes this many rows of x divides the registers of a multiprocessor.
 struct Budget {
-  int max_bands;           // one consumer warpgroup for each
+  int max_consumers;       // warpgroups
   int registers;           // of every thread at the launch
   int consumer_registers;  // after the producers have given theirs away, or 0 if they keep them
 
   // Only a whole warpgroup can give registers away.
-  [[nodiscard]] QK_HOST_DEVICE constexpr int threads(int bands) const {
-    return bands * kWarpgroupThreads + (consumer_registers == 0 ? 2 * kWarpSize : kWarpgroupThreads);
+  [[nodiscard]] QK_HOST_DEVICE constexpr int threads(int consumers) const {
+    return consumers * kWarpgroupThreads +
+           (consumer_registers == 0 ? 2 * kWarpSize : kWarpgroupThreads);
   }
 };
 
@@ -41,12 +43,18 @@ QK_HOST_DEVICE constexpr int slot_panels(int x_rows) { return x_rows <= 64 ? 2 :
 struct Tiling {
   int x_rows = 0;   // that a block takes at a time
   int parts = 0;    // into which the bands of W are cut, as evenly as they go
-  int cluster = 1;  // blocks that split k. If several, each cluster has just one task
+  int cluster = 1;  // blocks that take different ranges of k
   int blocks = 0;   // or clusters
   int weight_slots = 0;
   int x_slots = 0;
   int trigger = 0;
   int policy = 0;
+  // Teams of warpgroups, a power of two, that take the block's tiles in turn. With several, a slot
+  // of x must be a whole tile, and the numbers of slots multiples of this.
+  int teams = 1;
+
+  // If so, a block has just one task, and every team at least one tile.
+  [[nodiscard]] QK_HOST_DEVICE bool splits_k() const { return teams * cluster > 1; }
 
   [[nodiscard]] int block_bands(const TileLayout &layout) const {
     return static_cast<int>(ceil_div(layout.bands, parts));
@@ -112,9 +120,9 @@ struct Memory {
         weight_slot_bytes(tiling.block_bands(layout) * layout.slab_bytes),
         weights_at(tiling.x_slots * x_slot_bytes),
         barriers_at(std::max(weights_at + tiling.weight_slots * weight_slot_bytes,
-                             tiling.cluster == 1
-                                 ? 0
-                                 : tiling.block_bands(layout) * kBandRows * tiling.x_rows * 4)),
+                             tiling.splits_k() ? tiling.teams * tiling.block_bands(layout) *
+                                                     kBandRows * tiling.x_rows * 4
+                                               : 0)),
         total_bytes(barriers_at + kBarrierBytes) {}
 };
 
@@ -126,14 +134,16 @@ struct Args {
   Tiling tiling;
   Schedule schedule;
   Memory memory;
-  int bands;  // consumer warpgroups of a block
+  int team_warps;
+  int team_shift;
 
   Args(const Product &operands, const Tiling &chosen)
       : product(operands),
         tiling(chosen),
         schedule(product.layout, tiling, product.x.rows),
         memory(product.layout, tiling),
-        bands(tiling.block_bands(product.layout)) {}
+        team_warps(tiling.block_bands(product.layout) * kBandStrips),
+        team_shift(std::countr_zero(static_cast<unsigned>(tiling.teams))) {}
 };
 
 // In code for any target but sm_90a these are empty, and allow one thread a block.

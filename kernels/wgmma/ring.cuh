@@ -18,6 +18,17 @@ class Ring {
         last_barriers_(barriers + (slots - 1) * kSlotBarrierBytes),
         slot_bytes_(slot_bytes) {}
 
+  // Every `teams`-th slot, from number `team` on.
+  [[nodiscard]] __device__ Ring share(int team, int teams) const {
+    Ring part = *this;
+    part.slot_ = part.first_slot_ = first_slot_ + team * slot_bytes_;
+    part.barriers_ = part.first_barriers_ = first_barriers_ + team * kSlotBarrierBytes;
+    part.last_barriers_ -= (teams - 1 - team) * kSlotBarrierBytes;
+    part.slot_bytes_ *= teams;
+    part.barrier_bytes_ *= teams;
+    return part;
+  }
+
   // By one warp.
   __device__ void init(int lane, int consumer_warps) const {
     const uint32_t barriers = first_barriers_ + lane * kSlotBarrierBytes;
@@ -36,7 +47,7 @@ class Ring {
   __device__ void advance() {
     const bool wraps = barriers_ == last_barriers_;
     slot_ = wraps ? first_slot_ : slot_ + slot_bytes_;
-    barriers_ = wraps ? first_barriers_ : barriers_ + kSlotBarrierBytes;
+    barriers_ = wraps ? first_barriers_ : barriers_ + barrier_bytes_;
     lap_parity_ ^= wraps ? 1 : 0;
   }
 
@@ -53,6 +64,7 @@ class Ring {
   uint32_t first_barriers_;
   uint32_t last_barriers_;
   uint32_t slot_bytes_;
+  uint32_t barrier_bytes_ = kSlotBarrierBytes;
   uint32_t slot_ = first_slot_;
   uint32_t barriers_ = first_barriers_;
   uint32_t lap_parity_ = 0;

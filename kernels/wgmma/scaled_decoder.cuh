@@ -68,8 +68,8 @@ class ScaledDecoder {
   }
 
  private:
-  // Moves the zero point to the code whose weight is nearest 0, and keeps what is left of the offset.
-  // Otherwise a small weight could be the difference of two large rounded terms.
+  // Moves the zero point to the code whose weight is nearest 0, and keeps what is left of the
+  // offset. Otherwise a small weight could be the difference of two large rounded terms.
   __device__ uint32_t centre(int row, uint32_t zero, float scale, float offset) {
     constexpr float kTopCode = (1 << Codec::kBits) - 1;
     const auto from = static_cast<float>(zero);

@@ -30,7 +30,8 @@ struct Matrix {
     store_float(data, type, index(row, column), value);
   }
 
-  // Sets the element that is number `element` in row-major order, from a dense matrix like this one.
+  // Sets the element that is number `element` in row-major order, from a dense matrix like this
+  // one.
   QK_HOST_DEVICE void copy_from_dense(const void *dense, int64_t element) const {
     const int bytes = size_of(type);
     memcpy(static_cast<char *>(data) + index(element / columns, element % columns) * bytes,

@@ -1,8 +1,10 @@
 set(kernels ${PROJECT_SOURCE_DIR}/kernels)
 target_sources(qkernels_objects PRIVATE
+  cublas.cpp
+  cublas_product.cpp
   cuda_backend.cpp
+  dequantize.cpp
   discovery.cpp
-  driver.cpp
   job.cpp
   kernel_table.cpp
   planner.cpp
@@ -11,6 +13,8 @@ target_sources(qkernels_objects PRIVATE
   records.cpp
   runtime.cpp
   ${kernels}/conversion.cu
+  ${kernels}/dequantize.cu
+  ${kernels}/finishing.cu
   ${kernels}/mma/int4.cu
   ${kernels}/mma/int8.cu
   ${kernels}/staging.cu

@@ -1,8 +1,11 @@
 #include "lib/cuda/cuda_backend.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "lib/core/error.h"
+#include "lib/cuda/cublas_product.h"
+#include "lib/cuda/dequantize.h"
 #include "lib/cuda/discovery.h"
 #include "lib/cuda/job.h"
 #include "lib/cuda/kernel_table.h"
@@ -19,9 +22,11 @@ class CudaBackend final : public Backend {
   CudaBackend(DeviceDescription device, const Options &options)
       : device_(std::move(device)),
         limits_(load_kernels(device_.index)),
-        pool_(device_.index),
+        pool_(device_.index, options.cublas_min_m > 0 ? CublasPlan::kMaxWorkspace : kStagingBudget),
         planner_(options.planner ? options.planner : plan_product),
-        dependent_launch_(options.dependent_launch && limits_.has_clusters) {}
+        dependent_launch_(options.dependent_launch && limits_.has_clusters),
+        cublas_min_m_(options.cublas_min_m),
+        cublas_(cublas_min_m_ > 0 ? std::make_unique<Cublas>(device_.index) : nullptr) {}
 
   [[nodiscard]] const DeviceDescription &device() const override { return device_; }
 
@@ -80,11 +85,17 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] int64_t max_workspace_bytes(const WeightFormat &format,
                                             int64_t max_m) const override {
-    return workspace_bound(format, max_m);
+    // The format may have more stored columns than the weights, but never another k.
+    return std::max(
+        workspace_bound(format, max_m),
+        uses_cublas(format, max_m) ? CublasPlan(format, max_m, false).workspace_bytes : 0);
   }
 
   [[nodiscard]] GemmSummary summarize(const PackedWeights &weights,
                                       const GemmCall &call) const override {
+    if (uses_cublas(weights.format, call.x.rows)) {
+      return plan_cublas(weights.format, call).summary(weights.format, call.x.rows);
+    }
     const Problem problem = problem_of(weights, call);
     const Plan plan = planner_(limits_, problem);
     const int64_t launches = ceil_div(problem.m, plan.slice_rows) * (plan.stages_x() ? 2 : 1);
@@ -93,32 +104,48 @@ class CudaBackend final : public Backend {
   }
 
   void gemm(const PackedWeights &weights, const GemmCall &given, qk_stream stream) override {
-    const Plan plan = planner_(limits_, problem_of(weights, given));
-    const int64_t needed = plan.workspace_bytes();
-    require(given.workspace == nullptr || given.workspace_bytes >= needed, "workspace_size is ",
-            given.workspace_bytes, ", but this call needs ", needed,
-            " bytes; ask qk_plan_gemm or qk_query_sizes");
     const DeviceScope scope(device_.index);
     GemmCall call = given;
-    Pool::Buffer pooled;
-    if (needed > 0 && call.workspace == nullptr) {
-      pooled = pool_.allocate(needed, stream);
-      call.workspace = pooled.get();
+    if (uses_cublas(weights.format, call.x.rows)) {
+      const CublasPlan plan = plan_cublas(weights.format, call);
+      const Pool::Buffer pooled = provide_workspace(call, plan.workspace_bytes, stream);
+      enqueue_cublas_product(*cublas_, weights, call, plan, stream);
+    } else {
+      const Plan plan = planner_(limits_, problem_of(weights, call));
+      const Pool::Buffer pooled = provide_workspace(call, plan.workspace_bytes(), stream);
+      enqueue_product(weights, call, plan, dependent_launch_, stream);
     }
-    enqueue_product(weights, call, plan, dependent_launch_, stream);
   }
 
   void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream stream) override {
     const DeviceScope scope(device_.index);
-    enqueue_unpack(weights, out, stream);
+    enqueue_dequantize(weights, out, stream);
   }
 
  private:
+  [[nodiscard]] bool uses_cublas(const WeightFormat &format, int64_t m) const {
+    return cublas_ != nullptr && m >= cublas_min_m_ && format.k <= CublasPlan::kMaxK;
+  }
+
+  // Checks the caller's workspace or, if there is none, lends the call one from the pool.
+  Pool::Buffer provide_workspace(GemmCall &call, int64_t needed, cudaStream_t stream) const {
+    if (call.workspace != nullptr || needed == 0) {
+      require(call.workspace_bytes >= needed, "workspace_size is ", call.workspace_bytes,
+              ", but this call needs ", needed, " bytes; ask qk_plan_gemm or qk_query_sizes");
+      return nullptr;
+    }
+    Pool::Buffer pooled = pool_.allocate(needed, stream);
+    call.workspace = pooled.get();
+    return pooled;
+  }
+
   DeviceDescription device_;
   DeviceLimits limits_;
   Pool pool_;
   decltype(Options::planner) planner_;
   bool dependent_launch_;
+  int64_t cublas_min_m_;
+  std::unique_ptr<Cublas> cublas_;
 };
 
 }  // namespace

@@ -12,6 +12,7 @@ namespace qk::cuda {
 struct Options {
   int device = 0;
   bool dependent_launch = true;
+  int64_t cublas_min_m = 0;
   // In place of plan_product(), for tests and sweeps that force a kernel.
   std::function<Plan(const DeviceLimits &, const Problem &)> planner = nullptr;
 };

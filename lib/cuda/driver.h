@@ -4,14 +4,20 @@
 
 #include <cuda.h>
 
+#include "lib/cuda/shared_library.h"
+
 namespace qk::cuda {
 
 struct Driver {
-  decltype(&cuCtxGetCurrent) get_current_context;
-  decltype(&cuCtxSetCurrent) set_current_context;
-  decltype(&cuTensorMapEncodeTiled) encode_tensor_map;
+  SharedLibrary library{QK_DEVICE_UNAVAILABLE, "a CUDA context needs the driver", {"libcuda.so.1"}};
+  decltype(&cuCtxGetCurrent) get_current_context = library.find("cuCtxGetCurrent");
+  decltype(&cuCtxSetCurrent) set_current_context = library.find("cuCtxSetCurrent");
+  decltype(&cuTensorMapEncodeTiled) encode_tensor_map = library.find("cuTensorMapEncodeTiled");
 };
 
-const Driver &driver();
+inline const Driver &driver() {
+  static const Driver functions;
+  return functions;
+}
 
 }  // namespace qk::cuda

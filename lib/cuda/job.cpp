@@ -5,6 +5,7 @@
 
 #include "kernels/conversion.h"
 #include "lib/core/error.h"
+#include "lib/cuda/dequantize.h"
 #include "lib/cuda/records.h"
 #include "lib/cuda/runtime.h"
 
@@ -122,8 +123,9 @@ class CudaJob final : public Job {
     const int64_t strip_words = int64_t{layout.tiles} * tile_bytes(layout.bits) / 4;
     const int64_t begin = source.first_row / kStripRows * strip_words;
     const int64_t end = ceil_div(source.first_row + source.rows, kStripRows) * strip_words;
-    PackArgs args{layout, format.stored_k, source, begin, end - begin,
-                  static_cast<uint8_t *>(payload), nullptr};
+    PackArgs args{layout, format.stored_k, source,
+                  begin,  end - begin,     static_cast<uint8_t *>(payload),
+                  nullptr};
     args.source.data = data.data;
     args.source.row_bit = row_bit.data;
     args.source.column_bit = column_bit.data;
@@ -146,8 +148,9 @@ class CudaJob final : public Job {
   }
 
   void unpack_codes(const PackedWeights &weights, uint8_t *codes) override {
-    enqueue_unpack(weights, dense_matrix(codes, DType::kUInt8, weights.format.n, weights.format.k),
-                   stream_.get());
+    enqueue_dequantize(weights,
+                       dense_matrix(codes, DType::kUInt8, weights.format.n, weights.format.k),
+                       stream_.get());
     stream_.finish();
   }
 
@@ -214,13 +217,6 @@ class CudaJob final : public Job {
 
 std::unique_ptr<Job> start_job(int device, const Pool &pool, cudaStream_t callers_stream) {
   return std::make_unique<CudaJob>(device, pool, callers_stream);
-}
-
-void enqueue_unpack(const PackedWeights &weights, const Matrix &out, cudaStream_t stream) {
-  const WeightFormat &format = weights.format;
-  launch_kernel(unpack_kernel(), launch_for_items(format.n * format.stored_k), stream,
-                {TileLayout(format), format.stored_k, static_cast<const uint8_t *>(weights.payload),
-                 weights.column_map, out});
 }
 
 }  // namespace qk::cuda

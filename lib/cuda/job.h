@@ -13,7 +13,4 @@ namespace qk::cuda {
 // the job lives.
 std::unique_ptr<Job> start_job(int device, const Pool &pool, cudaStream_t callers_stream);
 
-// Enqueues the writing of the weights to a float matrix, or of their codes to a uint8 one.
-void enqueue_unpack(const PackedWeights &weights, const Matrix &out, cudaStream_t stream);
-
 }  // namespace qk::cuda

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "kernels/conversion.h"
+#include "kernels/dequantize.h"
+#include "kernels/finishing.h"
 #include "kernels/staging.h"
 #include "lib/core/error.h"
 #include "lib/cuda/runtime.h"
@@ -38,7 +40,8 @@ void load_family(const std::vector<Instantiation<Args>> &family, int shared_byte
     const auto *entry = reinterpret_cast<const void *>(kernel);
     check(cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
           "raising a kernel's limit of shared memory");
-    // Room for the next kernel's blocks beside this one's is worth more than L1, which copies bypass.
+    // Room for the next kernel's blocks beside this one's is worth more than L1, which copies
+    // bypass.
     check(cudaFuncSetAttribute(entry, cudaFuncAttributePreferredSharedMemoryCarveout,
                                cudaSharedmemCarveoutMaxShared),
           "preferring shared memory to L1");
@@ -49,8 +52,8 @@ int count_resident_clusters(int size, int shared_bytes) {
   cudaLaunchAttribute cluster{};
   cluster.id = cudaLaunchAttributeClusterDimension;
   cluster.val.clusterDim = {1, static_cast<unsigned>(size), 1};
-  const cudaLaunchConfig_t config{
-      dim3(1, size), dim3(kWarpSize), static_cast<size_t>(shared_bytes), nullptr, &cluster, 1};
+  const cudaLaunchConfig_t config{dim3(1, size), dim3(kWarpSize), static_cast<size_t>(shared_bytes),
+                                  nullptr,       &cluster,        1};
   int count = 0;
   check(cudaOccupancyMaxActiveClusters(
             &count, reinterpret_cast<const void *>(mma_kernels().front().kernel), &config),
@@ -83,7 +86,9 @@ DeviceLimits load_kernels(int device) {
   limits.has_clusters = load(staging_kernel()).ptxVersion >= 90;
   limits.has_wgmma = load(wgmma_kernels().front().kernel).maxThreadsPerBlock > 1;
   load(pack_kernel());
-  load(unpack_kernel());
+  load(dequantize_kernel(4));
+  load(dequantize_kernel(8));
+  load(finishing_kernel());
   load(quantize_kernel());
   load(scatter_kernel());
   load_family(mma_kernels(), limits.shared_bytes);

@@ -17,7 +17,12 @@ int64_t staged_row_stride(const WeightFormat &format) {
 Tiling choose_tiling(const DeviceLimits &device, const Problem &problem) {
   const TileLayout layout(problem.format);
   if (problem.m > 16 && device.has_wgmma) {
-    const int x_rows = problem.m <= 32 ? 32 : problem.m <= 64 ? 64 : problem.m <= 96 ? 96 : problem.m <= 128 ? 128 : problem.m <= 192 ? 192 : 256;
+    const int x_rows = problem.m <= 32    ? 32
+                       : problem.m <= 64  ? 64
+                       : problem.m <= 96  ? 96
+                       : problem.m <= 128 ? 128
+                       : problem.m <= 192 ? 192
+                                          : 256;
     const int parts = static_cast<int>(ceil_div(layout.bands, 2));
     const int tasks = parts * ceil_div(std::min<int64_t>(problem.m, 65535 * 8), x_rows);
     const int cluster = tasks < 30 ? std::min(layout.tiles, 3) : 1;

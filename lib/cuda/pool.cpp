@@ -1,17 +1,14 @@
 #include "lib/cuda/pool.h"
 
-#include "lib/cuda/planner.h"
 #include "lib/cuda/runtime.h"
 
 namespace qk::cuda {
 
-Pool::Pool(int device) {
+Pool::Pool(int device, uint64_t kept_bytes) {
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location = {cudaMemLocationTypeDevice, device};
   check(cudaMemPoolCreate(&pool_, &properties), "creating the workspace pool");
-  // Keep a workspace between calls, but give back the much larger temporaries of packing.
-  uint64_t kept_bytes = kStagingBudget;
   cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept_bytes);
   // Never make one stream wait for another just to reuse its memory.
   int allowed = 0;

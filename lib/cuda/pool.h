@@ -19,7 +19,8 @@ class Pool {
   // nodes that allocate and free it.
   using Buffer = std::unique_ptr<void, FreeInStream>;
 
-  explicit Pool(int device);
+  // Up to `kept_bytes` stay with the pool between calls. The rest goes back to the device.
+  Pool(int device, uint64_t kept_bytes);
   ~Pool();
   Pool(const Pool &) = delete;
   Pool &operator=(const Pool &) = delete;

@@ -21,8 +21,8 @@ void enqueue_staging(const StagingArgs &args, bool dependent, cudaStream_t strea
 void describe_panels(const Matrix &x, int rows, void *map) {
   const std::array<cuuint64_t, 2> shape = {static_cast<cuuint64_t>(x.columns),
                                            static_cast<cuuint64_t>(x.rows)};
-  const auto row_bytes =
-      static_cast<cuuint64_t>(round_up(2 * (x.rows == 1 ? x.columns : x.row_stride), kInputAlignment));
+  const auto row_bytes = static_cast<cuuint64_t>(
+      round_up(2 * (x.rows == 1 ? x.columns : x.row_stride), kInputAlignment));
   const std::array<cuuint32_t, 2> box = {kPanelColumns, static_cast<cuuint32_t>(rows)};
   const std::array<cuuint32_t, 2> steps = {1, 1};
   const CUresult result = driver().encode_tensor_map(
@@ -48,12 +48,13 @@ struct Enqueue {
 
   void operator()(const mma::Tiling &tiling) const {
     const mma::Args args(product, tiling);
-    const Launch launch{.grid = dim3(ceil_div(product.y.columns, int64_t{tiling.block_strips()} * kStripRows),
-                                     tiling.cluster, ceil_div(product.x.rows, tiling.x_rows)),
-                        .block = dim3(kWarpSize, tiling.team_warps, tiling.teams),
-                        .cluster = dim3(1, tiling.cluster),
-                        .shared_bytes = args.memory.total_bytes,
-                        .dependent = dependent};
+    const Launch launch{
+        .grid = dim3(ceil_div(product.y.columns, int64_t{tiling.block_strips()} * kStripRows),
+                     tiling.cluster, ceil_div(product.x.rows, tiling.x_rows)),
+        .block = dim3(kWarpSize, tiling.team_warps, tiling.teams),
+        .cluster = dim3(1, tiling.cluster),
+        .shared_bytes = args.memory.total_bytes,
+        .dependent = dependent};
     launch_kernel(find_kernel(mma_kernels(), variant(tiling.x_rows)), launch, stream, args);
   }
 
@@ -62,8 +63,9 @@ struct Enqueue {
     describe_panels(product.x, tiling.x_rows, args.x_map.data());
     const int tasks = args.schedule.tasks();
     const Launch launch{
-        .grid = dim3(tiling.cluster > 1 ? tasks : std::min(tasks, tiling.blocks), tiling.cluster),
-        .block = dim3(wgmma::budget_for(tiling.x_rows).threads(args.bands)),
+        .grid = dim3(tiling.splits_k() ? tasks : std::min(tasks, tiling.blocks), tiling.cluster),
+        .block = dim3(wgmma::budget_for(tiling.x_rows)
+                          .threads(tiling.teams * tiling.block_bands(product.layout))),
         .cluster = dim3(1, tiling.cluster),
         .shared_bytes = args.memory.total_bytes,
         .dependent = dependent};
@@ -88,18 +90,23 @@ Problem problem_of(const PackedWeights &weights, const GemmCall &call) {
   return {weights.format, x.type, x.rows, is_aligned(x.data, kInputAlignment) && stride_aligned};
 }
 
+Product product_of(const PackedWeights &weights, const GemmCall &call, int64_t first_row,
+                   int64_t rows) {
+  return {.layout = TileLayout(weights.format),
+          .payload = static_cast<const uint8_t *>(weights.payload),
+          .early_reads = weights.early_reads,
+          .x = call.x.slice(first_row, rows),
+          .y = call.y.slice(first_row, rows),
+          .bias = call.bias,
+          .addend = call.addend.slice(first_row, rows),
+          .plain_output = has_plain_output(call)};
+}
+
 void enqueue_product(const PackedWeights &weights, const GemmCall &call, const Plan &plan,
                      bool dependent_launch, cudaStream_t stream) {
   for (int64_t first = 0; first < call.x.rows; first += plan.slice_rows) {
     const int64_t rows = std::min(plan.slice_rows, call.x.rows - first);
-    Product product{.layout = TileLayout(weights.format),
-                    .payload = static_cast<const uint8_t *>(weights.payload),
-                    .early_reads = weights.early_reads,
-                    .x = call.x.slice(first, rows),
-                    .y = call.y.slice(first, rows),
-                    .bias = call.bias,
-                    .addend = call.addend.slice(first, rows),
- .plain_output = has_plain_output(call)};
+    Product product = product_of(weights, call, first, rows);
     if (plan.stages_x()) {
       const Matrix staged{call.workspace, call.x.type, rows, weights.format.stored_k,
                           plan.staged_row_stride};

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/tile_access.h"
+
 namespace qk::cuda {
 namespace {
 
@@ -26,7 +28,8 @@ void for_each_value(const WeightFormat &format, SomeRecords &records, Visit visi
   }
 }
 
-// Weights with one span a row and offsets have records in their slabs. Only the first is written yet.
+// Weights with one span a row and offsets have records in their slabs. Only the first is written
+// yet.
 void repeat_first_records(const TileLayout &layout, Records &records) {
   const int64_t bytes = int64_t{kBandStrips} * layout.record_bytes;
   for (int64_t slab = 0; slab < int64_t{layout.bands} * layout.tiles; ++slab) {
@@ -37,18 +40,15 @@ void repeat_first_records(const TileLayout &layout, Records &records) {
 }
 
 void write_gains(const WeightFormat &format, const Parameters &parameters, Records &records) {
-  constexpr int kTopExponent = 14;     // a weight times its gain is below 2^15
-  constexpr int kLargestPower = 126;  // so that the gain and its reciprocal are both normal
   const int64_t spans = format.spans();
   for (int64_t row = 0; row < format.n; ++row) {
     double largest = 0;
     for (int64_t i = row * spans; i < (row + 1) * spans; ++i) {
-      largest = std::max(largest, std::fabs(double{parameters.scales[i]}) * (1 << format.bits()) +
-                                      (format.has_offsets() ? std::fabs(parameters.offsets[i]) : 0));
+      largest =
+          std::max(largest, std::fabs(double{parameters.scales[i]}) * (1 << format.bits()) +
+                                (format.has_offsets() ? std::fabs(parameters.offsets[i]) : 0));
     }
-    const int power = largest == 0 ? 0 : kTopExponent - std::ilogb(largest);
-    store_float(records.table.data(), DType::kFloat32, row,
-                std::ldexp(1.0F, std::clamp(power, -kLargestPower, kLargestPower)));
+    store_float(records.table.data(), DType::kFloat32, row, gain_for(largest));
   }
 }
 

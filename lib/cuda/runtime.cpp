@@ -51,12 +51,11 @@ cudaPointerAttributes attributes_of(const void *memory) {
   return attributes;
 }
 
-Launch launch_for_items(int64_t count) {
-  constexpr int kThreads = 128;
+Launch launch_for_items(int64_t count, int block_threads) {
   constexpr int64_t kMaxBlocks = 1 << 16;
   Launch launch;
-  launch.grid.x = static_cast<unsigned>(std::min(ceil_div(count, kThreads), kMaxBlocks));
-  launch.block.x = kThreads;
+  launch.grid.x = static_cast<unsigned>(std::min(ceil_div(count, block_threads), kMaxBlocks));
+  launch.block.x = block_threads;
   return launch;
 }
 

@@ -86,6 +86,7 @@ void unpack_weights(const Weights &weights, Job &job, const TensorSet &tensors) 
   }
   for (const Matrix &out : {codes, scales, zeros, offsets, g_idx}) {
     if (out.data != nullptr) {
+      require(!weights.block_meets(out), "a tensor to be written overlaps the weights' block");
       job.await(out.data);
     }
   }

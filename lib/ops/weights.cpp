@@ -29,6 +29,12 @@ Weights::Weights(std::shared_ptr<Backend> backend, const BlockHeader &header,
   packed_.early_reads = owns_block() || placement.early_reads;
 }
 
+bool Weights::block_meets(const Matrix &matrix) const {
+  const auto begin = reinterpret_cast<uintptr_t>(matrix.data);
+  const auto block = reinterpret_cast<uintptr_t>(block_);
+  return begin < block + sections_.end && block < begin + matrix.extent_bytes();
+}
+
 void Weights::Release::operator()(void *memory) const noexcept {
   try {
     backend->release(memory);
@@ -53,6 +59,7 @@ void dequantize(const Weights &weights, const Tensor &out, qk_stream stream) {
   out.require_type(kFloatTypes);
   const Matrix matrix = out.matrix(format.n, format.k, "[n, k]");
   require_distinct_elements(matrix, out.name);
+  require(!weights.block_meets(matrix), "tensor 'out' overlaps the weights' block");
   weights.backend().require_addressable(out.data, "out->data");
   weights.backend().dequantize(weights.packed(), matrix, stream);
 }

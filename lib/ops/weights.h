@@ -25,6 +25,9 @@ class Weights {
   [[nodiscard]] bool owns_block() const { return owned_ != nullptr; }
   [[nodiscard]] const PackedWeights &packed() const { return packed_; }
 
+  // Whether the block lies between the matrix's first element and its last.
+  [[nodiscard]] bool block_meets(const Matrix &matrix) const;
+
  private:
   struct Release {
     Backend *backend;

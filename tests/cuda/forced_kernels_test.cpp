@@ -67,15 +67,19 @@ cuda::Tiling mma_tiling(const cuda::Variant &variant, const WeightsSpec & /*spec
 // Few blocks and short rings, so that blocks take several tasks and the rings wrap.
 cuda::Tiling wgmma_tiling(const cuda::Variant &variant, const WeightsSpec &spec, bool split,
                           Random &random) {
-  const int64_t bands = ceil_div(spec.n, cuda::kBandRows);
-  const int64_t most = cuda::wgmma::budget_for(variant.x_rows).max_bands;
-  return cuda::wgmma::Tiling{
-      .x_rows = variant.x_rows,
-      .parts = static_cast<int>(ceil_div(bands, random.integer(1, most))),
-      .cluster = split ? static_cast<int>(random.integer(2, spec.k / cuda::kTileColumns > 8 ? 8 : 3)) : 1,
-      .blocks = static_cast<int>(random.integer(1, 3)),
-      .weight_slots = 2,
-      .x_slots = random.pick({2, 3})};
+  const int tiles = static_cast<int>(spec.k / cuda::kTileColumns);
+  const int teams =
+      split && cuda::wgmma::slot_panels(variant.x_rows) == 2 ? random.pick({1, 2}) : 1;
+  const int bands = static_cast<int>(
+      random.integer(1, cuda::wgmma::budget_for(variant.x_rows).max_consumers / teams));
+  const auto cluster = random.integer(3 - teams, std::min(tiles / teams, cuda::kMaxCluster));
+  return cuda::wgmma::Tiling{.x_rows = variant.x_rows,
+                             .parts = static_cast<int>(ceil_div(spec.n, bands * cuda::kBandRows)),
+                             .cluster = split ? static_cast<int>(cluster) : 1,
+                             .blocks = static_cast<int>(random.integer(1, 3)),
+                             .weight_slots = 2 * teams,
+                             .x_slots = random.pick({2, 3}) * teams,
+                             .teams = teams};
 }
 
 template <typename Args, typename MakeTiling>

@@ -30,7 +30,8 @@ std::vector<uint4> pack_tile(Codec codec, const std::vector<uint8_t> &codes) {
     QK_HOST_DEVICE void operator()(int64_t /*row*/, int64_t /*column*/) const {}
   };
   for (int word = 0; word < tile_bytes(layout.bits) / 4; ++word) {
-    pack_word(layout, kTileColumns, source, word, reinterpret_cast<uint8_t *>(tile.data()), Ignore{});
+    pack_word(layout, kTileColumns, source, word, reinterpret_cast<uint8_t *>(tile.data()),
+              Ignore{});
   }
   return tile;
 }

@@ -33,6 +33,7 @@ FIELD(qk_context_options, device_type, 4, 4);
 FIELD(qk_context_options, device_index, 8, 4);
 FIELD(qk_context_options, cpu_threads, 12, 4);
 FIELD(qk_context_options, flags, 16, 8);
+FIELD(qk_context_options, cublas_min_m, 24, 8);
 
 FIELD(qk_context_info, device_type, 4, 4);
 FIELD(qk_context_info, device_index, 8, 4);

@@ -49,6 +49,7 @@ class ContextOptions(Struct):
         ("device_index", c_int32),
         ("cpu_threads", c_int32),
         ("flags", c_uint64),
+        ("cublas_min_m", c_int64),
     )
 
 

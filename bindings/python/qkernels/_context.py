@@ -31,15 +31,26 @@ class Context:
     """A device: "cpu", "cuda:0", or None for the GPU if there is one.
 
     `threads` is for the CPU, where 0 means one for each CPU that the process may use. Without
-    `dependent_launch`, no GPU kernel starts before the one ahead of it has finished. Any number of
+    `dependent_launch`, no GPU kernel starts before the one ahead of it has finished. From
+    `cublas_min_m` rows upward, a GPU dequantizes and calls cuBLAS; 0 means never. Any number of
     threads may share a context and its weights.
     """
 
     def __init__(
-        self, device: str | None = None, *, threads: int = 0, dependent_launch: bool = True
+        self,
+        device: str | None = None,
+        *,
+        threads: int = 0,
+        dependent_launch: bool = True,
+        cublas_min_m: int = 0,
     ) -> None:
         flags = 0 if dependent_launch else _abi.CONTEXT_NO_DEPENDENT_LAUNCH
-        self._device = Device(device, integer(threads, "threads", bits=32), flags)
+        self._device = Device(
+            device,
+            integer(threads, "threads", bits=32),
+            flags,
+            integer(cublas_min_m, "cublas_min_m"),
+        )
 
     @property
     def device(self) -> str:

@@ -25,9 +25,10 @@ def _parse(device: object) -> tuple[int, int]:
 
 
 class Device:
-    def __init__(self, device: object, cpu_threads: int, flags: int) -> None:
+    def __init__(self, device: object, cpu_threads: int, flags: int, cublas_min_m: int) -> None:
         pointer = c_void_p()
-        check(library.qk_create(_abi.ContextOptions(*_parse(device), cpu_threads, flags), pointer))
+        options = _abi.ContextOptions(*_parse(device), cpu_threads, flags, cublas_min_m)
+        check(library.qk_create(options, pointer))
         self.context = Handle(pointer, library.qk_destroy)
 
         info = _abi.ContextInfo()
