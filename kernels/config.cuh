@@ -29,19 +29,24 @@ struct Config {
   }
 };
 
-// Family::kernel<Config>() for both 16-bit types, every scale mode and each of kXRows.
-template <typename Family, typename Codec, int... kXRows>
+template <typename Family, typename Codec, typename Half, ScaleMode kMode, size_t kIndex = 0>
+void instantiate_sizes(std::vector<Instantiation<typename Family::Args>> &all) {
+  if constexpr (kIndex < Family::kSizes.size()) {
+    constexpr int kXRows = Family::kSizes[kIndex];
+    all.push_back({{Codec::kCodec, kTypeOf<Half>, kMode, kXRows},
+                   Family::template kernel<Config<Codec, Half, kMode, kXRows>>()});
+    instantiate_sizes<Family, Codec, Half, kMode, kIndex + 1>(all);
+  }
+}
+
+// Family::kernel<Config>() for both 16-bit types, every scale mode and each of Family::kSizes.
+template <typename Family, typename Codec>
 std::vector<Instantiation<typename Family::Args>> instantiate() {
   std::vector<Instantiation<typename Family::Args>> all;
-  const auto add_mode = [&]<typename Half, ScaleMode kMode>() {
-    (all.push_back({{Codec::kCodec, kTypeOf<Half>, kMode, kXRows},
-                    Family::template kernel<Config<Codec, Half, kMode, kXRows>>()}),
-     ...);
-  };
   const auto add_type = [&]<typename Half>() {
-    add_mode.template operator()<Half, ScaleMode::kChannel>();
-    add_mode.template operator()<Half, ScaleMode::kTile>();
-    add_mode.template operator()<Half, ScaleMode::kGeneral>();
+    instantiate_sizes<Family, Codec, Half, ScaleMode::kChannel>(all);
+    instantiate_sizes<Family, Codec, Half, ScaleMode::kTile>(all);
+    instantiate_sizes<Family, Codec, Half, ScaleMode::kGeneral>(all);
   };
   add_type.template operator()<__half>();
   add_type.template operator()<__nv_bfloat16>();

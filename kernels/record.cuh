@@ -16,7 +16,7 @@ struct LanePlaces {
   // By a whole warp.
   __device__ LanePlaces(const TileLayout &tiles, int lane)
       : layout(tiles),
-        scales_at(kept(lane / 4 * (layout.scale_type == DType::kFloat32 ? 8 : 4))),
+        scales_at(kept(lane / 4 * layout.scale_pairs.bytes)),
         zeros_at(kept(layout.zeros_in_record + lane / 4 * 2)) {}
 };
 
@@ -27,14 +27,14 @@ class LaneRecord {
       : places_(places), record_(record) {}
 
   [[nodiscard]] __device__ float2 scales(int span) const {
-    return floats(record_ + places_.scales_at, places_.layout.scale_type, span);
+    return floats(record_ + places_.scales_at, places_.layout.scale_pairs, span);
   }
 
   [[nodiscard]] __device__ float2 offsets(int span) const {
     const TileLayout &layout = places_.layout;
     const uint32_t row = places_.zeros_at - layout.zeros_in_record;
-    const uint32_t at = layout.offsets_in_record + row * size_of(layout.offset_type);
-    return floats(record_ + at, layout.offset_type, span);
+    const uint32_t at = layout.offsets_in_record + row / 2 * layout.offset_pairs.bytes;
+    return floats(record_ + at, layout.offset_pairs, span);
   }
 
   // As Decoder takes them. Only for weights that have some.
@@ -51,11 +51,15 @@ class LaneRecord {
   }
 
  private:
-  static __device__ float2 floats(const uint8_t *first, DType type, int span) {
-    if (type == DType::kFloat32) {
-      return *reinterpret_cast<const float2 *>(first + span * kStripRows * 4);
-    }
-    return widen(*reinterpret_cast<const Pair *>(first + span * kStripRows * 2), type);
+  static __device__ float2 floats(const uint8_t *first_span, const PairFormat &format, int span) {
+    const uint8_t *at = first_span + span * (kStripRows / 2) * format.bytes;
+    const uint32_t first = *reinterpret_cast<const uint32_t *>(at);
+    const uint32_t second = *reinterpret_cast<const uint32_t *>(at + format.second_word_at);
+    const float2 wide = {bit_cast<float>(first * format.first_multiplier),
+                         bit_cast<float>(second & format.second_mask)};
+    return format.is_float16 != 0 ? float2{__low2float(bit_cast<__half2>(first)),
+                                           __high2float(bit_cast<__half2>(second))}
+                                  : wide;
   }
 
   const LanePlaces &places_;

@@ -78,6 +78,24 @@ QK_HOST_DEVICE constexpr int bit_in_tile(int bits, int row, int column) {
   return 32 * word + 16 * (column % 2) + pair * bits % 16;
 }
 
+// How to get two neighbouring floats of a record from two words, without a branch on their type.
+struct PairFormat {
+  uint32_t bytes = 0;
+  uint32_t second_word_at = 0;  // 16-bit pairs have one word, which is read twice
+  // Unless they are float16, the first is the first word times this, and the second is masked.
+  uint32_t first_multiplier = 0;
+  uint32_t second_mask = 0;
+  uint32_t is_float16 = 0;
+
+  PairFormat() = default;
+  explicit PairFormat(DType type)
+      : bytes(2 * size_of(type)),
+        second_word_at(type == DType::kFloat32 ? 4 : 0),
+        first_multiplier(type == DType::kFloat32 ? 1 : 1U << 16),
+        second_mask(type == DType::kFloat32 ? ~0U : ~0U << 16),
+        is_float16(type == DType::kFloat16 ? 1 : 0) {}
+};
+
 struct TileLayout {
   int32_t bits = 0;
   int32_t bands = 0;
@@ -88,6 +106,8 @@ struct TileLayout {
   DType scale_type = DType::kNone;
   DType offset_type = DType::kNone;
   bool has_zeros = false;
+  PairFormat scale_pairs;
+  PairFormat offset_pairs;
 
   // In bytes.
   int32_t offsets_in_record = 0;
@@ -103,7 +123,9 @@ struct TileLayout {
         tiles(static_cast<int32_t>(ceil_div(format.stored_k, kTileColumns))),
         scale_type(format.scale_type),
         offset_type(format.offset_type),
-        has_zeros(format.has_zeros) {
+        has_zeros(format.has_zeros),
+        scale_pairs(scale_type),
+        offset_pairs(offset_type) {
     const int span_columns = format.span_columns == 0 ? kTileColumns : format.span_columns;
     while ((kStepColumns << span_shift) < span_columns) {
       ++span_shift;

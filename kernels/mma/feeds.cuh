@@ -13,12 +13,13 @@ class WeightFeed {
 
  public:
   __device__ WeightFeed(const Args &args, const Place &place)
-      : args_(args), to_(place.codes_at + place.lane * kLaneBytes) {
+      : args_(args), to_(place.lane_codes_at) {
     const TileLayout &layout = args.product.layout;
     const uint8_t *lane_payload = args.product.payload + place.lane * kLaneBytes;
     codes_ = lane_payload + layout.codes_at(place.first_strip, place.first_tile);
     records_ = lane_payload + layout.record_at(place.first_strip, place.first_tile);
-    records_left_ = kWarpStrips * layout.record_bytes - place.lane * kLaneBytes;
+    records_left_ =
+        static_cast<int>(kept(kWarpStrips * layout.record_bytes - place.lane * kLaneBytes));
   }
 
   __device__ void copy_next(uint8_t *stage) {
@@ -39,51 +40,60 @@ class WeightFeed {
 
  private:
   const Args &args_;
-  int to_;
+  uint32_t to_;
   int records_left_;
   const uint8_t *codes_;
   const uint8_t *records_;
 };
 
-// A team's tiles of x. Half a warp takes a row.
+// A team's tiles of x. A warp takes four rows at a time, and a lane the same piece of both panels.
 class InputFeed {
  public:
-  __device__ InputFeed(const Args &args, const Place &place)
-      : place_(place),
-        first_row_(2 * place.warp + place.lane / 16),
-        row_step_(2 * args.tiling.team_warps),
-        piece_at_(place.lane % 16 * kLaneBytes),
-        round_bytes_(args.tiling.k_slices() * Memory::kXRowBytes) {
+  __device__ InputFeed(const Args &args, const Place &place) : args_(args) {
     const Matrix &x = args.product.x;
-    const int byte = place.first_tile * Memory::kXRowBytes + piece_at_;
+    const int row = 4 * place.warp + place.lane / 8;
+    const int piece = place.lane % 8;
+    const int byte = place.first_tile * Memory::kXRowBytes + piece * kLaneBytes;
+    to_ = kept(place.x_at + row * Memory::kXRowBytes + (piece ^ row % 8) * kLaneBytes);
+    end_ = kept(place.x_at + place.x_rows * Memory::kXRowBytes);
     bytes_left_ = static_cast<int>(x.columns) * 2 - byte;
-    from_ = static_cast<const uint8_t *>(x.data) +
-            (place.first_x_row + first_row_) * x.row_stride * 2 + byte;
-    from_step_ = row_step_ * x.row_stride * 2;
+    from_ =
+        static_cast<const uint8_t *>(x.data) + (place.first_x_row + row) * x.row_stride * 2 + byte;
   }
 
   __device__ void copy_next(uint8_t *stage) {
-    // Columns past the edge become zeros, which cancel whatever the padded codes decode to.
-    const int bytes = min(max(bytes_left_, 0), kLaneBytes);
-    const uint8_t *from = from_;
-#pragma unroll 1
-    for (int row = first_row_; row < place_.x_rows; row += row_step_, from += from_step_) {
-      const int at = row * Memory::kXRowBytes + (piece_at_ ^ row % 8U * kLaneBytes);
-      copy16_async_padded(stage + place_.x_at + at, from, bytes);
+    if (bytes_left_ >= kPanelRowBytes + kLaneBytes) {
+      for_each_piece(stage, [](uint8_t *to, const uint8_t *from, int) { copy16_async(to, from); });
+    } else {
+      // Columns past the edge become zeros, which cancel whatever the padded codes decode to.
+      for_each_piece(stage, [this](uint8_t *to, const uint8_t *from, int at) {
+        copy16_async_padded(to, from, min(max(bytes_left_ - at, 0), kLaneBytes));
+      });
     }
-    from_ += round_bytes_;
-    bytes_left_ -= round_bytes_;
+    from_ += args_.round_x_bytes;
+    bytes_left_ -= args_.round_x_bytes;
   }
 
  private:
-  const Place &place_;
-  int first_row_;
-  int row_step_;
-  int piece_at_;
-  int round_bytes_;
+  template <typename Copy>
+  __device__ void for_each_piece(uint8_t *stage, Copy copy) const {
+    const int team_warps = args_.tiling.team_warps;
+    // A step of an odd number of times four rows changes the permutation of the pieces.
+    const uint32_t flip = (team_warps & 1) * 4 * kLaneBytes;
+    const uint8_t *from = from_;
+#pragma unroll 1
+    for (uint32_t to = to_; to < end_; to = (to + 4 * team_warps * Memory::kXRowBytes) ^ flip) {
+      copy(stage + to, from, 0);
+      copy(stage + to + kPanelRowBytes, from + kPanelRowBytes, kPanelRowBytes);
+      from += args_.step_x_bytes;
+    }
+  }
+
+  const Args &args_;
+  uint32_t to_;
+  uint32_t end_;
   int bytes_left_;
   const uint8_t *from_;
-  int64_t from_step_;
 };
 
 }  // namespace qk::cuda::mma

@@ -3,7 +3,7 @@
 //
 //   W: global -cp.async-> ring in shared memory -> registers -decode-> operand A (16 rows of W)
 //   x: global -cp.async-> ring in shared memory -ldmatrix-----------> operand B (8 rows of x)
-//   y: float32 sums, scaled once a span -> added across teams and the cluster -> rounded -> global
+//   y: float32 sums -> added across teams and the cluster -> rounded -> global
 //
 // A tile of x at m = 16 is four times the size of a 4-bit tile of W, so it has to serve many strips
 // or L2 becomes the limit. That leaves few blocks along n, and k is split to fill the card:
@@ -17,66 +17,56 @@
 
 #include "kernels/config.cuh"
 #include "kernels/mma/feeds.cuh"
-#include "kernels/mma/warp_sums.cuh"
+#include "kernels/mma/integer_sums.cuh"
+#include "kernels/mma/scaled_sums.cuh"
+#include "kernels/split_sums.cuh"
 
 namespace qk::cuda::mma {
 
 template <typename Config>
-__global__ void __launch_bounds__(max_warps(Config::kXRows) * kWarpSize)
+__global__ void __maxnreg__(max_registers(Config::kXRows))
     multiply(const __grid_constant__ Args args) {
   uint8_t *ring = dynamic_shared_memory();
   const Place place(args);
   const Tiling &tiling = args.tiling;
   const int stage_bytes = args.memory.stage_bytes;
-  const int stages = tiling.stages;
   // The last round may have no tile left for this team.
   const int last_tile = place.first_tile + (args.rounds - 1) * tiling.k_slices();
   const int tiles = args.rounds - (last_tile < args.product.layout.tiles ? 0 : 1);
   WeightFeed<Config> weights(args, place);
   InputFeed inputs(args, place);
 
-  const int trigger_round = args.rounds - tiling.trigger;
-  if (trigger_round < 0) {
-    allow_next_kernel();
-  }
   // The first weights travel while the kernel ahead is still finishing.
   if (!args.product.early_reads) {
     wait_for_previous_kernel();
   }
 #pragma unroll 1
-  for (int round = 0; round < min(stages - 1, tiles); ++round) {
+  for (int round = 0; round < min(kStages - 1, tiles); ++round) {
     weights.copy_next(ring + round * stage_bytes);
   }
-  WarpSums<Config> sums(args, place);
+  std::conditional_t<scales_weights(Config::kXRows), ScaledSums<Config>, IntegerSums<Config>> sums(
+      args, place);
   wait_for_previous_kernel();
 #pragma unroll 1
-  for (int round = 0; round < stages - 1; ++round) {
+  for (int round = 0; round < kStages - 1; ++round) {
     if (round < tiles) {
       inputs.copy_next(ring + round * stage_bytes);
     }
     commit_copies();
   }
+  allow_next_kernel();
 
   int full_at = 0;
-  int free_at = (stages - 1) * stage_bytes;
+  int free_at = (kStages - 1) * stage_bytes;
   for (int round = 0; round < args.rounds; ++round) {
-    if (round == trigger_round) {
-      allow_next_kernel();
-    }
-    if (stages == 3) {
-      wait_for_copies<1>();
-    } else if (stages == 4) {
-      wait_for_copies<2>();
-    } else {
-      wait_for_copies<0>();
-    }
+    wait_for_copies<kStages - 2>();
     // Shows this round's copies to the whole team, and frees the stage of the round before.
     if (tiling.team_warps == 1) {
       __syncwarp();
     } else {
       __syncthreads();
     }
-    if (round + stages - 1 < tiles) {
+    if (round + kStages - 1 < tiles) {
       weights.copy_next(ring + free_at);
       inputs.copy_next(ring + free_at);
     }
@@ -91,22 +81,24 @@ __global__ void __launch_bounds__(max_warps(Config::kXRows) * kWarpSize)
   __syncthreads();
   const SplitSums<Config> split{reinterpret_cast<float4 *>(ring), tiling.block_strips(),
                                 args.team_shift, tiling.warps()};
-  sums.store(split);
+#pragma unroll
+  for (int i = 0; i < kWarpStrips * Config::kPatches; ++i) {
+    const int strip = i / Config::kPatches;
+    const int patch = i % Config::kPatches;
+    split.patch(place.team, place.warp * kWarpStrips + strip, patch)[place.lane] =
+        sums.patch(strip, patch);
+  }
   split.finish(args.product, static_cast<int>(blockIdx.x) * split.strips, place.first_x_row,
                place.team * tiling.team_warps + place.warp, place.lane);
 }
 
 struct Family {
   using Args = mma::Args;
+  static constexpr auto kSizes = kXRows;
 
   template <typename Config>
   static Kernel<Args> kernel() {
     return multiply<Config>;
-  }
-
-  template <typename Codec>
-  static std::vector<Instantiation<Args>> kernels() {
-    return instantiate<Family, Codec, 8, 16, 32, 64>();
   }
 };
 

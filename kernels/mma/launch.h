@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <vector>
@@ -11,20 +12,34 @@
 namespace qk::cuda::mma {
 
 inline constexpr int kWarpStrips = 2;  // that a warp multiplies by the same registers of x
+inline constexpr std::array kXRows = {8, 16, 24, 32, 64, 128};  // that a block may take
+inline constexpr int kStages = 3;
 
 QK_HOST_DEVICE constexpr int max_warps(int x_rows) { return x_rows <= 16 ? 16 : 8; }
 
+// Whether scales multiply the weights (scaled_sums.cuh) or the sums (integer_sums.cuh).
+QK_HOST_DEVICE constexpr bool scales_weights(int x_rows) { return x_rows > 64; }
+
+// Of a thread. Each is the most with which one more warp fits on a scheduler.
+QK_HOST_DEVICE constexpr int max_registers(int x_rows) {
+  return x_rows <= 8 ? 80 : (x_rows <= 16 ? 128 : (x_rows <= 32 ? 168 : 255));
+}
+
 struct Tiling {
-  int x_rows = 8;      // that a block takes: 8, 16, 32 or 64
+  int x_rows = 8;      // one of kXRows
   int team_warps = 1;  // warps of a team: they take different strips and share their tile of x
   int teams = 1;       // teams of a block, a power of two: they take different tiles along k
   int cluster = 1;     // blocks of a cluster: likewise
-  int stages = 3;
-  int trigger = 4;
+  int least_shared_bytes = 0;  // more than it needs, to limit the blocks on a multiprocessor
 
   [[nodiscard]] QK_HOST_DEVICE int block_strips() const { return team_warps * kWarpStrips; }
   [[nodiscard]] QK_HOST_DEVICE int warps() const { return team_warps * teams; }
   [[nodiscard]] QK_HOST_DEVICE int k_slices() const { return teams * cluster; }
+
+  // Blocks of y.
+  [[nodiscard]] int64_t tasks(const TileLayout &layout, int64_t m) const {
+    return ceil_div(int64_t{layout.bands} * kBandStrips, block_strips()) * ceil_div(m, x_rows);
+  }
 };
 
 // A block's shared memory is a ring of stages. Each holds, for every team, in whole 128-byte lines:
@@ -35,7 +50,7 @@ struct Tiling {
 struct Memory {
   static constexpr int kXRowBytes = 2 * kPanelRowBytes;
 
-  int x_rows;  // only rows that exist take room
+  int x_rows;  // in small blocks, only rows that exist take room
   int warp_bytes;
   int team_bytes;
   int stage_bytes;
@@ -43,13 +58,15 @@ struct Memory {
   int total_bytes;
 
   Memory(const TileLayout &layout, const Tiling &tiling, int64_t m)
-      : x_rows(static_cast<int>(std::min<int64_t>(m, tiling.x_rows))),
+      : x_rows(scales_weights(tiling.x_rows) || m > tiling.x_rows ? tiling.x_rows
+                                                                  : static_cast<int>(m)),
         warp_bytes(static_cast<int>(round_up(layout.slab_bytes / kBandStrips * kWarpStrips, 128))),
         team_bytes(x_rows * kXRowBytes + tiling.team_warps * warp_bytes),
         stage_bytes(tiling.teams * team_bytes),
-        ring_bytes(tiling.stages * stage_bytes),
-        total_bytes(std::max(ring_bytes, tiling.warps() * kWarpStrips * tiling.x_rows /
-                                             kPatchXRows * kPatchBytes)) {}
+        ring_bytes(kStages * stage_bytes),
+        total_bytes(
+            std::max(std::max(ring_bytes, tiling.least_shared_bytes),
+                     tiling.warps() * kWarpStrips * tiling.x_rows / kPatchXRows * kPatchBytes)) {}
 };
 
 // The grid is (blocks along n, cluster, blocks along m), and a block is (32, team_warps, teams).
@@ -58,8 +75,10 @@ struct Args {
   Tiling tiling;
   Memory memory;
   int team_shift;
-  int rounds;           // the most tiles along k that one team takes
-  int64_t round_bytes;  // from one of a warp's slabs to its next
+  int rounds;            // the most tiles along k that one team takes
+  int64_t round_bytes;   // from one of a warp's slabs to its next
+  int round_x_bytes;     // and from one of a team's tiles of x to its next
+  int64_t step_x_bytes;  // past the rows of x that a team copies at a time
 
   Args(const Product &operands, const Tiling &chosen)
       : product(operands),
@@ -67,7 +86,9 @@ struct Args {
         memory(product.layout, tiling, product.x.rows),
         team_shift(std::countr_zero(static_cast<unsigned>(tiling.teams))),
         rounds(static_cast<int>(ceil_div(product.layout.tiles, tiling.k_slices()))),
-        round_bytes(product.layout.slab_at(0, tiling.k_slices())) {}
+        round_bytes(product.layout.slab_at(0, tiling.k_slices())),
+        round_x_bytes(tiling.k_slices() * Memory::kXRowBytes),
+        step_x_bytes(int64_t{4} * tiling.team_warps * product.x.row_stride * 2) {}
 };
 
 std::vector<Instantiation<Args>> int4_kernels();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/mma/launch.h"
+#include "kernels/ptx/copy.cuh"
 
 namespace qk::cuda::mma {
 
@@ -16,6 +17,7 @@ struct Place {
   // Byte offsets within a stage.
   int x_at;
   int codes_at;
+  uint32_t lane_codes_at = kept(codes_at + lane * kLaneBytes);
 
   // A warp past the edge of W repeats the last strips. Its sums are never written, and no loop
   // needs a case for it.
@@ -28,6 +30,26 @@ struct Place {
         x_rows(min(static_cast<int>(args.product.x.rows - first_x_row), args.memory.x_rows)),
         x_at(team * args.memory.team_bytes),
         codes_at(x_at + args.memory.x_rows * Memory::kXRowBytes + warp * args.memory.warp_bytes) {}
+
+  // The lane's first codes, and the record, of one of the warp's strips.
+  [[nodiscard]] __device__ const uint8_t *codes(const uint8_t *stage, int strip,
+                                                int tile_bytes) const {
+    return stage + lane_codes_at + strip * tile_bytes;
+  }
+  [[nodiscard]] __device__ const uint8_t *record(const uint8_t *stage, int strip, int tile_bytes,
+                                                 const TileLayout &layout) const {
+    return stage + codes_at + kWarpStrips * tile_bytes + strip * layout.record_bytes;
+  }
+
+  // The offset of the lane's piece of a row of x, for the ldmatrix that loads steps 0 and 1.
+  [[nodiscard]] __device__ uint32_t x_row_at(uint32_t row) const {
+    return x_at + row * Memory::kXRowBytes + (lane / 8 ^ row % 8) * kLaneBytes;
+  }
+  // The same piece for an even step and the one after it.
+  static __device__ const uint8_t *x_at_step(const uint8_t *stage, uint32_t row_at, int step) {
+    const int byte = step * kStepColumns * 2;
+    return stage + (row_at ^ byte % kPanelRowBytes) + byte / kPanelRowBytes * kPanelRowBytes;
+  }
 };
 
 }  // namespace qk::cuda::mma

@@ -18,8 +18,13 @@ struct Barrier {
                  : "memory");
   }
 
-  __device__ void arrive() const {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  // One arrival for the whole warp, after what all its lanes have done so far.
+  __device__ void arrive_as_warp() const {
+    __syncwarp();
+    asm volatile(
+        "{ .reg .pred chosen; elect.sync _|chosen, 0xffffffff;"
+        "  @chosen mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address)
+        : "memory");
   }
 
   __device__ void arrive_expecting(int bytes) const {

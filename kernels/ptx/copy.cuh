@@ -19,17 +19,24 @@ __device__ __forceinline__ uint32_t kept(uint32_t value) {
   return __shfl_sync(~0U, value, threadIdx.x % 32);
 }
 
+// A value on which the warp's lanes agree, moved to a uniform register. What is computed from it
+// then takes none of the lanes' own registers.
+__device__ __forceinline__ uint32_t uniform(uint32_t value) {
+  return __reduce_max_sync(~0U, value);
+}
+
 // The block's dynamic shared memory, aligned for every use. Hiding where the address comes from
 // keeps it in a register: on sm_90 the compiler would rebuild it from a slow special register in
 // every loop.
 __device__ __forceinline__ uint8_t *dynamic_shared_memory() {
   extern __shared__ __align__(1024) uint8_t memory[];
-  const uint32_t address = __shfl_sync(~0U, shared_address(memory), 0);
+  const uint32_t address = uniform(shared_address(memory));
   return shared_pointer(address);
 }
 
 // Starts a copy that bypasses L1. Both addresses are 16-byte aligned, but a warp's copies merge
-// into whole lines only if they also fill whole 128-byte lines of shared memory.
+// into whole lines only if they also fill whole 128-byte lines of shared memory. Give it no cache
+// policy: ptxas 13.0 can encode that as an illegal instruction.
 __device__ __forceinline__ void copy16_async(void *shared, const void *global) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
                "l"(global)

@@ -16,7 +16,9 @@ __device__ __forceinline__ void wait_for_previous_kernel() {
 #endif
 }
 
-// The next kernel in the stream may start once every block has said this, or exited.
+// The next kernel in the stream may start once every block has said this, or exited. Products say
+// it just after their own wait. Sooner, the blocks of several kernels queue for room at once;
+// later, some multiprocessors have already emptied. Either way the next blocks are spread unevenly.
 __device__ __forceinline__ void allow_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");

@@ -58,6 +58,7 @@ __device__ __forceinline__ void grow_registers() {
 #define QK_SUMS32(i) QK_SUMS16(i), QK_SUMS16((i) + 16)
 #define QK_SUMS48(i) QK_SUMS32(i), QK_SUMS16((i) + 32)
 #define QK_SUMS64(i) QK_SUMS32(i), QK_SUMS32((i) + 32)
+#define QK_SUMS80(i) QK_SUMS64(i), QK_SUMS16((i) + 64)
 #define QK_SUMS96(i) QK_SUMS64(i), QK_SUMS32((i) + 64)
 #define QK_SUMS128(i) QK_SUMS64(i), QK_SUMS64((i) + 64)
 #define QK_TEN(t) ",%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
@@ -66,7 +67,8 @@ __device__ __forceinline__ void grow_registers() {
 #define QK_NAMES32 QK_NAMES16 ",%16,%17,%18,%19" QK_TEN(2) ",%30,%31"
 #define QK_NAMES48 QK_NAMES32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define QK_NAMES64 QK_NAMES48 ",%48,%49" QK_TEN(5) ",%60,%61,%62,%63"
-#define QK_NAMES96 QK_NAMES64 ",%64,%65,%66,%67,%68,%69" QK_TEN(7) QK_TEN(8) ",%90,%91,%92,%93,%94,%95"
+#define QK_NAMES80 QK_NAMES64 ",%64,%65,%66,%67,%68,%69" QK_TEN(7)
+#define QK_NAMES96 QK_NAMES80 QK_TEN(8) ",%90,%91,%92,%93,%94,%95"
 #define QK_NAMES128 QK_NAMES96 ",%96,%97,%98,%99" QK_TEN(10) QK_TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
 
 #define QK_WGMMA(type, n, count, inputs)                                                      \
@@ -93,6 +95,7 @@ QK_DEFINE_WGMMA(32, 16, "{%16,%17,%18,%19}, %20")
 QK_DEFINE_WGMMA(64, 32, "{%32,%33,%34,%35}, %36")
 QK_DEFINE_WGMMA(96, 48, "{%48,%49,%50,%51}, %52")
 QK_DEFINE_WGMMA(128, 64, "{%64,%65,%66,%67}, %68")
+QK_DEFINE_WGMMA(160, 80, "{%80,%81,%82,%83}, %84")
 QK_DEFINE_WGMMA(192, 96, "{%96,%97,%98,%99}, %100")
 QK_DEFINE_WGMMA(256, 128, "{%128,%129,%130,%131}, %132")
 // clang-format on

@@ -2,6 +2,6 @@
 
 namespace qk::cuda::wgmma {
 
-std::vector<Instantiation<Args>> int4_kernels() { return Family::kernels<Int4>(); }
+std::vector<Instantiation<Args>> int4_kernels() { return instantiate<Family, Int4>(); }
 
 }  // namespace qk::cuda::wgmma

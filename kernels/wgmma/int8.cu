@@ -2,6 +2,6 @@
 
 namespace qk::cuda::wgmma {
 
-std::vector<Instantiation<Args>> int8_kernels() { return Family::kernels<Int8>(); }
+std::vector<Instantiation<Args>> int8_kernels() { return instantiate<Family, Int8>(); }
 
 }  // namespace qk::cuda::wgmma

@@ -13,9 +13,9 @@
 
 #include "kernels/config.cuh"
 #include "kernels/ptx/wgmma.cuh"
+#include "kernels/scaled_decoder.cuh"
 #include "kernels/split_sums.cuh"
 #include "kernels/wgmma/ring.cuh"
-#include "kernels/wgmma/scaled_decoder.cuh"
 
 namespace qk::cuda::wgmma {
 
@@ -42,11 +42,7 @@ __device__ __forceinline__ void for_each_task(const Args &args, Body body) {
 __device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
   const TileLayout &layout = args.product.layout;
   const TileRange tiles(layout);
-  const uint64_t policy =
-      l2_policy(args.tiling.policy && args.product.x.rows <= args.tiling.x_rows);
-  if (args.tiling.trigger == 1) {
-    allow_next_kernel();
-  }
+  const uint64_t policy = l2_policy(args.product.x.rows <= args.tiling.x_rows);
   if (!args.product.early_reads) {
     wait_for_previous_kernel();
   }
@@ -63,8 +59,6 @@ __device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
       ring.advance();
     }
   });
-  // Now memory has nothing left to do for this block, and can serve the next kernel.
-  allow_next_kernel();
 }
 
 template <typename Config>
@@ -74,6 +68,7 @@ __device__ __forceinline__ void produce_x(const Args &args, Ring ring) {
   const TileRange tiles(args.product.layout);
   prefetch_tensor_map(&args.x_map);
   wait_for_previous_kernel();
+  allow_next_kernel();
   for_each_task(args, [&](const Task &task) {
 #pragma unroll 1
     for (int column = tiles.begin * kTileColumns; column < tiles.end * kTileColumns;) {
@@ -97,12 +92,12 @@ class Consumer {
   static constexpr int kBurstSteps = Config::kXRows <= 64 ? 4 : 2;
 
  public:
-  __device__ Consumer(const Args &args, int warp, const Ring &weights, const Ring &x)
+  __device__ Consumer(const Args &args, uint32_t shared, int warp)
       : args_(args),
-        team_(warp / args.team_warps),
-        warp_(warp % args.team_warps),
-        weights_(weights.share(team_, args.tiling.teams)),
-        x_(x.share(team_, args.tiling.teams)) {
+        team_(warp / kBandStrips & (args.tiling.teams - 1)),
+        warp_((warp / kBandStrips >> args.team_shift) * kBandStrips + warp % kBandStrips),
+        weights_(shared, args.memory.weights, team_),
+        x_(shared, args.memory.x, team_) {
     const TileLayout &layout = args.product.layout;
     const int slab_at = warp_ / kBandStrips * layout.slab_bytes;
     const int strip = warp_ % kBandStrips;
@@ -110,38 +105,57 @@ class Consumer {
     record_at_ = kept(slab_at + kBandStrips * Config::kTileBytes + strip * layout.record_bytes);
   }
 
-  __device__ void run(const Task &task) {
-    const Product &product = args_.product;
-    const int strip = task.first_band * kBandStrips + warp_;
-    const bool has_band = warp_ < task.bands * kBandStrips;
-    const TileRange range(product.layout);
-    const int tiles =
-        (range.end - range.begin + args_.tiling.teams - 1 - team_) >> args_.team_shift;
-    Sums sums = {};
-    float2 factors = {};
-    if (has_band) {
-      ScaledDecoder<Config> decoder(product, places_, strip, lane_);
-      Barrier x_in_use{};
+  __device__ void run() {
+    Sums sums;
+    Task task;
+    float2 factors;
 #pragma unroll 1
-      for (int tile = 0; tile < tiles; ++tile) {
-        add_tile(sums, decoder, x_in_use, tile == 0);
+    for (unsigned index = blockIdx.x;;) {
+      task = args_.schedule.task(index);
+      factors = multiply(sums, task);
+      wait_for_previous_kernel();  // long over, since x has arrived
+      if (args_.tiling.splits_k()) {
+        break;
       }
-      wgmma_wait<0>();
-      pin_registers(sums);
-      release(x_in_use, lane_);
-      factors = decoder.row_factors();
-    } else {
-      skip(tiles);
+      if (warp_ < task.bands * kBandStrips) {
+        write(sums, factors, task.first_band * kBandStrips + warp_, task.first_x_row);
+      }
+      index += gridDim.x;
+      if (index >= args_.schedule.tasks()) {
+        return;
+      }
     }
-
-    if (args_.tiling.splits_k()) {
-      finish_split(sums, factors, task);
-    } else if (has_band) {
-      write(sums, factors, strip, task.first_x_row);
-    }
+    finish_split(sums, factors, task);
   }
 
  private:
+  // Returns the factors of the lane's two rows.
+  __device__ float2 multiply(Sums &sums, const Task &task) {
+    const TileRange range(args_.product.layout);
+    const int tiles =
+        (range.end - range.begin + args_.tiling.teams - 1 - team_) >> args_.team_shift;
+#pragma unroll
+    for (float &sum : sums) {
+      sum = 0;
+    }
+    if (warp_ >= task.bands * kBandStrips) {
+      skip(tiles);
+      return {};
+    }
+    ScaledDecoder<Config> decoder(args_.product, places_, task.first_band * kBandStrips + warp_,
+                                  lane_);
+    Barrier x_in_use{};
+    int tile = 0;
+#pragma unroll 1
+    do {
+      add_tile(sums, decoder, x_in_use, tile == 0);
+    } while (++tile < tiles);
+    wgmma_wait<0>();
+    pin_registers(sums);
+    x_in_use.arrive_as_warp();
+    return decoder.row_factors();
+  }
+
   __device__ void add_tile(Sums &sums, ScaledDecoder<Config> &decoder, Barrier &x_in_use,
                            bool first_tile) {
     const TileLayout &layout = args_.product.layout;
@@ -176,18 +190,18 @@ class Consumer {
       }
       wgmma_commit();
       if (first + kBurstSteps == kTileSteps) {
-        release(weights_.empty(), lane_);
-        weights_.advance();
+        weights_.empty().arrive_as_warp();
+        weights_.advance(args_.tiling.teams);
       }
       wgmma_wait<1>();
 
       // The burst before this one is complete, and with it the slot before this one.
       if (new_slot) {
         if (first > 0 || !first_tile) {
-          release(x_in_use, lane_);
+          x_in_use.arrive_as_warp();
         }
         x_in_use = x_.empty();
-        x_.advance();
+        x_.advance(args_.tiling.teams);
       }
     }
   }
@@ -196,8 +210,8 @@ class Consumer {
   __device__ void skip(int tiles) {
     const auto pass = [this](Ring &ring) {
       ring.wait_until_full();
-      release(ring.empty(), lane_);
-      ring.advance();
+      ring.empty().arrive_as_warp();
+      ring.advance(args_.tiling.teams);
     };
 #pragma unroll 1
     for (int tile = 0; tile < tiles; ++tile) {
@@ -261,13 +275,9 @@ __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
     multiply(const __grid_constant__ Args args) {
   constexpr int kConsumerRegisters = budget_for(Config::kXRows).consumer_registers;
   const uint32_t shared = shared_address(dynamic_shared_memory());
-  const Memory &memory = args.memory;
-  const uint32_t barriers = shared + memory.barriers_at;
-  const Ring x(shared, barriers, args.tiling.x_slots, memory.x_slot_bytes);
-  const Ring weights(shared + memory.weights_at, barriers + kMaxSlots * Ring::kSlotBarrierBytes,
-                     args.tiling.weight_slots, memory.weight_slot_bytes);
-  // The shuffle tells the compiler that a warp's lanes agree.
-  const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / kWarpSize), 0);
+  const Ring x(shared, args.memory.x);
+  const Ring weights(shared, args.memory.weights);
+  const int warp = static_cast<int>(uniform(threadIdx.x / kWarpSize));
   const int lane = static_cast<int>(threadIdx.x % kWarpSize);
   const int consumer_warps = args.team_warps << args.team_shift;
   if (warp == 0) {
@@ -289,9 +299,11 @@ __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
     if constexpr (kConsumerRegisters != 0) {
       grow_registers<kConsumerRegisters>();
     }
-    wait_for_previous_kernel();
-    Consumer<Config> consumer(args, warp, weights, x);
-    for_each_task(args, [&](const Task &task) { consumer.run(task); });
+    if (!args.product.early_reads) {
+      wait_for_previous_kernel();
+    }
+    Consumer<Config> consumer(args, shared, warp);
+    consumer.run();
   }
 }
 
@@ -304,15 +316,11 @@ __global__ void __launch_bounds__(1) multiply(const __grid_constant__ Args /*arg
 
 struct Family {
   using Args = wgmma::Args;
+  static constexpr auto kSizes = kXRows;
 
   template <typename Config>
   static Kernel<Args> kernel() {
     return multiply<Config>;
-  }
-
-  template <typename Codec>
-  static std::vector<Instantiation<Args>> kernels() {
-    return instantiate<Family, Codec, 16, 32, 64, 96, 128, 192, 256>();
   }
 };
 

@@ -12,7 +12,8 @@
 namespace qk::cuda::wgmma {
 
 inline constexpr int kWarpgroupThreads = kBandStrips * kWarpSize;
-inline constexpr int kMaxSlots = 16;  // of a ring
+inline constexpr std::array kXRows = {16, 32, 64, 96, 128, 160, 192, 256};  // that a block may take
+inline constexpr int kMaxSlots = 16;                                        // of a ring
 
 // How a block that takes this many rows of x divides the registers of a multiprocessor.
 struct Budget {
@@ -41,14 +42,12 @@ QK_HOST_DEVICE constexpr Budget budget_for(int x_rows) {
 QK_HOST_DEVICE constexpr int slot_panels(int x_rows) { return x_rows <= 64 ? 2 : 1; }
 
 struct Tiling {
-  int x_rows = 0;   // that a block takes at a time
+  int x_rows = 0;   // one of kXRows
   int parts = 0;    // into which the bands of W are cut, as evenly as they go
   int cluster = 1;  // blocks that take different ranges of k
   int blocks = 0;   // or clusters
   int weight_slots = 0;
   int x_slots = 0;
-  int trigger = 0;
-  int policy = 0;
   // Teams of warpgroups, a power of two, that take the block's tiles in turn. With several, a slot
   // of x must be a whole tile, and the numbers of slots multiples of this.
   int teams = 1;
@@ -104,26 +103,36 @@ class Schedule {
   int larger_parts_;
 };
 
+// Byte offsets in shared memory.
+struct RingShape {
+  static constexpr int kSlotBarrierBytes = 16;  // one for "full" and one for "empty"
+
+  int slots;
+  int slot_bytes;
+  int slots_at = 0;
+  int barriers_at = 0;
+};
+
 // A block's shared memory:   ring of panels of x | ring of slabs | barriers
 // Where k is split, the sums take the place of the rings at the end.
 struct Memory {
-  static constexpr int kBarrierBytes = 2 * 2 * kMaxSlots * 8;
+  static constexpr int kBarrierBytes = 2 * kMaxSlots * RingShape::kSlotBarrierBytes;
 
-  int x_slot_bytes;
-  int weight_slot_bytes;
-  int weights_at;
-  int barriers_at;
+  RingShape x;
+  RingShape weights;
   int total_bytes;
 
   Memory(const TileLayout &layout, const Tiling &tiling)
-      : x_slot_bytes(slot_panels(tiling.x_rows) * tiling.x_rows * kPanelRowBytes),
-        weight_slot_bytes(tiling.block_bands(layout) * layout.slab_bytes),
-        weights_at(tiling.x_slots * x_slot_bytes),
-        barriers_at(std::max(weights_at + tiling.weight_slots * weight_slot_bytes,
-                             tiling.splits_k() ? tiling.teams * tiling.block_bands(layout) *
-                                                     kBandRows * tiling.x_rows * 4
-                                               : 0)),
-        total_bytes(barriers_at + kBarrierBytes) {}
+      : x{tiling.x_slots, slot_panels(tiling.x_rows) * tiling.x_rows * kPanelRowBytes},
+        weights{tiling.weight_slots, tiling.block_bands(layout) * layout.slab_bytes} {
+    const int sums_bytes =
+        tiling.teams * tiling.block_bands(layout) * kBandRows * tiling.x_rows * 4;
+    weights.slots_at = x.slots * x.slot_bytes;
+    x.barriers_at = std::max(weights.slots_at + weights.slots * weights.slot_bytes,
+                             tiling.splits_k() ? sums_bytes : 0);
+    weights.barriers_at = x.barriers_at + kBarrierBytes / 2;
+    total_bytes = x.barriers_at + kBarrierBytes;
+  }
 };
 
 // The grid is (blocks, cluster).

@@ -1,5 +1,6 @@
 set(kernels ${PROJECT_SOURCE_DIR}/kernels)
 target_sources(qkernels_objects PRIVATE
+  cost_model.cpp
   cublas.cpp
   cublas_product.cpp
   cuda_backend.cpp
@@ -12,6 +13,7 @@ target_sources(qkernels_objects PRIVATE
   product.cpp
   records.cpp
   runtime.cpp
+  tilings.cpp
   ${kernels}/conversion.cu
   ${kernels}/dequantize.cu
   ${kernels}/finishing.cu

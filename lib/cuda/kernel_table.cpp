@@ -83,6 +83,10 @@ DeviceLimits load_kernels(int device) {
   DeviceLimits limits;
   limits.multiprocessors = attribute_of(device, cudaDevAttrMultiProcessorCount);
   limits.shared_bytes = attribute_of(device, cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  limits.memory_bytes_per_cycle = static_cast<int>(  // two transfers a clock
+      int64_t{2} * attribute_of(device, cudaDevAttrMemoryClockRate) *
+      attribute_of(device, cudaDevAttrGlobalMemoryBusWidth) / 8 /
+      attribute_of(device, cudaDevAttrClockRate));
   limits.has_clusters = load(staging_kernel()).ptxVersion >= 90;
   limits.has_wgmma = load(wgmma_kernels().front().kernel).maxThreadsPerBlock > 1;
   load(pack_kernel());

@@ -1,51 +1,68 @@
 #include "lib/cuda/planner.h"
 
 #include <algorithm>
+#include <limits>
+#include <map>
+#include <tuple>
 
 #include "kernels/staging.h"
 #include "lib/core/error.h"
+#include "lib/cuda/cost_model.h"
 
 namespace qk::cuda {
 namespace {
 
-constexpr int64_t kMaxGridDepth = 65535;
+constexpr int64_t kMaxLaunchRows = int64_t{1} << 18;  // so that blocks of 8 fit a grid's depth
 
 int64_t staged_row_stride(const WeightFormat &format) {
   return round_up(format.stored_k, kStagedColumns);
 }
 
-Tiling choose_tiling(const DeviceLimits &device, const Problem &problem) {
-  const TileLayout layout(problem.format);
-  if (problem.m > 16 && device.has_wgmma) {
-    const int x_rows = problem.m <= 32    ? 32
-                       : problem.m <= 64  ? 64
-                       : problem.m <= 96  ? 96
-                       : problem.m <= 128 ? 128
-                       : problem.m <= 192 ? 192
-                                          : 256;
-    const int parts = static_cast<int>(ceil_div(layout.bands, 2));
-    const int tasks = parts * ceil_div(std::min<int64_t>(problem.m, 65535 * 8), x_rows);
-    const int cluster = tasks < 30 ? std::min(layout.tiles, 3) : 1;
-    return wgmma::Tiling{x_rows, parts, cluster, std::min(tasks, device.multiprocessors), 3, 4};
+Tiling cheapest_tiling(const DeviceLimits &device, const TileLayout &layout, int64_t m) {
+  Tiling cheapest;
+  double least_cycles = std::numeric_limits<double>::infinity();
+  for (const Tiling &tiling : candidate_tilings(device, layout, m)) {
+    const double cycles = estimate_cycles(device, layout, m, tiling);
+    if (cycles < least_cycles) {
+      least_cycles = cycles;
+      cheapest = tiling;
+    }
   }
-  return mma::Tiling{problem.m > 8 ? 16 : 8, 2, 2, device.has_clusters ? 2 : 1};
+  return cheapest;
+}
+
+// Choosing takes longer than a launch, and a model repeats a few shapes for ever.
+Tiling remembered_tiling(const DeviceLimits &device, const TileLayout &layout, int64_t m) {
+  constexpr size_t kMostRemembered = 8192;
+  thread_local DeviceLimits remembered_device;
+  thread_local std::map<std::tuple<int64_t, int, int, int, int>, Tiling> remembered;
+  if (device != remembered_device || remembered.size() == kMostRemembered) {
+    remembered.clear();
+    remembered_device = device;
+  }
+  const std::tuple key(m, layout.bands, layout.tiles, layout.slab_bytes, layout.bits);
+  auto found = remembered.find(key);
+  if (found == remembered.end()) {
+    found = remembered.emplace(key, cheapest_tiling(device, layout, m)).first;
+  }
+  return found->second;
 }
 
 }  // namespace
 
 Plan plan_product(const DeviceLimits &device, const Problem &problem) {
-  return plan_with_tiling(problem, choose_tiling(device, problem));
+  Plan plan = plan_with_tiling(problem, {});
+  plan.tiling = remembered_tiling(device, TileLayout(problem.format), plan.slice_rows);
+  return plan;
 }
 
 Plan plan_with_tiling(const Problem &problem, const Tiling &tiling) {
-  const int x_rows = std::visit([](const auto &chosen) { return chosen.x_rows; }, tiling);
-  Plan plan{tiling, std::min(problem.m, kMaxGridDepth * 8)};
+  Plan plan{tiling, std::min(problem.m, kMaxLaunchRows)};
   if (!problem.x_aligned || problem.format.has_column_map) {
     plan.staged_row_stride = staged_row_stride(problem.format);
     const int64_t fitting = std::max<int64_t>(kStagingBudget / (2 * plan.staged_row_stride), 1);
-    if (fitting < plan.slice_rows) {
-      plan.slice_rows = fitting < x_rows ? fitting : fitting - fitting % x_rows;
-    }
+    // Equal slices, so that the last suits the tiling too.
+    plan.slice_rows = ceil_div(problem.m, ceil_div(problem.m, std::min(fitting, plan.slice_rows)));
   }
   return plan;
 }

@@ -2,29 +2,13 @@
 // CUDA.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string>
-#include <variant>
 
-#include "kernels/mma/launch.h"
-#include "kernels/wgmma/launch.h"
 #include "lib/core/weight_format.h"
+#include "lib/cuda/tilings.h"
 
 namespace qk::cuda {
-
-inline constexpr int kMaxCluster = 8;
-
-struct DeviceLimits {
-  int multiprocessors = 0;
-  int shared_bytes = 0;  // the most that one block may have
-  // Clusters and dependent launch. They depend on the code that was loaded, not just on the card.
-  bool has_clusters = false;
-  bool has_wgmma = false;
-  // For each size of cluster, how many run at once if each block needs a multiprocessor to itself.
-  // A cluster lies within one group of multiprocessors, and the groups differ from card to card.
-  std::array<int, kMaxCluster + 1> resident_clusters{};
-};
 
 struct Problem {
   WeightFormat format;
@@ -35,8 +19,6 @@ struct Problem {
 
 // Larger x is staged and multiplied in slices of rows. One row may exceed this.
 inline constexpr int64_t kStagingBudget = int64_t{32} << 20;
-
-using Tiling = std::variant<mma::Tiling, wgmma::Tiling>;
 
 struct Plan {
   Tiling tiling;

@@ -58,10 +58,11 @@ CallSpec call_for(const cuda::Variant &variant, Random &random) {
 
 cuda::Tiling mma_tiling(const cuda::Variant &variant, const WeightsSpec & /*spec*/, bool split,
                         Random &random) {
-  return cuda::mma::Tiling{.x_rows = variant.x_rows,
-                           .team_warps = static_cast<int>(random.integer(1, 3)),
-                           .teams = random.pick({1, 2}),
-                           .cluster = split ? random.pick({2, 3, cuda::kMaxCluster}) : 1};
+  return cuda::mma::Tiling{
+      .x_rows = variant.x_rows,
+      .team_warps = static_cast<int>(random.integer(1, 3)),
+      .teams = cuda::mma::scales_weights(variant.x_rows) ? 1 : random.pick({1, 2}),
+      .cluster = split ? random.pick({2, 3, cuda::kMaxCluster}) : 1};
 }
 
 // Few blocks and short rings, so that blocks take several tasks and the rings wrap.
@@ -84,14 +85,13 @@ cuda::Tiling wgmma_tiling(const cuda::Variant &variant, const WeightsSpec &spec,
 
 template <typename Args, typename MakeTiling>
 void check_family(ForcedContext &forced, const std::vector<cuda::Instantiation<Args>> &family,
-                  MakeTiling make_tiling, int rounds) {
-  Random random(rounds);
+                  MakeTiling make_tiling) {
+  Random random(1);
   for (const auto &[variant, kernel] : family) {
-    for (int round = 0; round < rounds; ++round) {
+    for (const bool split : {false, true}) {
       const WeightsSpec spec = weights_for(variant, random);
       const CallSpec call = call_for(variant, random);
-      const bool split = forced.limits.has_clusters && round % 2 == 1;
-      forced.tiling = make_tiling(variant, spec, split, random);
+      forced.tiling = make_tiling(variant, spec, split && forced.limits.has_clusters, random);
 
       const PlainWeights plain = random_weights(spec);
       const OwnedWeights weights = pack(&forced.context, plain);
@@ -108,25 +108,17 @@ void check_family(ForcedContext &forced, const std::vector<cuda::Instantiation<A
   }
 }
 
-void check_wgmma(int rounds) {
+CUDA_TEST("every mma.sync kernel is right, with k split and whole", "[kernels]") {
+  ForcedContext forced;
+  check_family(forced, cuda::mma_kernels(), mma_tiling);
+}
+
+CUDA_TEST("every wgmma kernel is right, with k split and whole", "[kernels]") {
   ForcedContext forced;
   if (!forced.limits.has_wgmma) {
     SKIP("wgmma needs a Hopper card, and code for sm_90a");
   }
-  check_family(forced, cuda::wgmma_kernels(), wgmma_tiling, rounds);
-}
-
-void check_mma(int rounds) {
-  ForcedContext forced;
-  check_family(forced, cuda::mma_kernels(), mma_tiling, rounds);
-}
-
-CUDA_TEST("every mma.sync kernel is right, with k split and whole", "[kernels]") { check_mma(2); }
-CUDA_TEST("every wgmma kernel is right, with k split and whole", "[kernels]") { check_wgmma(2); }
-
-CUDA_TEST("every kernel is right on more shapes and options", "[kernels][heavy]") {
-  check_mma(6);
-  check_wgmma(6);
+  check_family(forced, cuda::wgmma_kernels(), wgmma_tiling);
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 
 #include "kernels/record.cuh"
 
-namespace qk::cuda::wgmma {
+namespace qk::cuda {
 
 template <typename Config>
 class ScaledDecoder {
@@ -89,4 +89,4 @@ class ScaledDecoder {
   Pair offsets_[2] = {};
 };
 
-}  // namespace qk::cuda::wgmma
+}  // namespace qk::cuda

@@ -1,18 +1,19 @@
-// A warp's strips of W times the block's rows of x, over the tiles that it has seen.
+// A warp's strips of W times the block's rows of x, over the tiles that it has seen, for
+// blocks with few rows.
 //
 // The tensor cores multiply by the integers code - zero, which are exact in 16 bits. Scales and
 // offsets meet only float32 sums, once a span, so no weight is ever rounded.
 #pragma once
 
+#include "kernels/epilogue.cuh"
 #include "kernels/mma/place.cuh"
 #include "kernels/ptx/mma.cuh"
 #include "kernels/record.cuh"
-#include "kernels/split_sums.cuh"
 
 namespace qk::cuda::mma {
 
 template <typename Config>
-class WarpSums {
+class IntegerSums {
   using Codec = typename Config::Codec;
   using Half = typename Config::Half;
   static constexpr int kPatches = Config::kPatches;
@@ -22,13 +23,11 @@ class WarpSums {
 
  public:
   // Reads the payload.
-  __device__ WarpSums(const Args &args, const Place &place)
+  __device__ IntegerSums(const Args &args, const Place &place)
       : layout_(args.product.layout), place_(place), places_(layout_, place.lane) {
     for (int patch = 0; patch < kPatches; ++patch) {
       // Rows past m repeat the last one.
-      const unsigned row = min(patch * kPatchXRows + place.lane % 8, place.x_rows - 1);
-      x_at_[patch] =
-          place.x_at + row * Memory::kXRowBytes + (place.lane / 8 ^ row % 8) * kLaneBytes;
+      x_at_[patch] = place.x_row_at(min(patch * kPatchXRows + place.lane % 8, place.x_rows - 1));
     }
     if constexpr (kPerChannel) {
       for (int strip = 0; strip < kWarpStrips; ++strip) {
@@ -44,7 +43,7 @@ class WarpSums {
     Inputs x;
 #pragma unroll
     for (int strip = 0; strip < kWarpStrips; ++strip) {
-      codes[strip].load(stage + lane_codes_at_ + strip * Config::kTileBytes);
+      codes[strip].load(place_.codes(stage, strip, Config::kTileBytes));
     }
 #pragma unroll
     for (int step = 0; step < kTileSteps; ++step) {
@@ -73,16 +72,8 @@ class WarpSums {
     }
   }
 
-  __device__ void store(const SplitSums<Config> &split) const {
-#pragma unroll
-    for (int strip = 0; strip < kWarpStrips; ++strip) {
-      const float2 factors = kPerChannel ? scales_[strip] : float2{1, 1};
-#pragma unroll
-      for (int patch = 0; patch < kPatches; ++patch) {
-        split.patch(place_.team, place_.warp * kWarpStrips + strip, patch)[place_.lane] =
-            scaled_patch(totals_[strip][patch], factors);
-      }
-    }
+  [[nodiscard]] __device__ float4 patch(int strip, int index) const {
+    return scaled_patch(totals_[strip][index], kPerChannel ? scales_[strip] : float2{1, 1});
   }
 
  private:
@@ -107,8 +98,7 @@ class WarpSums {
   }
 
   [[nodiscard]] __device__ LaneRecord record(const uint8_t *stage, int strip) const {
-    const uint8_t *records = stage + place_.codes_at + kWarpStrips * Config::kTileBytes;
-    return {places_, records + strip * layout_.record_bytes};
+    return {places_, place_.record(stage, strip, Config::kTileBytes, layout_)};
   }
 
   __device__ void start_span(int strip, const LaneRecord &record, int span) {
@@ -118,11 +108,9 @@ class WarpSums {
 
   __device__ void load_x(Inputs &x, const uint8_t *stage, int step) const {
     if (step % 2 == 0) {
-      const int byte = step * kStepColumns * 2;
 #pragma unroll
       for (int patch = 0; patch < kPatches; ++patch) {
-        const int at = x_at_[patch] ^ byte % kPanelRowBytes;
-        load_matrices(x[patch], stage + at + byte / kPanelRowBytes * kPanelRowBytes);
+        load_matrices(x[patch], Place::x_at_step(stage, x_at_[patch], step));
       }
     }
   }
@@ -152,7 +140,6 @@ class WarpSums {
   const TileLayout &layout_;
   const Place &place_;
   LanePlaces places_;
-  uint32_t lane_codes_at_ = kept(place_.codes_at + place_.lane * kLaneBytes);
   int x_at_[kPatches];
   Decoder<Codec, Half> decoders_[kWarpStrips];
   float2 scales_[kWarpStrips];

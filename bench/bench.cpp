@@ -1,0 +1,64 @@
+// Times the library's products, and its packing, beside a read-only kernel and cuBLAS.
+
+#include <iomanip>
+#include <iostream>
+
+#include "bench/baselines.h"
+#include "bench/workload.h"
+#include "lib/api/handles.h"
+#include "lib/cuda/cuda_backend.h"
+
+namespace qk::bench {
+namespace {
+
+std::string variant_name(const Options &options, int bits) {
+  return "qkernels_w" + std::to_string(bits) +
+         (options.group_size ? "_g" + std::to_string(*options.group_size) : "") +
+         (options.type == QK_BFLOAT16 ? "_bf16" : "") + (options.zeros ? "_zeros" : "") +
+         (options.dependent_launch ? "" : "_serial") + (options.cublas_min_m > 0 ? "_cublas" : "") +
+         (options.wgmma ? "" : "_mma");
+}
+
+void run(const Options &options) {
+  const auto planner = [&](cuda::DeviceLimits device, const cuda::Problem &problem) {
+    device.has_wgmma = device.has_wgmma && options.wgmma;
+    return cuda::plan_product(device, problem);
+  };
+  qk_context context{cuda::make_backend({.dependent_launch = options.dependent_launch,
+                                         .cublas_min_m = options.cublas_min_m,
+                                         .planner = planner})};
+
+  std::cout << "card,kernel,n,k,m,us,note\n" << std::fixed << std::setprecision(2);
+  for (const Shape shape : options.shapes) {
+    const auto report = [&](const std::string &kernel, int64_t m, double microseconds,
+                            const std::string &note = "") {
+      std::cout << context.backend->device().name << ',' << kernel << ',' << shape.n << ','
+                << shape.k << ',' << m << ',' << microseconds << ",\"" << note << "\"\n"
+                << std::flush;
+    };
+    for (const int64_t bits : options.widths) {
+      const Workload workload(&context, options, shape, static_cast<int>(bits));
+      for (const int64_t m : options.batches) {
+        report(variant_name(options, static_cast<int>(bits)), m, workload.time(m),
+               workload.plan(m).kernel);
+      }
+      if (options.baselines) {
+        report("pack_w" + std::to_string(bits), 0, 1e6 * workload.time_packing(),
+               std::to_string(workload.size_ratio()) + " of the bare size");
+        report("read_w" + std::to_string(bits), 1,
+               time_reading(shape.n * shape.k * bits / 8, options));
+      }
+    }
+    if (options.baselines) {
+      const std::vector<double> times = time_cublas(shape, options);
+      for (size_t i = 0; i < times.size(); ++i) {
+        report("cublas_fp16", options.batches[i], times[i]);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace qk::bench
+
+int main(int argc, char **argv) { return qk::bench::run_program(argc, argv, qk::bench::run); }

@@ -1,0 +1,114 @@
+#include "bench/options.h"
+
+#include <charconv>
+#include <iostream>
+#include <sstream>
+#include <stdexcept>
+
+namespace qk::bench {
+namespace {
+
+constexpr const char *kUsage = R"(Writes CSV to standard output. Options:
+  --shapes NxK,...   default: the seven linear layers of Llama 3 8B and 70B
+  --m M,...          rows of x; default: 1,8,16
+  --bits B,...       default: 4,8
+  --group G          -1 is per channel; default: 128, or per channel at 8 bits
+  --bfloat16         in place of float16
+  --zeros            with integer zero points
+  --no-dependent-launch
+  --cublas-min-m M   the context option
+  --no-wgmma         as on a card without it
+  --no-baselines     leave out the read-only kernel and cuBLAS
+  --milliseconds T   to spend on each figure; default: 30
+)";
+
+int64_t parse_integer(const std::string &text, int64_t least) {
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc{} || end != text.data() + text.size() || value < least) {
+    throw std::invalid_argument("'" + text + "' is not an integer of at least " +
+                                std::to_string(least));
+  }
+  return value;
+}
+
+int64_t parse_count(const std::string &text) { return parse_integer(text, 1); }
+
+Shape parse_shape(const std::string &text) {
+  const size_t cross = text.find_first_of("xX");
+  if (cross == std::string::npos) {
+    throw std::invalid_argument("'" + text + "' is not a shape such as 4096x14336");
+  }
+  return {parse_count(text.substr(0, cross)), parse_count(text.substr(cross + 1))};
+}
+
+template <typename Item>
+std::vector<Item> parse_list(const std::string &text, Item (*parse)(const std::string &)) {
+  std::vector<Item> items;
+  std::istringstream pieces(text + ",");
+  for (std::string piece; std::getline(pieces, piece, ',');) {
+    items.push_back(parse(piece));
+  }
+  return items;
+}
+
+Options parse_options(const std::vector<std::string> &words) {
+  Options options;
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    const std::string &flag = *word;
+    const auto value = [&] {
+      if (++word == words.end()) {
+        throw std::invalid_argument(flag + " needs a value");
+      }
+      return *word;
+    };
+    if (flag == "--shapes") {
+      options.shapes = parse_list(value(), parse_shape);
+    } else if (flag == "--m") {
+      options.batches = parse_list(value(), parse_count);
+    } else if (flag == "--bits") {
+      options.widths = parse_list(value(), parse_count);
+    } else if (flag == "--group") {
+      options.group_size = parse_integer(value(), QK_PER_CHANNEL);
+    } else if (flag == "--bfloat16") {
+      options.type = QK_BFLOAT16;
+    } else if (flag == "--zeros") {
+      options.zeros = true;
+    } else if (flag == "--no-dependent-launch") {
+      options.dependent_launch = false;
+    } else if (flag == "--cublas-min-m") {
+      options.cublas_min_m = parse_count(value());
+    } else if (flag == "--no-wgmma") {
+      options.wgmma = false;
+    } else if (flag == "--no-baselines") {
+      options.baselines = false;
+    } else if (flag == "--milliseconds") {
+      options.milliseconds = static_cast<double>(parse_count(value()));
+    } else {
+      throw std::invalid_argument("unknown option " + flag);
+    }
+  }
+  return options;
+}
+
+}  // namespace
+
+int run_program(int argc, char **argv, const std::function<void(const Options &)> &body) {
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  if (words == std::vector<std::string>{"--help"}) {
+    std::cout << kUsage;
+    return 0;
+  }
+  try {
+    body(parse_options(words));
+    return 0;
+  } catch (const std::invalid_argument &error) {
+    std::cerr << argv[0] << ": " << error.what() << "\n\n" << kUsage;
+    return 2;
+  } catch (const std::exception &error) {
+    std::cerr << argv[0] << ": " << error.what() << "\n";
+    return 1;
+  }
+}
+
+}  // namespace qk::bench

@@ -1,0 +1,42 @@
+// The command line that the benchmark and the sweep share.
+#pragma once
+
+#include <qkernels.h>
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace qk::bench {
+
+struct Shape {
+  int64_t n;
+  int64_t k;
+};
+
+struct Options {
+  // The linear layers of Llama 3 8B and 70B.
+  std::vector<Shape> shapes = {{4096, 4096}, {6144, 4096},  {28672, 4096}, {4096, 14336},
+                               {8192, 8192}, {57344, 8192}, {8192, 28672}};
+  std::vector<int64_t> batches = {1, 8, 16};
+  std::vector<int64_t> widths = {4, 8};
+  std::optional<int64_t> group_size;
+  qk_dtype type = QK_FLOAT16;
+  bool zeros = false;
+  bool dependent_launch = true;
+  int64_t cublas_min_m = 0;
+  bool wgmma = true;
+  bool baselines = true;
+  double milliseconds = 30;
+
+  [[nodiscard]] int64_t group_size_for(int bits) const {
+    return group_size.value_or(bits == 8 ? QK_PER_CHANNEL : 128);
+  }
+};
+
+// Parses the arguments and runs `body`. Prints the usage, or a failure. Returns the exit status.
+int run_program(int argc, char **argv, const std::function<void(const Options &)> &body);
+
+}  // namespace qk::bench

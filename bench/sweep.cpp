@@ -1,0 +1,81 @@
+// Times the tilings that the planner chooses among, beside what its cost model expects of them.
+// Each problem's first row is the planner's choice.
+
+#include <algorithm>
+#include <iostream>
+
+#include "bench/workload.h"
+#include "lib/api/handles.h"
+#include "lib/cuda/cost_model.h"
+#include "lib/cuda/cuda_backend.h"
+
+namespace qk::bench {
+namespace {
+
+// Tilings that are expected to take this many times as long as the best are not worth timing.
+constexpr double kWorstTimed = 1.4;
+
+struct Candidate {
+  cuda::Tiling tiling;
+  double cycles;
+};
+
+std::vector<Candidate> ranked_candidates(const cuda::DeviceLimits &device,
+                                         const cuda::TileLayout &layout, int64_t m) {
+  std::vector<Candidate> ranked;
+  for (const cuda::Tiling &tiling : cuda::candidate_tilings(device, layout, m)) {
+    ranked.push_back({tiling, cuda::estimate_cycles(device, layout, m, tiling)});
+  }
+  std::ranges::stable_sort(ranked, {}, &Candidate::cycles);
+  const double limit = kWorstTimed * ranked.front().cycles;
+  std::erase_if(ranked, [limit](const Candidate &candidate) { return candidate.cycles > limit; });
+  return ranked;
+}
+
+void print_tiling(const cuda::Tiling &any, const cuda::TileLayout &layout, int64_t m) {
+  if (const auto *tiling = std::get_if<cuda::mma::Tiling>(&any)) {
+    std::cout << "mma," << tiling->x_rows << ',' << tiling->team_warps << ',' << tiling->teams
+              << ',' << tiling->cluster << ',' << cuda::mma::kStages << ','
+              << cuda::mma::Memory(layout, *tiling, m).total_bytes;
+    return;
+  }
+  const auto &tiling = std::get<cuda::wgmma::Tiling>(any);
+  std::cout << "wgmma," << tiling.x_rows << ',' << tiling.parts << ',' << tiling.teams << ','
+            << tiling.cluster << ',' << tiling.weight_slots << ','
+            << cuda::wgmma::Memory(layout, tiling).total_bytes;
+}
+
+void run(const Options &options) {
+  cuda::Tiling forced;
+  cuda::DeviceLimits device;
+  cuda::TileLayout layout;
+  const auto planner = [&](const cuda::DeviceLimits &limits, const cuda::Problem &problem) {
+    device = limits;
+    device.has_wgmma = limits.has_wgmma && options.wgmma;
+    layout = cuda::TileLayout(problem.format);
+    return cuda::plan_with_tiling(problem, forced);
+  };
+  qk_context context{
+      cuda::make_backend({.dependent_launch = options.dependent_launch, .planner = planner})};
+
+  std::cout << "bits,n,k,m,family,x_rows,warps_or_parts,teams,cluster,slots,shared,cycles,us\n";
+  for (const int64_t bits : options.widths) {
+    for (const Shape shape : options.shapes) {
+      const Workload workload(&context, options, shape, static_cast<int>(bits));
+      static_cast<void>(workload.plan(1));  // shows the planner above the device and the layout
+      for (const int64_t m : options.batches) {
+        for (const auto &[tiling, cycles] : ranked_candidates(device, layout, m)) {
+          forced = tiling;
+          std::cout << bits << ',' << shape.n << ',' << shape.k << ',' << m << ',';
+          print_tiling(tiling, layout, m);
+          std::cout << ',' << cycles << ',' << workload.time(m) << '\n' << std::flush;
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace qk::bench
+
+int main(int argc, char **argv) { return qk::bench::run_program(argc, argv, qk::bench::run); }

@@ -1,0 +1,198 @@
+// A launch takes as long as the slowest of five things, blended so that a near second counts too:
+//
+//   memory     reading the weights once, at the card's bandwidth
+//   L2         all that the blocks read, x included
+//   issue      decoding and multiplying, on the multiprocessor with the most work
+//   chain      one warp's tiles, one after another
+//   latency    waiting for DRAM, with only as many tiles in flight as the ring holds
+//
+// To that come the costs of starting and finishing each wave of blocks.
+#include "lib/cuda/cost_model.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace qk::cuda {
+namespace {
+
+// In cycles, unless they are factors. They were fitted to sweeps on an H100, for the least loss
+// from choosing by them; docs/performance.md says how.
+struct Costs {
+  double memory_factor;
+  double l2_byte;
+  double tile;        // for one scheduler to decode a strip's tile at 4 bits
+  double wider_tile;  // more at 8 bits
+  double x_row;       // to multiply that tile by a row of x
+  double lone_warp;   // factor: what a scheduler loses with only one warp
+  double round;       // from one of a warp's tiles to its next
+  double dram_latency;
+  double wave;
+  double idle_round;     // for each round of a last wave with no blocks at all
+  double sums_kilobyte;  // to write, with or without a split
+  double cluster;
+  double cluster_kilobyte;
+  double no_overlap;      // when the next kernel's blocks cannot start beside this one's
+  double overlap_factor;  // when they can, since they then spread less evenly
+};
+
+constexpr Costs kMmaCosts{.memory_factor = 0.861,
+                          .l2_byte = 0,
+                          .tile = 197,
+                          .wider_tile = 55,
+                          .x_row = 8.94,
+                          .lone_warp = 0.547,
+                          .round = 70,
+                          .dram_latency = 2477,
+                          .wave = 1806,
+                          .idle_round = 1866,
+                          .sums_kilobyte = 30.3,
+                          .cluster = 3005,
+                          .cluster_kilobyte = 3.6,
+                          .no_overlap = 1018,
+                          .overlap_factor = 1.09};
+
+constexpr Costs kWgmmaCosts{.memory_factor = 0.832,
+                            .l2_byte = 1.84e-4,
+                            .tile = 261,
+                            .wider_tile = 4.5,
+                            .x_row = 3.40,
+                            .lone_warp = 0.296,
+                            .round = 309,
+                            .dram_latency = 3563,
+                            .wave = 3444,
+                            .idle_round = 718,
+                            .sums_kilobyte = 42.8,
+                            .cluster = 2220,
+                            .cluster_kilobyte = 29.3,
+                            .no_overlap = 3134,
+                            .overlap_factor = 1.042};
+
+constexpr int kSchedulers = 4;
+
+// What the model needs to know of a tiling of either family.
+struct Work {
+  const Costs &costs;
+  int x_rows;
+  int teams;
+  int cluster;
+  int strips;         // of a block
+  int working_warps;  // likewise
+  int resident;       // blocks that fit on a multiprocessor
+  int ring_tiles;     // in flight for each team
+  int64_t tasks;      // blocks of y
+  // Where one block on each multiprocessor goes from task to task, the strips of the busiest.
+  int64_t persistent_strips = 0;
+};
+
+int resident_blocks(const DeviceLimits &device, int shared_bytes, int warps, int registers) {
+  constexpr int kLaneRegisters = 512;  // of a scheduler
+  const int most_warps = kSchedulers * (kLaneRegisters / registers);
+  return std::max(std::min(device.blocks_fitting(shared_bytes), most_warps / warps), 1);
+}
+
+Work work_of(const DeviceLimits &device, const TileLayout &layout, int64_t m,
+             const mma::Tiling &tiling) {
+  return {.costs = kMmaCosts,
+          .x_rows = tiling.x_rows,
+          .teams = tiling.teams,
+          .cluster = tiling.cluster,
+          .strips = tiling.block_strips(),
+          .working_warps = tiling.warps(),
+          .resident = resident_blocks(device, mma::Memory(layout, tiling, m).total_bytes,
+                                      tiling.warps(), mma::max_registers(tiling.x_rows)),
+          .ring_tiles = mma::kStages - 1,
+          .tasks = tiling.tasks(layout, m)};
+}
+
+Work work_of(const DeviceLimits &device, const TileLayout &layout, int64_t m,
+             const wgmma::Tiling &tiling) {
+  const int bands = tiling.block_bands(layout);
+  const int64_t x_blocks = ceil_div(m, tiling.x_rows);
+  const wgmma::Budget budget = wgmma::budget_for(tiling.x_rows);
+  Work work{.costs = kWgmmaCosts,
+            .x_rows = tiling.x_rows,
+            .teams = tiling.teams,
+            .cluster = tiling.cluster,
+            .strips = bands * kBandStrips,
+            .working_warps = tiling.teams * bands * kBandStrips,
+            .resident =
+                resident_blocks(device, wgmma::Memory(layout, tiling).total_bytes,
+                                budget.threads(tiling.teams * bands) / kWarpSize, budget.registers),
+            .ring_tiles = tiling.weight_slots / tiling.teams,
+            .tasks = tiling.parts * x_blocks};
+  if (!tiling.splits_k()) {
+    // Every part has all these bands, or one fewer.
+    const int64_t full_tasks = (layout.bands - int64_t{tiling.parts} * (bands - 1)) * x_blocks;
+    work.persistent_strips = kBandStrips * (ceil_div(work.tasks, tiling.blocks) * (bands - 1) +
+                                            ceil_div(full_tasks, tiling.blocks));
+  }
+  return work;
+}
+
+int64_t blocks_on_busiest(const DeviceLimits &device, const Work &work) {
+  const int clusters = device.resident_clusters[work.cluster];
+  if (work.resident == 1) {
+    return ceil_div(work.tasks, clusters);
+  }
+  const int out_of_reach = device.multiprocessors - clusters * work.cluster;
+  return ceil_div(work.tasks * work.cluster + out_of_reach, device.multiprocessors);
+}
+
+double blended_maximum(std::initializer_list<double> times) {
+  double sum = 0;
+  for (const double time : times) {
+    const double cube = time * time * time;
+    sum += cube * cube;
+  }
+  return std::cbrt(std::sqrt(sum));
+}
+
+double estimate(const DeviceLimits &device, const TileLayout &layout, int64_t m, const Work &work) {
+  const auto real = [](int64_t value) { return static_cast<double>(value); };
+  const Costs &costs = work.costs;
+  const bool persistent = work.persistent_strips != 0;
+  const int64_t busiest = blocks_on_busiest(device, work);
+  const int64_t together = persistent ? 1 : std::min<int64_t>(work.resident, busiest);
+  const double waves = real(ceil_div(busiest, together));
+  const double rounds = real(ceil_div(layout.tiles, int64_t{work.teams} * work.cluster));
+  const double x_rows = real(std::min<int64_t>(m, work.x_rows));
+
+  const double weight_bytes = real(layout.table_at);
+  const double l2_bytes = weight_bytes * real(ceil_div(m, work.x_rows)) +
+                          real(work.tasks) * x_rows * layout.tiles * 2 * kTileColumns;
+  const double scheduler_tiles = real(persistent ? work.persistent_strips : busiest * work.strips) *
+                                 work.teams * rounds / kSchedulers;
+  // Decoding and multiplying overlap, but only in part.
+  const double tile_cycles =
+      std::hypot(costs.tile + costs.wider_tile * (layout.bits - 4) / 4, costs.x_row * work.x_rows) *
+      (1 + costs.lone_warp * kSchedulers / real(work.working_warps * together));
+  const double streaming = blended_maximum(
+      {costs.memory_factor * weight_bytes / device.memory_bytes_per_cycle, costs.l2_byte * l2_bytes,
+       scheduler_tiles * tile_cycles, waves * rounds * costs.round,
+       waves * std::max(rounds / work.ring_tiles - 1, 0.0) * costs.dram_latency});
+
+  const double sums_kilobytes = 4e-3 * work.teams * work.strips * kStripRows * x_rows;
+  double overhead = waves * (costs.wave + sums_kilobytes * costs.sums_kilobyte);
+  if (work.cluster > 1) {
+    overhead += costs.cluster + waves * sums_kilobytes * costs.cluster_kilobyte;
+  }
+  if (waves > 1 && !persistent) {
+    const double places = waves * real(together) * device.multiprocessors;
+    overhead += costs.idle_round * rounds * (1 - real(work.tasks) * work.cluster / places);
+  }
+  const bool overlaps = work.resident > (persistent ? 1 : busiest);
+  return overhead + (overlaps ? streaming * costs.overlap_factor : streaming + costs.no_overlap);
+}
+
+}  // namespace
+
+double estimate_cycles(const DeviceLimits &device, const TileLayout &layout, int64_t m,
+                       const Tiling &tiling) {
+  return std::visit(
+      [&](const auto &chosen) {
+        return estimate(device, layout, m, work_of(device, layout, m, chosen));
+      },
+      tiling);
+}
+
+}  // namespace qk::cuda

@@ -1,0 +1,48 @@
+// The ways in which a product can be cut up on a device.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "kernels/mma/launch.h"
+#include "kernels/wgmma/launch.h"
+
+namespace qk::cuda {
+
+inline constexpr int kMaxCluster = 8;
+
+struct DeviceLimits {
+  int multiprocessors = 0;
+  int shared_bytes = 0;  // the most that one block may have
+  int memory_bytes_per_cycle = 0;
+  // These depend on the code that was loaded, not just on the card.
+  bool has_clusters = false;  // and dependent launch
+  bool has_wgmma = false;
+  // For each size of cluster, how many run at once if each block needs a multiprocessor to itself.
+  // A cluster lies within one group of multiprocessors, and the groups differ from card to card.
+  std::array<int, kMaxCluster + 1> resident_clusters{};
+
+  // How many blocks with this much shared memory fit on a multiprocessor, and the reverse.
+  [[nodiscard]] int blocks_fitting(int bytes) const {
+    return (shared_bytes + kReservedBytes) / (bytes + kReservedBytes);
+  }
+  [[nodiscard]] int shared_bytes_for(int blocks) const {
+    return (shared_bytes + kReservedBytes) / blocks / kGranule * kGranule - kReservedBytes;
+  }
+
+  bool operator==(const DeviceLimits &) const = default;
+
+ private:
+  static constexpr int kGranule = 128;
+  static constexpr int kReservedBytes = 1024;  // by CUDA, for each block
+};
+
+using Tiling = std::variant<mma::Tiling, wgmma::Tiling>;
+
+// All that fit the device and are not plainly wasteful, for one launch of m rows. Never empty.
+std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const TileLayout &layout,
+                                      int64_t m);
+
+}  // namespace qk::cuda

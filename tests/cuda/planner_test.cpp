@@ -1,0 +1,134 @@
+// The planner needs no GPU, so these tests put it on several cards.
+
+#include "lib/cuda/planner.h"
+
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+
+#include "lib/cuda/kernel_table.h"
+#include "tests/support/random.h"
+
+namespace qk::cuda {
+namespace {
+
+constexpr DeviceLimits kH100{132, 232448, 1693, true, true, {0, 132, 66, 39, 30, 22, 17, 15, 15}};
+constexpr DeviceLimits kA100{108, 166912, 1446, false, false, {0, 108}};
+constexpr DeviceLimits kL4{58, 101376, 147, false, false, {0, 58}};
+// Clusters, but neither wgmma nor much shared memory; and a small partition of a Hopper card.
+constexpr DeviceLimits kNewer{170, 101376, 744, true, false, {0, 170, 85, 54, 41, 33, 22, 22, 19}};
+constexpr DeviceLimits kPartition{6, 232448, 211, true, true, {0, 6, 3, 2, 1, 1, 1, 0, 0}};
+
+Problem random_problem(test::Random &random) {
+  const auto up_to = [&](int bits) { return random.integer(1, 1 << random.integer(0, bits)); };
+  const int64_t k = up_to(27);
+  return {.format = {.n = up_to(k > 1 << 15 ? 10 : 20),
+                     .k = k,
+                     .stored_k = k,
+                     .codec = random.pick({Codec::kInt4, Codec::kInt8}),
+                     .span_columns = random.pick({0, 16, 32, 128}),
+                     .scale_type = random.pick({DType::kFloat16, DType::kFloat32}),
+                     .offset_type = random.pick({DType::kNone, DType::kFloat32}),
+                     .has_zeros = random.one_in(2)},
+          .x_type = random.pick({DType::kFloat16, DType::kBFloat16}),
+          .m = up_to(random.pick({6, 10, 30})),
+          .x_aligned = !random.one_in(4)};
+}
+
+bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t m,
+                const mma::Tiling &tiling) {
+  return mma::Memory(layout, tiling, m).total_bytes <= device.shared_bytes &&
+         tiling.warps() * kWarpSize * mma::max_registers(tiling.x_rows) <= 65536 &&
+         (tiling.cluster == 1 || device.has_clusters) && ceil_div(m, tiling.x_rows) <= 65535;
+}
+
+bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t /*m*/,
+                const wgmma::Tiling &tiling) {
+  const int consumers = tiling.teams * tiling.block_bands(layout);
+  return device.has_wgmma && wgmma::Memory(layout, tiling).total_bytes <= device.shared_bytes &&
+         consumers <= wgmma::budget_for(tiling.x_rows).max_consumers &&
+         tiling.parts <= layout.bands && tiling.teams * tiling.cluster <= layout.tiles &&
+         std::min(tiling.x_slots, tiling.weight_slots) >= 2 && tiling.x_slots % tiling.teams == 0 &&
+         tiling.weight_slots % tiling.teams == 0;
+}
+
+TEST_CASE("every candidate can be launched on its card", "[planner]") {
+  test::Random random(1);
+  for (int round = 0; round < 3000; ++round) {
+    const DeviceLimits device = random.pick({kH100, kA100, kL4, kNewer, kPartition});
+    const Problem problem = random_problem(random);
+    const TileLayout layout(problem.format);
+    const int64_t m = plan_product(device, problem).slice_rows;
+    CAPTURE(round, device.multiprocessors, problem.format.n, problem.format.k, m);
+    const std::vector<Tiling> tilings = candidate_tilings(device, layout, m);
+    REQUIRE(!tilings.empty());
+    REQUIRE(std::ranges::all_of(tilings, [&](const Tiling &any) {
+      return std::visit([&](const auto &tiling) { return can_launch(device, layout, m, tiling); },
+                        any);
+    }));
+  }
+}
+
+TEST_CASE("a workspace is within its bound and 256 MiB", "[planner]") {
+  test::Random random(2);
+  for (int round = 0; round < 3000; ++round) {
+    const Problem problem = random_problem(random);
+    const int64_t bytes = plan_product(kH100, problem).workspace_bytes();
+    CAPTURE(round, problem.format.k, problem.m);
+    REQUIRE((bytes == 0) == problem.x_aligned);
+    REQUIRE(bytes <= workspace_bound(problem.format, problem.m));
+    REQUIRE(workspace_bound(problem.format, kMaxBatch) <= int64_t{256} << 20);
+  }
+}
+
+TEST_CASE("the choice follows the card and m, whatever was planned before", "[planner]") {
+  Problem problem{
+      {.n = 5120, .k = 5120, .stored_k = 5120, .span_columns = 128, .scale_type = DType::kFloat16},
+      DType::kFloat16,
+      1,
+      true};
+  const auto takes_wgmma = [&](const DeviceLimits &device, int64_t m) {
+    problem.m = m;
+    return std::holds_alternative<wgmma::Tiling>(plan_product(device, problem).tiling);
+  };
+  CHECK_FALSE(takes_wgmma(kH100, 1));
+  CHECK(takes_wgmma(kH100, 128));
+  CHECK_FALSE(takes_wgmma(kA100, 128));
+  CHECK(takes_wgmma(kH100, 128));
+}
+
+TEST_CASE("every variant that can be planned was built", "[planner]") {
+  for (const Codec codec : {Codec::kInt4, Codec::kInt8}) {
+    for (const DType type : {DType::kFloat16, DType::kBFloat16}) {
+      for (const ScaleMode mode : {ScaleMode::kChannel, ScaleMode::kTile, ScaleMode::kGeneral}) {
+        for (const int x_rows : mma::kXRows) {
+          CHECK(find_kernel(mma_kernels(), {codec, type, mode, x_rows}) != nullptr);
+        }
+        for (const int x_rows : wgmma::kXRows) {
+          CHECK(find_kernel(wgmma_kernels(), {codec, type, mode, x_rows}) != nullptr);
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("a schedule covers each band and block of x once", "[planner]") {
+  test::Random random(3);
+  for (int round = 0; round < 200; ++round) {
+    const TileLayout layout(WeightFormat{.n = random.integer(1, 5000)});
+    const wgmma::Tiling tiling{.x_rows = random.pick({16, 96, 160, 256}),
+                               .parts = static_cast<int>(random.integer(1, layout.bands))};
+    const int64_t m = random.integer(1, 5000);
+    const wgmma::Schedule schedule(layout, tiling, m);
+    std::vector<int> visits(layout.bands * ceil_div(m, tiling.x_rows));
+    for (int index = 0; index < schedule.tasks(); ++index) {
+      const wgmma::Task task = schedule.task(index);
+      for (int band = task.first_band; band < task.first_band + task.bands; ++band) {
+        ++visits.at(task.first_x_row / tiling.x_rows * layout.bands + band);
+      }
+    }
+    REQUIRE(std::ranges::count(visits, 1) == std::ssize(visits));
+  }
+}
+
+}  // namespace
+}  // namespace qk::cuda
