@@ -9,16 +9,19 @@ set(QK_CUDA_ARCHITECTURES "80-real;90a-real;90-virtual" CACHE STRING
     "GPU architectures; name one, such as 90a-real, for a quick build")
 option(QK_BUILD_TESTS "Build the test suite" OFF)
 option(QK_BUILD_BENCH "Build the GPU benchmark" OFF)
+option(QK_INSTALL "Install the library, its header and its packages" ${PROJECT_IS_TOP_LEVEL})
 option(QK_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
+if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${QK_WERROR})
@@ -40,7 +43,7 @@ add_subdirectory(lib)
 
 add_library(qkernels SHARED)
 add_library(qkernels::qkernels ALIAS qkernels)
-target_include_directories(qkernels PUBLIC include)
+target_include_directories(qkernels PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(qkernels PRIVATE qkernels_objects)
 target_link_options(qkernels PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/lib/qkernels.map LINKER:--as-needed)
@@ -49,10 +52,19 @@ set_target_properties(qkernels PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}
   LINK_DEPENDS ${PROJECT_SOURCE_DIR}/lib/qkernels.map)
 
+if(SKBUILD)
+  # A wheel cannot hold symbolic links, so it gets one file, under the name that Python loads.
+  install(PROGRAMS $<TARGET_FILE:qkernels>
+    DESTINATION qkernels RENAME $<TARGET_SONAME_FILE_NAME:qkernels>)
+elseif(QK_INSTALL)
+  include(cmake/install.cmake)
+endif()
+
 if(QK_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
 if(QK_BUILD_BENCH AND QK_HAS_CUDA)
   add_subdirectory(bench)
+  add_subdirectory(bench/host_cost)
 endif()
