@@ -179,6 +179,8 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "qk_allocate": (_status, _context, c_int64, POINTER(_memory)),
     "qk_free": (_status, _context, _memory),
     "qk_copy": (_status, _context, _memory, _memory, c_int64, _stream),
+    "qk_create_stream": (_status, _context, POINTER(_stream)),
+    "qk_destroy_stream": (_status, _context, _stream),
     "qk_synchronize": (_status, _context, _stream),
     "qk_pack_weights": (_status, _context, POINTER(PackArgs), _stream, POINTER(_weights)),
     "qk_quantize_weights": (_status, _context, POINTER(QuantizeArgs), _stream, POINTER(_weights)),

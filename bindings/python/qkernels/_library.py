@@ -10,12 +10,13 @@ from typing import NoReturn
 from . import _abi
 from ._errors import Error
 
+_BUNDLED = Path(__file__).with_name(f"libqkernels.so.{_abi.VERSION_MAJOR}")
+PATH = os.environ.get("QKERNELS_LIBRARY") or str(_BUNDLED)
+
 
 def _load() -> ctypes.CDLL:
-    bundled = Path(__file__).with_name(f"libqkernels.so.{_abi.VERSION_MAJOR}")
-    path = os.environ.get("QKERNELS_LIBRARY") or str(bundled)
     try:
-        loaded = ctypes.CDLL(path)
+        loaded = ctypes.CDLL(PATH)
         for name, (result, *parameters) in _abi.FUNCTIONS.items():
             function = getattr(loaded, name)
             function.restype = result
@@ -23,7 +24,7 @@ def _load() -> ctypes.CDLL:
     except (OSError, AttributeError) as error:
         raise ImportError(
             f"cannot load the qkernels library ({error}); "
-            f"build it, and set QKERNELS_LIBRARY to the path of {bundled.name}"
+            f"install the package with pip, or set QKERNELS_LIBRARY to a build's {_BUNDLED.name}"
         ) from None
     return loaded
 
