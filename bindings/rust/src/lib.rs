@@ -1,0 +1,16 @@
+#![doc = include_str!("../README.md")]
+
+mod buffer;
+mod context;
+mod element;
+mod error;
+mod library;
+pub mod sys;
+mod weights;
+
+pub use buffer::Buffer;
+pub use context::{Context, Device};
+pub use element::{Activation, Bf16, Element, F16, Float};
+pub use error::{Error, Result, Status};
+pub use library::{api, version};
+pub use weights::{Format, Groups, Plain, Weights};

@@ -1,0 +1,116 @@
+//! Known values, on the GPU if there is one and on the CPU.
+
+use qkernels::{Bf16, Context, Device, F16, Format, Groups, Plain, Result, Status, Weights};
+
+const FORMAT: Format = Format { n: 2, k: 4, bits: 4, groups: Groups::Of(2) };
+const CODES: [u8; 8] = [9, 10, 11, 12, 0, 4, 8, 15];
+const SCALES: [f32; 4] = [1.0, 2.0, 0.5, 0.25];
+
+fn contexts() -> [Context; 2] {
+    [Device::Auto, Device::Cpu].map(|device| Context::new(device).unwrap())
+}
+
+fn plain() -> Plain<'static, f32> {
+    Plain { codes: &CODES, scales: &SCALES, ..Default::default() }
+}
+
+/// `[[1, 2, 6, 8], [-4, -2, 0, 1.75]]`
+fn weights(context: &Context) -> Weights {
+    context.pack(plain(), FORMAT).unwrap()
+}
+
+fn assert_refused<T>(result: Result<T>, words: &str) {
+    let error = result.err().expect(words);
+    assert_eq!(error.status(), Status::InvalidArgument);
+    assert!(error.to_string().contains(words), "{error}");
+}
+
+#[test]
+fn matmul_takes_any_number_of_rows() -> Result<()> {
+    for weights in contexts().iter().map(weights) {
+        let x = [1.0, 2.0, 3.0, 4.0, 0.0, -1.0, 0.0, 0.0];
+        assert_eq!(weights.matmul::<_, f32>(&x.map(F16::from_f32))?, [55.0, -1.0, -2.0, 2.0]);
+        assert_eq!(weights.matmul::<_, Bf16>(&x.map(Bf16::from_f32))?[0].to_f32(), 55.0);
+        assert!(weights.matmul::<F16, f32>(&[])?.is_empty());
+    }
+    Ok(())
+}
+
+#[test]
+fn gemm_adds_a_bias_to_buffers_that_are_used_again() -> Result<()> {
+    for context in contexts() {
+        let (weights, bias) = (weights(&context), context.upload(&[100.0, 200.0])?);
+        let (mut x, mut y) = (context.upload(&[F16(0); 4])?, context.upload(&[0.0f32; 2])?);
+        for (value, expected) in [(1.0, [117.0, 195.75]), (-2.0, [66.0, 208.5])] {
+            x.write(&[F16::from_f32(value); 4])?;
+            weights.gemm(&x, Some(&bias), &mut y)?;
+            assert_eq!(y.to_vec()?, expected);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn every_optional_tensor_counts() -> Result<()> {
+    let plain = Plain {
+        zeros: Some(&[9, 10, 0, 1]),
+        offsets: Some(&[0.0, 0.5, 0.0, -1.0]),
+        g_idx: Some(&[1, 0, 0, 1]),
+        ..plain()
+    };
+    for context in contexts() {
+        let values = context.pack(plain, FORMAT)?.dequantize::<f32>()?;
+        assert_eq!(values, [-1.5, 1.0, 2.0, 4.5, -1.25, 2.0, 4.0, 2.5]);
+    }
+    Ok(())
+}
+
+#[test]
+fn quantizing_keeps_values_that_the_codes_can_hold() -> Result<()> {
+    let format = Format { n: 1, k: 16, bits: 4, groups: Groups::PerChannel };
+    let from = |first: i8| (first..first + 16).map(f32::from).collect::<Vec<_>>();
+    for context in contexts() {
+        assert_eq!(context.quantize(&from(-8), format)?.dequantize::<f32>()?, from(-8));
+        assert_eq!(context.quantize_asymmetric(&from(-3), format)?.dequantize::<f32>()?, from(-3));
+    }
+    Ok(())
+}
+
+#[test]
+fn threads_share_weights_that_outlive_their_context() {
+    let weights = &weights(&Context::new(Device::Auto).unwrap());
+    std::thread::scope(|scope| {
+        for value in [1.0, 2.0, 3.0, 4.0] {
+            scope.spawn(move || {
+                let y: Vec<f32> = weights.matmul(&[F16::from_f32(value); 4]).unwrap();
+                assert_eq!(y, [17.0 * value, -4.25 * value]);
+            });
+        }
+    });
+}
+
+#[test]
+fn bad_input_is_named() -> Result<()> {
+    let [context, other] = contexts();
+    let (weights, x) = (weights(&context), context.upload(&[F16(0); 4])?);
+    let (mut y, mut short) = (context.upload(&[0.0f32; 2])?, context.upload(&[0.0f32])?);
+    assert_refused(weights.matmul::<_, f32>(&[F16(0); 5]), "x has 5 elements");
+    assert_refused(weights.gemm(&x, None, &mut short), "y has 1 elements");
+    assert_refused(weights.gemm(&x, Some(&short), &mut y), "bias has 1 elements");
+    assert_refused(weights.gemm(&other.upload(&[F16(0); 4])?, None, &mut y), "contexts");
+    assert_refused(y.write(&[0.0; 3]), "values has 3 elements");
+    assert_refused(context.quantize(&[0.0f32; 7], FORMAT), "weight has 7 elements");
+    assert_refused(context.pack(plain(), Format { k: usize::MAX, ..FORMAT }), "codes has 8");
+    assert_refused(context.pack(Plain { codes: &[16; 8], ..plain() }, FORMAT), "is 16");
+    Ok(())
+}
+
+#[test]
+fn a_context_tells_its_device() -> Result<()> {
+    assert_eq!(qkernels::version()?.0, 1);
+    let (device, name) = Context::new(Device::Cpu)?.device()?;
+    assert_eq!((device, name.is_empty()), (Device::Cpu, false));
+    let missing = Context::new(Device::Cuda(999)).err().unwrap();
+    assert_eq!(missing.status(), Status::DeviceUnavailable);
+    Ok(())
+}
