@@ -1,0 +1,102 @@
+package qkernels
+
+import (
+	"fmt"
+	"math"
+	"sync/atomic"
+	"unsafe"
+)
+
+// Device is where a context runs. The zero value is Auto.
+type Device struct{ kind, index int32 }
+
+var (
+	// Auto is the GPU if there is one, else the CPU. A GPU that cannot be used is an error.
+	Auto = Device{kind: deviceAuto}
+	// CPU has a thread for each processor that the process may use.
+	CPU = Device{kind: deviceCPU}
+)
+
+// CUDA is the GPU of this ordinal.
+func CUDA(index int) Device { return Device{deviceCUDA, saturate(index)} }
+
+func (d Device) String() string {
+	switch d.kind {
+	case deviceCUDA:
+		return fmt.Sprintf("cuda:%d", d.index)
+	case deviceCPU:
+		return "cpu"
+	}
+	return "auto"
+}
+
+// saturate narrows a number so that one out of range is refused, not taken for another.
+func saturate(number int) int32 { return int32(min(max(number, math.MinInt32), math.MaxInt32)) }
+
+// Context is a device, on which weights and buffers are made. Those stay usable after Close.
+type Context struct {
+	Device Device // the one that was chosen, never Auto
+	Name   string // of the hardware
+
+	handle uintptr
+	closed atomic.Bool
+	users  atomic.Int64 // itself until it is closed, and its open weights and buffers
+}
+
+// NewContext opens a device, and loads the library if this is its first use.
+func NewContext(device Device) (*Context, error) {
+	if err := load(); err != nil {
+		return nil, err
+	}
+	options := contextOptions{
+		structSize: sizeOf[contextOptions](), deviceType: device.kind, deviceIndex: device.index}
+	var handle uintptr
+	err := qk.create.call(uintptr(unsafe.Pointer(&options)), uintptr(unsafe.Pointer(&handle)))
+	if err != nil {
+		return nil, err
+	}
+	info := contextInfo{structSize: sizeOf[contextInfo]()}
+	if err := qk.getContextInfo.call(handle, uintptr(unsafe.Pointer(&info))); err != nil {
+		qk.destroy.call(handle)
+		return nil, err
+	}
+	c := &Context{
+		Device: Device{info.deviceType, info.deviceIndex}, Name: goString(info.deviceName), handle: handle}
+	c.users.Store(1)
+	return c, nil
+}
+
+// Synchronize waits for the products enqueued so far, and reports a failure among them.
+func (c *Context) Synchronize() error {
+	if err := c.requireOpen(); err != nil {
+		return err
+	}
+	return qk.synchronize.call(c.handle, defaultStream)
+}
+
+// Close gives the device up, once the context's weights and buffers are closed too.
+func (c *Context) Close() error {
+	if c.closed.Swap(true) {
+		return nil
+	}
+	return c.release()
+}
+
+func (c *Context) requireOpen() error {
+	if c.closed.Load() {
+		return invalid("the context is closed")
+	}
+	return nil
+}
+
+func (c *Context) retain() *Context {
+	c.users.Add(1)
+	return c
+}
+
+func (c *Context) release() error {
+	if c.users.Add(-1) > 0 {
+		return nil
+	}
+	return qk.destroy.call(c.handle)
+}

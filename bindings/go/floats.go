@@ -1,0 +1,79 @@
+package qkernels
+
+import "math"
+
+// Float16 holds the bits of a float16.
+type Float16 uint16
+
+// BFloat16 holds the bits of a bfloat16.
+type BFloat16 uint16
+
+// Activation is a type for x.
+type Activation interface{ Float16 | BFloat16 }
+
+// Float is a type for weights, scales, biases and results.
+type Float interface{ Activation | float32 }
+
+type element interface{ Float | uint8 | int32 }
+
+func typeOf[T element]() int32 {
+	switch any(T(0)).(type) {
+	case Float16:
+		return typeFloat16
+	case BFloat16:
+		return typeBFloat16
+	case float32:
+		return typeFloat32
+	case uint8:
+		return typeUint8
+	default:
+		return typeInt32
+	}
+}
+
+const (
+	halfSign     = 0x8000
+	halfInfinity = 0x7c00
+	halfNaN      = 0x7e00
+)
+
+// ToFloat16 gives the nearest float16.
+func ToFloat16(value float32) Float16 {
+	sign := Float16(math.Float32bits(value)>>16) & halfSign
+	magnitude := math.Abs(float64(value))
+	switch {
+	case math.IsNaN(magnitude):
+		return halfNaN
+	case magnitude >= 0x1p16:
+		return sign | halfInfinity
+	}
+	// Each binade from 2^-14 up has 1024 steps, and the subnormals have those of the lowest.
+	binade := math.Ilogb(max(magnitude, 0x1p-14))
+	steps := math.RoundToEven(math.Ldexp(magnitude, 10-binade))
+	return sign | Float16((binade+14)<<10+int(steps))
+}
+
+// Float32 gives the same value, exactly.
+func (h Float16) Float32() float32 {
+	bits := int(h &^ halfSign)
+	binade := max(bits>>10-15, -14)
+	magnitude := math.Ldexp(float64(bits-(binade+14)<<10), binade-10)
+	if bits == halfInfinity {
+		magnitude = math.Inf(1)
+	} else if bits > halfInfinity {
+		magnitude = math.NaN()
+	}
+	return float32(math.Copysign(magnitude, float64(int16(h))))
+}
+
+// ToBFloat16 gives the nearest bfloat16.
+func ToBFloat16(value float32) BFloat16 {
+	if math.IsNaN(float64(value)) {
+		return 0x7fc0
+	}
+	bits := math.Float32bits(value)
+	return BFloat16((bits + 0x7fff + bits>>16&1) >> 16) // ties go to even
+}
+
+// Float32 gives the same value, exactly.
+func (h BFloat16) Float32() float32 { return math.Float32frombits(uint32(h) << 16) }

@@ -1,0 +1,3 @@
+module qkernels
+
+go 1.22

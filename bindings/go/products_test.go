@@ -1,0 +1,155 @@
+package qkernels_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	qk "qkernels"
+)
+
+// W is {{1, 2, 6, 8}, {-4, -2, 0, 1.75}}.
+var (
+	format = qk.Format{N: 2, K: 4, Bits: 4, GroupSize: 2}
+	plain  = qk.Plain[float32]{Codes: []uint8{9, 10, 11, 12, 0, 4, 8, 15}, Scales: []float32{1, 2, 0.5, 0.25}}
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func failure[T any](_ T, err error) error { return err }
+
+func halves(values ...float32) (result []qk.Float16) {
+	for _, value := range values {
+		result = append(result, qk.ToFloat16(value))
+	}
+	return result
+}
+
+func expect[T comparable](t *testing.T, got []T, want ...T) {
+	t.Helper()
+	if !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+// Runs on the GPU if there is one, and on the CPU.
+func onEachDevice(t *testing.T, test func(*testing.T, *qk.Context, *qk.Weights)) {
+	for _, device := range []qk.Device{qk.Auto, qk.CPU} {
+		c := must(qk.NewContext(device))
+		w := must(qk.Pack(c, plain, format))
+		t.Run(device.String(), func(t *testing.T) { test(t, c, w) })
+		if err := errors.Join(w.Close(), c.Close()); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func TestMatMulTakesAnyNumberOfRows(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, _ *qk.Context, w *qk.Weights) {
+		expect(t, must(qk.MatMul[float32](w, halves(1, 2, 3, 4, 0, -1, 0, 0))), 55, -1, -2, 2)
+		expect(t, must(qk.MatMul[qk.Float16](w, []qk.BFloat16{0x3f80, 0, 0, 0})), halves(1, -4)...)
+		expect(t, must(qk.MatMul[float32](w, halves())))
+	})
+}
+
+func TestGemmAddsABiasToBuffersThatAreUsedAgain(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, c *qk.Context, w *qk.Weights) {
+		x, y := must(qk.Upload(c, halves(0, 0, 0, 0))), must(qk.Upload(c, make([]float32, 2)))
+		bias := must(qk.Upload(c, []float32{100, 200}))
+		for value, want := range map[float32][]float32{1: {117, 195.75}, -2: {66, 208.5}} {
+			err := errors.Join(x.Write(halves(value, value, value, value)), qk.Gemm(w, x, bias, y), c.Synchronize())
+			expect(t, must(must(y, err).Read()), want...)
+		}
+	})
+}
+
+func TestEveryOptionalTensorCounts(t *testing.T) {
+	full := plain
+	full.Zeros, full.Offsets, full.GIdx = []uint8{9, 10, 0, 1}, []float32{0, 0.5, 0, -1}, []int32{1, 0, 0, 1}
+	onEachDevice(t, func(t *testing.T, c *qk.Context, _ *qk.Weights) {
+		w := must(qk.Pack(c, full, format))
+		expect(t, must(qk.Dequantize[float32](w)), -1.5, 1, 2, 4.5, -1.25, 2, 4, 2.5)
+	})
+}
+
+func TestQuantizingKeepsValuesThatTheCodesCanHold(t *testing.T) {
+	row := qk.Format{N: 1, K: 4, Bits: 4, GroupSize: qk.PerChannel}
+	onEachDevice(t, func(t *testing.T, c *qk.Context, _ *qk.Weights) {
+		w := must(qk.Quantize(c, []float32{-8, -1, 3, 7}, row))
+		expect(t, must(qk.Dequantize[float32](w)), -8, -1, 3, 7)
+		w = must(qk.QuantizeAsymmetric(c, halves(-3, 0, 5, 12), row))
+		expect(t, must(qk.Dequantize[float32](w)), -3, 0, 5, 12)
+	})
+}
+
+func TestGoroutinesShareWeightsAndGetTheirOwnErrors(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, c *qk.Context, w *qk.Weights) {
+		var group sync.WaitGroup
+		for bits := 20; bits < 60; bits++ {
+			group.Add(1)
+			go func() {
+				defer group.Done()
+				expect(t, must(qk.MatMul[float32](w, halves(float32(bits), 0, 0, 0))), float32(bits), float32(-4*bits))
+				err := failure(qk.Pack(c, plain, qk.Format{N: 2, K: 4, Bits: bits, GroupSize: 2}))
+				if !strings.Contains(fmt.Sprint(err), fmt.Sprint("bits is ", bits)) {
+					t.Errorf("%d bits: got %v", bits, err)
+				}
+			}()
+		}
+		group.Wait()
+	})
+}
+
+func TestWeightsOutliveTheirContext(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, c *qk.Context, w *qk.Weights) {
+		c.Close()
+		expect(t, must(qk.MatMul[float32](w, halves(1, 1, 1, 1))), 17, -4.25)
+	})
+}
+
+func TestBadInputIsNamed(t *testing.T) {
+	c, other := must(qk.NewContext(qk.CPU)), must(qk.NewContext(qk.CPU))
+	w, closed := must(qk.Pack(c, plain, format)), must(qk.Pack(c, plain, format))
+	x, foreign := must(qk.Upload(c, halves(0, 0, 0, 0))), must(qk.Upload(other, halves(0, 0, 0, 0)))
+	y, short := must(qk.Upload(c, make([]float32, 2))), must(qk.Upload(c, make([]float32, 1)))
+	closed.Close()
+	other.Close()
+	foreign.Close()
+	for words, err := range map[string]error{
+		"x has 5 elements":      failure(qk.MatMul[float32](w, make([]qk.Float16, 5))),
+		"y has 1 elements":      qk.Gemm(w, x, nil, short),
+		"bias has 1 elements":   qk.Gemm(w, x, short, y),
+		"y is nil":              qk.Gemm[qk.Float16, float32](w, x, nil, nil),
+		"not from the context":  qk.Gemm(w, foreign, nil, y),
+		"values has 3 elements": y.Write(make([]float32, 3)),
+		"weight has 7 elements": failure(qk.Quantize(c, make([]float32, 7), format)),
+		"codes has 8 elements":  failure(qk.Pack(c, plain, qk.Format{N: 2, K: 1 << 62, Bits: 4})),
+		"weights are closed":    failure(qk.Dequantize[float32](closed)),
+		"buffer is closed":      failure(foreign.Read()),
+		"context is closed":     failure(qk.Pack(other, plain, format)),
+	} {
+		if !errors.Is(err, qk.InvalidArgument) || !strings.Contains(err.Error(), words) {
+			t.Errorf("%s: got %v", words, err)
+		}
+	}
+}
+
+func TestAContextTellsItsDevice(t *testing.T) {
+	if major, _, _, err := qk.Version(); major != 1 {
+		t.Errorf("version %d: %v", major, err)
+	}
+	if c := must(qk.NewContext(qk.CPU)); c.Device != qk.CPU || c.Name == "" {
+		t.Errorf("got %v, %q", c.Device, c.Name)
+	}
+	if _, err := qk.NewContext(qk.CUDA(1 << 32)); !errors.Is(err, qk.DeviceUnavailable) {
+		t.Errorf("got %v", err)
+	}
+}

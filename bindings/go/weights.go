@@ -1,0 +1,138 @@
+package qkernels
+
+import (
+	"errors"
+	"runtime"
+	"unsafe"
+)
+
+// PerChannel is the GroupSize of one scale a row.
+const PerChannel = -1
+
+// Format is the shape and the coding of a matrix W.
+type Format struct {
+	N, K      int // rows, which are outputs, and columns, which are inputs
+	Bits      int // of a code: 4 or 8
+	GroupSize int // columns that share a scale, or PerChannel; the last group may be short
+}
+
+// Plain holds quantized tensors, row by row: W = Scales * (Codes - Zeros) + Offsets.
+type Plain[S Float] struct {
+	Codes   []uint8 // [N, K], one code a byte
+	Scales  []S     // [N, groups]
+	Zeros   []uint8 // [N, groups], or nil for 2^(Bits - 1)
+	Offsets []S     // [N, groups], or nil
+	GIdx    []int32 // [K]: the group of each column, or nil if they are in order
+}
+
+// Weights is a quantized matrix, packed for one device.
+type Weights struct {
+	context *Context // nil once closed
+	handle  uintptr
+	format  Format
+}
+
+// Quantize rounds the floats [N, K] to the nearest codes, with no zero points, and packs them.
+func Quantize[T Float](c *Context, weight []T, format Format) (*Weights, error) {
+	return quantize(c, weight, format, 0)
+}
+
+// QuantizeAsymmetric is Quantize with a zero point for each group.
+func QuantizeAsymmetric[T Float](c *Context, weight []T, format Format) (*Weights, error) {
+	return quantize(c, weight, format, 1)
+}
+
+func quantize[T Float](c *Context, weight []T, format Format, asymmetric int32) (*Weights, error) {
+	var in inputs
+	defer in.pins.Unpin()
+	add(&in, "weight", weight, format.N, format.K)
+	args := quantizeArgs{structSize: sizeOf[quantizeArgs](), bits: saturate(format.Bits),
+		weight: in.list(), groupSize: int64(format.GroupSize), asymmetric: asymmetric}
+	return in.build(c, qk.quantizeWeights, unsafe.Pointer(&args), format)
+}
+
+// Pack packs tensors that are already quantized, as they are.
+func Pack[S Float](c *Context, plain Plain[S], format Format) (*Weights, error) {
+	groups, err := rows("scales", len(plain.Scales), format.N)
+	in := inputs{err: err}
+	defer in.pins.Unpin()
+	add(&in, "codes", plain.Codes, format.N, format.K)
+	add(&in, "scales", plain.Scales, format.N, groups)
+	if plain.Zeros != nil {
+		add(&in, "zeros", plain.Zeros, format.N, groups)
+	}
+	if plain.Offsets != nil {
+		add(&in, "offsets", plain.Offsets, format.N, groups)
+	}
+	if plain.GIdx != nil {
+		add(&in, "g_idx", plain.GIdx, format.K)
+	}
+	whole := &part{structSize: sizeOf[part](), tensorCount: int32(len(in.tensors)), tensors: in.list()}
+	in.pins.Pin(whole)
+	args := packArgs{structSize: sizeOf[packArgs](), layout: layoutPlain, parts: whole, partCount: 1,
+		bits: saturate(format.Bits), groupSize: int64(format.GroupSize)}
+	return in.build(c, qk.packWeights, unsafe.Pointer(&args), format)
+}
+
+// Format tells the format that they were made with.
+func (w *Weights) Format() Format { return w.format }
+
+// Close waits for the device, and frees the weights.
+func (w *Weights) Close() error {
+	c := w.context
+	if c == nil {
+		return nil
+	}
+	w.context = nil
+	return errors.Join(qk.destroyWeights.call(w.handle), c.release())
+}
+
+func (w *Weights) requireOpen() error {
+	if w.context == nil {
+		return invalid("the weights are closed")
+	}
+	return nil
+}
+
+// inputs collects the tensors that weights are made from, and the first fault among them.
+type inputs struct {
+	tensors []tensor
+	pins    runtime.Pinner
+	err     error
+}
+
+func add[T element](in *inputs, name string, values []T, shape ...int) {
+	if in.err == nil {
+		in.err = requireLength(name, len(values), shape...)
+	}
+	described := describe[T](pinned(&in.pins, values), shape...)
+	described.name = terminated(name)
+	in.pins.Pin(described.name)
+	in.tensors = append(in.tensors, described)
+}
+
+func (in *inputs) list() *tensor {
+	in.pins.Pin(&in.tensors[0])
+	return &in.tensors[0]
+}
+
+func (in *inputs) build(c *Context, f function, args unsafe.Pointer, format Format) (*Weights, error) {
+	if err := errors.Join(c.requireOpen(), in.err); err != nil {
+		return nil, err
+	}
+	w := &Weights{format: format}
+	err := f.call(c.handle, uintptr(args), defaultStream, uintptr(unsafe.Pointer(&w.handle)))
+	if err != nil {
+		return nil, err
+	}
+	w.context = c.retain()
+	return w, nil
+}
+
+func describe[T element](address uintptr, shape ...int) tensor {
+	t := tensor{structSize: sizeOf[tensor](), dtype: typeOf[T](), data: address, rank: int64(len(shape))}
+	for axis, side := range shape {
+		t.shape[axis] = int64(side)
+	}
+	return t
+}
