@@ -40,8 +40,8 @@ void print_tiling(const cuda::Tiling &any, const cuda::TileLayout &layout, int64
     return;
   }
   const auto &tiling = std::get<cuda::wgmma::Tiling>(any);
-  std::cout << "wgmma," << tiling.x_rows << ',' << tiling.parts << ',' << tiling.teams << ','
-            << tiling.cluster << ',' << tiling.weight_slots << ','
+  std::cout << (tiling.paired ? "paired," : "wgmma,") << tiling.x_rows << ',' << tiling.parts << ','
+            << tiling.teams << ',' << tiling.cluster << ',' << tiling.weight_slots << ','
             << cuda::wgmma::Memory(layout, tiling).total_bytes;
 }
 

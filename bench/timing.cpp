@@ -1,6 +1,8 @@
 #include "bench/timing.h"
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 #include <vector>
 
 #include "bench/support.h"
@@ -47,6 +49,8 @@ double time_calls(int copies, double milliseconds,
   cudaGraphExec_t executable = nullptr;
   check(cudaGraphInstantiate(&executable, graph));
 
+  // The card lowers its clock under sustained load. A rest keeps one figure from slowing the next.
+  std::this_thread::sleep_for(std::chrono::duration<double, std::milli>(2 * milliseconds));
   std::vector<float> times = replay(executable, 1, stream);
   if (const double wanted = milliseconds / times[0]; wanted > 1 || milliseconds >= 10) {
     times = replay(executable, std::clamp(static_cast<int>(wanted), 3, 1000), stream);

@@ -10,11 +10,11 @@ namespace qk::cuda {
 template <typename Half>
 class LaneOutput {
  public:
-  __device__ LaneOutput(const Product &product, int strip, int64_t first_row, int lane)
+  __device__ LaneOutput(const Product &product, int strip, int64_t first_row, int rows, int lane)
       : product_(product),
         column_(strip * kStripRows + 2 * (lane / 4)),
         first_row_(first_row + 2 * (lane % 4)),
-        rows_(column_ < product.y.columns ? static_cast<int>(product.y.rows - first_row_) : 0),
+        rows_(column_ < product.y.columns ? rows - 2 * (lane % 4) : 0),
         plain_(static_cast<Half *>(product.y.data) + first_row_ * product.y.row_stride + column_) {
     if (product.bias.data != nullptr && rows_ > 0) {
       bias_ = load(product.bias, 0);
@@ -88,7 +88,7 @@ class LaneOutput {
   const Product &product_;
   int column_;
   int64_t first_row_;
-  int rows_;     // from there to the edge of y
+  int rows_;     // from there to the last that is to be written
   Half *plain_;  // the first element, if the output is plain
   float2 bias_ = {};
 };

@@ -21,8 +21,8 @@ struct SplitSums {
   }
 
   // After each warp has stored its patches. The cluster's warps share the writing of y.
-  __device__ void finish(const Product &product, int first_strip, int64_t first_row, int warp,
-                         int lane) const {
+  __device__ void finish(const Product &product, int first_strip, int64_t first_row, int rows,
+                         int warp, int lane) const {
     constexpr int kTogether = Config::kPatches % 4 == 0 ? 2 : 1;  // for more loads in flight
     const int blocks = static_cast<int>(gridDim.y);
     if (blocks == 1) {
@@ -35,8 +35,9 @@ struct SplitSums {
          item += warps * blocks * kTogether) {
       const int strip = item / Config::kPatches;
       const int index = item % Config::kPatches;
-      const int64_t row = first_row + index * kPatchXRows;
-      const LaneOutput<typename Config::Half> output(product, first_strip + strip, row, lane);
+      const int row = index * kPatchXRows;
+      const LaneOutput<typename Config::Half> output(product, first_strip + strip, first_row + row,
+                                                     rows - row, lane);
       if (output.is_empty()) {
         continue;
       }

@@ -89,7 +89,7 @@ __global__ void __maxnreg__(max_registers(Config::kXRows))
         sums.patch(strip, patch);
   }
   split.finish(args.product, static_cast<int>(blockIdx.x) * split.strips, place.first_x_row,
-               place.team * tiling.team_warps + place.warp, place.lane);
+               place.x_rows, place.team * tiling.team_warps + place.warp, place.lane);
 }
 
 struct Family {

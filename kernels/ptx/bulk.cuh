@@ -27,6 +27,18 @@ struct Barrier {
         : "memory");
   }
 
+  // The same at this barrier in both blocks of a cluster of two.
+  __device__ void arrive_in_pair(int lane) const {
+    __syncwarp();
+    if (lane < 2) {
+      asm volatile(
+          "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
+          "  mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(address),
+          "r"(lane)
+          : "memory");
+    }
+  }
+
   __device__ void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
@@ -77,6 +89,16 @@ __device__ __forceinline__ void copy_box(uint32_t shared, const void *map, int r
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3}], [%4];" ::"r"(shared),
       "l"(map), "r"(column), "r"(row), "r"(barrier.address)
+      : "memory");
+}
+
+// The same, to this address and barrier in both blocks of a cluster of two.
+__device__ __forceinline__ void copy_box_to_pair(uint32_t shared, const void *map, int row,
+                                                 int column, Barrier barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared),
+      "l"(map), "r"(column), "r"(row), "r"(barrier.address), "h"(uint16_t{0b11})
       : "memory");
 }
 

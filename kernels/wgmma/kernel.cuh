@@ -31,6 +31,11 @@ struct TileRange {
         end(static_cast<int>(layout.tiles * (blockIdx.y + 1) / gridDim.y)) {}
 };
 
+template <typename Config>
+__device__ __forceinline__ bool is_paired(const Args &args) {
+  return can_pair(Config::kXRows) && args.tiling.paired;
+}
+
 template <typename Body>
 __device__ __forceinline__ void for_each_task(const Args &args, Body body) {
 #pragma unroll 1
@@ -66,16 +71,24 @@ __device__ __forceinline__ void produce_x(const Args &args, Ring ring) {
   constexpr int kPanels = slot_panels(Config::kXRows);
   constexpr int kPanelBytes = Config::kXRows * kPanelRowBytes;
   const TileRange tiles(args.product.layout);
+  const bool paired = is_paired<Config>(args);
+  const int box_bytes = args.box_rows * kPanelRowBytes;
   prefetch_tensor_map(&args.x_map);
   wait_for_previous_kernel();
   allow_next_kernel();
   for_each_task(args, [&](const Task &task) {
 #pragma unroll 1
     for (int column = tiles.begin * kTileColumns; column < tiles.end * kTileColumns;) {
-      ring.start_filling(kPanels * kPanelBytes);
+      ring.start_filling(kPanels * box_bytes * (paired ? 2 : 1));
       for (int panel = 0; panel < kPanels; ++panel, column += kPanelColumns) {
-        copy_box(ring.slot() + panel * kPanelBytes, &args.x_map, task.first_x_row, column,
-                 ring.full());
+        const uint32_t to = ring.slot() + panel * kPanelBytes;
+        if (paired) {
+          const int half = blockIdx.x % 2;
+          copy_box_to_pair(to + half * box_bytes, &args.x_map,
+                           task.first_x_row + half * args.box_rows, column, ring.full());
+        } else {
+          copy_box(to, &args.x_map, task.first_x_row, column, ring.full());
+        }
       }
       ring.advance();
     }
@@ -118,7 +131,7 @@ class Consumer {
         break;
       }
       if (warp_ < task.bands * kBandStrips) {
-        write(sums, factors, task.first_band * kBandStrips + warp_, task.first_x_row);
+        write(sums, factors, task);
       }
       index += gridDim.x;
       if (index >= args_.schedule.tasks()) {
@@ -152,7 +165,7 @@ class Consumer {
     } while (++tile < tiles);
     wgmma_wait<0>();
     pin_registers(sums);
-    x_in_use.arrive_as_warp();
+    release_x(x_in_use);
     return decoder.row_factors();
   }
 
@@ -198,7 +211,7 @@ class Consumer {
       // The burst before this one is complete, and with it the slot before this one.
       if (new_slot) {
         if (first > 0 || !first_tile) {
-          x_in_use.arrive_as_warp();
+          release_x(x_in_use);
         }
         x_in_use = x_.empty();
         x_.advance(args_.tiling.teams);
@@ -208,22 +221,30 @@ class Consumer {
 
   // A warpgroup with no band in this task still takes its turn at every slot.
   __device__ void skip(int tiles) {
-    const auto pass = [this](Ring &ring) {
-      ring.wait_until_full();
-      ring.empty().arrive_as_warp();
-      ring.advance(args_.tiling.teams);
-    };
 #pragma unroll 1
     for (int tile = 0; tile < tiles; ++tile) {
-      pass(weights_);
+      weights_.wait_until_full();
+      weights_.empty().arrive_as_warp();
+      weights_.advance(args_.tiling.teams);
       for (int step = 0; step < kTileSteps; step += kSlotSteps) {
-        pass(x_);
+        x_.wait_until_full();
+        release_x(x_.empty());
+        x_.advance(args_.tiling.teams);
       }
     }
   }
 
-  __device__ void write(const Sums &sums, float2 factors, int strip, int first_x_row) const {
-    const LaneOutput<Half> output(args_.product, strip, first_x_row, lane_);
+  __device__ void release_x(Barrier empty) const {
+    if (is_paired<Config>(args_)) {
+      empty.arrive_in_pair(lane_);
+    } else {
+      empty.arrive_as_warp();
+    }
+  }
+
+  __device__ void write(const Sums &sums, float2 factors, const Task &task) const {
+    const LaneOutput<Half> output(args_.product, task.first_band * kBandStrips + warp_,
+                                  task.first_x_row, task.x_rows, lane_);
     if (args_.product.plain_output) {
 #pragma unroll
       for (int patch = 0; patch < Config::kPatches; ++patch) {
@@ -254,7 +275,7 @@ class Consumer {
         split.patch(team_, warp_, patch)[lane_] = scaled_patch(&sums[4 * patch], factors);
       }
     }
-    split.finish(args_.product, task.first_band * kBandStrips, task.first_x_row,
+    split.finish(args_.product, task.first_band * kBandStrips, task.first_x_row, task.x_rows,
                  team_ * args_.team_warps + warp_, lane_);
   }
 
@@ -281,10 +302,14 @@ __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
   const int lane = static_cast<int>(threadIdx.x % kWarpSize);
   const int consumer_warps = args.team_warps << args.team_shift;
   if (warp == 0) {
-    x.init(lane, args.team_warps);
+    x.init(lane, args.team_warps * (is_paired<Config>(args) ? 2 : 1));
     weights.init(lane, args.team_warps);
   }
-  __syncthreads();
+  if (is_paired<Config>(args)) {
+    cluster_sync();
+  } else {
+    __syncthreads();
+  }
 
   if (warp >= consumer_warps) {
     if constexpr (kConsumerRegisters != 0) {
@@ -304,6 +329,9 @@ __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
     }
     Consumer<Config> consumer(args, shared, warp);
     consumer.run();
+    if (is_paired<Config>(args)) {
+      cluster_rendezvous();  // the other block may still be arriving at this one's barriers
+    }
   }
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/product.h"
+#include "kernels/wgmma/schedule.h"
 
 namespace qk::cuda::wgmma {
 
@@ -41,6 +42,8 @@ QK_HOST_DEVICE constexpr Budget budget_for(int x_rows) {
 // Panels of x in a slot of its ring: a whole tile where that is small, which saves barriers.
 QK_HOST_DEVICE constexpr int slot_panels(int x_rows) { return x_rows <= 64 ? 2 : 1; }
 
+QK_HOST_DEVICE constexpr bool can_pair(int x_rows) { return x_rows >= 128; }
+
 struct Tiling {
   int x_rows = 0;   // one of kXRows
   int parts = 0;    // into which the bands of W are cut, as evenly as they go
@@ -51,6 +54,9 @@ struct Tiling {
   // Teams of warpgroups, a power of two, that take the block's tiles in turn. With several, a slot
   // of x must be a whole tile, and the numbers of slots multiples of this.
   int teams = 1;
+  // Blocks work in pairs on the same rows of x, and each fetches half of them for both. That takes
+  // an even number of parts and of blocks, a k that is not split, and can_pair(x_rows).
+  bool paired = false;
 
   // If so, a block has just one task, and every team at least one tile.
   [[nodiscard]] QK_HOST_DEVICE bool splits_k() const { return teams * cluster > 1; }
@@ -58,49 +64,6 @@ struct Tiling {
   [[nodiscard]] int block_bands(const TileLayout &layout) const {
     return static_cast<int>(ceil_div(layout.bands, parts));
   }
-};
-
-// A task is one part of W times one block of rows of x.
-struct Task {
-  int first_band;
-  int bands;
-  int first_x_row;
-};
-
-// The order of tasks. Those that run together should share their operands in L2, so the order goes
-// through all of W for one *group* of blocks of x before the next. Larger parts come first.
-class Schedule {
- public:
-  Schedule(const TileLayout &layout, const Tiling &tiling, int64_t m)
-      : x_rows_(tiling.x_rows),
-        x_blocks_(static_cast<int>(ceil_div(m, tiling.x_rows))),
-        group_blocks_(std::min(x_blocks_, kGroupXRows / tiling.x_rows)),
-        parts_(tiling.parts),
-        part_bands_(layout.bands / tiling.parts),
-        larger_parts_(layout.bands % tiling.parts) {}
-
-  [[nodiscard]] QK_HOST_DEVICE int tasks() const { return x_blocks_ * parts_; }
-
-  [[nodiscard]] QK_HOST_DEVICE Task task(unsigned index) const {
-    const int first_block = static_cast<int>(index / (group_blocks_ * parts_)) * group_blocks_;
-    const unsigned blocks =
-        x_blocks_ - first_block < group_blocks_ ? x_blocks_ - first_block : group_blocks_;
-    const unsigned within = index - first_block * parts_;
-    const auto part = static_cast<int>(within / blocks);
-    const bool larger = part < larger_parts_;
-    return {part * part_bands_ + (larger ? part : larger_parts_), part_bands_ + (larger ? 1 : 0),
-            (first_block + static_cast<int>(within % blocks)) * x_rows_};
-  }
-
- private:
-  static constexpr int kGroupXRows = 1024;
-
-  int x_rows_;
-  int x_blocks_;
-  int group_blocks_;
-  int parts_;
-  int part_bands_;
-  int larger_parts_;
 };
 
 // Byte offsets in shared memory.
@@ -137,7 +100,7 @@ struct Memory {
 
 // The grid is (blocks, cluster).
 struct Args {
-  // A CUtensorMap of x, whose box is one panel.
+  // A CUtensorMap of x, whose box is box_rows of a panel.
   alignas(64) std::array<uint64_t, 16> x_map{};
   Product product;
   Tiling tiling;
@@ -145,14 +108,17 @@ struct Args {
   Memory memory;
   int team_warps;
   int team_shift;
+  int box_rows;  // of x, in one copy
 
   Args(const Product &operands, const Tiling &chosen)
       : product(operands),
         tiling(chosen),
-        schedule(product.layout, tiling, product.x.rows),
+        schedule(product.layout.bands, tiling.parts, product.x.rows, tiling.x_rows, tiling.paired),
         memory(product.layout, tiling),
         team_warps(tiling.block_bands(product.layout) * kBandStrips),
-        team_shift(std::countr_zero(static_cast<unsigned>(tiling.teams))) {}
+        team_shift(std::countr_zero(static_cast<unsigned>(tiling.teams))),
+        box_rows(tiling.paired ? static_cast<int>(round_up(schedule.most_x_rows(), 16)) / 2
+                               : schedule.most_x_rows()) {}
 };
 
 // In code for any target but sm_90a these are empty, and allow one thread a block.

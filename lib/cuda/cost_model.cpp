@@ -19,53 +19,59 @@ namespace {
 // from choosing by them; docs/performance.md says how.
 struct Costs {
   double memory_factor;
-  double l2_byte;
+  double l2_byte;     // for the whole card; its power comes out of the clock
   double tile;        // for one scheduler to decode a strip's tile at 4 bits
   double wider_tile;  // more at 8 bits
   double x_row;       // to multiply that tile by a row of x
   double lone_warp;   // factor: what a scheduler loses with only one warp
   double round;       // from one of a warp's tiles to its next
+  double round_x_row;
   double dram_latency;
   double wave;
   double idle_round;     // for each round of a last wave with no blocks at all
   double sums_kilobyte;  // to write, with or without a split
   double cluster;
   double cluster_kilobyte;
+  double pairing;
   double no_overlap;      // when the next kernel's blocks cannot start beside this one's
   double overlap_factor;  // when they can, since they then spread less evenly
 };
 
-constexpr Costs kMmaCosts{.memory_factor = 0.861,
+constexpr Costs kMmaCosts{.memory_factor = 0.915,
                           .l2_byte = 0,
-                          .tile = 197,
-                          .wider_tile = 55,
-                          .x_row = 8.94,
-                          .lone_warp = 0.547,
-                          .round = 70,
-                          .dram_latency = 2477,
-                          .wave = 1806,
-                          .idle_round = 1866,
-                          .sums_kilobyte = 30.3,
-                          .cluster = 3005,
-                          .cluster_kilobyte = 3.6,
-                          .no_overlap = 1018,
-                          .overlap_factor = 1.09};
+                          .tile = 194,
+                          .wider_tile = 56,
+                          .x_row = 8.66,
+                          .lone_warp = 0.462,
+                          .round = 124,
+                          .round_x_row = 11.3,
+                          .dram_latency = 2698,
+                          .wave = 1447,
+                          .idle_round = 2115,
+                          .sums_kilobyte = 60.4,
+                          .cluster = 3439,
+                          .cluster_kilobyte = 8.1,
+                          .pairing = 0,
+                          .no_overlap = 868,
+                          .overlap_factor = 1.084};
 
-constexpr Costs kWgmmaCosts{.memory_factor = 0.832,
-                            .l2_byte = 1.84e-4,
-                            .tile = 261,
-                            .wider_tile = 4.5,
-                            .x_row = 3.40,
-                            .lone_warp = 0.296,
-                            .round = 309,
-                            .dram_latency = 3563,
-                            .wave = 3444,
-                            .idle_round = 718,
-                            .sums_kilobyte = 42.8,
-                            .cluster = 2220,
-                            .cluster_kilobyte = 29.3,
-                            .no_overlap = 3134,
-                            .overlap_factor = 1.042};
+constexpr Costs kWgmmaCosts{.memory_factor = 0.779,
+                            .l2_byte = 3.3e-05,
+                            .tile = 271,
+                            .wider_tile = 0,
+                            .x_row = 3.564,
+                            .lone_warp = 0.089,
+                            .round = 272,
+                            .round_x_row = 0,
+                            .dram_latency = 2696,
+                            .wave = 3206,
+                            .idle_round = 796,
+                            .sums_kilobyte = 42.7,
+                            .cluster = 2610,
+                            .cluster_kilobyte = 4.3,
+                            .pairing = 5599,
+                            .no_overlap = 2090,
+                            .overlap_factor = 1.062};
 
 constexpr int kSchedulers = 4;
 

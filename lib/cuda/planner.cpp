@@ -82,7 +82,7 @@ std::string describe(const Problem &problem, const Plan &plan) {
   }
   const auto &tiling = std::get<wgmma::Tiling>(plan.tiling);
   return concat(staging, "wgmma", types, tiling.block_bands(layout) * kBandRows, "x", tiling.x_rows,
-                ", k split ", tiling.cluster);
+                ", k split ", tiling.teams, "x", tiling.cluster, tiling.paired ? ", paired" : "");
 }
 
 }  // namespace qk::cuda

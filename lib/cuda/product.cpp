@@ -60,13 +60,13 @@ struct Enqueue {
 
   void operator()(const wgmma::Tiling &tiling) const {
     wgmma::Args args(product, tiling);
-    describe_panels(product.x, tiling.x_rows, args.x_map.data());
+    describe_panels(product.x, args.box_rows, args.x_map.data());
     const int tasks = args.schedule.tasks();
     const Launch launch{
         .grid = dim3(tiling.splits_k() ? tasks : std::min(tasks, tiling.blocks), tiling.cluster),
         .block = dim3(wgmma::budget_for(tiling.x_rows)
                           .threads(tiling.teams * tiling.block_bands(product.layout))),
-        .cluster = dim3(1, tiling.cluster),
+        .cluster = dim3(tiling.paired ? 2 : 1, tiling.cluster),
         .shared_bytes = args.memory.total_bytes,
         .dependent = dependent};
     launch_kernel(find_kernel(wgmma_kernels(), variant(tiling.x_rows)), launch, stream, args);

@@ -66,17 +66,22 @@ bool size_rings(wgmma::Tiling &tiling, const TileLayout &layout, int shared_byte
 void add_wgmma_tilings(const DeviceLimits &device, const TileLayout &layout, int64_t m,
                        wgmma::Tiling tiling, std::vector<Tiling> &tilings) {
   const int64_t x_blocks = ceil_div(m, tiling.x_rows);
-  tiling.blocks = device.resident_clusters[tiling.cluster];
+  const int together = tiling.paired ? 2 : 1;
+  tiling.blocks = device.resident_clusters[tiling.cluster * together] * together;
   if (tiling.blocks == 0 || tiling.teams * tiling.cluster > layout.tiles) {
     return;
   }
   for (int bands = wgmma::budget_for(tiling.x_rows).max_consumers / tiling.teams; bands > 0;
        --bands) {
-    const int64_t least_parts = ceil_div(layout.bands, bands);
+    const int64_t least_parts = round_up(ceil_div(layout.bands, bands), together);
+    if (least_parts > layout.bands) {
+      continue;
+    }
     const int64_t waves = ceil_div(least_parts * x_blocks, tiling.blocks);
     // More and smaller parts, as far as they fill the last wave.
     tiling.parts = static_cast<int>(
-        std::clamp<int64_t>(waves * tiling.blocks / x_blocks, least_parts, layout.bands));
+        std::clamp<int64_t>(waves * tiling.blocks / x_blocks, least_parts, layout.bands) /
+        together * together);
     if (tiling.block_bands(layout) < bands || (tiling.splits_k() && waves > 2)) {
       continue;
     }
@@ -120,6 +125,9 @@ std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const TileLayo
   }
   if (device.has_wgmma && m >= kLeastWgmmaRows) {
     for (const int x_rows : useful_x_rows(wgmma::kXRows, m)) {
+      if (wgmma::can_pair(x_rows)) {
+        add_wgmma_tilings(device, layout, m, {.x_rows = x_rows, .paired = true}, tilings);
+      }
       const int most_teams = wgmma::slot_panels(x_rows) == 2 ? 4 : 1;
       for (int teams = 1; teams <= most_teams; teams *= 2) {
         for (int cluster = 1; cluster <= kMaxCluster; ++cluster) {

@@ -74,13 +74,16 @@ cuda::Tiling wgmma_tiling(const cuda::Variant &variant, const WeightsSpec &spec,
   const int bands = static_cast<int>(
       random.integer(1, cuda::wgmma::budget_for(variant.x_rows).max_consumers / teams));
   const auto cluster = random.integer(3 - teams, std::min(tiles / teams, cuda::kMaxCluster));
+  const auto parts = static_cast<int>(ceil_div(spec.n, int64_t{bands} * cuda::kBandRows));
+  const bool paired = !split && cuda::wgmma::can_pair(variant.x_rows) && parts % 2 == 0;
   return cuda::wgmma::Tiling{.x_rows = variant.x_rows,
-                             .parts = static_cast<int>(ceil_div(spec.n, bands * cuda::kBandRows)),
+                             .parts = parts,
                              .cluster = split ? static_cast<int>(cluster) : 1,
-                             .blocks = static_cast<int>(random.integer(1, 3)),
+                             .blocks = paired ? 2 : static_cast<int>(random.integer(1, 3)),
                              .weight_slots = 2 * teams,
                              .x_slots = random.pick({2, 3}) * teams,
-                             .teams = teams};
+                             .teams = teams,
+                             .paired = paired};
 }
 
 template <typename Args, typename MakeTiling>

@@ -46,6 +46,7 @@ bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t /*
   const int consumers = tiling.teams * tiling.block_bands(layout);
   return device.has_wgmma && wgmma::Memory(layout, tiling).total_bytes <= device.shared_bytes &&
          consumers <= wgmma::budget_for(tiling.x_rows).max_consumers &&
+         (!tiling.paired || (tiling.parts % 2 == 0 && tiling.blocks % 2 == 0)) &&
          tiling.parts <= layout.bands && tiling.teams * tiling.cluster <= layout.tiles &&
          std::min(tiling.x_slots, tiling.weight_slots) >= 2 && tiling.x_slots % tiling.teams == 0 &&
          tiling.weight_slots % tiling.teams == 0;
@@ -111,21 +112,26 @@ TEST_CASE("every variant that can be planned was built", "[planner]") {
   }
 }
 
-TEST_CASE("a schedule covers each band and block of x once", "[planner]") {
+TEST_CASE("a schedule covers each band and row of x once", "[planner]") {
   test::Random random(3);
   for (int round = 0; round < 200; ++round) {
-    const TileLayout layout(WeightFormat{.n = random.integer(1, 5000)});
-    const wgmma::Tiling tiling{.x_rows = random.pick({16, 96, 160, 256}),
-                               .parts = static_cast<int>(random.integer(1, layout.bands))};
-    const int64_t m = random.integer(1, 5000);
-    const wgmma::Schedule schedule(layout, tiling, m);
-    std::vector<int> visits(layout.bands * ceil_div(m, tiling.x_rows));
+    const bool paired = random.one_in(2);
+    const int parts = static_cast<int>(random.integer(1, 10)) * (paired ? 2 : 1);
+    const int bands = parts + static_cast<int>(random.integer(0, 30));
+    const int x_rows = random.pick({16, 96, 160, 256});
+    const int64_t m = random.integer(1, 3000);
+    const wgmma::Schedule schedule(bands, parts, m, x_rows, paired);
+    std::vector<int> visits(bands * m);
+    bool pairs_agree = true;
     for (int index = 0; index < schedule.tasks(); ++index) {
       const wgmma::Task task = schedule.task(index);
-      for (int band = task.first_band; band < task.first_band + task.bands; ++band) {
-        ++visits.at(task.first_x_row / tiling.x_rows * layout.bands + band);
+      for (int i = 0; i < task.bands * task.x_rows; ++i) {
+        ++visits.at((task.first_x_row + i / task.bands) * bands + task.first_band + i % task.bands);
       }
+      pairs_agree &= !paired || task.first_x_row == schedule.task(index ^ 1).first_x_row;
     }
+    REQUIRE(pairs_agree);
+    REQUIRE(schedule.most_x_rows() <= x_rows);
     REQUIRE(std::ranges::count(visits, 1) == std::ssize(visits));
   }
 }
