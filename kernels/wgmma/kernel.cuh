@@ -9,6 +9,9 @@
 // ahead has finished. Each consumer warpgroup takes one band of W, decoding the next steps while
 // the tensor cores work on the last. A block goes on from task to task, so one task's output is
 // written while the next one's operands arrive.
+//
+// Where n cannot fill the card, teams of warpgroups and a cluster of blocks split k. Where m is
+// large the card's power limits it, and a pair of blocks saves some by sharing each fetch of x.
 #pragma once
 
 #include "kernels/config.cuh"

@@ -1,12 +1,11 @@
-// A launch takes as long as the slowest of five things, blended so that a near second counts too:
+// A launch takes as long as the slowest of four things, blended so that a near second counts too:
 //
 //   memory     reading the weights once, at the card's bandwidth
-//   L2         all that the blocks read, x included
 //   issue      decoding and multiplying, on the multiprocessor with the most work
 //   chain      one warp's tiles, one after another
 //   latency    waiting for DRAM, with only as many tiles in flight as the ring holds
 //
-// To that come the costs of starting and finishing each wave of blocks.
+// To that come the traffic from L2, and the costs of starting and finishing each wave of blocks.
 #include "lib/cuda/cost_model.h"
 
 #include <algorithm>
@@ -88,6 +87,8 @@ struct Work {
   int64_t tasks;      // blocks of y
   // Where one block on each multiprocessor goes from task to task, the strips of the busiest.
   int64_t persistent_strips = 0;
+  bool paired = false;
+  int64_t x_rows_read = 0;  // by a block
 };
 
 int resident_blocks(const DeviceLimits &device, int shared_bytes, int warps, int registers) {
@@ -107,7 +108,8 @@ Work work_of(const DeviceLimits &device, const TileLayout &layout, int64_t m,
           .resident = resident_blocks(device, mma::Memory(layout, tiling, m).total_bytes,
                                       tiling.warps(), mma::max_registers(tiling.x_rows)),
           .ring_tiles = mma::kStages - 1,
-          .tasks = tiling.tasks(layout, m)};
+          .tasks = tiling.tasks(layout, m),
+          .x_rows_read = std::min<int64_t>(m, tiling.x_rows)};
 }
 
 Work work_of(const DeviceLimits &device, const TileLayout &layout, int64_t m,
@@ -125,7 +127,9 @@ Work work_of(const DeviceLimits &device, const TileLayout &layout, int64_t m,
                 resident_blocks(device, wgmma::Memory(layout, tiling).total_bytes,
                                 budget.threads(tiling.teams * bands) / kWarpSize, budget.registers),
             .ring_tiles = tiling.weight_slots / tiling.teams,
-            .tasks = tiling.parts * x_blocks};
+            .tasks = tiling.parts * x_blocks,
+            .paired = tiling.paired,
+            .x_rows_read = ceil_div(m, x_blocks)};
   if (!tiling.splits_k()) {
     // Every part has all these bands, or one fewer.
     const int64_t full_tasks = (layout.bands - int64_t{tiling.parts} * (bands - 1)) * x_blocks;
@@ -161,24 +165,27 @@ double estimate(const DeviceLimits &device, const TileLayout &layout, int64_t m,
   const int64_t together = persistent ? 1 : std::min<int64_t>(work.resident, busiest);
   const double waves = real(ceil_div(busiest, together));
   const double rounds = real(ceil_div(layout.tiles, int64_t{work.teams} * work.cluster));
-  const double x_rows = real(std::min<int64_t>(m, work.x_rows));
+  const double x_rows = real(work.x_rows_read);
 
   const double weight_bytes = real(layout.table_at);
-  const double l2_bytes = weight_bytes * real(ceil_div(m, work.x_rows)) +
-                          real(work.tasks) * x_rows * layout.tiles * 2 * kTileColumns;
+  const double l2_bytes =
+      weight_bytes * real(ceil_div(m, work.x_rows)) +
+      real(work.tasks) * x_rows * layout.tiles * 2 * kTileColumns / (work.paired ? 2 : 1);
   const double scheduler_tiles = real(persistent ? work.persistent_strips : busiest * work.strips) *
                                  work.teams * rounds / kSchedulers;
   // Decoding and multiplying overlap, but only in part.
   const double tile_cycles =
       std::hypot(costs.tile + costs.wider_tile * (layout.bits - 4) / 4, costs.x_row * work.x_rows) *
       (1 + costs.lone_warp * kSchedulers / real(work.working_warps * together));
-  const double streaming = blended_maximum(
-      {costs.memory_factor * weight_bytes / device.memory_bytes_per_cycle, costs.l2_byte * l2_bytes,
-       scheduler_tiles * tile_cycles, waves * rounds * costs.round,
-       waves * std::max(rounds / work.ring_tiles - 1, 0.0) * costs.dram_latency});
+  const double streaming =
+      blended_maximum({costs.memory_factor * weight_bytes / device.memory_bytes_per_cycle,
+                       scheduler_tiles * tile_cycles,
+                       waves * rounds * (costs.round + costs.round_x_row * work.x_rows),
+                       waves * std::max(rounds / work.ring_tiles - 1, 0.0) * costs.dram_latency});
 
   const double sums_kilobytes = 4e-3 * work.teams * work.strips * kStripRows * x_rows;
   double overhead = waves * (costs.wave + sums_kilobytes * costs.sums_kilobyte);
+  overhead += costs.l2_byte * l2_bytes + (work.paired ? costs.pairing : 0);
   if (work.cluster > 1) {
     overhead += costs.cluster + waves * sums_kilobytes * costs.cluster_kilobyte;
   }

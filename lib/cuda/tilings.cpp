@@ -128,7 +128,7 @@ std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const TileLayo
       if (wgmma::can_pair(x_rows)) {
         add_wgmma_tilings(device, layout, m, {.x_rows = x_rows, .paired = true}, tilings);
       }
-      const int most_teams = wgmma::slot_panels(x_rows) == 2 ? 4 : 1;
+      const int most_teams = wgmma::slot_panels(x_rows) == 2 ? 2 : 1;
       for (int teams = 1; teams <= most_teams; teams *= 2) {
         for (int cluster = 1; cluster <= kMaxCluster; ++cluster) {
           add_wgmma_tilings(device, layout, m,
