@@ -88,9 +88,12 @@ cuda::Tiling wgmma_tiling(const cuda::Variant &variant, const WeightsSpec &spec,
 
 template <typename Args, typename MakeTiling>
 void check_family(ForcedContext &forced, const std::vector<cuda::Instantiation<Args>> &family,
-                  MakeTiling make_tiling) {
-  Random random(1);
+                  MakeTiling make_tiling, int bits, DType x_type) {
+  Random random(bits + static_cast<int>(x_type));
   for (const auto &[variant, kernel] : family) {
+    if (bits_of(variant.codec) != bits || variant.x_type != x_type) {
+      continue;
+    }
     for (const bool split : {false, true}) {
       const WeightsSpec spec = weights_for(variant, random);
       const CallSpec call = call_for(variant, random);
@@ -111,17 +114,35 @@ void check_family(ForcedContext &forced, const std::vector<cuda::Instantiation<A
   }
 }
 
-CUDA_TEST("every mma.sync kernel is right, with k split and whole", "[kernels]") {
+void check_mma(int bits, DType x_type) {
   ForcedContext forced;
-  check_family(forced, cuda::mma_kernels(), mma_tiling);
+  check_family(forced, cuda::mma_kernels(), mma_tiling, bits, x_type);
 }
 
-CUDA_TEST("every wgmma kernel is right, with k split and whole", "[kernels]") {
+void check_wgmma(int bits, DType x_type) {
   ForcedContext forced;
   if (!forced.limits.has_wgmma) {
     SKIP("wgmma needs a Hopper card, and code for sm_90a");
   }
-  check_family(forced, cuda::wgmma_kernels(), wgmma_tiling);
+  check_family(forced, cuda::wgmma_kernels(), wgmma_tiling, bits, x_type);
+}
+
+// Several tests, so that they can run side by side under a sanitizer.
+CUDA_TEST("every mma kernel for int4 and float16", "[kernels]") { check_mma(4, DType::kFloat16); }
+CUDA_TEST("every mma kernel for int4 and bfloat16", "[kernels]") { check_mma(4, DType::kBFloat16); }
+CUDA_TEST("every mma kernel for int8 and float16", "[kernels]") { check_mma(8, DType::kFloat16); }
+CUDA_TEST("every mma kernel for int8 and bfloat16", "[kernels]") { check_mma(8, DType::kBFloat16); }
+CUDA_TEST("every wgmma kernel for int4 and float16", "[kernels]") {
+  check_wgmma(4, DType::kFloat16);
+}
+CUDA_TEST("every wgmma kernel for int4 and bfloat16", "[kernels]") {
+  check_wgmma(4, DType::kBFloat16);
+}
+CUDA_TEST("every wgmma kernel for int8 and float16", "[kernels]") {
+  check_wgmma(8, DType::kFloat16);
+}
+CUDA_TEST("every wgmma kernel for int8 and bfloat16", "[kernels]") {
+  check_wgmma(8, DType::kBFloat16);
 }
 
 }  // namespace
