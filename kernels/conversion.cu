@@ -5,12 +5,15 @@
 namespace qk::cuda {
 namespace {
 
+__device__ void report(FirstFault *fault, int64_t index) {
+  atomicMin(fault, static_cast<FirstFault>(index));
+}
+
 __global__ void pack(const __grid_constant__ PackArgs args) {
   for_each_index(args.words, [&](int64_t word) {
-    pack_word(args.layout, args.stored_k, args.source, args.first_word + word, args.payload,
-              [&](int64_t row, int64_t column) {
-                atomicMin(args.fault, static_cast<FirstFault>(row * args.stored_k + column));
-              });
+    pack_word(
+        args.layout, args.stored_k, args.source, args.first_word + word, args.payload,
+        [&](int64_t row, int64_t column) { report(args.fault, row * args.stored_k + column); });
   });
 }
 
@@ -20,7 +23,7 @@ __global__ void quantize(const __grid_constant__ QuantizeArgs args) {
     const int64_t row = index / scales.columns;
     const int64_t bad_column = quantize_group(args.task, row, index % scales.columns);
     if (bad_column != kQuantized) {
-      atomicMin(args.fault, static_cast<FirstFault>(row * args.task.weight.columns + bad_column));
+      report(args.fault, row * args.task.weight.columns + bad_column);
     }
   });
 }

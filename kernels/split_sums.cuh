@@ -23,7 +23,8 @@ struct SplitSums {
   // After each warp has stored its patches. The cluster's warps share the writing of y.
   __device__ void finish(const Product &product, int first_strip, int64_t first_row, int rows,
                          int warp, int lane) const {
-    constexpr int kTogether = Config::kPatches % 4 == 0 ? 2 : 1;  // for more loads in flight
+    constexpr int kTogether =
+        Config::kPatches > 2 && Config::kPatches % 2 == 0 ? 2 : 1;  // for more loads in flight
     const int blocks = static_cast<int>(gridDim.y);
     if (blocks == 1) {
       sync_threads(warps * kWarpSize);

@@ -25,7 +25,7 @@ QK_HOST_DEVICE void pack_word(const TileLayout &layout, int64_t stored_k, const 
     const int64_t column = first_column + at.column;
     if (row >= 0 && row < source.rows && column < stored_k) {
       const uint32_t code = source.code(row, column);
-      if (code >> layout.bits != 0) {
+      if (code >= 1U << layout.bits) {
         too_wide(row, column);
       }
       codes |= code << bit;

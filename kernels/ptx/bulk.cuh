@@ -18,16 +18,11 @@ struct Barrier {
                  : "memory");
   }
 
-  // One arrival for the whole warp, after what all its lanes have done so far.
-  __device__ void arrive_as_warp() const {
-    __syncwarp();
-    asm volatile(
-        "{ .reg .pred chosen; elect.sync _|chosen, 0xffffffff;"
-        "  @chosen mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address)
-        : "memory");
+  __device__ void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
-  // The same at this barrier in both blocks of a cluster of two.
+  // One arrival for the whole warp, at this barrier in both blocks of a cluster of two.
   __device__ void arrive_in_pair(int lane) const {
     __syncwarp();
     if (lane < 2) {

@@ -56,6 +56,7 @@ __device__ __forceinline__ void grow_registers() {
 #define QK_SUMS8(i) QK_SUMS4(i), QK_SUMS4((i) + 4)
 #define QK_SUMS16(i) QK_SUMS8(i), QK_SUMS8((i) + 8)
 #define QK_SUMS32(i) QK_SUMS16(i), QK_SUMS16((i) + 16)
+#define QK_SUMS40(i) QK_SUMS32(i), QK_SUMS8((i) + 32)
 #define QK_SUMS48(i) QK_SUMS32(i), QK_SUMS16((i) + 32)
 #define QK_SUMS64(i) QK_SUMS32(i), QK_SUMS32((i) + 32)
 #define QK_SUMS80(i) QK_SUMS64(i), QK_SUMS16((i) + 64)
@@ -65,7 +66,8 @@ __device__ __forceinline__ void grow_registers() {
 #define QK_NAMES8 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define QK_NAMES16 QK_NAMES8 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define QK_NAMES32 QK_NAMES16 ",%16,%17,%18,%19" QK_TEN(2) ",%30,%31"
-#define QK_NAMES48 QK_NAMES32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define QK_NAMES40 QK_NAMES32 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define QK_NAMES48 QK_NAMES40 ",%40,%41,%42,%43,%44,%45,%46,%47"
 #define QK_NAMES64 QK_NAMES48 ",%48,%49" QK_TEN(5) ",%60,%61,%62,%63"
 #define QK_NAMES80 QK_NAMES64 ",%64,%65,%66,%67,%68,%69" QK_TEN(7)
 #define QK_NAMES96 QK_NAMES80 QK_TEN(8) ",%90,%91,%92,%93,%94,%95"
@@ -93,6 +95,7 @@ __device__ __forceinline__ void grow_registers() {
 QK_DEFINE_WGMMA(16, 8, "{%8,%9,%10,%11}, %12")
 QK_DEFINE_WGMMA(32, 16, "{%16,%17,%18,%19}, %20")
 QK_DEFINE_WGMMA(64, 32, "{%32,%33,%34,%35}, %36")
+QK_DEFINE_WGMMA(80, 40, "{%40,%41,%42,%43}, %44")
 QK_DEFINE_WGMMA(96, 48, "{%48,%49,%50,%51}, %52")
 QK_DEFINE_WGMMA(128, 64, "{%64,%65,%66,%67}, %68")
 QK_DEFINE_WGMMA(160, 80, "{%80,%81,%82,%83}, %84")

@@ -105,7 +105,7 @@ class Consumer {
   using Sums = float[4 * Config::kPatches];
   static constexpr int kSlotSteps = slot_panels(Config::kXRows) * kPanelSteps;
   // Steps that are decoded and started together. Two such bursts are in registers at a time.
-  static constexpr int kBurstSteps = Config::kXRows <= 64 ? 4 : 2;
+  static constexpr int kBurstSteps = kSlotSteps / 2;
 
  public:
   __device__ Consumer(const Args &args, uint32_t shared, int warp)
@@ -206,7 +206,7 @@ class Consumer {
       }
       wgmma_commit();
       if (first + kBurstSteps == kTileSteps) {
-        weights_.empty().arrive_as_warp();
+        weights_.empty().arrive();
         weights_.advance(args_.tiling.teams);
       }
       wgmma_wait<1>();
@@ -227,7 +227,7 @@ class Consumer {
 #pragma unroll 1
     for (int tile = 0; tile < tiles; ++tile) {
       weights_.wait_until_full();
-      weights_.empty().arrive_as_warp();
+      weights_.empty().arrive();
       weights_.advance(args_.tiling.teams);
       for (int step = 0; step < kTileSteps; step += kSlotSteps) {
         x_.wait_until_full();
@@ -241,7 +241,7 @@ class Consumer {
     if (is_paired<Config>(args_)) {
       empty.arrive_in_pair(lane_);
     } else {
-      empty.arrive_as_warp();
+      empty.arrive();
     }
   }
 
@@ -305,8 +305,8 @@ __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
   const int lane = static_cast<int>(threadIdx.x % kWarpSize);
   const int consumer_warps = args.team_warps << args.team_shift;
   if (warp == 0) {
-    x.init(lane, args.team_warps * (is_paired<Config>(args) ? 2 : 1));
-    weights.init(lane, args.team_warps);
+    x.init(lane, args.team_warps * (is_paired<Config>(args) ? 2 : kWarpSize));
+    weights.init(lane, args.team_warps * kWarpSize);
   }
   if (is_paired<Config>(args)) {
     cluster_sync();

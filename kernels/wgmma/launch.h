@@ -13,8 +13,9 @@
 namespace qk::cuda::wgmma {
 
 inline constexpr int kWarpgroupThreads = kBandStrips * kWarpSize;
-inline constexpr std::array kXRows = {16, 32, 64, 96, 128, 160, 192, 256};  // that a block may take
-inline constexpr int kMaxSlots = 16;                                        // of a ring
+inline constexpr std::array kXRows = {16,  32,  64,  80, 96,
+                                      128, 160, 192, 256};  // that a block may take
+inline constexpr int kMaxSlots = 16;                        // of a ring
 
 // How a block that takes this many rows of x divides the registers of a multiprocessor.
 struct Budget {
@@ -40,7 +41,7 @@ QK_HOST_DEVICE constexpr Budget budget_for(int x_rows) {
 }
 
 // Panels of x in a slot of its ring: a whole tile where that is small, which saves barriers.
-QK_HOST_DEVICE constexpr int slot_panels(int x_rows) { return x_rows <= 64 ? 2 : 1; }
+QK_HOST_DEVICE constexpr int slot_panels(int x_rows) { return x_rows <= 80 ? 2 : 1; }
 
 QK_HOST_DEVICE constexpr bool can_pair(int x_rows) { return x_rows >= 128; }
 

@@ -13,12 +13,12 @@ class Ring {
   __device__ Ring(uint32_t shared, const RingShape &shape, int first_slot = 0)
       : shared_(shared), shape_(shape), index_(first_slot) {}
 
-  // By one warp.
-  __device__ void init(int lane, int consumer_warps) const {
+  // By one warp. A slot is empty after this many arrivals.
+  __device__ void init(int lane, int releases) const {
     if (lane < shape_.slots) {
       const Ring at_lane(shared_, shape_, lane);
       at_lane.full().init(1);
-      at_lane.empty().init(consumer_warps);
+      at_lane.empty().init(releases);
     }
     fence_async_proxy();
   }
@@ -29,7 +29,8 @@ class Ring {
   [[nodiscard]] __device__ Barrier full() const {
     return {shared_ + shape_.barriers_at + index_ * RingShape::kSlotBarrierBytes};
   }
-  // Each warp of the slot's team arrives at this once, when it has finished with the slot.
+  // The slot's team arrives here when it has finished with it. Every thread does: that costs no
+  // more than one for each warp, and racecheck can follow it.
   [[nodiscard]] __device__ Barrier empty() const { return {full().address + Barrier::kBytes}; }
 
   // `steps` divides the number of slots.

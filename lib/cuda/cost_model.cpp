@@ -25,6 +25,7 @@ struct Costs {
   double lone_warp;   // factor: what a scheduler loses with only one warp
   double round;       // from one of a warp's tiles to its next
   double round_x_row;
+  double round_scales;  // more where each tile has scales
   double dram_latency;
   double wave;
   double idle_round;     // for each round of a last wave with no blocks at all
@@ -36,41 +37,43 @@ struct Costs {
   double overlap_factor;  // when they can, since they then spread less evenly
 };
 
-constexpr Costs kMmaCosts{.memory_factor = 0.915,
+constexpr Costs kMmaCosts{.memory_factor = 0.916,
                           .l2_byte = 0,
-                          .tile = 194,
+                          .tile = 195,
                           .wider_tile = 56,
-                          .x_row = 8.66,
-                          .lone_warp = 0.462,
-                          .round = 124,
-                          .round_x_row = 11.3,
-                          .dram_latency = 2698,
-                          .wave = 1447,
-                          .idle_round = 2115,
-                          .sums_kilobyte = 60.4,
-                          .cluster = 3439,
-                          .cluster_kilobyte = 8.1,
+                          .x_row = 8.55,
+                          .lone_warp = 0.474,
+                          .round = 0,
+                          .round_x_row = 10.7,
+                          .round_scales = 142,
+                          .dram_latency = 2706,
+                          .wave = 1690,
+                          .idle_round = 1750,
+                          .sums_kilobyte = 62.8,
+                          .cluster = 3433,
+                          .cluster_kilobyte = 8.8,
                           .pairing = 0,
-                          .no_overlap = 868,
-                          .overlap_factor = 1.084};
+                          .no_overlap = 839,
+                          .overlap_factor = 1.08};
 
-constexpr Costs kWgmmaCosts{.memory_factor = 0.779,
-                            .l2_byte = 3.3e-05,
-                            .tile = 271,
-                            .wider_tile = 0,
-                            .x_row = 3.564,
-                            .lone_warp = 0.089,
-                            .round = 272,
+constexpr Costs kWgmmaCosts{.memory_factor = 0.828,
+                            .l2_byte = 2.31e-05,
+                            .tile = 269,
+                            .wider_tile = 16,
+                            .x_row = 3.9,
+                            .lone_warp = 0.031,
+                            .round = 239,
                             .round_x_row = 0,
-                            .dram_latency = 2696,
-                            .wave = 3206,
-                            .idle_round = 796,
-                            .sums_kilobyte = 42.7,
-                            .cluster = 2610,
-                            .cluster_kilobyte = 4.3,
-                            .pairing = 5599,
-                            .no_overlap = 2090,
-                            .overlap_factor = 1.062};
+                            .round_scales = 359,
+                            .dram_latency = 3319,
+                            .wave = 3417,
+                            .idle_round = 713,
+                            .sums_kilobyte = 17,
+                            .cluster = 2764,
+                            .cluster_kilobyte = 19.4,
+                            .pairing = 8215,
+                            .no_overlap = 2170,
+                            .overlap_factor = 1.043};
 
 constexpr int kSchedulers = 4;
 
@@ -177,10 +180,11 @@ double estimate(const DeviceLimits &device, const TileLayout &layout, int64_t m,
   const double tile_cycles =
       std::hypot(costs.tile + costs.wider_tile * (layout.bits - 4) / 4, costs.x_row * work.x_rows) *
       (1 + costs.lone_warp * kSchedulers / real(work.working_warps * together));
+  const double round_cycles = costs.round + costs.round_x_row * work.x_rows +
+                              (layout.per_channel() ? 0 : costs.round_scales);
   const double streaming =
       blended_maximum({costs.memory_factor * weight_bytes / device.memory_bytes_per_cycle,
-                       scheduler_tiles * tile_cycles,
-                       waves * rounds * (costs.round + costs.round_x_row * work.x_rows),
+                       scheduler_tiles * tile_cycles, waves * rounds * round_cycles,
                        waves * std::max(rounds / work.ring_tiles - 1, 0.0) * costs.dram_latency});
 
   const double sums_kilobytes = 4e-3 * work.teams * work.strips * kStripRows * x_rows;

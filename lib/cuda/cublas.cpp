@@ -58,8 +58,8 @@ Cublas::~Cublas() {
   try {
     const BlockingScope scope(device_);
     cublas().destroy(handle_);
-  } catch (
-      const Error &) {  // NOLINT(bugprone-empty-catch): CUDA has shut down, and the handle with it
+  } catch (const Error &) {  // NOLINT(bugprone-empty-catch)
+    // CUDA has shut down, and the handle with it.
   }
 }
 

@@ -13,7 +13,7 @@ int64_t Groups::regular_size() const {
   if (count() == 1) {
     return QK_PER_CHANNEL;
   }
-  const int64_t size = std::ranges::count(of_column, 0);
+  const int64_t size = std::max<int64_t>(std::ranges::count(of_column, 0), 1);
   for (int64_t column = 0; column < std::ssize(of_column); ++column) {
     if (of_column[column] != column / size) {
       return 0;
