@@ -1,6 +1,7 @@
-/* qkernels: products with quantized weights, on CUDA devices and CPUs.
+/* qkernels: products with quantized weights, and quantized embeddings, on CUDA devices and CPUs.
  *
  *   qk_create -> qk_pack_weights or qk_quantize_weights -> qk_gemm, any number of times
+ *   qk_create -> qk_attach_embedding -> qk_embedding_bag, likewise
  *
  * Rules that hold for every call:
  *
@@ -13,14 +14,16 @@
  *           elements of an array of structs lie struct_size bytes apart.
  * Units     Sizes are in bytes. Shapes and strides are in elements. Pointers to elements need
  *           only the alignment of one element.
- * Threads   Any number of threads and streams may share a context and its weights. The calling
- *           thread's current CUDA device is left as it was found.
+ * Threads   Any number of threads and streams may share a context, its weights and its tables. The
+ *           calling thread's current CUDA device is left as it was found.
  * Streams   A *compute* call only enqueues work on its stream and may be captured in a CUDA
  *           graph; keep its buffers alive until the stream has run it. A *blocking* call starts
  *           after the work already in its stream, returns when it is complete and keeps no
  *           pointer to its inputs; it never synchronizes the whole device. NULL is the default
  *           stream. A CPU context ignores streams, and its calls are complete when they return.
- * Limits    n and k are at most 2^27, and m at most 2^31 - 1. */
+ * Limits    n and k are at most 2^27, and m at most 2^31 - 1. A table has at most 2^31 - 1 rows,
+ *           less than 2^31 bytes apart, of at most 2^20 columns. One call pools at most 2^30 bags
+ *           and 2^32 indices. */
 
 #ifndef QKERNELS_H
 #define QKERNELS_H
@@ -51,7 +54,8 @@ enum {
   QK_OUT_OF_MEMORY = 3,      /* on the host or the device */
   QK_DEVICE_UNAVAILABLE = 4, /* no such device, no driver, an old driver or an old card */
   QK_CUDA_ERROR = 5,         /* CUDA failed, possibly in earlier work on the device */
-  QK_INTERNAL_ERROR = 6      /* a fault in the library */
+  QK_INTERNAL_ERROR = 6,     /* a fault in the library */
+  QK_BAD_INDEX = 7           /* an embedding call ran, but skipped a bad index or offset */
 };
 
 /* The version of the loaded library: 10000 * major + 100 * minor + patch. */
@@ -108,7 +112,8 @@ typedef struct qk_context_info {
 /* Creates a context. NULL options are the defaults. */
 QK_API qk_status qk_create(const qk_context_options *options, qk_context **context);
 
-/* Gives up the handle; NULL is allowed. Weights made with the context remain usable. */
+/* Gives up the handle; NULL is allowed. Weights and tables made with it remain usable. Giving up
+ * the last of all those handles waits for work on the device. */
 QK_API qk_status qk_destroy(qk_context *context);
 
 /* Fills `info`, whose struct_size the caller has set. */
@@ -133,7 +138,8 @@ QK_API qk_status qk_create_stream(qk_context *context, qk_stream *stream);
 /* Destroys a stream once its work is complete, without waiting for that. NULL is allowed. */
 QK_API qk_status qk_destroy_stream(qk_context *context, qk_stream stream);
 
-/* Waits for the work in `stream`, and reports a failure in it. */
+/* Waits for the work in `stream`, and reports a failure in it. Returns QK_BAD_INDEX, once, if an
+ * embedding call in any of the context's streams has met a fault and had no record for it. */
 QK_API qk_status qk_synchronize(qk_context *context, qk_stream stream);
 
 /* ---- Tensors ---------------------------------------------------------------------------- */
@@ -343,6 +349,136 @@ typedef struct qk_gemm_plan {
  * `args` matter only for their alignment and may be NULL. */
 QK_API qk_status qk_plan_gemm(const qk_weights *weights, const qk_gemm_args *args,
                               qk_gemm_plan *plan);
+
+/* ---- Embedding tables ------------------------------------------------------------------- */
+
+/* A view of quantized rows in the caller's memory. Each value is scale * code + bias, with one
+ * scale and one bias a row. Codes fill each byte from its lowest bit. 16-bit rows are plain float16
+ * values, with neither scale nor bias. */
+typedef struct qk_embedding_table qk_embedding_table;
+
+typedef int32_t qk_row_layout;
+enum {
+  /* PyTorch's: the codes, then scale and bias, as float32 at 8 bits and float16 at 4 and 2. */
+  QK_ROWS_FUSED = 1,
+  /* FBGEMM's table-batched inference: float16 scale and bias, the codes, then any padding. An
+   * index of -1 into such a table means a pruned row, and is no fault. */
+  QK_ROWS_TBE = 2
+};
+
+typedef struct qk_embedding_args {
+  uint32_t struct_size;
+  qk_row_layout layout;
+  int64_t bits; /* 2, 4, 8 or 16 */
+  int64_t dim;  /* columns; their codes fill whole bytes */
+  /* uint8 [rows, bytes of a row], at any address and row stride, with contiguous rows. At 16 bits
+   * it may be float16 [rows, dim]. */
+  const qk_tensor *rows;
+  /* For a pruned table, else NULL: contiguous int32 [original rows], which gives each index its
+   * row, or -1 to skip it. As in PyTorch, a mapping that is just [0] means no pruning. */
+  const qk_tensor *mapping;
+} qk_embedding_args;
+
+/* Blocking. Quantizes `weight`, float16, bfloat16 or float32 [rows, dim], into args->rows. Each may
+ * be in host or device memory. Fused rows get the bytes of PyTorch's prepack. Padding is not
+ * written, and the mapping is ignored. Values that are not finite, or too large for the layout,
+ * are refused. */
+QK_API qk_status qk_quantize_embedding(qk_context *context, const qk_embedding_args *args,
+                                       const qk_tensor *weight, qk_stream stream);
+
+/* Makes a handle on rows and a mapping in device, managed or pinned memory, without touching them.
+ * They stay the caller's, who keeps them alive and may change them in stream order. */
+QK_API qk_status qk_attach_embedding(qk_context *context, const qk_embedding_args *args,
+                                     qk_embedding_table **table);
+
+/* Gives up the handle; NULL is allowed. Enqueued calls and graphs need only its context. */
+QK_API qk_status qk_destroy_embedding(qk_embedding_table *table);
+
+/* Compute. Writes every stored row to `out`: float16, bfloat16 or float32 [rows, dim] in device
+ * memory, with contiguous rows. Each value is rounded to float32, then to the type of `out`. */
+QK_API qk_status qk_dequantize_embedding(const qk_embedding_table *table, const qk_tensor *out,
+                                         qk_stream stream);
+
+/* ---- Embedding bags --------------------------------------------------------------------- */
+
+typedef int32_t qk_pooling;
+enum {
+  QK_POOL_SUM = 0,
+  QK_POOL_MEAN = 1, /* divides by the bag's length, skipped positions included */
+  QK_POOL_MAX = 2   /* of each column, ignoring NaNs; it takes no sample weights */
+};
+
+typedef int32_t qk_fault_kind;
+enum {
+  QK_FAULT_NONE = 0,
+  QK_FAULT_INDEX = 1,  /* indices[position] is outside the table, or outside its mapping */
+  QK_FAULT_OFFSET = 2, /* offsets[position] is outside the indices, or below the one before */
+  QK_FAULT_MAPPING = 3 /* mapping[position] is neither -1 nor a row of the table */
+};
+
+/* Where a call notes a fault. It takes one, which need not be the first, and keeps it until the
+ * caller zeroes it again. Read it once the stream has run the call. */
+typedef struct qk_fault {
+  uint32_t struct_size; /* may be 0, for the fields up to `feature`, so that a memset clears it */
+  qk_fault_kind kind;
+  int64_t position;
+  int64_t value; /* what was found there */
+  int64_t feature;
+} qk_fault;
+
+/* A call has one or more *features*, each with a table and bag_count bags. Bag b of feature f is
+ * number i = f * bag_count + b, and holds the positions from offsets[i] up to offsets[i + 1].
+ * Row b of y holds that bag of every feature, side by side. A bag with no rows gives zeros.
+ *
+ * `tables` and `feature_tables` are in host memory, and are read before the call returns. On a CUDA
+ * device, every other pointer is to device, managed or pinned memory. */
+typedef struct qk_embedding_bag_args {
+  uint32_t struct_size;
+  qk_pooling pooling;
+  const qk_embedding_table *const *tables; /* all of one context */
+  const int32_t *feature_tables;           /* each feature's place in `tables`; NULL: its own */
+  int32_t table_count;
+  int32_t feature_count;       /* 0: table_count */
+  qk_dtype index_type;         /* QK_INT32 or QK_INT64 */
+  qk_dtype offset_type;        /* likewise; 0: index_type */
+  qk_dtype y_type;             /* QK_FLOAT16, QK_BFLOAT16 or QK_FLOAT32; 0: QK_FLOAT32 */
+  int32_t include_last_offset; /* 1: one more offset ends the last bag; 0: index_count does */
+  int64_t bag_count;           /* 0 does nothing */
+  int64_t index_count;
+  const void *indices;
+  /* NULL: the bags share the indices equally. With one index a bag, that is a plain lookup, which
+   * gives the values of qk_dequantize_embedding. */
+  const void *offsets;
+  const float *sample_weights; /* a factor for each position, or NULL */
+  void *y;                     /* [bag_count, the sum of the features' dims]; it overlaps nothing */
+  int64_t y_stride;            /* between rows; 0: that sum */
+  qk_fault *fault;             /* NULL: faults are reported as QK_BAD_INDEX */
+  void *workspace;             /* these two as in qk_gemm_args */
+  int64_t workspace_size;
+} qk_embedding_bag_args;
+
+/* Compute. Pools the rows of each bag in float32, and rounds once. The same call on the same device
+ * gives the same bits every time.
+ *
+ * A bad index is skipped. After a bad offset, y holds unspecified values. Neither is followed, nor
+ * harms a later call. The fault goes to args->fault if there is one. Otherwise a CUDA context
+ * returns QK_BAD_INDEX from its next qk_synchronize, and a CPU context from this call. */
+QK_API qk_status qk_embedding_bag(const qk_embedding_bag_args *args, qk_stream stream);
+
+/* qk_embedding_bag for sums over one 4-bit or 8-bit table, with bag_count offsets and a dense y.
+ * `offsets` and `sample_weights` may be NULL. A table of another width is refused. */
+QK_API qk_status qk_embedding_bag_4bit(const qk_embedding_table *table, int64_t bag_count,
+                                       int64_t index_count, const int64_t *indices,
+                                       const int64_t *offsets, const float *sample_weights,
+                                       float *y, qk_stream stream);
+QK_API qk_status qk_embedding_bag_8bit(const qk_embedding_table *table, int64_t bag_count,
+                                       int64_t index_count, const int64_t *indices,
+                                       const int64_t *offsets, const float *sample_weights,
+                                       float *y, qk_stream stream);
+
+/* A workspace_size, of at most 32 MiB, that is enough for any call on these tables with up to
+ * args->index_count indices. Nothing else in `args` matters. */
+QK_API qk_status qk_query_bag_workspace(const qk_embedding_bag_args *args, int64_t *workspace_size);
 
 #ifdef __cplusplus
 }

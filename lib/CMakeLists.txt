@@ -1,9 +1,11 @@
 target_sources(qkernels_objects PRIVATE
   api/boundary.cpp
   api/context.cpp
+  api/embedding.cpp
   api/gemm.cpp
   api/tensors.cpp
   api/weights.cpp
+  core/bags.cpp
   core/build_id.cpp
   core/dtype.cpp
   core/tensor.cpp
@@ -12,8 +14,11 @@ target_sources(qkernels_objects PRIVATE
   import/plain.cpp
   ops/block.cpp
   ops/context.cpp
+  ops/embedding_bag.cpp
+  ops/embedding_table.cpp
   ops/gemm.cpp
   ops/grouping.cpp
+  ops/operands.cpp
   ops/pack.cpp
   ops/parameters.cpp
   ops/quantize.cpp

@@ -61,6 +61,8 @@ const char *qk_status_string(qk_status status) {
       return "QK_CUDA_ERROR";
     case QK_INTERNAL_ERROR:
       return "QK_INTERNAL_ERROR";
+    case QK_BAD_INDEX:
+      return "QK_BAD_INDEX";
     default:
       return "unknown status";
   }

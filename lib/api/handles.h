@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "lib/core/backend.h"
+#include "lib/ops/embedding_table.h"
 #include "lib/ops/weights.h"
 
 struct qk_context {
@@ -12,4 +13,8 @@ struct qk_context {
 
 struct qk_weights {
   qk::Weights weights;
+};
+
+struct qk_embedding_table {
+  qk::EmbeddingTable table;
 };

@@ -8,9 +8,11 @@
 #include <optional>
 #include <string>
 
+#include "lib/core/bags.h"
 #include "lib/core/code_source.h"
 #include "lib/core/matrix.h"
 #include "lib/core/quantize.h"
+#include "lib/core/row_quantizer.h"
 #include "lib/core/weight_format.h"
 
 namespace qk {
@@ -79,6 +81,9 @@ class Job {
   // The task's weight is in host or device memory, and its results in device memory. Returns the
   // first position for which quantize_group() fails, if any.
   virtual std::optional<Position> quantize(const QuantizeTask &task) = 0;
+
+  // The same for the rows of an embedding table. Returns the first row that has no encoding.
+  virtual std::optional<int64_t> quantize_rows(const RowQuantizeTask &task) = 0;
 };
 
 // Every method may be called from many threads at once.
@@ -112,6 +117,11 @@ class Backend {
   virtual void gemm(const PackedWeights &weights, const GemmCall &call, qk_stream stream) = 0;
 
   virtual void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream stream) = 0;
+
+  // Never less for more indices or wider rows.
+  [[nodiscard]] virtual int64_t max_bag_workspace_bytes(int64_t index_count, int dim) const = 0;
+  // The call has at least one bag.
+  virtual void embedding_bag(const BagCall &call, qk_stream stream) = 0;
 };
 
 }  // namespace qk

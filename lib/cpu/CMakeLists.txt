@@ -1,10 +1,12 @@
 target_sources(qkernels_objects PRIVATE
   cpu_backend.cpp
   cpu_job.cpp
+  embedding_bag.cpp
   gemm.cpp
   packing.cpp
   panels.cpp
   processor.cpp
   simd/avx2.cpp
+  simd/avx512.cpp
   simd/portable.cpp
   thread_pool.cpp)

@@ -2,6 +2,7 @@
 
 #include "lib/core/error.h"
 #include "lib/cpu/cpu_job.h"
+#include "lib/cpu/embedding_bag.h"
 #include "lib/cpu/gemm.h"
 #include "lib/cpu/host_memory.h"
 #include "lib/cpu/packing.h"
@@ -55,6 +56,14 @@ class CpuBackend final : public Backend {
 
   void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream /*stream*/) override {
     cpu::dequantize(pool_, weights, out);
+  }
+
+  [[nodiscard]] int64_t max_bag_workspace_bytes(int64_t /*index_count*/,
+                                                int /*dim*/) const override {
+    return 0;
+  }
+  void embedding_bag(const BagCall &call, qk_stream /*stream*/) override {
+    cpu::embedding_bag(pool_, kernels_, call);
   }
 
  private:

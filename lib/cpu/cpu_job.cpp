@@ -71,6 +71,15 @@ class CpuJob final : public Job {
     return try_each_row(pool_, task.weight.rows, task.weight.columns, quantize_row);
   }
 
+  std::optional<int64_t> quantize_rows(const RowQuantizeTask &task) override {
+    const auto bad = try_each_row(pool_, task.weight.rows, task.weight.columns, [&](int64_t row) {
+      const RowQuantizer quantizer(task, row, task.range(row, 0, 1));
+      quantizer.write(0, 1);
+      return quantizer.fits() ? std::nullopt : std::optional<int64_t>(0);
+    });
+    return bad ? std::optional(bad->row) : std::nullopt;
+  }
+
  private:
   ThreadPool &pool_;
   const KernelSet &kernels_;

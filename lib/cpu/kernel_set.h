@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "lib/core/bags.h"
 #include "lib/core/quantize.h"
 #include "lib/cpu/panels.h"
 
@@ -28,6 +29,10 @@ struct PanelProduct {
 
 using PanelKernel = void (*)(const PanelProduct &product);
 
+// Pools one feature's bags for some rows of y. The first fault that it meets goes to `fault`.
+using BagKernel = void (*)(const Bags &bags, const Feature &feature, int first_row, int end_row,
+                           qk_fault &fault);
+
 struct KernelSet {
   const char *name;
   PanelKernel (*panel_kernel)(const WeightFormat &format, Method method);
@@ -35,11 +40,15 @@ struct KernelSet {
   void (*widen)(const void *source, DType type, int64_t count, float *destination);
   void (*narrow)(const float *source, int64_t count, DType type, void *destination);
   int64_t (*quantize_group)(const QuantizeTask &task, int64_t row, int64_t group);
+  BagKernel (*bag_kernel)(const RowFormat &format, Pooling pooling);
 };
 
 const KernelSet &portable_kernels();
 
 // Null unless the processor has AVX2, FMA and F16C.
 const KernelSet *avx2_kernels();
+
+// Null unless the processor also has AVX-512, and the rows are whole vectors of it.
+BagKernel avx512_bag_kernel(const RowFormat &format, Pooling pooling);
 
 }  // namespace qk::cpu

@@ -6,6 +6,8 @@ target_sources(qkernels_objects PRIVATE
   cuda_backend.cpp
   dequantize.cpp
   discovery.cpp
+  embedding_bag.cpp
+  fault_record.cpp
   job.cpp
   kernel_table.cpp
   planner.cpp
@@ -16,6 +18,10 @@ target_sources(qkernels_objects PRIVATE
   tilings.cpp
   ${kernels}/conversion.cu
   ${kernels}/dequantize.cu
+  ${kernels}/embedding/combine.cu
+  ${kernels}/embedding/lookup.cu
+  ${kernels}/embedding/pool.cu
+  ${kernels}/embedding/quantize.cu
   ${kernels}/finishing.cu
   ${kernels}/mma/int4.cu
   ${kernels}/mma/int8.cu

@@ -7,6 +7,8 @@
 #include "lib/cuda/cublas_product.h"
 #include "lib/cuda/dequantize.h"
 #include "lib/cuda/discovery.h"
+#include "lib/cuda/embedding_bag.h"
+#include "lib/cuda/fault_record.h"
 #include "lib/cuda/job.h"
 #include "lib/cuda/kernel_table.h"
 #include "lib/cuda/pool.h"
@@ -26,7 +28,10 @@ class CudaBackend final : public Backend {
         planner_(options.planner ? options.planner : plan_product),
         dependent_launch_(options.dependent_launch && limits_.has_clusters),
         cublas_min_m_(options.cublas_min_m),
-        cublas_(cublas_min_m_ > 0 ? std::make_unique<Cublas>(device_.index) : nullptr) {}
+        cublas_(cublas_min_m_ > 0 ? std::make_unique<Cublas>(device_.index) : nullptr),
+        faults_(device_.index) {
+    load_embedding_kernels();
+  }
 
   [[nodiscard]] const DeviceDescription &device() const override { return device_; }
 
@@ -62,6 +67,7 @@ class CudaBackend final : public Backend {
   void synchronize(qk_stream stream) override {
     const BlockingScope scope(device_.index);
     wait_for_stream(stream);
+    faults_.report();
   }
 
   void require_addressable(const void *memory, const char *name) const override {
@@ -122,16 +128,34 @@ class CudaBackend final : public Backend {
     enqueue_dequantize(weights, out, stream);
   }
 
+  [[nodiscard]] int64_t max_bag_workspace_bytes(int64_t index_count, int dim) const override {
+    return bag_workspace_bound(index_count, dim);
+  }
+
+  void embedding_bag(const BagCall &given, qk_stream stream) override {
+    const DeviceScope scope(device_.index);
+    BagCall call = given;
+    if (call.fault == nullptr) {
+      call.fault = faults_.address();
+    }
+    const BagPlan plan = plan_bags(limits_.multiprocessors, call);
+    const Pool::Buffer pooled =
+        provide_workspace(call, plan.workspace_bytes(), stream, "qk_query_bag_workspace");
+    enqueue_bags(call, plan, dependent_launch_, stream);
+  }
+
  private:
   [[nodiscard]] bool uses_cublas(const WeightFormat &format, int64_t m) const {
     return cublas_ != nullptr && m >= cublas_min_m_ && format.k <= CublasPlan::kMaxK;
   }
 
   // Checks the caller's workspace or, if there is none, lends the call one from the pool.
-  Pool::Buffer provide_workspace(GemmCall &call, int64_t needed, cudaStream_t stream) const {
+  template <typename Call>
+  Pool::Buffer provide_workspace(Call &call, int64_t needed, cudaStream_t stream,
+                                 const char *query = "qk_plan_gemm or qk_query_sizes") const {
     if (call.workspace != nullptr || needed == 0) {
       require(call.workspace_bytes >= needed, "workspace_size is ", call.workspace_bytes,
-              ", but this call needs ", needed, " bytes; ask qk_plan_gemm or qk_query_sizes");
+              ", but this call needs ", needed, " bytes; ask ", query);
       return nullptr;
     }
     Pool::Buffer pooled = pool_.allocate(needed, stream);
@@ -146,6 +170,7 @@ class CudaBackend final : public Backend {
   bool dependent_launch_;
   int64_t cublas_min_m_;
   std::unique_ptr<Cublas> cublas_;
+  FaultRecord faults_;
 };
 
 }  // namespace

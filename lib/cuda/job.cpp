@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/conversion.h"
+#include "kernels/embedding/quantize.h"
 #include "lib/core/error.h"
 #include "lib/cuda/dequantize.h"
 #include "lib/cuda/records.h"
@@ -161,6 +162,16 @@ class CudaJob final : public Job {
     args.task.weight.data = const_cast<uint8_t *>(weight.data);
     return run_checking(quantize_kernel(), args, task.scales.rows * task.scales.columns,
                         task.weight.columns);
+  }
+
+  std::optional<int64_t> quantize_rows(const RowQuantizeTask &task) override {
+    const OnDevice<uint8_t> weight =
+        on_device(static_cast<const uint8_t *>(task.weight.data), task.weight.extent_bytes());
+    embedding::QuantizeArgs args{task, nullptr};
+    args.task.weight.data = const_cast<uint8_t *>(weight.data);
+    const auto bad =
+        run_checking(embedding::quantize_kernel(), args, task.weight.rows * kWarpSize, 1);
+    return bad ? std::optional(bad->row) : std::nullopt;
   }
 
  private:

@@ -25,13 +25,14 @@ TEST_CASE("the library has the version of the header", "[api]") {
 }
 
 TEST_CASE("statuses keep their numbers and names", "[api]") {
-  const std::array<std::string, 7> names = {"QK_OK",
+  const std::array<std::string, 8> names = {"QK_OK",
                                             "QK_INVALID_ARGUMENT",
                                             "QK_UNSUPPORTED",
                                             "QK_OUT_OF_MEMORY",
                                             "QK_DEVICE_UNAVAILABLE",
                                             "QK_CUDA_ERROR",
-                                            "QK_INTERNAL_ERROR"};
+                                            "QK_INTERNAL_ERROR",
+                                            "QK_BAD_INDEX"};
   for (qk_status status = 0; status < std::ssize(names); ++status) {
     CHECK(qk_status_string(status) == names[status]);
   }

@@ -26,6 +26,7 @@ Struct sized() {
 struct Destroy {
   void operator()(qk_context *context) const { qk_destroy(context); }
   void operator()(qk_weights *weights) const { qk_destroy_weights(weights); }
+  void operator()(qk_embedding_table *table) const { qk_destroy_embedding(table); }
 };
 
 struct DestroyIn {
@@ -36,6 +37,7 @@ struct DestroyIn {
 
 using OwnedContext = std::unique_ptr<qk_context, Destroy>;
 using OwnedWeights = std::unique_ptr<qk_weights, Destroy>;
+using OwnedTable = std::unique_ptr<qk_embedding_table, Destroy>;
 using OwnedStream = std::unique_ptr<CUstream_st, DestroyIn>;
 using OwnedMemory = std::unique_ptr<uint8_t, DestroyIn>;
 

@@ -47,11 +47,17 @@ struct Avx2 {
   static Floats load_float16(const uint16_t *source) {
     return _mm256_cvtph_ps(load_halves(source));
   }
+  static Affine load_affine16(const uint8_t *source) {
+    const __m128 pair = _mm_cvtph_ps(_mm_cvtsi32_si128(load_unaligned<int>(source)));
+    return {pair[0], pair[1]};
+  }
 
   static void store_float16(const float *source, uint16_t *destination) {
     _mm_storeu_si128(reinterpret_cast<__m128i_u *>(destination),
                      _mm256_cvtps_ph(_mm256_loadu_ps(source), _MM_FROUND_TO_NEAREST_INT));
   }
+
+  static constexpr auto wider_bag_kernel = avx512_bag_kernel;
 
   static __m128i load_halves(const uint16_t *source) {
     return _mm_loadu_si128(reinterpret_cast<const __m128i_u *>(source));

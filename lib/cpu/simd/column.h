@@ -7,6 +7,9 @@
 //   kBlockedRows      the same for a blocked kernel
 //   multiply_add      a * b + c, fused or not
 //   load_bytes, load_bfloat16, load_float16, store_float16      kLanes elements, at any alignment
+//   load_affine16     a row's float16 scale and bias
+//   load_nibbles      kLanes 4-bit codes, if they are more than a word
+//   wider_bag_kernel  optional: another instruction set's kernel to prefer, or null
 #pragma once
 
 #include <array>

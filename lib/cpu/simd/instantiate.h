@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "lib/cpu/kernel_set.h"
+#include "lib/cpu/simd/bag_kernel.h"
 #include "lib/cpu/simd/blocked_kernel.h"
 #include "lib/cpu/simd/convert.h"
 #include "lib/cpu/simd/direct_kernel.h"
@@ -40,7 +41,8 @@ template <typename Simd>
 }
 
 template <typename Simd>
-inline constexpr KernelSet kKernelSet{Simd::kName, &panel_kernel<Simd>, &widen<Simd>, &narrow<Simd>,
-                                      &inlined_quantize_group<Simd>};
+inline constexpr KernelSet kKernelSet{
+    Simd::kName,   &panel_kernel<Simd>,           &widen<Simd>,
+    &narrow<Simd>, &inlined_quantize_group<Simd>, &bag_kernel<Simd>};
 
 }  // namespace qk::cpu

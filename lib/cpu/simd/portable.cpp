@@ -25,6 +25,10 @@ struct Portable {
     return load_each(source, bfloat16_to_float);
   }
   static Floats load_float16(const uint16_t *source) { return load_each(source, float16_to_float); }
+  static Affine load_affine16(const uint8_t *source) {
+    return {float16_to_float(load_unaligned<uint16_t>(source)),
+            float16_to_float(load_unaligned<uint16_t>(source + 2))};
+  }
 
   static void store_float16(const float *source, uint16_t *destination) {
     std::transform(source, source + kLanes, destination, float_to_float16);

@@ -1,0 +1,117 @@
+// Entry points for embedding tables and bags.
+
+#include <array>
+#include <vector>
+
+#include "lib/api/boundary.h"
+#include "lib/api/handles.h"
+#include "lib/api/tensors.h"
+#include "lib/ops/embedding_bag.h"
+
+using qk::require;
+using qk::api::guarded;
+using qk::api::non_null;
+using qk::api::read_struct;
+using qk::api::read_tensor;
+
+namespace {
+
+qk::TableRequest read_table_request(const qk_embedding_args *given) {
+  const qk_embedding_args args = read_struct(given, "args");
+  return {
+      args.layout, args.bits, args.dim, read_tensor(args.rows, "rows"),
+      args.mapping == nullptr ? std::nullopt : std::optional(read_tensor(args.mapping, "mapping"))};
+}
+
+std::vector<const qk::EmbeddingTable *> read_tables(const qk_embedding_bag_args &args) {
+  require(args.table_count >= 1, "table_count is ", args.table_count, ", but must be positive");
+  require(args.tables != nullptr, "tables is NULL");
+  std::vector<const qk::EmbeddingTable *> tables;
+  for (int32_t i = 0; i < args.table_count; ++i) {
+    require(args.tables[i] != nullptr, "tables[", i, "] is NULL");
+    tables.push_back(&args.tables[i]->table);
+  }
+  return tables;
+}
+
+void flat_bag(int bits, const qk_embedding_table *table, int64_t bag_count, int64_t index_count,
+              const int64_t *indices, const int64_t *offsets, const float *sample_weights, float *y,
+              qk_stream stream) {
+  const qk::EmbeddingTable &ours = non_null(table, "table").table;
+  require(ours.view.format.bits == bits, "table has ", ours.view.format.bits,
+          "-bit rows, but this call takes ", bits, " bits; qk_embedding_bag takes any");
+  qk_embedding_bag_args args{};
+  args.table_count = 1;
+  args.index_type = QK_INT64;
+  args.bag_count = bag_count;
+  args.index_count = index_count;
+  args.indices = indices;
+  args.offsets = offsets;
+  args.sample_weights = sample_weights;
+  args.y = y;
+  qk::embedding_bag(std::array{&ours}, args, stream);
+}
+
+}  // namespace
+
+qk_status qk_quantize_embedding(qk_context *context, const qk_embedding_args *args,
+                                const qk_tensor *weight, qk_stream stream) {
+  return guarded(__func__, [&] {
+    qk::Backend &backend = *non_null(context, "context").backend;
+    const qk::TableRequest request = read_table_request(args);
+    const qk::Tensor floats = read_tensor(weight, "weight");
+    qk::quantize_embedding(*backend.start_job(stream), request, floats);
+  });
+}
+
+qk_status qk_attach_embedding(qk_context *context, const qk_embedding_args *args,
+                              qk_embedding_table **table) {
+  return guarded(__func__, [&] {
+    const auto &backend = non_null(context, "context").backend;
+    qk_embedding_table *&result = non_null(table, "table");
+    result = new qk_embedding_table{qk::attach_embedding(backend, read_table_request(args))};
+  });
+}
+
+qk_status qk_destroy_embedding(qk_embedding_table *table) {
+  return guarded(__func__, [&] { delete table; });
+}
+
+qk_status qk_dequantize_embedding(const qk_embedding_table *table, const qk_tensor *out,
+                                  qk_stream stream) {
+  return guarded(__func__, [&] {
+    const qk::EmbeddingTable &ours = non_null(table, "table").table;
+    qk::dequantize_embedding(ours, read_tensor(out, "out"), stream);
+  });
+}
+
+qk_status qk_embedding_bag(const qk_embedding_bag_args *args, qk_stream stream) {
+  return guarded(__func__, [&] {
+    const qk_embedding_bag_args ours = read_struct(args, "args");
+    qk::embedding_bag(read_tables(ours), ours, stream);
+  });
+}
+
+qk_status qk_embedding_bag_4bit(const qk_embedding_table *table, int64_t bag_count,
+                                int64_t index_count, const int64_t *indices, const int64_t *offsets,
+                                const float *sample_weights, float *y, qk_stream stream) {
+  return guarded(__func__, [&] {
+    flat_bag(4, table, bag_count, index_count, indices, offsets, sample_weights, y, stream);
+  });
+}
+
+qk_status qk_embedding_bag_8bit(const qk_embedding_table *table, int64_t bag_count,
+                                int64_t index_count, const int64_t *indices, const int64_t *offsets,
+                                const float *sample_weights, float *y, qk_stream stream) {
+  return guarded(__func__, [&] {
+    flat_bag(8, table, bag_count, index_count, indices, offsets, sample_weights, y, stream);
+  });
+}
+
+qk_status qk_query_bag_workspace(const qk_embedding_bag_args *args, int64_t *workspace_size) {
+  return guarded(__func__, [&] {
+    const qk_embedding_bag_args ours = read_struct(args, "args");
+    int64_t &result = non_null(workspace_size, "workspace_size");
+    result = qk::max_bag_workspace_bytes(read_tables(ours), ours.index_count);
+  });
+}

@@ -1,0 +1,61 @@
+#include "lib/ops/operands.h"
+
+#include <algorithm>
+
+#include "lib/core/backend.h"
+#include "lib/core/error.h"
+#include "lib/core/tensor.h"
+
+namespace qk {
+
+DType float_type_or(qk_dtype given, DType fallback, const char *name) {
+  const DType type = given == 0 ? fallback : DType{given};
+  require(is_float(type), name, " is ", type, ", but must be float16, bfloat16 or float32");
+  return type;
+}
+
+Matrix operand(const char *name, const void *data, DType type, int64_t rows, int64_t columns,
+               int64_t stride) {
+  stride = stride == 0 ? columns : stride;
+  require(stride >= columns, name, "_stride is ", stride, ", but a row has ", columns, " elements");
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): the type has been checked
+  require(stride <= kMaxExtentBytes / size_of(type) / std::max<int64_t>(rows, 1), name,
+          "_stride is ", stride, ", which is too large for ", rows, " rows");
+  require(is_aligned(data, size_of(type)), name, " is at ", data, ", but ", type,
+          " elements must be aligned to ", size_of(type), " bytes");
+  return {const_cast<void *>(data), type, rows, columns, stride, 1};
+}
+
+void require_workspace(const void *workspace, int64_t size) {
+  require(size >= 0 && (workspace != nullptr || size == 0), "workspace_size is ", size,
+          ", but must not be negative, and must be 0 if workspace is NULL");
+  require(is_aligned(workspace, kAllocationAlignment), "workspace is at ", workspace,
+          ", but must be aligned to ", kAllocationAlignment, " bytes");
+}
+
+bool overlap(const Matrix &a, const Matrix &b) {
+  if (a.data == nullptr || b.data == nullptr) {
+    return false;
+  }
+  const auto distance = static_cast<int64_t>(reinterpret_cast<uintptr_t>(b.data) -
+                                             reinterpret_cast<uintptr_t>(a.data));
+  if (distance >= a.extent_bytes() || distance <= -b.extent_bytes()) {
+    return false;
+  }
+  const int64_t a_pitch = a.row_stride * size_of(a.type);
+  const int64_t b_pitch = b.row_stride * size_of(b.type);
+  if (a.rows > 1 && b.rows > 1 && a_pitch != b_pitch) {
+    return true;
+  }
+  // They may be different columns of one wider matrix.
+  const int64_t pitch = a.rows > 1 ? a_pitch : b_pitch;
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a matrix with data has a type and columns
+  const int64_t b_begin = (distance % pitch + pitch) % pitch;
+  return b_begin < a.columns * size_of(a.type) || b_begin + b.columns * size_of(b.type) > pitch;
+}
+
+Matrix byte_range(void *data, int64_t bytes) {
+  return dense_matrix(bytes == 0 ? nullptr : data, DType::kUInt8, 1, bytes);
+}
+
+}  // namespace qk

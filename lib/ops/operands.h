@@ -1,0 +1,27 @@
+// Checks of the pointers, types and strides that compute calls take.
+#pragma once
+
+#include <qkernels.h>
+
+#include <cstdint>
+
+#include "lib/core/matrix.h"
+
+namespace qk {
+
+// The float type that a field names, or `fallback` if it is zero.
+DType float_type_or(qk_dtype given, DType fallback, const char *name);
+
+// A matrix with contiguous rows, which are dense if `stride` is zero. Its data may be null.
+Matrix operand(const char *name, const void *data, DType type, int64_t rows, int64_t columns,
+               int64_t stride);
+
+// Whether it is large enough is for the backend to check.
+void require_workspace(const void *workspace, int64_t size);
+
+// Exact, unless both have several rows and their strides differ: then interleaving counts too.
+bool overlap(const Matrix &a, const Matrix &b);
+
+Matrix byte_range(void *data, int64_t bytes);
+
+}  // namespace qk
