@@ -7,9 +7,20 @@
 """
 
 from ._context import Context, Sizes
+from ._embedding import EmbeddingTable
 from ._errors import Error, Status
 from ._library import VERSION as __version__  # noqa: N811
 from ._parts import Part
 from ._weights import Plan, Weights
 
-__all__ = ["Context", "Error", "Part", "Plan", "Sizes", "Status", "Weights", "__version__"]
+__all__ = [
+    "Context",
+    "EmbeddingTable",
+    "Error",
+    "Part",
+    "Plan",
+    "Sizes",
+    "Status",
+    "Weights",
+    "__version__",
+]

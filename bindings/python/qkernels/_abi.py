@@ -34,6 +34,16 @@ LAYOUT_PLAIN = 1
 PER_CHANNEL = -1
 BLOCK_EARLY_READS = 1
 
+ROWS_FUSED = 1
+ROWS_TBE = 2
+POOL_SUM = 0
+POOL_MEAN = 1
+POOL_MAX = 2
+FAULT_NONE = 0
+FAULT_INDEX = 1
+FAULT_OFFSET = 2
+FAULT_MAPPING = 3
+
 
 class Struct(Structure):
     """Supplies the struct_size with which every struct begins."""
@@ -166,8 +176,54 @@ class GemmPlan(Struct):
     )
 
 
+class EmbeddingArgs(Struct):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("layout", c_int32),
+        ("bits", c_int64),
+        ("dim", c_int64),
+        ("rows", POINTER(Tensor)),
+        ("mapping", POINTER(Tensor)),
+    )
+
+
+class Fault(Struct):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("kind", c_int32),
+        ("position", c_int64),
+        ("value", c_int64),
+        ("feature", c_int64),
+    )
+
+
+class EmbeddingBagArgs(Struct):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("pooling", c_int32),
+        ("tables", POINTER(c_void_p)),
+        ("feature_tables", POINTER(c_int32)),
+        ("table_count", c_int32),
+        ("feature_count", c_int32),
+        ("index_type", c_int32),
+        ("offset_type", c_int32),
+        ("y_type", c_int32),
+        ("include_last_offset", c_int32),
+        ("bag_count", c_int64),
+        ("index_count", c_int64),
+        ("indices", c_void_p),
+        ("offsets", c_void_p),
+        ("sample_weights", c_void_p),
+        ("y", c_void_p),
+        ("y_stride", c_int64),
+        ("fault", c_void_p),
+        ("workspace", c_void_p),
+        ("workspace_size", c_int64),
+    )
+
+
 _status = c_int32
-_context = _weights = _stream = _memory = c_void_p
+_context = _weights = _table = _stream = _memory = c_void_p
 
 # Each function that the package calls: its result, then its parameters.
 FUNCTIONS: dict[str, tuple[Any, ...]] = {
@@ -201,4 +257,10 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "qk_query_sizes": (_status, _context, POINTER(WeightsFormat), c_int64, POINTER(Sizes)),
     "qk_gemm": (_status, _weights, POINTER(GemmArgs), _stream),
     "qk_plan_gemm": (_status, _weights, POINTER(GemmArgs), POINTER(GemmPlan)),
+    "qk_quantize_embedding": (_status, _context, POINTER(EmbeddingArgs), POINTER(Tensor), _stream),
+    "qk_attach_embedding": (_status, _context, POINTER(EmbeddingArgs), POINTER(_table)),
+    "qk_destroy_embedding": (_status, _table),
+    "qk_dequantize_embedding": (_status, _table, POINTER(Tensor), _stream),
+    "qk_embedding_bag": (_status, POINTER(EmbeddingBagArgs), _stream),
+    "qk_query_bag_workspace": (_status, POINTER(EmbeddingBagArgs), POINTER(c_int64)),
 }

@@ -1,12 +1,14 @@
-"""A device, and the ways to make weights on it."""
+"""A device, and the ways to make weights and embedding tables on it."""
 
 from collections.abc import Callable, Sequence
 from ctypes import c_void_p, pointer
 from dataclasses import dataclass
 
 from . import _abi
+from ._bags import Pooling, pool
 from ._device import Device
 from ._dtypes import DTypeLike, float_type
+from ._embedding import EmbeddingTable, attach_table, quantize_table
 from ._errors import Error, Status, integer
 from ._frameworks import view_of
 from ._library import check, library
@@ -191,8 +193,84 @@ class Context:
         check(library.qk_query_sizes(context, form, integer(max_m, "max_m"), sizes))
         return Sizes(sizes.block_size, sizes.workspace_size, sizes.alignment)
 
+    def embedding_table(
+        self,
+        packed: Array,
+        bits: int,
+        layout: str = "fused",
+        dim: int | None = None,
+        *,
+        mapping: Array | None = None,
+        stream: Stream | None = None,
+    ) -> EmbeddingTable:
+        """A table on uint8 rows of 2, 4 or 8 bits, or on float16 rows with `bits=16`.
+
+        `layout` is "fused" (PyTorch) or "tbe" (FBGEMM), which needs `dim`. A pruned table has an
+        int32 `mapping` from each index to a row, or to -1. Arrays that the device can address are
+        used in place, so that changes to them show; others are copied.
+        """
+        chosen = choose_stream(stream, packed, mapping)
+        return attach_table(self._device, packed, bits, layout, dim, mapping, chosen)
+
+    def quantize_embedding(
+        self,
+        weight: Array,
+        bits: int,
+        layout: str = "fused",
+        *,
+        out: Array | None = None,
+        stream: Stream | None = None,
+    ) -> EmbeddingTable:
+        """Quantizes a float matrix [rows, dim], to the bytes of PyTorch's prepack if fused.
+
+        The rows go to `out`, which may be a slice of a larger table, or else to new memory.
+        """
+        chosen = choose_stream(stream, weight, out)
+        return quantize_table(self._device, weight, bits, layout, out, chosen)
+
+    def embedding_bags(
+        self,
+        tables: Sequence[EmbeddingTable],
+        indices: Array,
+        offsets: Array | None = None,
+        per_sample_weights: Array | None = None,
+        *,
+        feature_tables: Sequence[int] | None = None,
+        include_last_offset: bool = True,
+        mode: str = "sum",
+        out: Array | None = None,
+        out_dtype: DTypeLike | None = None,
+        workspace: Array | None = None,
+        stream: Stream | None = None,
+    ) -> Array:
+        """`EmbeddingTable.bag` for many features at once, side by side in [bags, sum of dims].
+
+        As in FBGEMM, the bags are ordered by feature, and the last offset is included. Feature f
+        uses `tables[feature_tables[f]]`, or `tables[f]`.
+        """
+        for table in tables:
+            if not isinstance(table, EmbeddingTable) or table._device is not self._device:
+                raise Error(f"tables holds {table!r}, but must hold tables of this context")
+        features = list(tables)
+        if feature_tables is not None:
+            places = [integer(place, "an entry of feature_tables") for place in feature_tables]
+            if bad := [place for place in places if not 0 <= place < len(tables)]:
+                raise Error(f"feature_tables holds {bad[0]}, but there are {len(tables)} tables")
+            features = [tables[place] for place in places]
+        if not features:
+            raise Error("there are no features; give at least one table")
+        last = include_last_offset and offsets is not None
+        pooling = Pooling(indices, offsets, per_sample_weights, last, mode, workspace)
+        chosen = choose_stream(stream, indices, out)
+        handles = [table._handle for table in features]
+        columns = sum(table.shape[1] for table in features)
+        return pool(self._device, handles, columns, pooling, out, out_dtype, chosen)
+
     def synchronize(self, stream: Stream | None = None) -> None:
-        """Waits for `stream`, or else for the default one and PyTorch's and CuPy's current ones."""
+        """Waits for `stream`, or else for the default one and PyTorch's and CuPy's current ones.
+
+        Raises Error, with Status.BAD_INDEX, if an embedding call has met a bad index or offset.
+        """
         if stream is not None or self._device.location == HOST:
             self._device.synchronize(choose_stream(stream))
             return

@@ -15,6 +15,7 @@ class Status(IntEnum):
     DEVICE_UNAVAILABLE = 4
     CUDA_ERROR = 5
     INTERNAL_ERROR = 6
+    BAD_INDEX = 7
 
 
 class Error(Exception):

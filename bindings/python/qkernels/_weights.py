@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _abi
+from ._dequantize import dequantize
 from ._device import Device
 from ._dtypes import NUMPY_TYPES, DTypeLike, float_type
 from ._errors import Error, Status, integer
 from ._frameworks import view_of
 from ._library import Handle, check, library
-from ._matmul import Product, floats, require_activation_type
+from ._matmul import Product, require_activation_type
 from ._streams import DEFAULT_STREAM, Stream, choose_stream
-from ._transfer import Transfer
 from ._view import Array, location_name
 
 
@@ -100,15 +100,10 @@ class Weights:
         self, dtype: DTypeLike | None = None, out: Array | None = None, stream: Stream | None = None
     ) -> Array:
         """W as floats: in `out`, or in a new numpy array that is float32 by default."""
-        wanted = None if dtype is None else float_type(dtype, "dtype")
-        if out is None:
-            out = np.empty(self.shape, NUMPY_TYPES[wanted or _abi.FLOAT32])
-        chosen = choose_stream(stream, out)
-        view = floats(out, "out", self.shape, chosen, wanted)
-        with Transfer(self._device, chosen) as transfer:
-            target = transfer.write(view, view.is_tensor())
-            check(library.qk_dequantize(self._handle.address, target.as_tensor(), chosen))
-        return out
+        function, weights = library.qk_dequantize, self._handle
+        return dequantize(
+            function, self._device, weights, self.shape, dtype, out, stream, any_strides=True
+        )
 
     def unpack(self) -> tuple[str, dict[str, NDArray[Any]], dict[str, Any]]:
         """(layout, tensors, params), the form to store: `pack_weights` takes it back."""

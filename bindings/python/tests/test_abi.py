@@ -41,12 +41,13 @@ def spellings(kind):
     if kind is ctypes.c_char_p:
         return ["const char *"]
     if kind is ctypes.c_void_p:
-        targets = ("void", "qk_context", "qk_weights", "struct CUstream_st")
+        handles = ("qk_context", "qk_weights", "qk_embedding_table", "struct CUstream_st")
+        targets = ("void", "float", "qk_fault", *handles)
     elif issubclass(kind, ctypes.Array):
         return [f"{SCALARS[kind._type_]}[{kind._length_}]"]
     else:
         targets = spellings(kind._type_)
-    return [f"{qualifier}{target} *" for target in targets for qualifier in ("", "const ")]
+    return [f"{target} {qualifier}*" for target in targets for qualifier in ("", "const ")]
 
 
 def is_a(c_type, kind):

@@ -1,0 +1,114 @@
+"""Turns the arrays of some bags into the arguments of qk_embedding_bag."""
+
+from collections.abc import Sequence
+from ctypes import c_void_p
+from dataclasses import dataclass
+from math import prod
+
+from . import _abi
+from ._device import Device
+from ._dtypes import NAMES, DTypeLike, float_type
+from ._errors import Error
+from ._frameworks import view_of
+from ._library import Handle, check, library
+from ._matmul import floats
+from ._transfer import Transfer
+from ._view import Array, Shape, View
+
+_MODES = {"sum": _abi.POOL_SUM, "mean": _abi.POOL_MEAN, "max": _abi.POOL_MAX}
+
+
+@dataclass(slots=True)
+class Pooling:
+    """What the caller gave. For a `lookup`, each index of any shape is a bag of its own."""
+
+    indices: Array
+    offsets: Array | None = None
+    weights: Array | None = None
+    include_last_offset: bool = False
+    mode: str = "sum"
+    workspace: Array | None = None
+    lookup: bool = False
+
+
+def pool(
+    device: Device,
+    features: Sequence[Handle],
+    columns: int,
+    given: Pooling,
+    out: Array | None,
+    out_dtype: DTypeLike | None,
+    stream: int,
+) -> Array:
+    """Pools over one table for each feature, into `out` or a new array of the indices' kind."""
+    if given.mode not in _MODES:
+        raise Error(f"mode is {given.mode!r}, but must be 'sum', 'mean' or 'max'")
+    indices = _integers(given.indices, "indices", stream)
+    offsets = None if given.offsets is None else _integers(given.offsets, "offsets", stream)
+    weights = None
+    if given.weights is not None:
+        weights = floats(given.weights, "per_sample_weights", indices.shape, stream, _abi.FLOAT32)
+    bags = indices.shape if given.lookup else _count_bags(indices, offsets, given, len(features))
+
+    y_type = None if out_dtype is None else float_type(out_dtype, "out_dtype")
+    if out is None:
+        y = indices.new("out", (*bags, columns), y_type or _abi.FLOAT32, stream)
+        out = y.array
+    else:
+        y = floats(out, "out", (*bags, columns), stream, y_type)
+
+    args = _abi.EmbeddingBagArgs(
+        _MODES[given.mode],
+        (c_void_p * len(features))(*(table.address for table in features)),
+        table_count=len(features),
+        index_type=indices.dtype,
+        y_type=y.dtype,
+        bag_count=prod(bags),
+        index_count=prod(indices.shape),
+    )
+    if given.workspace is not None:
+        workspace = view_of(given.workspace, "workspace", stream)
+        device.require_memory(workspace)
+        args.workspace, args.workspace_size = workspace.address, workspace.nbytes
+    with Transfer(device, stream) as transfer:
+        # The names keep any dense copies alive until the call has been enqueued.
+        indices = transfer.read(indices, indices.strides is None)
+        args.indices = indices.address
+        if offsets:
+            offsets = transfer.read(offsets, offsets.strides is None)
+            args.offsets, args.offset_type = offsets.address, offsets.dtype
+            args.include_last_offset = bool(given.include_last_offset)
+        if weights:
+            weights = transfer.read(weights, weights.strides is None)
+            args.sample_weights = weights.address
+        y = transfer.write(y, y.row_stride() is not None)
+        args.y, args.y_stride = y.address, y.row_stride()
+        check(library.qk_embedding_bag(args, stream))
+    return out
+
+
+def _integers(array: Array, name: str, stream: int) -> View:
+    view = view_of(array, name, stream)
+    if view.dtype not in (_abi.INT32, _abi.INT64):
+        raise Error(f"{name} has type {NAMES[view.dtype]}, but must be int32 or int64")
+    return view
+
+
+def _count_bags(indices: View, offsets: View | None, given: Pooling, features: int) -> Shape:
+    """The bags of each feature, as a shape."""
+    if len(indices.shape) != (1 if offsets else 2):
+        raise Error(
+            f"indices has shape {indices.shape}, but must be 1-D with offsets or 2-D without"
+        )
+    if not offsets:
+        count = indices.shape[0]
+    elif len(offsets.shape) != 1 or (given.include_last_offset and not offsets.shape[0]):
+        raise Error(
+            f"offsets has shape {offsets.shape}, but must be 1-D, "
+            "and not empty if the last offset is included"
+        )
+    else:
+        count = offsets.shape[0] - bool(given.include_last_offset)
+    if count % features:
+        raise Error(f"there are {count} bags, which {features} features cannot share equally")
+    return (count // features,)

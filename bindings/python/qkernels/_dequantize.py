@@ -1,0 +1,37 @@
+"""Dequantizing into an array, for weights and embedding tables alike."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from . import _abi
+from ._device import Device
+from ._dtypes import NUMPY_TYPES, DTypeLike, float_type
+from ._library import Handle, check
+from ._matmul import floats
+from ._streams import Stream, choose_stream
+from ._transfer import Transfer
+from ._view import Array, Shape
+
+
+def dequantize(
+    function: Callable[..., int],
+    device: Device,
+    handle: Handle,
+    shape: Shape,
+    dtype: DTypeLike | None,
+    out: Array | None,
+    stream: Stream | None,
+    *,
+    any_strides: bool,
+) -> Array:
+    """Unless `function` takes `any_strides`, it needs contiguous rows."""
+    wanted = None if dtype is None else float_type(dtype, "dtype")
+    if out is None:
+        out = np.empty(shape, NUMPY_TYPES[wanted or _abi.FLOAT32])
+    chosen = choose_stream(stream, out)
+    view = floats(out, "out", shape, chosen, wanted)
+    fits = view.is_tensor() and (any_strides or view.row_stride() is not None)
+    with Transfer(device, chosen) as transfer:
+        check(function(handle.address, transfer.write(view, fits).as_tensor(), chosen))
+    return out

@@ -1,0 +1,225 @@
+"""Embedding tables, and what can be done with one."""
+
+from contextlib import suppress
+from ctypes import c_int64, c_void_p, pointer
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _abi
+from ._bags import Pooling, pool
+from ._dequantize import dequantize
+from ._device import Device
+from ._dtypes import DTypeLike
+from ._errors import Error, integer
+from ._frameworks import view_of
+from ._library import Handle, check, library
+from ._parts import Sources
+from ._streams import Stream, choose_stream
+from ._transfer import Transfer
+from ._view import Array, Shape, View, location_name
+
+_LAYOUTS = {"fused": _abi.ROWS_FUSED, "tbe": _abi.ROWS_TBE}
+
+
+@dataclass(frozen=True)
+class _Format:
+    layout: str
+    bits: int
+    dim: int
+
+    @property
+    def row_bytes(self) -> int:
+        affine_bytes = {8: 8 if self.layout == "fused" else 4, 16: 0}.get(self.bits, 4)
+        return self.dim * self.bits // 8 + affine_bytes
+
+    def args(self, rows: View, mapping: View | None = None) -> _abi.EmbeddingArgs:
+        tensors = (view and pointer(view.as_tensor()) for view in (rows, mapping))
+        return _abi.EmbeddingArgs(_LAYOUTS[self.layout], self.bits, self.dim, *tensors)
+
+    def attach(self, device: Device, rows: View, mapping: View | None = None) -> Handle:
+        table = c_void_p()
+        check(library.qk_attach_embedding(device.context.address, self.args(rows, mapping), table))
+        return Handle(table, library.qk_destroy_embedding)
+
+
+class EmbeddingTable:
+    """Quantized rows on one device. A Context makes it."""
+
+    def __init__(self, device: Device, form: _Format, rows: View, mapping: View | None) -> None:
+        self._device = device
+        self._format = form
+        self._rows = rows
+        self._mapping = mapping
+        self._handle = form.attach(device, rows, mapping)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(stored rows, dim)."""
+        return self._rows.shape[0], self._format.dim
+
+    @property
+    def device(self) -> str:
+        """The device of the context that made it."""
+        return location_name(self._device.location)
+
+    def __repr__(self) -> str:
+        return f"<qkernels.EmbeddingTable {self.shape}, {self._format.bits} bits, on {self.device}>"
+
+    def bag(
+        self,
+        indices: Array,
+        offsets: Array | None = None,
+        per_sample_weights: Array | None = None,
+        compressed_indices_mapping: Array | None = None,
+        include_last_offset: bool = False,
+        mode: str = "sum",
+        out: Array | None = None,
+        stream: Stream | None = None,
+        *,
+        out_dtype: DTypeLike | None = None,
+        workspace: Array | None = None,
+    ) -> Array:
+        """The "sum", "mean" or "max" of the rows of each bag: [bags, dim], float32 by default.
+
+        Bags begin at `offsets` in 1-D indices, or are the rows of 2-D ones. A mapping given here
+        replaces the table's own. A bad index or offset raises Error: from this call if it waits,
+        as on the CPU or with host arrays, and otherwise from `Context.synchronize`.
+        """
+        pooling = Pooling(
+            indices, offsets, per_sample_weights, include_last_offset, mode, workspace
+        )
+        chosen = choose_stream(stream, indices, out)
+        device, dim = self._device, self._format.dim
+        if compressed_indices_mapping is None:
+            return pool(device, [self._handle], dim, pooling, out, out_dtype, chosen)
+        mapping = view_of(compressed_indices_mapping, "compressed_indices_mapping", chosen)
+        with Transfer(device, chosen) as transfer:
+            mapping = transfer.read(mapping, mapping.strides is None)
+            pruned = self._format.attach(device, self._rows, mapping)
+            return pool(device, [pruned], dim, pooling, out, out_dtype, chosen)
+
+    def lookup(
+        self,
+        indices: Array,
+        out: Array | None = None,
+        stream: Stream | None = None,
+        *,
+        out_dtype: DTypeLike | None = None,
+    ) -> Array:
+        """The row of each index, without pooling: [*indices.shape, dim], float32 by default."""
+        chosen = choose_stream(stream, indices, out)
+        pooling = Pooling(indices, lookup=True)
+        return pool(self._device, [self._handle], self._format.dim, pooling, out, out_dtype, chosen)
+
+    def workspace_size(self, index_count: int) -> int:
+        """Bytes that are enough for up to this many indices, in tables no wider than this one."""
+        tables = pointer(c_void_p(self._handle.address))
+        count, size = integer(index_count, "index_count"), c_int64()
+        args = _abi.EmbeddingBagArgs(tables=tables, table_count=1, index_count=count)
+        check(library.qk_query_bag_workspace(args, size))
+        return size.value
+
+    def dequantize(
+        self, dtype: DTypeLike | None = None, out: Array | None = None, stream: Stream | None = None
+    ) -> Array:
+        """The stored rows as floats: in `out`, or in a new numpy array, float32 by default."""
+        function, table = library.qk_dequantize_embedding, self._handle
+        return dequantize(
+            function, self._device, table, self.shape, dtype, out, stream, any_strides=False
+        )
+
+    def rows(self, stream: Stream | None = None) -> NDArray[np.uint8]:
+        """A copy of the bytes, which `Context.embedding_table` takes back."""
+        rows, chosen = self._rows, choose_stream(stream, self._rows.array)
+        count, width = rows.shape[0], rows.nbytes // rows.shape[0]
+        stride = (rows.row_stride() or rows.shape[1]) * width // rows.shape[1]
+        copy = np.empty((count, stride), np.uint8)
+        self._device.copy(copy.ctypes.data, rows.address, (count - 1) * stride + width, chosen)
+        self._device.synchronize(chosen)
+        return np.ascontiguousarray(copy[:, :width])
+
+
+def attach_table(
+    device: Device,
+    packed: Array,
+    bits: int,
+    layout: str,
+    dim: int | None,
+    mapping: Array | None,
+    stream: int,
+) -> EmbeddingTable:
+    rows = _matrix(packed, "packed", stream)
+    form = _format_of(layout, bits, 0 if dim is None else dim)
+    if dim is None:
+        if layout == "tbe":
+            raise Error("dim is None, but padding hides the width of 'tbe' rows")
+        code_bytes = rows.nbytes // rows.shape[0] - form.row_bytes
+        form = replace(form, dim=code_bytes * 8 // form.bits)
+    entries = None
+    if mapping is not None:
+        entries = view_of(mapping, "mapping", stream)
+        if entries.location != device.location or entries.strides is not None:
+            entries = _copy_to(device, entries, stream)
+    device.require_reachable(rows)
+    if rows.row_stride() is not None:
+        if rows.location == device.location:
+            return EmbeddingTable(device, form, rows, entries)
+        with suppress(Error):  # only the library can tell whether host memory is pinned
+            return EmbeddingTable(device, form, rows, entries)
+    return EmbeddingTable(device, form, _copy_to(device, rows, stream), entries)
+
+
+def quantize_table(
+    device: Device, weight: Array, bits: int, layout: str, out: Array | None, stream: int
+) -> EmbeddingTable:
+    source = _matrix(weight, "weight", stream)
+    count, dim = source.shape
+    form = _format_of(layout, bits, dim)
+    if out is None:
+        rows = _allocate(device, source, _abi.UINT8, (count, form.row_bytes))
+    else:
+        rows = _matrix(out, "out", stream)
+        rows.require_writable()
+        if rows.row_stride() is None:
+            raise Error("out must have contiguous rows that do not overlap")
+    sources = Sources(device, stream)
+    floats = sources.tensor(weight, "weight")
+    check(library.qk_quantize_embedding(device.context.address, form.args(rows), floats, stream))
+    if out is None:
+        return EmbeddingTable(device, form, rows, None)
+    return attach_table(device, out, bits, layout, dim, None, stream)
+
+
+def _format_of(layout: str, bits: int, dim: int) -> _Format:
+    if layout not in _LAYOUTS:
+        raise Error(f"layout is {layout!r}, but must be 'fused' or 'tbe'")
+    if integer(bits, "bits") not in (2, 4, 8, 16):
+        raise Error(f"bits is {bits}, but must be 2, 4, 8 or 16")
+    return _Format(layout, int(bits), integer(dim, "dim"))
+
+
+def _matrix(array: Array, name: str, stream: int) -> View:
+    view = view_of(array, name, stream)
+    if len(view.shape) != 2 or not view.nbytes:
+        raise Error(f"{name} has shape {view.shape}, but must be a matrix that is not empty")
+    return view
+
+
+def _allocate(device: Device, like: View, dtype: int, shape: Shape) -> View:
+    """Dense memory of the library's. The view's array is its owner."""
+    view = View(like.framework, None, like.name, device.location, 0, dtype, shape, None)
+    view.array = device.allocate(view.nbytes)
+    view.address = view.array.address
+    return view
+
+
+def _copy_to(device: Device, view: View, stream: int) -> View:
+    device.require_reachable(view)
+    if view.strides is not None:
+        view = view.dense_copy(stream)
+    copy = _allocate(device, view, view.dtype, view.shape)
+    device.copy(copy.address, view.address, view.nbytes, stream)
+    device.synchronize(stream)
+    return copy
