@@ -7,3 +7,5 @@ endforeach()
 add_library(qkernels_bench_support STATIC baselines.cu options.cpp timing.cpp workload.cu)
 target_include_directories(qkernels_bench_support PUBLIC .. ../include)
 target_link_libraries(qkernels_bench_support PUBLIC CUDA::cudart_static CUDA::cublas)
+
+add_subdirectory(embedding)

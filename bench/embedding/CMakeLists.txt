@@ -1,0 +1,2 @@
+add_executable(qkernels_bench_embedding bench.cpp workload.cu)
+target_link_libraries(qkernels_bench_embedding PRIVATE qkernels_bench_support qkernels)
