@@ -31,6 +31,7 @@ struct Costs {
   double idle_round;     // for each round of a last wave with no blocks at all
   double sums_kilobyte;  // to write, with or without a split
   double cluster;
+  double cluster_block;
   double cluster_kilobyte;
   double pairing;
   double no_overlap;      // when the next kernel's blocks cannot start beside this one's
@@ -38,7 +39,7 @@ struct Costs {
 };
 
 constexpr Costs kMmaCosts{.memory_factor = 0.916,
-                          .l2_byte = 0,
+                          .l2_byte = 5e-6,
                           .tile = 195,
                           .wider_tile = 56,
                           .x_row = 8.55,
@@ -51,6 +52,7 @@ constexpr Costs kMmaCosts{.memory_factor = 0.916,
                           .idle_round = 1750,
                           .sums_kilobyte = 62.8,
                           .cluster = 3433,
+                          .cluster_block = 0,
                           .cluster_kilobyte = 8.8,
                           .pairing = 0,
                           .no_overlap = 839,
@@ -69,7 +71,8 @@ constexpr Costs kWgmmaCosts{.memory_factor = 0.828,
                             .wave = 3417,
                             .idle_round = 713,
                             .sums_kilobyte = 17,
-                            .cluster = 2764,
+                            .cluster = 1564,
+                            .cluster_block = 600,
                             .cluster_kilobyte = 19.4,
                             .pairing = 8215,
                             .no_overlap = 2170,
@@ -191,7 +194,8 @@ double estimate(const DeviceLimits &device, const TileLayout &layout, int64_t m,
   double overhead = waves * (costs.wave + sums_kilobytes * costs.sums_kilobyte);
   overhead += costs.l2_byte * l2_bytes + (work.paired ? costs.pairing : 0);
   if (work.cluster > 1) {
-    overhead += costs.cluster + waves * sums_kilobytes * costs.cluster_kilobyte;
+    overhead += costs.cluster + costs.cluster_block * work.cluster +
+                waves * sums_kilobytes * costs.cluster_kilobyte;
   }
   if (waves > 1 && !persistent) {
     const double places = waves * real(together) * device.multiprocessors;

@@ -17,13 +17,6 @@ using embedding::Sharing;
 constexpr int kMinChunkShift = 8;
 constexpr int64_t kMaxWorkspaceBytes = int64_t{32} << 20;
 
-template <typename Args>
-void load(Kernel<Args> kernel) {
-  cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void *>(kernel)),
-        "loading a kernel");
-}
-
 int widest(std::span<const Feature> features, int (*width)(const RowFormat &)) {
   int most = 0;
   for (const Feature &feature : features) {

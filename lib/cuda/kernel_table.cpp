@@ -19,21 +19,6 @@ int attribute_of(int device, cudaDeviceAttr attribute) {
 }
 
 template <typename Args>
-cudaFuncAttributes load(Kernel<Args> kernel) {
-  cudaFuncAttributes attributes{};
-  const cudaError_t result =
-      cudaFuncGetAttributes(&attributes, reinterpret_cast<const void *>(kernel));
-  if (result == cudaErrorNoKernelImageForDevice || result == cudaErrorInvalidDeviceFunction ||
-      result == cudaErrorUnsupportedPtxVersion) {
-    cudaGetLastError();
-    fail(QK_DEVICE_UNAVAILABLE, "this build has no code that the card and its driver can run (",
-         cudaGetErrorString(result), "); update the driver, or see QK_CUDA_ARCHITECTURES");
-  }
-  check(result, "loading a kernel");
-  return attributes;
-}
-
-template <typename Args>
 void load_family(const std::vector<Instantiation<Args>> &family, int shared_bytes) {
   for (const auto &[variant, kernel] : family) {
     load(kernel);

@@ -51,6 +51,19 @@ cudaPointerAttributes attributes_of(const void *memory) {
   return attributes;
 }
 
+cudaFuncAttributes load_untyped(const void *kernel) {
+  cudaFuncAttributes attributes{};
+  const cudaError_t result = cudaFuncGetAttributes(&attributes, kernel);
+  if (result == cudaErrorNoKernelImageForDevice || result == cudaErrorInvalidDeviceFunction ||
+      result == cudaErrorUnsupportedPtxVersion) {
+    cudaGetLastError();
+    fail(QK_DEVICE_UNAVAILABLE, "this build has no code that the card and its driver can run (",
+         cudaGetErrorString(result), "); update the driver, or see QK_CUDA_ARCHITECTURES");
+  }
+  check(result, "loading a kernel");
+  return attributes;
+}
+
 Launch launch_for_items(int64_t count, int block_threads) {
   constexpr int64_t kMaxBlocks = 1 << 16;
   Launch launch;

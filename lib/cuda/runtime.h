@@ -50,6 +50,14 @@ void wait_for_stream(cudaStream_t stream);
 
 cudaPointerAttributes attributes_of(const void *memory);
 
+cudaFuncAttributes load_untyped(const void *kernel);
+
+// Loads a kernel on the current device. Fails if this build has no code for it.
+template <typename Args>
+cudaFuncAttributes load(Kernel<Args> kernel) {
+  return load_untyped(reinterpret_cast<const void *>(kernel));
+}
+
 struct Launch {
   dim3 grid;
   dim3 block;
@@ -64,8 +72,9 @@ Launch launch_for_items(int64_t count, int block_threads = 128);
 void launch_untyped(const void *kernel, const Launch &launch, cudaStream_t stream, void *args);
 
 template <typename Args>
-void launch_kernel(Kernel<Args> kernel, const Launch &launch, cudaStream_t stream, Args args) {
-  launch_untyped(reinterpret_cast<const void *>(kernel), launch, stream, &args);
+void launch_kernel(Kernel<Args> kernel, const Launch &launch, cudaStream_t stream,
+                   const Args &args) {
+  launch_untyped(reinterpret_cast<const void *>(kernel), launch, stream, const_cast<Args *>(&args));
 }
 
 }  // namespace qk::cuda

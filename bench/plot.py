@@ -1,0 +1,104 @@
+"""Compares results of qkernels_bench with stored timings of other kernels, as a table and a plot.
+
+python bench/plot.py bench/results/h100.csv bench/results/h100-peers.csv docs/performance.svg
+"""
+
+import argparse
+import csv
+from collections import defaultdict
+from pathlib import Path
+from statistics import geometric_mean
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, ScalarFormatter
+
+Shape = tuple[int, int]
+# Microseconds, by kernel, m and shape.
+Timings = dict[str, dict[int, dict[Shape, float]]]
+
+PEERS = {
+    4: {"marlin_w4": "Marlin", "machete_w4": "Machete", "cublas_fp16": "cuBLAS float16"},
+    8: {
+        "marlin_w8": "Marlin",
+        "machete_w8": "Machete",
+        "cublas_fp16": "cuBLAS float16",
+        "allspark_w8": "AllSpark",
+    },
+}
+FLOPS_PER_MICROSECOND = 790e6  # what a large float16 product reaches on an H100 or H200
+
+
+def read_timings(path: Path) -> Timings:
+    timings: Timings = defaultdict(lambda: defaultdict(dict))
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        for row in csv.DictReader(file):
+            timings[row["kernel"]][int(row["m"])][int(row["n"]), int(row["k"])] = float(row["us"])
+    return timings
+
+
+def best_peer(peers: Timings, bits: int, m: int, shape: Shape) -> float:
+    return min(peers[name][m][shape] for name in PEERS[bits] if shape in peers[name].get(m, {}))
+
+
+def limit(peers: Timings, bits: int, m: int, shape: Shape) -> float:
+    """The longer of reading the weights and of the arithmetic."""
+    n, k = shape
+    return max(peers[f"read_w{bits}"][1][shape], 2 * m * n * k / FLOPS_PER_MICROSECOND)
+
+
+def print_table(ours: Timings, peers: Timings) -> None:
+    print("| kernel | m | µs | best peer, µs | speed-up | on the worst shape |")
+    print("|---|---|---|---|---|---|")
+    for name in (name for name in ours if name.startswith("qkernels_w")):
+        bits = int(name.removeprefix("qkernels_w")[0])
+        for m, times in sorted(ours[name].items()):
+            best = [best_peer(peers, bits, m, shape) for shape in times]
+            ratios = [peer / time for peer, time in zip(best, times.values(), strict=True)]
+            print(
+                f"| {name} | {m} | {geometric_mean(times.values()):.1f} "
+                f"| {geometric_mean(best):.1f} | {geometric_mean(ratios):.2f} | {min(ratios):.2f} |"
+            )
+
+
+def draw(axes: Axes, ours: Timings, peers: Timings, bits: int) -> None:
+    def line(by_m: dict[int, dict[Shape, float]], label: str, style: str, width: float) -> None:
+        ms = sorted(by_m)
+        means = [geometric_mean(by_m[m].values()) for m in ms]
+        axes.plot(ms, means, style, label=label, linewidth=width, markersize=2 * width)
+
+    mine = ours[f"qkernels_w{bits}"]
+    line(mine, "qkernels", "o-", 2.5)
+    for name, label in PEERS[bits].items():
+        line(peers[name], label, "o-", 1)
+    limits = {m: {shape: limit(peers, bits, m, shape) for shape in mine[m]} for m in mine}
+    line(limits, "the card's limit", "k:", 1)
+
+    axes.set(xscale="log", yscale="log", xlabel="rows of x", title=f"{bits}-bit weights")
+    axes.set_xticks([1, 8, 32, 128, 512, 4096])
+    axes.set_yticks([15, 30, 60, 125, 250, 500, 1000])
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(ScalarFormatter())
+        axis.set_minor_formatter(NullFormatter())
+    axes.grid(alpha=0.3)
+    axes.legend(frameon=False)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path, help="the output of qkernels_bench")
+    parser.add_argument("peers", type=Path, help="timings from the same model of card")
+    parser.add_argument("picture", type=Path, help="the file to draw, such as plot.svg")
+    arguments = parser.parse_args()
+    ours, peers = read_timings(arguments.results), read_timings(arguments.peers)
+    print_table(ours, peers)
+
+    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    left = figure.add_subplot(1, 2, 1, ylabel="microseconds a call (lower is better)")
+    draw(left, ours, peers, 4)
+    draw(figure.add_subplot(1, 2, 2, sharey=left), ours, peers, 8)
+    figure.savefig(arguments.picture)
+
+
+if __name__ == "__main__":
+    main()
