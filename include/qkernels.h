@@ -20,7 +20,8 @@
  *           graph; keep its buffers alive until the stream has run it. A *blocking* call starts
  *           after the work already in its stream, returns when it is complete and keeps no
  *           pointer to its inputs; it never synchronizes the whole device. NULL is the default
- *           stream. A CPU context ignores streams, and its calls are complete when they return.
+ *           stream, which a blocking call on pageable host memory alone does not wait for. A CPU
+ *           context ignores streams, and its calls are complete when they return.
  * Limits    n and k are at most 2^27, and m at most 2^31 - 1. A table has at most 2^31 - 1 rows,
  *           less than 2^31 bytes apart, of at most 2^20 columns. One call pools at most 2^30 bags
  *           and 2^32 indices. */
@@ -287,8 +288,8 @@ QK_API qk_status qk_unpack_weights(const qk_weights *weights, const qk_tensor *t
                                    int32_t tensor_count, qk_stream stream);
 
 /* Compute. Writes W to `out`: float16, bfloat16 or float32 [n, k] in device memory, with any
- * strides under which no two elements meet. Each value is computed in float32, which is exact for
- * 16-bit scales without offsets, and then rounded to the type of `out`. */
+ * strides that keep its rows, or its columns, apart. Each value is computed in float32, which is
+ * exact for 16-bit scales without offsets, and then rounded to the type of `out`. */
 QK_API qk_status qk_dequantize(const qk_weights *weights, const qk_tensor *out, qk_stream stream);
 
 typedef struct qk_sizes {
@@ -381,7 +382,7 @@ typedef struct qk_embedding_args {
 
 /* Blocking. Quantizes `weight`, float16, bfloat16 or float32 [rows, dim], into args->rows. Each may
  * be in host or device memory. Fused rows get the bytes of PyTorch's prepack. Padding is not
- * written, and the mapping is ignored. Values that are not finite, or too large for the layout,
+ * written, and the mapping is not read. Values that are not finite, or too large for the layout,
  * are refused. */
 QK_API qk_status qk_quantize_embedding(qk_context *context, const qk_embedding_args *args,
                                        const qk_tensor *weight, qk_stream stream);

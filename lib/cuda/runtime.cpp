@@ -26,7 +26,8 @@ DeviceScope::DeviceScope(int device) {
   driver().get_current_context(&context);
   if (current != device || context == nullptr) {
     check(cudaSetDevice(device), "selecting the context's device");
-    switched_ = current != device;
+    // A thread with no context expects device 0, which it may as well keep.
+    switched_ = current != device || device != 0;
     previous_context_ = context;
   }
 }

@@ -148,10 +148,13 @@ Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job,
   const Parameters parameters = collector.finish(format);
 
   const BlockHeader header = make_header(*backend, format, groups.count(), groups.regular_size());
-  Weights weights(backend, header, request.placement);
-  const BlockSections &at = weights.sections();
-  // Codes are checked as they are packed, so the caller's block is written only afterwards.
-  char *block = weights.owns_block() ? weights.block() : static_cast<char *>(job.scratch(at.end));
+  const BlockSections at = block_sections(*backend, format);
+  if (request.placement.block != nullptr) {
+    require_usable(*backend, request.placement, at.end);
+  }
+  // Codes are checked as they are packed, so the real block comes afterwards. Bad input then
+  // neither spoils the caller's nor frees one of ours, which would wait for the whole device.
+  auto *block = static_cast<char *>(job.scratch(at.end));
 
   job.pack_parameters(format, parameters, block + at.payload);
   int64_t first_row = 0;
@@ -166,10 +169,11 @@ Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job,
                          stored.group_of_span);
   write_section<int32_t>(job, block + at.column_map, block + at.end, stored.column_map);
 
+  Weights weights(backend, header, request.placement);
   if (!weights.owns_block()) {
     job.await(weights.block());
-    job.copy(weights.block(), block, at.end);
   }
+  job.copy(weights.block(), block, at.end);
   return weights;
 }
 
