@@ -14,7 +14,7 @@ struct Problem {
   WeightFormat format;
   DType x_type = DType::kNone;
   int64_t m = 0;
-  bool x_aligned = false;  // every row, to kInputAlignment
+  bool x_aligned = false;  // both ends of every row, to kInputAlignment
 };
 
 // Larger x is staged and multiplied in slices of rows. One row may exceed this.

@@ -87,7 +87,10 @@ Problem problem_of(const PackedWeights &weights, const GemmCall &call) {
   const int64_t row_bytes = x.row_stride * size_of(x.type);
   const bool stride_aligned =
       x.rows == 1 || (row_bytes % kInputAlignment == 0 && row_bytes < kMaxRowBytes);
-  return {weights.format, x.type, x.rows, is_aligned(x.data, kInputAlignment) && stride_aligned};
+  // Kernels copy whole pieces, and half of one could be the end of the caller's buffer.
+  const bool whole_pieces = x.columns * size_of(x.type) % kInputAlignment == 0;
+  return {weights.format, x.type, x.rows,
+          is_aligned(x.data, kInputAlignment) && stride_aligned && whole_pieces};
 }
 
 Product product_of(const PackedWeights &weights, const GemmCall &call, int64_t first_row,

@@ -6,6 +6,7 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include "lib/cuda/kernel_table.h"
+#include "lib/cuda/product.h"
 #include "tests/support/random.h"
 
 namespace qk::cuda {
@@ -79,6 +80,18 @@ TEST_CASE("a workspace is within its bound and 256 MiB", "[planner]") {
     REQUIRE(bytes <= workspace_bound(problem.format, problem.m));
     REQUIRE(workspace_bound(problem.format, kMaxBatch) <= int64_t{256} << 20);
   }
+}
+
+TEST_CASE("x is staged unless both ends of its rows are aligned", "[planner]") {
+  const auto is_staged = [](int64_t k, int64_t stride) {
+    const PackedWeights weights{.format = {.n = 16, .k = k, .stored_k = k}};
+    GemmCall call;
+    call.x = {nullptr, DType::kFloat16, 3, k, stride};
+    return plan_product(kH100, problem_of(weights, call)).stages_x();
+  };
+  CHECK_FALSE(is_staged(8, 16));
+  CHECK(is_staged(8, 9));
+  CHECK(is_staged(1, 8));
 }
 
 TEST_CASE("the choice follows the card and m, whatever was planned before", "[planner]") {
