@@ -25,6 +25,7 @@ QK_HOST_DEVICE void pack_word(const TileLayout &layout, int64_t stored_k, const 
     const int64_t column = first_column + at.column;
     if (row >= 0 && row < source.rows && column < stored_k) {
       const uint32_t code = source.code(row, column);
+      // NOLINTNEXTLINE(clang-analyzer-core.BitwiseShift): a width is at most 8
       if (code >= 1U << layout.bits) {
         too_wide(row, column);
       }
