@@ -1,0 +1,69 @@
+// The two threads that keep the rings full.
+#pragma once
+
+#include "kernels/ptx/grid.cuh"
+#include "kernels/wgmma/place.cuh"
+#include "kernels/wgmma/ring.cuh"
+
+namespace qk::cuda::wgmma {
+
+template <typename Body>
+__device__ __forceinline__ void for_each_task(const Args &args, Body body) {
+#pragma unroll 1
+  for (unsigned index = blockIdx.x; index < args.schedule.tasks(); index += gridDim.x) {
+    body(args.schedule.task(index));
+  }
+}
+
+__device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
+  const TileLayout &layout = args.product.layout;
+  const TileRange tiles(layout);
+  const uint64_t policy = l2_policy(args.product.x.rows <= args.tiling.x_rows);
+  if (!args.product.early_reads) {
+    wait_for_previous_kernel();
+  }
+  for_each_task(args, [&](const Task &task) {
+    const uint8_t *slab = args.product.payload + layout.slab_at(task.first_band, tiles.begin);
+#pragma unroll 1
+    for (int tile = tiles.begin; tile < tiles.end; ++tile, slab += layout.slab_bytes) {
+      ring.start_filling(task.bands * layout.slab_bytes);
+#pragma unroll 1
+      for (int band = 0; band < task.bands; ++band) {
+        copy_bulk(ring.slot() + band * layout.slab_bytes, slab + layout.slab_at(band, 0),
+                  layout.slab_bytes, ring.full(), policy);
+      }
+      ring.advance();
+    }
+  });
+}
+
+template <typename Config>
+__device__ __forceinline__ void produce_x(const Args &args, Ring ring) {
+  constexpr int kPanels = slot_panels(Config::kXRows);
+  constexpr int kPanelBytes = Config::kXRows * kPanelRowBytes;
+  const TileRange tiles(args.product.layout);
+  const bool paired = is_paired<Config>(args);
+  const int box_bytes = args.box_rows * kPanelRowBytes;
+  prefetch_tensor_map(&args.x_map);
+  wait_for_previous_kernel();
+  allow_next_kernel();
+  for_each_task(args, [&](const Task &task) {
+#pragma unroll 1
+    for (int column = tiles.begin * kTileColumns; column < tiles.end * kTileColumns;) {
+      ring.start_filling(kPanels * box_bytes * (paired ? 2 : 1));
+      for (int panel = 0; panel < kPanels; ++panel, column += kPanelColumns) {
+        const uint32_t to = ring.slot() + panel * kPanelBytes;
+        if (paired) {
+          const int half = blockIdx.x % 2;
+          copy_box_to_pair(to + half * box_bytes, &args.x_map,
+                           task.first_x_row + half * args.box_rows, column, ring.full());
+        } else {
+          copy_box(to, &args.x_map, task.first_x_row, column, ring.full());
+        }
+      }
+      ring.advance();
+    }
+  });
+}
+
+}  // namespace qk::cuda::wgmma
