@@ -7,6 +7,14 @@
 #include "lib/core/tensor.h"
 
 namespace qk {
+namespace {
+
+int64_t bytes_between(const Matrix &from, const Matrix &to) {
+  return static_cast<int64_t>(reinterpret_cast<uintptr_t>(to.data) -
+                              reinterpret_cast<uintptr_t>(from.data));
+}
+
+}  // namespace
 
 DType float_type_or(qk_dtype given, DType fallback, const char *name) {
   const DType type = given == 0 ? fallback : DType{given};
@@ -33,13 +41,14 @@ void require_workspace(const void *workspace, int64_t size) {
           ", but must be aligned to ", kAllocationAlignment, " bytes");
 }
 
+bool extents_meet(const Matrix &a, const Matrix &b) {
+  const int64_t distance = bytes_between(a, b);
+  return a.data != nullptr && b.data != nullptr && distance < a.extent_bytes() &&
+         distance > -b.extent_bytes();
+}
+
 bool overlap(const Matrix &a, const Matrix &b) {
-  if (a.data == nullptr || b.data == nullptr) {
-    return false;
-  }
-  const auto distance = static_cast<int64_t>(reinterpret_cast<uintptr_t>(b.data) -
-                                             reinterpret_cast<uintptr_t>(a.data));
-  if (distance >= a.extent_bytes() || distance <= -b.extent_bytes()) {
+  if (!extents_meet(a, b)) {
     return false;
   }
   const int64_t a_pitch = a.row_stride * size_of(a.type);
@@ -50,7 +59,7 @@ bool overlap(const Matrix &a, const Matrix &b) {
   // They may be different columns of one wider matrix.
   const int64_t pitch = a.rows > 1 ? a_pitch : b_pitch;
   // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a matrix with data has a type and columns
-  const int64_t b_begin = (distance % pitch + pitch) % pitch;
+  const int64_t b_begin = (bytes_between(a, b) % pitch + pitch) % pitch;
   return b_begin < a.columns * size_of(a.type) || b_begin + b.columns * size_of(b.type) > pitch;
 }
 

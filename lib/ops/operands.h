@@ -19,6 +19,9 @@ Matrix operand(const char *name, const void *data, DType type, int64_t rows, int
 // Whether it is large enough is for the backend to check.
 void require_workspace(const void *workspace, int64_t size);
 
+// Whether the bytes from each one's first element to its last meet.
+bool extents_meet(const Matrix &a, const Matrix &b);
+
 // Exact, unless both have several rows and their strides differ: then interleaving counts too.
 bool overlap(const Matrix &a, const Matrix &b);
 

@@ -5,6 +5,7 @@
 
 #include "lib/core/error.h"
 #include "lib/import/importer.h"
+#include "lib/ops/operands.h"
 
 namespace qk {
 
@@ -30,9 +31,7 @@ Weights::Weights(std::shared_ptr<Backend> backend, const BlockHeader &header,
 }
 
 bool Weights::block_meets(const Matrix &matrix) const {
-  const auto begin = reinterpret_cast<uintptr_t>(matrix.data);
-  const auto block = reinterpret_cast<uintptr_t>(block_);
-  return begin < block + sections_.end && block < begin + matrix.extent_bytes();
+  return extents_meet(byte_range(block_, sections_.end), matrix);
 }
 
 void Weights::Release::operator()(void *memory) const noexcept {
