@@ -101,10 +101,12 @@ void unpack_weights(const Weights &weights, Job &job, const TensorSet &tensors) 
     job.unpack_codes(weights.packed(), dense);
     job.scatter(codes, dense);
   }
-  const Parameters parameters = job.unpack_parameters(weights.packed());
-  write_by_group(job, scales, parameters.scales, group_of_span);
-  write_by_group(job, zeros, parameters.zeros, group_of_span);
-  write_by_group(job, offsets, parameters.offsets, group_of_span);
+  if (scales.data != nullptr || zeros.data != nullptr || offsets.data != nullptr) {
+    const Parameters parameters = job.unpack_parameters(weights.packed());
+    write_by_group(job, scales, parameters.scales, group_of_span);
+    write_by_group(job, zeros, parameters.zeros, group_of_span);
+    write_by_group(job, offsets, parameters.offsets, group_of_span);
+  }
   if (g_idx.data != nullptr) {
     job.scatter(g_idx, group_of_column(job, weights, group_of_span).data());
   }
