@@ -189,7 +189,33 @@ enum {
    *   "g_idx"    optional; int32 or int64 [k]
    *
    * It needs `bits`, and `group_size` unless there is a g_idx or a single group. */
-  QK_LAYOUT_PLAIN = 1
+  QK_LAYOUT_PLAIN = 1,
+  /* Other projects' layouts, under their own tensor names. docs/layouts.md lists the tensors. */
+  QK_LAYOUT_VECQUANT = 2,           /* needs `bits` */
+  QK_LAYOUT_GPTQ = 3,               /* needs `bits`, `zero_rule` and, as above, `group_size` */
+  QK_LAYOUT_AWQ = 4,                /* its "gemm" version */
+  QK_LAYOUT_COMPRESSED_TENSORS = 5, /* "pack-quantized"; needs `bits` */
+  QK_LAYOUT_TINYGEMM = 6,           /* PyTorch's int4, as bytes or as NVIDIA tiles */
+  QK_LAYOUT_ALLSPARK = 7,
+  QK_LAYOUT_ALLSPARK_N32K16 = 8, /* its rows are padded to 32: give the part's row_count */
+  QK_LAYOUT_QUIP = 9             /* QuIP#: a matrix or a whole layer; needs `codebook` */
+};
+
+/* How a GPTQ checkpoint's stored field f gives its zero point. The tensors cannot tell. */
+typedef int32_t qk_zero_rule;
+enum {
+  QK_ZERO_RULE_NONE = 1,  /* f: version 2 */
+  QK_ZERO_RULE_WRAP = 2,  /* (f + 1) % 2^bits: AutoGPTQ, and GPTQModel 7 on at 3 bits */
+  QK_ZERO_RULE_CARRY = 3, /* version 1 from GPTQModel, at 2, 4 and 8 bits */
+  QK_ZERO_RULE_CARRY3 = 4 /* version 1 from GPTQModel before 7, at 3 bits */
+};
+
+/* QuIP#'s codebooks, in which one code stands for eight weights of a row. 0: integer codes. */
+typedef int32_t qk_codebook;
+enum {
+  QK_CODEBOOK_E8P12 = 1,       /* 2 bits a weight */
+  QK_CODEBOOK_E8P12_RVQ3B = 2, /* 3 bits: E8P12 and a residual */
+  QK_CODEBOOK_E8P12_RVQ4B = 3  /* 4 bits */
 };
 
 enum {
@@ -219,11 +245,14 @@ typedef struct qk_pack_args {
   qk_layout layout;
   const qk_part *parts; /* stacked by rows; all must group their columns in the same way */
   int32_t part_count;
-  int32_t bits;       /* 4 or 8 */
+  int32_t bits;       /* 2, 3, 4 or 8; this and the next may be 0 where the layout tells them */
   int64_t group_size; /* columns that share a scale, or QK_PER_CHANNEL; the last may be short */
   void *block;        /* the caller's device memory, sized by qk_query_sizes; NULL: the library's */
   int64_t block_size;
   uint64_t block_flags; /* QK_BLOCK_* */
+  qk_zero_rule zero_rule;
+  qk_codebook codebook;
+  double residual_scale; /* what a codebook's residual is divided by; 0: its usual value */
 } qk_pack_args;
 
 /* Blocking. Packs quantized tensors as they are, from host or device memory. Bad input leaves the
@@ -236,7 +265,7 @@ QK_API qk_status qk_pack_weights(qk_context *context, const qk_pack_args *args, 
 
 typedef struct qk_quantize_args {
   uint32_t struct_size;
-  int32_t bits;            /* 4 or 8 */
+  int32_t bits;            /* 2, 3, 4 or 8; it may be 0 with a codebook */
   const qk_tensor *weight; /* float16, bfloat16 or float32 [n, k]; every value finite */
   int64_t group_size;      /* as in qk_pack_args */
   int32_t asymmetric;      /* 1: each group gets a zero point; 0: it is 2^(bits - 1) */
@@ -244,6 +273,10 @@ typedef struct qk_quantize_args {
   void *block;             /* these three as in qk_pack_args */
   int64_t block_size;
   uint64_t block_flags;
+  /* Makes a whole QuIP# layer, with random signs from the seed. n and k must be lengths that
+   * qk_hadamard takes, and group_size, asymmetric and scale_type must be 0. */
+  qk_codebook codebook;
+  uint32_t seed;
 } qk_quantize_args;
 
 /* Blocking. Rounds floats, from host or device memory, to the nearest code, and packs them. Each
@@ -263,7 +296,7 @@ QK_API qk_status qk_destroy_weights(qk_weights *weights);
 /* Where the block lies and how large it is. Either result may be NULL. */
 QK_API qk_status qk_get_block(const qk_weights *weights, const void **block, int64_t *block_size);
 
-/* The tensors that hold some weights in the plain layout. */
+/* The tensors that hold some weights in the plain layout or, with a codebook, in QuIP#'s. */
 typedef struct qk_weights_format {
   uint32_t struct_size;
   int32_t bits;
@@ -275,6 +308,9 @@ typedef struct qk_weights_format {
   qk_dtype scale_type;
   qk_dtype zero_type;   /* 0: no zero points */
   qk_dtype offset_type; /* 0: no offsets */
+  qk_codebook codebook;
+  int32_t has_transforms; /* 1: a whole QuIP# layer */
+  double residual_scale;  /* 0: no residual */
 } qk_weights_format;
 
 /* Fills `format`, whose struct_size the caller has set. Zero points are kept as QK_UINT8. If any
@@ -308,11 +344,16 @@ QK_API qk_status qk_query_sizes(const qk_context *context, const qk_weights_form
 
 /* ---- Products --------------------------------------------------------------------------- */
 
+enum {
+  /* y = x * W + bias + addend: n and k change places in every shape below. */
+  QK_GEMM_TRANSPOSED = 1
+};
+
 /* On a CUDA device, every pointer is to device, managed or pinned memory. Rows are contiguous. */
 typedef struct qk_gemm_args {
   uint32_t struct_size;
-  qk_dtype x_type;       /* QK_FLOAT16 or QK_BFLOAT16 */
-  qk_dtype y_type;       /* of y and the addend: either of those or QK_FLOAT32; 0: x_type */
+  qk_dtype x_type;       /* QK_FLOAT16, QK_BFLOAT16 or QK_FLOAT32 */
+  qk_dtype y_type;       /* of y and the addend: any of those; 0: x_type */
   qk_dtype bias_type;    /* likewise; 0: x_type */
   int64_t m;             /* 0 does nothing */
   const void *x;         /* [m, k] */
@@ -326,17 +367,21 @@ typedef struct qk_gemm_args {
    * contents matter neither before nor after the call; calls that may overlap each need one. */
   void *workspace;
   int64_t workspace_size;
+  uint64_t flags; /* QK_GEMM_* */
 } qk_gemm_args;
 
 /* Compute. y = x * W^T + bias + addend, summed in float32 and rounded once. The same call on the
  * same device gives the same bits every time; a row's bits may differ with m. */
 QK_API qk_status qk_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_stream stream);
 
-/* qk_gemm for 4-bit and for 8-bit weights, with dense x and y, and x, bias and y all of `dtype`:
- * QK_FLOAT16 or QK_BFLOAT16. The bias may be NULL. Weights of another width are refused. */
+/* qk_gemm for 4-bit integers, 8-bit integers and the E8P codebooks, with dense x and y, and x, bias
+ * and y all of `dtype`: QK_FLOAT16 or QK_BFLOAT16. The bias may be NULL. Other weights are
+ * refused. */
 QK_API qk_status qk_gemm_w4a16(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
                                const void *bias, void *y, qk_stream stream);
 QK_API qk_status qk_gemm_w8a16(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
+                               const void *bias, void *y, qk_stream stream);
+QK_API qk_status qk_matvec_e8p(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
                                const void *bias, void *y, qk_stream stream);
 
 typedef struct qk_gemm_plan {

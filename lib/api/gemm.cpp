@@ -15,8 +15,9 @@ void flat_gemm(qk::Codec codec, const qk_weights *weights, qk_dtype dtype, int64
                const void *bias, void *y, qk_stream stream) {
   const qk::Weights &ours = non_null(weights, "weights").weights;
   const qk::WeightFormat &format = ours.packed().format;
-  qk::require(format.codec == codec, "weights has ", format.bits(),
-              "-bit codes, but this call takes ", qk::bits_of(codec), " bits; qk_gemm takes any");
+  qk::require(format.codec == codec || (is_codebook(format.codec) && is_codebook(codec)),
+              "weights has ", name_of(format.codec), " codes, but this call takes ", name_of(codec),
+              "; qk_gemm takes any");
   qk::require(dtype == QK_FLOAT16 || dtype == QK_BFLOAT16, "dtype is ", qk::DType{dtype},
               ", but must be float16 or bfloat16");
   qk_gemm_args args{};
@@ -47,6 +48,12 @@ qk_status qk_gemm_w8a16(const qk_weights *weights, qk_dtype dtype, int64_t m, co
                         const void *bias, void *y, qk_stream stream) {
   return guarded(__func__,
                  [&] { flat_gemm(qk::Codec::kInt8, weights, dtype, m, x, bias, y, stream); });
+}
+
+qk_status qk_matvec_e8p(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
+                        const void *bias, void *y, qk_stream stream) {
+  return guarded(__func__,
+                 [&] { flat_gemm(qk::Codec::kE8P, weights, dtype, m, x, bias, y, stream); });
 }
 
 qk_status qk_plan_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_gemm_plan *plan) {

@@ -107,7 +107,10 @@ qk_status qk_get_weights_format(const qk_weights *weights, qk_weights_format *fo
                            .layout = QK_LAYOUT_PLAIN,
                            .scale_type = static_cast<qk_dtype>(header.format.scale_type),
                            .zero_type = header.format.has_zeros ? qk_dtype{QK_UINT8} : 0,
-                           .offset_type = static_cast<qk_dtype>(header.format.offset_type)},
+                           .offset_type = static_cast<qk_dtype>(header.format.offset_type),
+                           .codebook = 0,
+                           .has_transforms = 0,
+                           .residual_scale = 0},
                           format, "format");
   });
 }

@@ -26,7 +26,8 @@ struct DeviceDescription {
   std::string name;
 };
 
-// y = x * W^T + bias + addend. Rows are contiguous. Absent operands have null data.
+// y = x * W^T + bias + addend, or x * W if transposed. Rows are contiguous. Absent operands have
+// null data.
 struct GemmCall {
   Matrix x;
   Matrix y;
@@ -34,6 +35,7 @@ struct GemmCall {
   Matrix addend;
   void *workspace = nullptr;  // the caller's, if any: aligned, but its size is for gemm() to check
   int64_t workspace_bytes = 0;
+  bool transposed = false;
 };
 
 struct GemmSummary {
@@ -75,7 +77,8 @@ class Job {
 
   virtual Parameters unpack_parameters(const PackedWeights &weights) = 0;
 
-  // To dense [n, k] bytes in device memory, in the matrix's own order of columns.
+  // To dense [n, k] bytes in device memory, in the matrix's own order of columns. With a codebook,
+  // to dense e8p::Entry [n, k / 8].
   virtual void unpack_codes(const PackedWeights &weights, uint8_t *codes) = 0;
 
   // The task's weight is in host or device memory, and its results in device memory. Returns the

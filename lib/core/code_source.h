@@ -16,7 +16,11 @@ namespace qk {
 struct CodeSource {
   const uint8_t *data = nullptr;
   int64_t data_bytes = 0;
-  int field_bits = 8;  // at least the codec's width; a field lies within one byte
+  // At least the codec's width. With a codebook it is 32: each of eight columns has the address of
+  // their e8p::Entry.
+  int field_bits = 8;
+  // A field that runs past the end of a 32-bit word, counted from `data`, goes on this far beyond.
+  int64_t word_gap_bits = 0;
 
   int64_t first_row = 0;  // where these rows go in the packed weights
   int64_t rows = 0;
@@ -28,8 +32,16 @@ struct CodeSource {
     if (column_bit[stored_column] == kPadding) {
       return 0;
     }
-    const int64_t bit = row_bit[row] + column_bit[stored_column];
-    return static_cast<uint32_t>(data[bit >> 3] >> (bit & 7)) & ((1U << field_bits) - 1);
+    int64_t bit = row_bit[row] + column_bit[stored_column];
+    uint32_t field = 0;
+    for (int read = 0; read < field_bits;) {
+      const auto skipped = static_cast<int>(bit & 7);
+      field |= static_cast<uint32_t>(data[bit >> 3] >> skipped) << read;
+      read += 8 - skipped;
+      bit += 8 - skipped;
+      bit += (bit & 31) == 0 ? word_gap_bits : 0;
+    }
+    return field & ~0U >> (32 - field_bits);
   }
 };
 

@@ -21,9 +21,23 @@ inline constexpr int kMinSpan = 16;
 inline constexpr int kMaxSpan = 128;
 inline constexpr int32_t kPadding = -1;  // in a table over stored columns: no column lies here
 
-enum class Codec : int32_t { kInt4 = 1, kInt8 = 2 };
+// The low four bits of each are its bits a weight. The codebooks are those of e8p.h.
+enum class Codec : int32_t {
+  kInt2 = 2,
+  kInt3 = 3,
+  kInt4 = 4,
+  kInt8 = 8,
+  kE8P = 16 + 2,
+  kE8PResidual3 = 16 + 3,
+  kE8PResidual4 = 16 + 4,
+};
 
-QK_HOST_DEVICE constexpr int bits_of(Codec codec) { return codec == Codec::kInt4 ? 4 : 8; }
+QK_HOST_DEVICE constexpr int bits_of(Codec codec) { return static_cast<int>(codec) % 16; }
+QK_HOST_DEVICE constexpr bool is_codebook(Codec codec) { return codec >= Codec::kE8P; }
+QK_HOST_DEVICE constexpr bool has_residual(Codec codec) { return codec > Codec::kE8P; }
+
+// As "int4" or "E8P12".
+const char *name_of(Codec codec);
 
 // The zero point of weights that store none.
 QK_HOST_DEVICE constexpr int middle_code(int bits) { return 1 << (bits - 1); }
@@ -31,6 +45,8 @@ QK_HOST_DEVICE constexpr int middle_code(int bits) { return 1 << (bits - 1); }
 // Refuses a width that has no codec.
 Codec integer_codec(int bits);
 
+// With a codebook, k is a multiple of 8, and there is one span a row with only a float32 scale:
+// W = scale * e8p::weight().
 struct WeightFormat {
   int64_t n = 0;
   int64_t k = 0;
@@ -41,9 +57,14 @@ struct WeightFormat {
   DType offset_type = DType::kNone;  // kNone: no offsets
   bool has_zeros = false;
   bool has_column_map = false;
-  uint16_t unused[3] = {};  // in place of padding, since blocks hold a copy of these bytes
+  bool has_transforms = false;       // the packed matrix is the middle of a QuIP# layer
+  bool unused = false;               // in place of padding, since blocks hold a copy of these bytes
+  uint32_t residual_scale_bits = 0;  // a float, kept so that equal formats have equal bytes
 
   [[nodiscard]] QK_HOST_DEVICE int bits() const { return bits_of(codec); }
+  [[nodiscard]] QK_HOST_DEVICE float residual_scale() const {
+    return bit_cast<float>(residual_scale_bits);
+  }
   [[nodiscard]] QK_HOST_DEVICE bool has_offsets() const { return offset_type != DType::kNone; }
   [[nodiscard]] QK_HOST_DEVICE int64_t spans() const {
     return span_columns == 0 ? 1 : ceil_div(stored_k, span_columns);

@@ -9,20 +9,23 @@ namespace {
 GemmCall describe_call(const WeightFormat &format, const qk_gemm_args &args) {
   require(args.m >= 0 && args.m <= kMaxBatch, "m is ", args.m, ", but must be from 0 to ",
           kMaxBatch);
+  require((args.flags & ~uint64_t{QK_GEMM_TRANSPOSED}) == 0, "flags is ", args.flags,
+          ", which holds a bit that is no QK_GEMM_* flag");
+  const bool transposed = (args.flags & QK_GEMM_TRANSPOSED) != 0;
+  const int64_t inputs = transposed ? format.n : format.k;
+  const int64_t outputs = transposed ? format.k : format.n;
   const auto x_type = DType{args.x_type};
-  if (x_type != DType::kFloat16 && x_type != DType::kBFloat16) {
-    fail(x_type == DType::kFloat32 ? QK_UNSUPPORTED : QK_INVALID_ARGUMENT, "x_type is ", x_type,
-         ", but must be float16 or bfloat16");
-  }
+  require(is_float(x_type), "x_type is ", x_type, ", but must be float16, bfloat16 or float32");
   const DType y_type = float_type_or(args.y_type, x_type, "y_type");
   const DType bias_type = float_type_or(args.bias_type, x_type, "bias_type");
   require_workspace(args.workspace, args.workspace_size);
-  return {.x = operand("x", args.x, x_type, args.m, format.k, args.x_stride),
-          .y = operand("y", args.y, y_type, args.m, format.n, args.y_stride),
-          .bias = operand("bias", args.bias, bias_type, 1, format.n, 0),
-          .addend = operand("addend", args.addend, y_type, args.m, format.n, args.addend_stride),
+  return {.x = operand("x", args.x, x_type, args.m, inputs, args.x_stride),
+          .y = operand("y", args.y, y_type, args.m, outputs, args.y_stride),
+          .bias = operand("bias", args.bias, bias_type, 1, outputs, 0),
+          .addend = operand("addend", args.addend, y_type, args.m, outputs, args.addend_stride),
           .workspace = args.workspace,
-          .workspace_bytes = args.workspace_size};
+          .workspace_bytes = args.workspace_size,
+          .transposed = transposed};
 }
 
 void require_usable_memory(const Weights &weights, const GemmCall &call) {

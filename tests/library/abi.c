@@ -72,6 +72,9 @@ FIELD(qk_pack_args, group_size, 24, 8);
 FIELD(qk_pack_args, block, 32, 8);
 FIELD(qk_pack_args, block_size, 40, 8);
 FIELD(qk_pack_args, block_flags, 48, 8);
+FIELD(qk_pack_args, zero_rule, 56, 4);
+FIELD(qk_pack_args, codebook, 60, 4);
+FIELD(qk_pack_args, residual_scale, 64, 8);
 
 FIELD(qk_quantize_args, bits, 4, 4);
 FIELD(qk_quantize_args, weight, 8, 8);
@@ -81,6 +84,8 @@ FIELD(qk_quantize_args, scale_type, 28, 4);
 FIELD(qk_quantize_args, block, 32, 8);
 FIELD(qk_quantize_args, block_size, 40, 8);
 FIELD(qk_quantize_args, block_flags, 48, 8);
+FIELD(qk_quantize_args, codebook, 56, 4);
+FIELD(qk_quantize_args, seed, 60, 4);
 
 FIELD(qk_weights_format, bits, 4, 4);
 FIELD(qk_weights_format, n, 8, 8);
@@ -91,6 +96,9 @@ FIELD(qk_weights_format, layout, 40, 4);
 FIELD(qk_weights_format, scale_type, 44, 4);
 FIELD(qk_weights_format, zero_type, 48, 4);
 FIELD(qk_weights_format, offset_type, 52, 4);
+FIELD(qk_weights_format, codebook, 56, 4);
+FIELD(qk_weights_format, has_transforms, 60, 4);
+FIELD(qk_weights_format, residual_scale, 64, 8);
 
 FIELD(qk_sizes, alignment, 4, 4);
 FIELD(qk_sizes, block_size, 8, 8);
@@ -109,6 +117,7 @@ FIELD(qk_gemm_args, addend, 64, 8);
 FIELD(qk_gemm_args, addend_stride, 72, 8);
 FIELD(qk_gemm_args, workspace, 80, 8);
 FIELD(qk_gemm_args, workspace_size, 88, 8);
+FIELD(qk_gemm_args, flags, 96, 8);
 
 FIELD(qk_gemm_plan, launches, 4, 4);
 FIELD(qk_gemm_plan, workspace_size, 8, 8);

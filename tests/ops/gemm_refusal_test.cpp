@@ -23,7 +23,6 @@ BACKEND_TEST("a product refuses bad arguments, writes nothing and still works", 
   CHECK_THAT(gemm_with(&Args::m, -1), Refused({"qk_gemm", "m is -1"}));
   CHECK_THAT(gemm_with(&Args::m, int64_t{1} << 31), Refused({"m is 2147483648"}));
   CHECK_THAT(gemm_with(&Args::x_type, 0), Refused({"x_type"}));
-  CHECK_THAT(gemm_with(&Args::x_type, QK_FLOAT32), Refused({"x_type", "float32"}, QK_UNSUPPORTED));
   CHECK_THAT(gemm_with(&Args::y_type, QK_INT32), Refused({"y_type", "int32"}));
   CHECK_THAT(gemm_with(&Args::bias_type, 99), Refused({"bias_type", "99"}));
   CHECK_THAT(gemm_with(&Args::x_stride, 255), Refused({"x_stride", "255", "256"}));
@@ -102,8 +101,8 @@ BACKEND_TEST("the flat calls refuse other widths and types", "[gemm][refusal]") 
   const auto call = [&](auto flat_gemm, const qk_weights *weights, qk_dtype dtype) {
     return flat_gemm(weights, dtype, 1, product.x.data(), nullptr, product.y.data(), nullptr);
   };
-  CHECK_THAT(call(qk_gemm_w4a16, eight.get(), QK_FLOAT16), Refused({"qk_gemm_w4a16", "8-bit"}));
-  CHECK_THAT(call(qk_gemm_w8a16, four.get(), QK_FLOAT16), Refused({"qk_gemm_w8a16", "4-bit"}));
+  CHECK_THAT(call(qk_gemm_w4a16, eight.get(), QK_FLOAT16), Refused({"qk_gemm_w4a16", "int8"}));
+  CHECK_THAT(call(qk_gemm_w8a16, four.get(), QK_FLOAT16), Refused({"qk_gemm_w8a16", "int4"}));
   CHECK_THAT(call(qk_gemm_w4a16, four.get(), QK_FLOAT32), Refused({"dtype", "float32"}));
   CHECK_THAT(call(qk_gemm_w8a16, nullptr, QK_FLOAT16), Refused({"weights", "NULL"}));
   CHECK(product.y.download() == product.y.initial());

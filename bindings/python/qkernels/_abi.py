@@ -5,6 +5,7 @@ from ctypes import (
     Structure,
     c_char,
     c_char_p,
+    c_double,
     c_int32,
     c_int64,
     c_uint32,
@@ -31,8 +32,24 @@ INT32 = 6
 INT64 = 7
 
 LAYOUT_PLAIN = 1
+LAYOUT_VECQUANT = 2
+LAYOUT_GPTQ = 3
+LAYOUT_AWQ = 4
+LAYOUT_COMPRESSED_TENSORS = 5
+LAYOUT_TINYGEMM = 6
+LAYOUT_ALLSPARK = 7
+LAYOUT_ALLSPARK_N32K16 = 8
+LAYOUT_QUIP = 9
+ZERO_RULE_NONE = 1
+ZERO_RULE_WRAP = 2
+ZERO_RULE_CARRY = 3
+ZERO_RULE_CARRY3 = 4
+CODEBOOK_E8P12 = 1
+CODEBOOK_E8P12_RVQ3B = 2
+CODEBOOK_E8P12_RVQ4B = 3
 PER_CHANNEL = -1
 BLOCK_EARLY_READS = 1
+GEMM_TRANSPOSED = 1
 
 ROWS_FUSED = 1
 ROWS_TBE = 2
@@ -109,6 +126,9 @@ class PackArgs(Struct):
         ("bits", c_int32),
         ("group_size", c_int64),
         *_BLOCK_FIELDS,
+        ("zero_rule", c_int32),
+        ("codebook", c_int32),
+        ("residual_scale", c_double),
     )
 
 
@@ -121,6 +141,8 @@ class QuantizeArgs(Struct):
         ("asymmetric", c_int32),
         ("scale_type", c_int32),
         *_BLOCK_FIELDS,
+        ("codebook", c_int32),
+        ("seed", c_uint32),
     )
 
 
@@ -136,6 +158,9 @@ class WeightsFormat(Struct):
         ("scale_type", c_int32),
         ("zero_type", c_int32),
         ("offset_type", c_int32),
+        ("codebook", c_int32),
+        ("has_transforms", c_int32),
+        ("residual_scale", c_double),
     )
 
 
@@ -164,6 +189,7 @@ class GemmArgs(Struct):
         ("addend_stride", c_int64),
         ("workspace", c_void_p),
         ("workspace_size", c_int64),
+        ("flags", c_uint64),
     )
 
 

@@ -27,7 +27,7 @@ PanelKernel panel_kernel(const WeightFormat &format, Method method) {
   switch (format.codec) {
     case Codec::kInt4:
       return kernel_with<Simd, IntegerDecoder<Simd, 4>>(format, method);
-    case Codec::kInt8:
+    default:
       return kernel_with<Simd, IntegerDecoder<Simd, 8>>(format, method);
   }
   __builtin_unreachable();
