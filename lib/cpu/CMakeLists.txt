@@ -9,4 +9,5 @@ target_sources(qkernels_objects PRIVATE
   simd/avx2.cpp
   simd/avx512.cpp
   simd/portable.cpp
-  thread_pool.cpp)
+  thread_pool.cpp
+  tile_codes.cpp)

@@ -46,9 +46,10 @@ class CpuBackend final : public Backend {
 
   [[nodiscard]] GemmSummary summarize(const PackedWeights &weights,
                                       const GemmCall &call) const override {
-    const GemmPlan plan = plan_gemm(weights.format, call.x.rows, pool_.threads());
-    return {.kernel = concat(kernels_.name, plan.method == Method::kDirect ? " direct" : " blocked",
-                             " int", weights.format.bits())};
+    const GemmPlan plan = plan_gemm(weights.format, call.x.rows, call.transposed, pool_.threads());
+    return {.kernel =
+                concat(kernels_.name, plan.method == Method::kDirect ? " direct" : " blocked",
+                       call.transposed ? " transposed " : " ", name_of(weights.format.codec))};
   }
   void gemm(const PackedWeights &weights, const GemmCall &call, qk_stream /*stream*/) override {
     cpu::gemm(pool_, kernels_, weights, call);

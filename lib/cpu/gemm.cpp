@@ -9,6 +9,7 @@ namespace qk::cpu {
 namespace {
 
 constexpr int64_t kMaxDirectRows = 8;  // beyond this, decoding once is faster
+constexpr int64_t kMaxTransposedDirectRows = 2;
 constexpr int64_t kMaxTaskRows = 48;
 constexpr int64_t kRowMultiple = 6;  // the rows that a blocked kernel keeps in registers
 
@@ -33,16 +34,36 @@ Range piece(int64_t index, int64_t step, int64_t total) {
   return {index * step, std::min(step, total - index * step)};
 }
 
+// Of a product, counting stored columns.
+struct Extents {
+  int64_t inputs;
+  int64_t outputs;
+};
+
+Extents extents_of(const WeightFormat &format, bool transposed) {
+  return transposed ? Extents{format.n, format.stored_k} : Extents{format.stored_k, format.n};
+}
+
+// With zeros for padding.
+template <typename Element>
+void gather(const void *source, const int32_t *columns, int64_t count, Element *gathered) {
+  std::transform(columns, columns + count, gathered, [=](int32_t column) {
+    return column == kPadding ? Element{0} : static_cast<const Element *>(source)[column];
+  });
+}
+
 class Product {
  public:
   Product(const KernelSet &kernels, const PackedWeights &weights, const GemmCall &call,
           const GemmPlan &plan)
       : kernels_(kernels),
-        multiply_panel_(kernels.panel_kernel(weights.format, plan.method)),
+        multiply_panel_(kernels.panel_kernel(weights.format, plan.method, call.transposed)),
         panels_(weights),
-        column_map_(weights.column_map),
+        input_map_(call.transposed ? nullptr : weights.column_map),
+        output_map_(call.transposed ? weights.column_map : nullptr),
         call_(call),
-        slice_columns_(plan.slice_columns) {}
+        inputs_(round_up(extents_of(weights.format, call.transposed).inputs, kTileColumns)),
+        slice_inputs_(plan.slice_inputs) {}
 
   void compute(Range rows, Range outputs) const {
     alignas(64) Buffer x;
@@ -50,58 +71,79 @@ class Product {
     const int64_t stride = round_up(outputs.size, kPanelRows);
     std::fill_n(sums.data(), rows.size * stride, 0.0F);
 
-    const int64_t columns = padded_columns(panels_.format);
-    for (int64_t index = 0; index * slice_columns_ < columns; ++index) {
-      const Range slice = piece(index, slice_columns_, columns);
+    for (int64_t index = 0; index * slice_inputs_ < inputs_; ++index) {
+      const Range slice = piece(index, slice_inputs_, inputs_);
       for (int64_t row = 0; row < rows.size; ++row) {
         stage_x(rows.first + row, slice, &x[row * slice.size]);
       }
       for (int64_t output = 0; output < stride; output += kPanelRows) {
-        const uint32_t *next_words =
-            output + kPanelRows < stride
-                ? panels_.word(outputs.first + output + kPanelRows, slice.first)
-                : panels_.word(outputs.first, slice.first + slice.size);
         multiply_panel_({.weights = &panels_,
-                         .first_row = outputs.first + output,
-                         .first_column = slice.first,
-                         .columns = slice.size,
+                         .first_output = outputs.first + output,
+                         .first_input = slice.first,
+                         .inputs = slice.size,
                          .x_rows = rows.size,
                          .x = x.data(),
                          .sums = &sums[output],
                          .sums_stride = stride,
-                         .next_words = next_words});
+                         .next_words = words_after(outputs, output, slice)});
       }
     }
 
     for (int64_t row = 0; row < rows.size; ++row) {
-      float *row_sums = &sums[row * stride];
-      add_row(call_.bias, 0, outputs, x, row_sums);
-      add_row(call_.addend, rows.first + row, outputs, x, row_sums);
-      kernels_.narrow(row_sums, outputs.size, call_.y.type,
-                      element(call_.y, rows.first + row, outputs.first));
+      if (output_map_ == nullptr) {
+        store_y(rows.first + row, outputs, x, &sums[row * stride]);
+      } else {
+        scatter_y(rows.first + row, outputs, &sums[row * stride]);
+      }
     }
   }
 
  private:
-  // Some stored columns of a row of x, with zeros where W is padded.
+  // What to prefetch while multiplying a slice for the 16 outputs from outputs.first + output.
+  [[nodiscard]] const uint32_t *words_after(Range outputs, int64_t output, Range slice) const {
+    const int64_t next_slice = slice.first + slice.size < inputs_ ? slice.first + slice.size : 0;
+    if (call_.transposed) {
+      return panels_.tile(next_slice, outputs.first + output);
+    }
+    return output + kPanelRows < outputs.size
+               ? panels_.tile(outputs.first + output + kPanelRows, slice.first)
+               : panels_.tile(outputs.first, next_slice);
+  }
+
+  // Some inputs of a row of x, with zeros where W is padded.
   void stage_x(int64_t row, Range slice, float *staged) const {
     const Matrix &x = call_.x;
-    if (column_map_ == nullptr) {
+    if (input_map_ == nullptr) {
       const int64_t present = std::min(slice.size, x.columns - slice.first);
       kernels_.widen(element(x, row, slice.first), x.type, present, staged);
       std::fill(staged + present, staged + slice.size, 0.0F);
-      return;
+    } else if (x.type == DType::kFloat32) {
+      gather(element(x, row, 0), input_map_ + slice.first, slice.size, staged);
+    } else {
+      // Gathers the bits, which leaves converting them to SIMD.
+      std::array<uint16_t, kMaxSpan> gathered;
+      for (int64_t index = 0; index * kMaxSpan < slice.size; ++index) {
+        const Range run = piece(index, kMaxSpan, slice.size);
+        gather(element(x, row, 0), input_map_ + slice.first + run.first, run.size, gathered.data());
+        kernels_.widen(gathered.data(), x.type, run.size, staged + run.first);
+      }
     }
-    // Gathers the bits, which leaves converting them to SIMD.
-    const auto *source = static_cast<const uint16_t *>(element(x, row, 0));
-    std::array<uint16_t, kMaxSpan> gathered;
-    for (int64_t index = 0; index * kMaxSpan < slice.size; ++index) {
-      const Range run = piece(index, kMaxSpan, slice.size);
-      const int32_t *columns = column_map_ + slice.first + run.first;
-      std::transform(columns, columns + run.size, gathered.begin(), [=](int32_t column) {
-        return column == kPadding ? uint16_t{0} : source[column];
-      });
-      kernels_.widen(gathered.data(), x.type, run.size, staged + run.first);
+  }
+
+  void store_y(int64_t row, Range outputs, Buffer &scratch, float *sums) const {
+    add_row(call_.bias, 0, outputs, scratch, sums);
+    add_row(call_.addend, row, outputs, scratch, sums);
+    kernels_.narrow(sums, outputs.size, call_.y.type, element(call_.y, row, outputs.first));
+  }
+
+  void scatter_y(int64_t row, Range outputs, const float *sums) const {
+    for (int64_t output = 0; output < outputs.size; ++output) {
+      const int32_t column = output_map_[outputs.first + output];
+      if (column != kPadding) {
+        const float bias = call_.bias.data != nullptr ? call_.bias.load(0, column) : 0;
+        const float addend = call_.addend.data != nullptr ? call_.addend.load(row, column) : 0;
+        call_.y.store(row, column, sums[output] + bias + addend);
+      }
     }
   }
 
@@ -115,38 +157,42 @@ class Product {
   const KernelSet &kernels_;
   PanelKernel multiply_panel_;
   Panels panels_;
-  const int32_t *column_map_;
+  const int32_t *input_map_;
+  const int32_t *output_map_;
   const GemmCall &call_;
-  int64_t slice_columns_;
+  int64_t inputs_;
+  int64_t slice_inputs_;
 };
 
 }  // namespace
 
-GemmPlan plan_gemm(const WeightFormat &format, int64_t m, int threads) {
+GemmPlan plan_gemm(const WeightFormat &format, int64_t m, bool transposed, int threads) {
+  const auto [inputs, outputs] = extents_of(format, transposed);
   const int64_t row_blocks = ceil_div(m, kMaxTaskRows);
   const int64_t rows = std::min(m, round_up(ceil_div(m, row_blocks), kRowMultiple));
 
-  const int64_t panels = panel_count(format);
+  const int64_t panels = ceil_div(outputs, kPanelRows);
   const int64_t to_balance = ceil_div(panels, ceil_div(threads * kTasksPerThread, row_blocks));
-  const int64_t to_pay = ceil_div(kMinTaskWork, rows * kPanelRows * format.stored_k);
+  const int64_t to_pay = ceil_div(kMinTaskWork, rows * kPanelRows * inputs);
   const int64_t to_fit = kBufferFloats / (rows * kPanelRows);
-  return {.method = m <= kMaxDirectRows ? Method::kDirect : Method::kBlocked,
+  const bool direct = m <= (transposed ? kMaxTransposedDirectRows : kMaxDirectRows);
+  return {.method = direct ? Method::kDirect : Method::kBlocked,
           .task_rows = rows,
           .task_outputs = std::min(std::max(to_balance, to_pay), to_fit) * kPanelRows,
-          .slice_columns = kBufferFloats / (rows * kMaxSpan) * kMaxSpan};
+          .slice_inputs = transposed ? kMaxSpan : kBufferFloats / (rows * kMaxSpan) * kMaxSpan};
 }
 
 void gemm(ThreadPool &pool, const KernelSet &kernels, const PackedWeights &weights,
           const GemmCall &call) {
   const int64_t m = call.x.rows;
-  const int64_t n = weights.format.n;
-  const GemmPlan plan = plan_gemm(weights.format, m, pool.threads());
+  const int64_t outputs = extents_of(weights.format, call.transposed).outputs;
+  const GemmPlan plan = plan_gemm(weights.format, m, call.transposed, pool.threads());
   const Product product(kernels, weights, call, plan);
   // Neighbouring tasks share their rows of x, which are then in the cache.
-  const int64_t across = ceil_div(n, plan.task_outputs);
+  const int64_t across = ceil_div(outputs, plan.task_outputs);
   pool.parallel_for(ceil_div(m, plan.task_rows) * across, [&](int64_t task) {
     product.compute(piece(task / across, plan.task_rows, m),
-                    piece(task % across, plan.task_outputs, n));
+                    piece(task % across, plan.task_outputs, outputs));
   });
 }
 

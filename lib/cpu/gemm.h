@@ -1,11 +1,13 @@
-// y = x * W^T + bias + addend, cut into tasks for the threads.
+// y = x * W^T + bias + addend, or x * W, cut into tasks for the threads.
 //
-// A task owns a rectangle of y and walks the whole of k for it, so no sum depends on the threads.
+// A task owns a rectangle of y and walks all the inputs for it, so no sum depends on the threads.
 // It works on its own stack, which spares the call a workspace, allocations and barriers:
 //
-//   for each slice of columns:  x -> gathered through the column map -> float32
-//     for each panel:           sums += slice of x * slice of the panel
+//   for each slice of the inputs:  x -> float32
+//     for each 16 outputs:         sums += slice of x * those weights
 //   sums + bias + addend -> rounded once -> y
+//
+// A column map gathers x or, in a transposed product, scatters y.
 #pragma once
 
 #include <cstdint>
@@ -19,12 +21,12 @@ namespace qk::cpu {
 // Only task_outputs depends on the number of threads.
 struct GemmPlan {
   Method method;
-  int64_t task_rows;      // of x and y
-  int64_t task_outputs;   // columns of y; whole panels
-  int64_t slice_columns;  // of x and W; a multiple of kMaxSpan
+  int64_t task_rows;     // of x and y
+  int64_t task_outputs;  // a multiple of 16
+  int64_t slice_inputs;  // a multiple of kMaxSpan
 };
 
-GemmPlan plan_gemm(const WeightFormat &format, int64_t m, int threads);
+GemmPlan plan_gemm(const WeightFormat &format, int64_t m, bool transposed, int threads);
 
 void gemm(ThreadPool &pool, const KernelSet &kernels, const PackedWeights &weights,
           const GemmCall &call);

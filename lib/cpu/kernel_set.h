@@ -14,17 +14,18 @@ enum class Method {
   kBlocked,  // decodes into the first-level cache, once for all rows of x
 };
 
-// sums += x * W^T, over some columns of one panel of W.
+// sums += x * W^T or x * W, for 16 outputs. Those are rows of W, and the inputs its stored columns;
+// in a transposed product it is the other way round.
 struct PanelProduct {
   const Panels *weights;
-  int64_t first_row;     // of W; a multiple of kPanelRows
-  int64_t first_column;  // a multiple of kMaxSpan
-  int64_t columns;       // whole tiles
+  int64_t first_output;  // a multiple of 16
+  int64_t first_input;   // a multiple of kMaxSpan
+  int64_t inputs;        // a multiple of 16; if transposed, at most kMaxSpan
   int64_t x_rows;
-  const float *x;  // dense [x_rows, columns]
-  float *sums;     // [x_rows, kPanelRows]
+  const float *x;  // dense [x_rows, inputs]
+  float *sums;     // [x_rows, 16]
   int64_t sums_stride;
-  const uint32_t *next_words;  // the codes of the product after this one, to prefetch
+  const uint32_t *next_words;  // the first tile of a later product, to prefetch
 };
 
 using PanelKernel = void (*)(const PanelProduct &product);
@@ -35,7 +36,7 @@ using BagKernel = void (*)(const Bags &bags, const Feature &feature, int first_r
 
 struct KernelSet {
   const char *name;
-  PanelKernel (*panel_kernel)(const WeightFormat &format, Method method);
+  PanelKernel (*panel_kernel)(const WeightFormat &format, Method method, bool transposed);
   // Between float32 and `count` contiguous elements of any float type.
   void (*widen)(const void *source, DType type, int64_t count, float *destination);
   void (*narrow)(const float *source, int64_t count, DType type, void *destination);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "lib/core/e8p.h"
 #include "lib/cpu/row_loop.h"
+#include "lib/cpu/tile_codes.h"
 
 namespace qk::cpu {
 namespace {
@@ -23,18 +25,22 @@ SpanParameters parameters_of(const Panels &panels, int64_t row, int64_t span) {
           format.has_offsets() ? load_float(panels.offsets, format.offset_type, index) : 0.0F};
 }
 
-// Calls visit(row, column of the matrix, code, parameters) for every weight.
+int columns_per_code(Codec codec) { return is_codebook(codec) ? e8p::kColumns : 1; }
+
+// Calls visit(row, its first column in the matrix, code, parameters) for every code.
 template <typename Visit>
-void for_each_weight(ThreadPool &pool, const PackedWeights &weights, const Visit &visit) {
+void for_each_code(ThreadPool &pool, const PackedWeights &weights, const Visit &visit) {
   const WeightFormat &format = weights.format;
+  const int step = columns_per_code(format.codec);
   for_each_row(pool, format.n, format.stored_k, [&, panels = Panels(weights)](int64_t row) {
     for (int64_t tile = 0; tile < format.stored_k; tile += kTileColumns) {
       const SpanParameters parameters = parameters_of(panels, row, panels.span_of(tile));
+      const TileCodes codes = read_codes(panels, row, tile);
       const int64_t end = std::min(tile + kTileColumns, format.stored_k);
-      for (int64_t stored = tile; stored < end; ++stored) {
+      for (int64_t stored = tile; stored < end; stored += step) {
         const int64_t column = weights.column_map != nullptr ? weights.column_map[stored] : stored;
         if (column != kPadding) {
-          visit(row, column, panels.code(row, stored), parameters);
+          visit(row, column, codes[stored - tile], parameters);
         }
       }
     }
@@ -43,19 +49,19 @@ void for_each_weight(ThreadPool &pool, const PackedWeights &weights, const Visit
 
 // Returns the first stored column whose code is too wide, if any.
 std::optional<int64_t> pack_row(const CodeSource &source, int64_t row, const Panels &panels) {
-  const int bits = panels.bits;
-  const int64_t columns = panels.format.stored_k;
-  for (int64_t column = 0; column < columns;) {
-    uint32_t *destination = panels.word(source.first_row + row, column);
-    uint32_t word = 0;
-    for (int shift = 0; shift < kWordBits && column < columns; shift += bits, ++column) {
-      const uint32_t code = source.code(row, column);
-      if (code >> bits != 0) {
+  const WeightFormat &format = panels.format;
+  const int step = columns_per_code(format.codec);
+  const uint32_t top_code = is_codebook(format.codec) ? UINT32_MAX : (1U << panels.bits) - 1;
+  for (int64_t tile = 0; tile < format.stored_k; tile += kTileColumns) {
+    TileCodes codes{};
+    const int64_t end = std::min(tile + kTileColumns, format.stored_k);
+    for (int64_t column = tile; column < end; column += step) {
+      codes[column - tile] = source.code(row, column);
+      if (codes[column - tile] > top_code) {
         return column;
       }
-      word |= code << shift;
     }
-    *destination = word;
+    write_codes(panels, source.first_row + row, tile, codes);
   }
   return std::nullopt;
 }
@@ -112,14 +118,30 @@ Parameters unpack_parameters(ThreadPool &pool, const PackedWeights &weights) {
 
 void unpack_codes(ThreadPool &pool, const PackedWeights &weights, uint8_t *codes) {
   const int64_t k = weights.format.k;
-  for_each_weight(pool, weights, [=](int64_t row, int64_t column, int code, SpanParameters) {
+  if (is_codebook(weights.format.codec)) {
+    for_each_code(pool, weights, [=](int64_t row, int64_t column, e8p::Entry entry, auto) {
+      std::memcpy(codes + (row * k + column) / e8p::kColumns * sizeof entry, &entry, sizeof entry);
+    });
+    return;
+  }
+  for_each_code(pool, weights, [=](int64_t row, int64_t column, uint32_t code, auto) {
     codes[row * k + column] = static_cast<uint8_t>(code);
   });
 }
 
 void dequantize(ThreadPool &pool, const PackedWeights &weights, const Matrix &out) {
-  for_each_weight(pool, weights, [=](int64_t row, int64_t column, int code, SpanParameters span) {
-    out.store(row, column, decode_weight(code, span.zero, span.scale, span.offset));
+  const WeightFormat format = weights.format;
+  if (is_codebook(format.codec)) {
+    for_each_code(pool, weights, [=](int64_t row, int64_t column, e8p::Entry entry, auto span) {
+      for (int i = 0; i < e8p::kColumns; ++i) {
+        out.store(row, column + i, span.scale * e8p::weight(e8p::kTables, format, entry, i));
+      }
+    });
+    return;
+  }
+  for_each_code(pool, weights, [=](int64_t row, int64_t column, uint32_t code, auto span) {
+    out.store(row, column,
+              decode_weight(static_cast<int>(code), span.zero, span.scale, span.offset));
   });
 }
 

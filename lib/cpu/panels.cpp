@@ -21,7 +21,7 @@ Panels::Panels(const WeightFormat &weight_format, void *payload)
       // A span of 0 columns gives a shift of 32, which puts every column in span 0.
       span_shift(std::countr_zero(static_cast<uint32_t>(format.span_columns))),
       spans(format.spans()),
-      words_per_row(padded_columns(format) * bits / kWordBits),
+      tiles(padded_columns(format) / kTileColumns),
       words(static_cast<uint32_t *>(payload)),
       scales(static_cast<std::byte *>(payload) + code_bytes(format)),
       offsets(scales + plane_bytes(format, format.scale_type)),

@@ -1,10 +1,11 @@
 // The CPU's packed layout. Rows go side by side, so that SIMD lanes are outputs: a kernel
 // multiplies a column of W by one element of x and never has to add across lanes.
 //
-// A *panel* is 16 rows, and a *tile* is 16 columns of a panel. A 32-bit word holds consecutive
-// codes of one row, the first in its lowest bits, and a cache line holds that word of all 16 rows.
+// A *panel* is 16 rows, and a *tile* is 16 columns of a panel. A row of a tile takes as many 16-bit
+// *halves* as a weight takes bits; tile_codes.h says what they hold. Two halves make a word, and 16
+// consecutive words are that word of each row. An odd half shares its word with the row 8 below.
 //
-//   words     [panel][column / codes a word][row % 16]
+//   words     [panel][tile][word][row % 16]
 //   scales    [panel][span][row % 16]     in their own type
 //   offsets   likewise, if any
 //   zeros     likewise, if any; one byte each
@@ -12,6 +13,7 @@
 // Rows and columns are padded to whole tiles with zero bits.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -21,8 +23,19 @@ namespace qk::cpu {
 
 inline constexpr int kPanelRows = 16;
 inline constexpr int kTileColumns = 16;
-inline constexpr int kWordBits = 32;
+inline constexpr int kHalfBits = 16;
 static_assert(kMinSpan % kTileColumns == 0, "a tile has one scale for each row");
+
+constexpr int tile_words(int bits) { return kPanelRows * bits / 2; }
+
+// Where a half lies, in halves from the start of its tile.
+constexpr int half_index(int bits, int lane, int half) {
+  constexpr int kSharedWords = kPanelRows / 2;
+  const int first_word = half / 2 * kPanelRows;
+  return half < bits / 2 * 2 ? 2 * (first_word + lane) + half % 2
+                             : 2 * (first_word + lane % kSharedWords) + lane / kSharedWords;
+}
+static_assert(std::endian::native == std::endian::little, "kernels read halves as words");
 
 constexpr int64_t panel_count(const WeightFormat &format) { return ceil_div(format.n, kPanelRows); }
 
@@ -37,35 +50,26 @@ struct Panels {
 
   static int64_t payload_bytes(const WeightFormat &format);
 
-  // The word that holds a code. Those of the panel's later rows follow it.
-  [[nodiscard]] uint32_t *word(int64_t row, int64_t column) const {
-    return words + in_plane(row, column * bits / kWordBits, words_per_row);
-  }
-  [[nodiscard]] int code(int64_t row, int64_t column) const {
-    return static_cast<int>(*word(row, column) >> (column * bits % kWordBits) & ((1U << bits) - 1));
+  // The tile that holds a weight.
+  [[nodiscard]] uint32_t *tile(int64_t row, int64_t column) const {
+    return words + (row / kPanelRows * tiles + column / kTileColumns) * tile_words(bits);
   }
 
   [[nodiscard]] int64_t span_of(int64_t column) const { return column >> span_shift; }
   // Into scales, offsets and zeros.
   [[nodiscard]] int64_t parameter_index(int64_t row, int64_t span) const {
-    return in_plane(row, span, spans);
+    return (row / kPanelRows * spans + span) * kPanelRows + row % kPanelRows;
   }
 
   WeightFormat format;
   int bits;
   int span_shift;
   int64_t spans;
-  int64_t words_per_row;
+  int64_t tiles;  // of a panel
   uint32_t *words;
   std::byte *scales;
   std::byte *offsets;
   uint8_t *zeros;
-
- private:
-  static int64_t in_plane(int64_t row, int64_t item, int64_t items_per_row) {
-    const int64_t lane = row & (kPanelRows - 1);
-    return (row - lane) * items_per_row + item * kPanelRows + lane;
-  }
 };
 
 }  // namespace qk::cpu

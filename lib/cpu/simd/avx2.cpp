@@ -8,7 +8,9 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
+#include "lib/core/e8p.h"
 #include "lib/cpu/kernel_set.h"
 
 #ifdef __x86_64__
@@ -55,6 +57,30 @@ struct Avx2 {
   static void store_float16(const float *source, uint16_t *destination) {
     _mm_storeu_si128(reinterpret_cast<__m128i_u *>(destination),
                      _mm256_cvtps_ph(_mm256_loadu_ps(source), _MM_FROUND_TO_NEAREST_INT));
+  }
+
+  static Words look_up(const uint32_t *table, Words indices) {
+    return reinterpret_cast<Words>(_mm256_i32gather_epi32(
+        reinterpret_cast<const int *>(table), reinterpret_cast<__m256i>(indices), sizeof *table));
+  }
+
+  // Three perfect shuffles: two within each half of the registers, and one of the halves.
+  static void transpose(std::array<Floats, kLanes> &rows) {
+    for (int round = 0; round < 2; ++round) {
+      const std::array<Floats, kLanes> before = rows;
+      QK_UNROLL
+      for (int i = 0; i < kLanes; i += 2) {
+        const int first = i / 4 * 4 + i % 4 / 2;
+        rows[i] = _mm256_unpacklo_ps(before[first], before[first + 2]);
+        rows[i + 1] = _mm256_unpackhi_ps(before[first], before[first + 2]);
+      }
+    }
+    QK_UNROLL
+    for (int i = 0; i < kLanes / 2; ++i) {
+      const Floats upper = rows[i];
+      rows[i] = _mm256_permute2f128_ps(upper, rows[i + 4], 0x20);
+      rows[i + 4] = _mm256_permute2f128_ps(upper, rows[i + 4], 0x31);
+    }
   }
 
   static constexpr auto wider_bag_kernel = avx512_bag_kernel;

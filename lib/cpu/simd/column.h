@@ -7,6 +7,8 @@
 //   kBlockedRows      the same for a blocked kernel
 //   multiply_add      a * b + c, fused or not
 //   load_bytes, load_bfloat16, load_float16, store_float16      kLanes elements, at any alignment
+//   look_up           a table's word for each lane's index
+//   transpose         kLanes registers, in place
 //   load_affine16     a row's float16 scale and bias
 //   load_nibbles      kLanes 4-bit codes, if they are more than a word
 //   wider_bag_kernel  optional: another instruction set's kernel to prefer, or null
@@ -73,6 +75,12 @@ struct Column {
       const Floats floats = registers[i];
       std::memcpy(destination + i * Simd::kLanes, &floats, sizeof floats);
     }
+  }
+
+  void add_to(float *sums) const { (*this + load(sums)).store(sums); }
+
+  Column operator/(float divisor) const {
+    return of([&](int i) { return registers[i] / divisor; });
   }
 
   Column operator+(const Column &other) const {

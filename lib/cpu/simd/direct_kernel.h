@@ -24,31 +24,35 @@ template <typename Simd, typename Decoder, bool kOffsets, int kRows>
   constexpr int kChains = 2 * kRows <= Simd::kDirectRows ? 2 : 1;
   const PanelReader<Simd, Decoder> reader(product);
   const int64_t run = reader.run_columns();
-  const float *x = product.x + first_row * product.columns;
+  const float *x = product.x + first_row * product.inputs;
 
-  for (int64_t begin = 0; begin < product.columns; begin += run) {
-    const int64_t end = std::min(begin + run, product.columns);
+  // Apart from product.sums, so that no chain of roundings grows with the number of runs in k.
+  std::array<Values, kRows> totals{};
+  for (int64_t begin = 0; begin < product.inputs; begin += run) {
+    const int64_t end = std::min(begin + run, product.inputs);
     const auto span = reader.span_at(begin);
     std::array<std::array<Values, kChains>, kRows> sums{};
     for (int64_t column = begin; column < end; column += kTileColumns) {
-      const uint32_t *tile = reader.tile_at(column);
+      auto tile = reader.tile_at(column);
       QK_UNROLL
       for (int i = 0; i < kTileColumns; ++i) {
         const Values w = kOffsets ? span.weights(tile, i) : span.decoder.decode(tile, i);
         QK_UNROLL
         for (int row = 0; row < kRows; ++row) {
           Values &sum = sums[row][i % kChains];
-          sum = multiply_add(w, Values::broadcast(x[row * product.columns + column + i]), sum);
+          sum = multiply_add(w, Values::broadcast(x[row * product.inputs + column + i]), sum);
         }
       }
     }
     QK_UNROLL
     for (int row = 0; row < kRows; ++row) {
       const Values sum = kChains == 1 ? sums[row].front() : sums[row].front() + sums[row].back();
-      float *total = product.sums + (first_row + row) * product.sums_stride;
-      const Values before = Values::load(total);
-      (kOffsets ? sum + before : multiply_add(sum, span.scales, before)).store(total);
+      totals[row] = kOffsets ? sum + totals[row] : multiply_add(sum, span.scales, totals[row]);
     }
+  }
+  QK_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    totals[row].add_to(product.sums + (first_row + row) * product.sums_stride);
   }
 }
 

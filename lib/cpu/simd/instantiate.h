@@ -1,36 +1,41 @@
-// Builds the KernelSet of an instruction set. A new codec is a decoder and a case in
-// panel_kernel().
+// Builds the KernelSet of an instruction set. A new codec needs a decoder in kernel_for().
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
+#include "lib/cpu/codec_switch.h"
 #include "lib/cpu/kernel_set.h"
 #include "lib/cpu/simd/bag_kernel.h"
 #include "lib/cpu/simd/blocked_kernel.h"
+#include "lib/cpu/simd/codebook_decoder.h"
 #include "lib/cpu/simd/convert.h"
 #include "lib/cpu/simd/direct_kernel.h"
 #include "lib/cpu/simd/integer_decoder.h"
+#include "lib/cpu/simd/transposed_kernels.h"
 
 namespace qk::cpu {
 
-template <typename Simd, typename Decoder>
-PanelKernel kernel_with(const WeightFormat &format, Method method) {
+template <typename Simd, Codec kCodec>
+PanelKernel kernel_for(const WeightFormat &format, Method method, bool transposed) {
+  using Decoder = std::conditional_t<is_codebook(kCodec), CodebookDecoder<Simd, kCodec>,
+                                     IntegerDecoder<Simd, bits_of(kCodec)>>;
   if (method == Method::kBlocked) {
-    return &blocked_kernel<Simd, Decoder>;
+    return transposed ? &transposed_blocked_kernel<Simd, Decoder> : &blocked_kernel<Simd, Decoder>;
   }
-  return format.has_offsets() ? &direct_kernel<Simd, Decoder, true>
+  if (transposed) {
+    return &transposed_direct_kernel<Simd, Decoder>;
+  }
+  constexpr bool kMayHaveOffsets = !is_codebook(kCodec);
+  return format.has_offsets() ? &direct_kernel<Simd, Decoder, kMayHaveOffsets>
                               : &direct_kernel<Simd, Decoder, false>;
 }
 
 template <typename Simd>
-PanelKernel panel_kernel(const WeightFormat &format, Method method) {
-  switch (format.codec) {
-    case Codec::kInt4:
-      return kernel_with<Simd, IntegerDecoder<Simd, 4>>(format, method);
-    default:
-      return kernel_with<Simd, IntegerDecoder<Simd, 8>>(format, method);
-  }
-  __builtin_unreachable();
+PanelKernel panel_kernel(const WeightFormat &format, Method method, bool transposed) {
+  return with_codec(format.codec, [&]<Codec kCodec>() {
+    return kernel_for<Simd, kCodec>(format, method, transposed);
+  });
 }
 
 // The shared quantizer, inlined whole so that it is compiled for this instruction set.

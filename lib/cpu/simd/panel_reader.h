@@ -1,6 +1,12 @@
-// The weights of a PanelProduct, as both kernels read them. Columns count from its first_column.
+// Some columns of a panel, as every kernel reads them. Columns count from the first of those.
 //
-// A `Decoder` is made for one span. It gives q - z for a column of a tile of kTileWords words.
+// A `Decoder` is made for the span whose parameters begin at an index. It has:
+//
+//   kBits                  of a weight
+//   read(words)            starts on a tile
+//   decode(tile, column)   the unscaled weights. Call it for each column in turn, from an unrolled
+//                          loop: the masks then are constants, and columns share their word
+//   scales(stored)         what to multiply those by
 #pragma once
 
 #include <cstdint>
@@ -20,17 +26,21 @@ class PanelReader {
     Values scales;
     Values offsets;
 
-    [[nodiscard]] Values weights(const uint32_t *tile, int column) const {
+    [[nodiscard]] Values weights(typename Decoder::Tile &tile, int column) const {
       return multiply_add(decoder.decode(tile, column), scales, offsets);
     }
   };
 
+  PanelReader(const Panels &panels, Position first, const uint32_t *next_words)
+      : panels_(panels),
+        first_(first),
+        words_(panels.tile(first.row, first.column)),
+        next_words_(next_words) {}
+
+  // For a product that is not transposed.
   explicit PanelReader(const PanelProduct &product)
-      : panels_(*product.weights),
-        first_row_(product.first_row),
-        first_column_(product.first_column),
-        words_(panels_.word(first_row_, first_column_)),
-        next_words_(product.next_words) {}
+      : PanelReader(*product.weights, {product.first_output, product.first_input},
+                    product.next_words) {}
 
   // A *run* is this many columns of one span; it divides kMaxSpan.
   [[nodiscard]] int64_t run_columns() const {
@@ -40,26 +50,28 @@ class PanelReader {
   [[nodiscard]] Span span_at(int64_t column) const {
     const WeightFormat &format = panels_.format;
     const int64_t index =
-        panels_.parameter_index(first_row_, panels_.span_of(first_column_ + column));
+        panels_.parameter_index(first_.row, panels_.span_of(first_.column + column));
+    const Decoder decoder(panels_, index);
     return {
-        Decoder(panels_, index), Values::load(panels_.scales, format.scale_type, index),
+        decoder, decoder.scales(Values::load(panels_.scales, format.scale_type, index)),
         format.has_offsets() ? Values::load(panels_.offsets, format.offset_type, index) : Values{}};
   }
 
   // Also prefetches that tile of the next product: the hardware cannot guess a jump to a new panel.
-  [[nodiscard]] const uint32_t *tile_at(int64_t column) const {
-    const int64_t offset = column * (Decoder::kTileWords / kTileColumns);
+  [[nodiscard]] typename Decoder::Tile tile_at(int64_t column) const {
+    const int64_t offset = column / kTileColumns * kTileWords;
     QK_UNROLL
-    for (int line = 0; line < Decoder::kTileWords; line += kPanelRows) {
+    for (int line = 0; line < kTileWords; line += kPanelRows) {
       __builtin_prefetch(next_words_ + offset + line, /*write=*/0, /*second level=*/2);
     }
-    return words_ + offset;
+    return Decoder::read(words_ + offset);
   }
 
  private:
+  static constexpr int kTileWords = tile_words(Decoder::kBits);
+
   const Panels &panels_;
-  int64_t first_row_;
-  int64_t first_column_;
+  Position first_;
   const uint32_t *words_;
   const uint32_t *next_words_;
 };

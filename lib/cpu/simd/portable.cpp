@@ -1,6 +1,7 @@
 // The kernels in 128-bit vectors, which compilers turn into SSE2, NEON or scalar code.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "lib/cpu/simd/instantiate.h"
@@ -32,6 +33,18 @@ struct Portable {
 
   static void store_float16(const float *source, uint16_t *destination) {
     std::transform(source, source + kLanes, destination, float_to_float16);
+  }
+
+  static Words look_up(const uint32_t *table, Words indices) {
+    return Words{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+  }
+
+  static void transpose(std::array<Floats, kLanes> &rows) {
+    const std::array<Floats, kLanes> before = rows;
+    QK_UNROLL
+    for (int i = 0; i < kLanes; ++i) {
+      rows[i] = Floats{before[0][i], before[1][i], before[2][i], before[3][i]};
+    }
   }
 
   template <typename Element, typename Convert>

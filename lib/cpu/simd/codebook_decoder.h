@@ -1,0 +1,87 @@
+// E8P codes to floats. Tables turn each code into a word of eight nibbles, as e8p.h describes.
+//
+// With a residual r and its scale p, this decodes value * p + r and divides the row's scale by p.
+// That spares a division a weight, and a residual that cancels its value still gives exactly 0.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "lib/core/e8p.h"
+#include "lib/cpu/simd/code_bits.h"
+
+namespace qk::cpu {
+
+template <typename Simd, Codec kCodec>
+class CodebookDecoder {
+ public:
+  using Values = Column<Simd>;
+  using Words = typename Simd::Words;
+  static constexpr int kBits = bits_of(kCodec);
+
+  struct Tile {
+    const uint32_t *codes;
+    std::array<Words, Values::kRegisters> values{};  // of the entry being decoded
+    std::array<Words, Values::kRegisters> residuals{};
+  };
+
+  CodebookDecoder(const Panels &weights, int64_t /*index*/)
+      : residual_scale_(weights.format.residual_scale()) {}
+
+  static Tile read(const uint32_t *words) { return {words}; }
+
+  [[nodiscard]] Values scales(const Values &stored) const {
+    return has_residual(kCodec) ? stored / residual_scale_ : stored;
+  }
+
+  [[nodiscard]] Values decode(Tile &tile, int column) const {
+    const int coordinate = column % e8p::kColumns;
+    if (coordinate == 0) {
+      expand(tile, column / e8p::kColumns);
+    }
+    const Values values =
+        Values::of([&](int i) { return coordinate_of(tile.values[i], coordinate, kValueZero); });
+    if constexpr (has_residual(kCodec)) {
+      const Values residuals = Values::of(
+          [&](int i) { return coordinate_of(tile.residuals[i], coordinate, kResidualZero); });
+      return multiply_add(values, Values::broadcast(residual_scale_), residuals);
+    }
+    return values;
+  }
+
+ private:
+  // A coordinate is half its nibble, less this.
+  static constexpr float kValueZero = 3.75F;
+  static constexpr float kResidualZero = kCodec == Codec::kE8PResidual3 ? 4 : kValueZero;
+
+  static Words word_of(Words code) {
+    return Simd::look_up(e8p::kTables.shapes, code >> 8 & 255) ^
+           Simd::look_up(e8p::kTables.flips, code & 255);
+  }
+
+  static void expand(Tile &tile, int entry) {
+    QK_UNROLL
+    for (int i = 0; i < Values::kRegisters; ++i) {
+      tile.values[i] = word_of(load_half<Simd, kBits>(tile.codes, i, entry));
+      if constexpr (kCodec == Codec::kE8PResidual3) {
+        const Words bytes = load_half<Simd, kBits>(tile.codes, i, 2);
+        tile.residuals[i] = Simd::look_up(e8p::kTables.small_residuals, bytes >> 8 * entry & 255);
+      } else if constexpr (kCodec == Codec::kE8PResidual4) {
+        tile.residuals[i] = word_of(load_half<Simd, kBits>(tile.codes, i, 2 + entry));
+      }
+    }
+  }
+
+  // Nibbles move up a bit, which leaves room below them for the zero point's quarters.
+  [[nodiscard]] typename Simd::Floats coordinate_of(Words word, int coordinate, float zero) const {
+    const int shift = e8p::shift_of(coordinate);
+    const Words half = shift < kHalfBits ? word << 1 : word >> (kHalfBits - 1);
+    const int bit = shift % kHalfBits + 1;
+    return converter_.biased(half, bit) - (converter_.power(bit) + zero);
+  }
+
+  FieldConverter<Simd, 4, -1> converter_;
+  float residual_scale_;
+};
+
+}  // namespace qk::cpu
