@@ -4,6 +4,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
 #include <string>
 #include <vector>
 
@@ -16,20 +17,28 @@ namespace {
 constexpr int64_t kDirectM = 7;
 constexpr int64_t kBlockedM = 53;
 
+// In float32, whose bounds leave a fault the least room.
+std::vector<CallSpec> every_method() {
+  return in_both_directions({{.m = 1, .x_type = QK_FLOAT32},
+                             {.m = kDirectM, .x_type = QK_FLOAT32},
+                             {.m = kBlockedM, .x_type = QK_FLOAT32}});
+}
+
 // Runs the test once with each.
 OwnedContext each_instruction_set() {
   return cpu_context(2, GENERATE(Instructions::kBest, Instructions::kPortable));
 }
 
 TEST_CASE("the plan names the instruction set and the method", "[cpu][gemm]") {
-  const auto kernel = [](Instructions instructions, int64_t m) {
+  const auto kernel = [](Instructions instructions, int64_t m, bool transposed = false) {
     const auto context = cpu_context(1, instructions);
     const auto weights = pack(context.get(), random_weights({}));
-    const Product product(context.get(), weights.get(), {.m = m});
+    const Product product(context.get(), weights.get(), {.m = m, .transposed = transposed});
     return std::string(plan_of(weights.get(), product.args).kernel);
   };
   CHECK(kernel(Instructions::kPortable, kDirectM) == "portable direct int4");
   CHECK(kernel(Instructions::kPortable, kBlockedM) == "portable blocked int4");
+  CHECK(kernel(Instructions::kPortable, 1, true) == "portable direct transposed int4");
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     CHECK(kernel(Instructions::kBest, kDirectM) == "avx2 direct int4");
@@ -43,21 +52,21 @@ TEST_CASE("CPU kernels multiply every number of rows", "[cpu][gemm]") {
   for (int64_t m = 1; m <= 100; m += m < 26 ? 1 : 11) {
     calls.push_back({.m = m});
   }
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     for (const qk_dtype offset_type : {0, int{QK_FLOAT16}}) {
       check_products(context.get(), {.n = 37, .k = 200, .bits = bits, .offset_type = offset_type},
-                     calls);
+                     in_both_directions(calls));
     }
   }
 }
 
 TEST_CASE("CPU kernels read every kind of span", "[cpu][gemm]") {
   const auto context = each_instruction_set();
-  const int bits = GENERATE(4, 8);
+  const int bits = GENERATE(2, 3, 4, 8);
   const int64_t group_size = GENERATE(16, 32, 64, 128, 24, int{QK_PER_CHANNEL});
   for (const qk_dtype type : {QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32}) {
     WeightsSpec spec{.n = 19, .k = 333, .bits = bits, .group_size = group_size, .scale_type = type};
-    const std::vector<CallSpec> calls{{.m = kDirectM}, {.m = kBlockedM}};
+    const std::vector<CallSpec> calls = every_method();
     check_products(context.get(), spec, calls);
     spec.zeros = Zeros::kInteger;
     check_products(context.get(), spec, calls);
@@ -68,7 +77,7 @@ TEST_CASE("CPU kernels read every kind of span", "[cpu][gemm]") {
 
 TEST_CASE("CPU tasks cover many slices and panels", "[cpu][gemm]") {
   const auto context = each_instruction_set();
-  const std::vector<CallSpec> calls{{.m = 1}, {.m = kDirectM}, {.m = kBlockedM}};
+  const std::vector<CallSpec> calls = every_method();
   check_products(context.get(), {.n = 20, .k = 13001}, calls);
   check_products(context.get(), {.n = 20, .k = 13001, .g_idx = GroupIndex::kUnequal}, calls);
   check_products(context.get(), {.n = 60001, .k = 17}, calls);
@@ -76,7 +85,7 @@ TEST_CASE("CPU tasks cover many slices and panels", "[cpu][gemm]") {
 
 TEST_CASE("CPU kernels convert every type, at any alignment", "[cpu][gemm]") {
   const auto context = each_instruction_set();
-  const qk_dtype x_type = GENERATE(as<qk_dtype>{}, QK_FLOAT16, QK_BFLOAT16);
+  const qk_dtype x_type = GENERATE(as<qk_dtype>{}, QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32);
   const qk_dtype y_type = GENERATE(as<qk_dtype>{}, QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32);
   check_product(context.get(), {.n = 43, .k = 75},
                 {.x_type = x_type,
@@ -90,16 +99,16 @@ TEST_CASE("CPU kernels convert every type, at any alignment", "[cpu][gemm]") {
 }
 
 TEST_CASE("a CPU product has the same bits with any number of threads", "[cpu][gemm][threads]") {
-  const int64_t m = GENERATE(1, kDirectM, kBlockedM);
+  const CallSpec call = GENERATE(from_range(every_method()));
   const PlainWeights plain = random_weights({.n = 1000, .k = 700});
   const auto product_with = [&](int threads) {
     const auto context = cpu_context(threads);
     const auto weights = pack(context.get(), plain);
-    return Product(context.get(), weights.get(), {.m = m, .y_type = QK_FLOAT32}).run();
+    return Product(context.get(), weights.get(), call).run();
   };
   const HostMatrix alone = product_with(1);
   for (const int threads : {2, 3, 16}) {
-    CAPTURE(m, threads);
+    CAPTURE(call, threads);
     CHECK((product_with(threads) == alone));
   }
 }
@@ -119,7 +128,7 @@ TEST_CASE("offsets that cancel the scaled codes give exact zeros on the CPU", "[
 
 TEST_CASE("a CPU product has a task for every thread unless it is tiny", "[cpu][gemm]") {
   const auto tasks = [](int64_t m, int64_t n, int64_t k, int threads) {
-    const cpu::GemmPlan plan = cpu::plan_gemm({.n = n, .k = k, .stored_k = k}, m, threads);
+    const cpu::GemmPlan plan = cpu::plan_gemm({.n = n, .k = k, .stored_k = k}, m, false, threads);
     return ceil_div(m, plan.task_rows) * ceil_div(n, plan.task_outputs);
   };
   const int threads = GENERATE(2, 16, 96);

@@ -9,14 +9,15 @@ namespace qk::cpu {
 namespace {
 
 TEST_CASE("the planes of the CPU layout fill the payload and never overlap", "[cpu][pack]") {
-  const WeightFormat format{.n = 48,
-                            .k = 80,
-                            .stored_k = 80,
-                            .codec = GENERATE(Codec::kInt4, Codec::kInt8),
-                            .span_columns = GENERATE(0, 16, 64),
-                            .scale_type = DType::kFloat16,
-                            .offset_type = DType::kFloat32,
-                            .has_zeros = true};
+  const WeightFormat format{
+      .n = 48,
+      .k = 80,
+      .stored_k = 80,
+      .codec = GENERATE(Codec::kInt2, Codec::kInt3, Codec::kInt4, Codec::kInt8),
+      .span_columns = GENERATE(0, 16, 64),
+      .scale_type = DType::kFloat16,
+      .offset_type = DType::kFloat32,
+      .has_zeros = true};
   std::vector<uint8_t> owners(Panels::payload_bytes(format));
   const Panels panels(format, owners.data());
   const auto claim = [&](const void *element, int64_t bytes) {
@@ -26,8 +27,11 @@ TEST_CASE("the planes of the CPU layout fill the payload and never overlap", "[c
     }
   };
   for (int64_t row = 0; row < format.n; ++row) {
-    for (int64_t column = 0; column < format.k; column += kWordBits / format.bits()) {
-      claim(panels.word(row, column), 4);
+    for (int64_t column = 0; column < format.k; column += kTileColumns) {
+      const auto *halves = reinterpret_cast<const uint16_t *>(panels.tile(row, column));
+      for (int half = 0; half < format.bits(); ++half) {
+        claim(halves + half_index(format.bits(), static_cast<int>(row % kPanelRows), half), 2);
+      }
     }
     for (int64_t span = 0; span <= panels.span_of(format.k - 1); ++span) {
       const int64_t index = panels.parameter_index(row, span);

@@ -34,7 +34,7 @@ struct Results {
 TEST_CASE("the vectorized quantizers agree with quantize_group", "[cpu][quantize]") {
   auto weight = test::random_matrix(GENERATE(as<qk_dtype>{}, QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32),
                                     kRows, kColumns, 1);
-  const int bits = GENERATE(4, 8);
+  const int bits = GENERATE(2, 3, 4, 8);
   const bool asymmetric = GENERATE(false, true);
   Results expected;
   for (int64_t i = 0; i < kRows * kGroups; ++i) {

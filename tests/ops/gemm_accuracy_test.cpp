@@ -9,7 +9,7 @@ namespace qk::test {
 namespace {
 
 BACKEND_TEST("x with a large mean loses no accuracy", "[gemm][accuracy]") {
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     for (const Zeros zeros : {Zeros::kNone, Zeros::kInteger, Zeros::kFloat}) {
       const WeightsSpec spec{.n = 64, .k = 1024, .bits = bits, .zeros = zeros};
       INFO(spec);
@@ -18,51 +18,77 @@ BACKEND_TEST("x with a large mean loses no accuracy", "[gemm][accuracy]") {
       Random random(1);
       plain.zeros.fill([&](int64_t, int64_t) { return (1 << (bits - 1)) + random.uniform(-1, 1); });
       const OwnedWeights weights = pack(context, plain);
-      for (const qk_dtype x_type : {QK_FLOAT16, QK_BFLOAT16}) {
-        for (const int64_t m : {8, 24}) {
-          check_product(context, weights.get(), plain, {.m = m, .x_type = x_type, .x_mean = 100});
+      for (const qk_dtype x_type : {QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32}) {
+        for (const CallSpec &call :
+             in_both_directions({{.m = 8, .x_type = x_type, .x_mean = 100},
+                                 {.m = 24, .x_type = x_type, .x_mean = 100}})) {
+          check_product(context, weights.get(), plain, call);
         }
       }
     }
   }
 }
 
-BACKEND_TEST("scales below the range of float16 lose no accuracy", "[gemm][accuracy]") {
-  for (const int bits : {4, 8}) {
+BACKEND_TEST("scales outside the range of float16 lose no accuracy", "[gemm][accuracy]") {
+  const std::vector<CallSpec> calls = in_both_directions({{.m = 8, .y_type = QK_FLOAT32},
+                                                          {.m = 24, .y_type = QK_FLOAT32},
+                                                          {.m = 8, .x_type = QK_BFLOAT16},
+                                                          {.m = 2, .x_type = QK_FLOAT32}});
+  for (const int bits : kEveryWidth) {
     for (const int64_t group_size : {int{QK_PER_CHANNEL}, 32, 128}) {
-      check_products(
-          context,
-          {.bits = bits, .group_size = group_size, .scale_type = QK_FLOAT32, .magnitude = 1e-7},
-          {{.m = 8, .y_type = QK_FLOAT32},
-           {.m = 24, .y_type = QK_FLOAT32},
-           {.m = 8, .x_type = QK_BFLOAT16}});
+      for (const double magnitude : {1e-7, 1e8}) {
+        check_products(context,
+                       {.bits = bits,
+                        .group_size = group_size,
+                        .scale_type = QK_FLOAT32,
+                        .magnitude = magnitude},
+                       calls);
+      }
     }
   }
 }
 
 BACKEND_TEST("x may use the whole range of its type", "[gemm][accuracy]") {
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     for (const int64_t m : {8, 24}) {
       check_products(context, {.bits = bits, .zeros = Zeros::kInteger},
-                     {{.m = m, .y_type = QK_FLOAT32, .x_mean = 65000},
-                      {.m = m, .x_type = QK_BFLOAT16, .x_mean = 1e25}});
+                     in_both_directions({{.m = m, .y_type = QK_FLOAT32, .x_mean = 65000},
+                                         {.m = m, .x_type = QK_BFLOAT16, .x_mean = 1e25},
+                                         {.m = m, .x_type = QK_FLOAT32, .x_mean = 1e25}}));
     }
+  }
+}
+
+BACKEND_TEST("float32 x may be tiny, and differ in size from row to row", "[gemm][accuracy]") {
+  const PlainWeights plain = random_weights({.zeros = Zeros::kInteger});
+  const OwnedWeights weights = pack(context, plain);
+  for (const CallSpec &call : in_both_directions({{.m = 6, .x_type = QK_FLOAT32}})) {
+    INFO(call);
+    HostMatrix x = random_matrix(QK_FLOAT32, call.m, call.transposed ? plain.n() : plain.k(), 1);
+    x.fill([&](int64_t row, int64_t column) {
+      return x.at(row, column) * std::pow(1e10, row) * 1e-25;
+    });
+    const Product product(context, weights.get(), call, x);
+    product.enqueue();
+    CHECK(product.fault(plain) == "");
   }
 }
 
 // With one term in each sum, the bound for any x leaves no room for errors to hide.
 BACKEND_TEST("a single x picks out each weight", "[gemm][accuracy]") {
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     for (const Zeros zeros : {Zeros::kInteger, Zeros::kFloat}) {
       const WeightsSpec spec{
           .k = 160, .bits = bits, .group_size = 32, .zeros = zeros, .magnitude = 100};
       const PlainWeights plain = random_weights(spec);
       const OwnedWeights weights = pack(context, plain);
-      for (const CallSpec &call :
-           {CallSpec{.m = 16}, {.m = 160}, {.m = 8, .x_type = QK_BFLOAT16}}) {
+      for (const CallSpec &call : in_both_directions({{.m = 16},
+                                                      {.m = 160},
+                                                      {.m = 8, .x_type = QK_BFLOAT16},
+                                                      {.m = 8, .x_type = QK_FLOAT32}})) {
         INFO(spec << '\n' << call);
-        HostMatrix x = blank_matrix(call.x_type, call.m, spec.k);
-        x.fill([&](int64_t row, int64_t column) { return column == row * 11 % spec.k ? 3 : 0; });
+        HostMatrix x = blank_matrix(call.x_type, call.m, call.transposed ? spec.n : spec.k);
+        x.fill([&](int64_t row, int64_t column) { return column == row * 11 % x.columns ? 3 : 0; });
         const Product product(context, weights.get(), call, x);
         product.enqueue();
         CHECK(product.fault(plain) == "");
@@ -89,18 +115,19 @@ BACKEND_TEST("the output is rounded once", "[gemm][accuracy]") {
 
 BACKEND_TEST("a NaN or an infinity in x stays in its row", "[gemm][accuracy]") {
   for (const GroupIndex g_idx : {GroupIndex::kNone, GroupIndex::kUnequal}) {
-    const OwnedWeights weights = pack(context, random_weights({.k = 200, .g_idx = g_idx}));
-    for (const int64_t m : {4, 13, 40}) {
-      CAPTURE(g_idx, m);
+    const OwnedWeights weights = pack(context, random_weights({.n = 40, .k = 200, .g_idx = g_idx}));
+    for (const CallSpec &call :
+         in_both_directions({{.m = 4}, {.m = 13}, {.m = 40}, {.m = 5, .x_type = QK_FLOAT32}})) {
+      CAPTURE(g_idx, call);
       // In the first column, which a kernel that reads past the row before would meet.
-      HostMatrix x = random_matrix(QK_FLOAT16, m, 200, 1);
-      const HostMatrix clean = Product(context, weights.get(), {.m = m}, x).run();
+      HostMatrix x = random_matrix(call.x_type, call.m, call.transposed ? 40 : 200, 1);
+      const HostMatrix clean = Product(context, weights.get(), call, x).run();
       x.set(1, 0, std::nan(""));
       x.set(3, 0, HUGE_VAL);
-      const HostMatrix y = Product(context, weights.get(), {.m = m}, x).run();
+      const HostMatrix y = Product(context, weights.get(), call, x).run();
 
       int64_t wrong = 0;
-      for (int64_t i = 0; i < m; ++i) {
+      for (int64_t i = 0; i < call.m; ++i) {
         for (int64_t j = 0; j < y.columns; ++j) {
           wrong += i == 1 || i == 3 ? std::isfinite(y.at(i, j)) : y.at(i, j) != clean.at(i, j);
         }

@@ -26,11 +26,17 @@ qk_weights_format format_for(const PlainWeights &plain) {
 int64_t largest_workspace(const qk_weights *weights, int64_t max_m) {
   int64_t largest = 0;
   auto args = sized<qk_gemm_args>();
-  args.x_type = QK_FLOAT16;
+  const qk_weights_format format = format_of(weights);
   for (args.m = max_m; args.m > 0; args.m = args.m <= 40 ? args.m - 1 : args.m * 7 / 8) {
-    for (const int64_t gap : {0, 1}) {
-      args.x_stride = format_of(weights).k + gap;
-      largest = std::max(largest, plan_of(weights, args).workspace_size);
+    for (const bool transposed : {false, true}) {
+      for (const qk_dtype x_type : {QK_FLOAT16, QK_FLOAT32}) {
+        for (const int64_t gap : {0, 1}) {
+          args.flags = transposed ? QK_GEMM_TRANSPOSED : 0;
+          args.x_type = x_type;
+          args.x_stride = (transposed ? format.n : format.k) + gap;
+          largest = std::max(largest, plan_of(weights, args).workspace_size);
+        }
+      }
     }
   }
   return largest;
@@ -83,7 +89,7 @@ BACKEND_TEST("size queries cover integer zero points that are not codes", "[size
 }
 
 BACKEND_TEST("ordinary weights take little more than their codes and scales", "[sizes]") {
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     qk_weights_format format = format_for(random_weights({.bits = bits}));
     format.n = format.k = 4096;
     const int64_t tensor_bytes = format.n * (format.k * bits / 8 + format.k / 128 * 2);

@@ -140,7 +140,11 @@ std::vector<WeightsSpec> varied_weights() {
        .bits = 8,
        .group_size = 32,
        .offset_type = QK_BFLOAT16,
-       .g_idx = GroupIndex::kUnequal}};
+       .g_idx = GroupIndex::kUnequal},
+      {.n = 25, .k = 272, .bits = 2},
+      {.n = 35, .k = 150, .bits = 2, .group_size = 32, .zeros = Zeros::kFloat},
+      {.n = 27, .k = 333, .bits = 3, .group_size = 64, .zeros = Zeros::kInteger},
+      {.n = 50, .k = 290, .bits = 3, .offset_type = QK_FLOAT16, .g_idx = GroupIndex::kShuffled}};
 }
 
 PlainWeights weights_from_steps(int64_t n, int64_t k, int bits, double scale,

@@ -8,6 +8,8 @@
 
 namespace qk::test {
 
+inline constexpr int kEveryWidth[] = {2, 3, 4, 8};
+
 enum class Zeros { kNone, kInteger, kFloat };
 
 enum class GroupIndex {
@@ -64,7 +66,7 @@ PlainWeights rows_of(const PlainWeights &plain, Range rows);
 // These keep every group, and get a g_idx.
 PlainWeights columns_of(const PlainWeights &plain, Range columns);
 
-// Weights that take each path through packing: both widths, every plane and every kind of group.
+// Weights that take each path through packing: every width, every plane and every kind of group.
 std::vector<WeightsSpec> varied_weights();
 
 // Arguments that pack all of some weights as one part. A test may change any of them first.

@@ -9,7 +9,8 @@ namespace qk::test {
 
 std::ostream &operator<<(std::ostream &out, const CallSpec &spec) {
   constexpr const char *kAddend[] = {"none", "separate", "in place"};
-  return out << "call: m=" << spec.m << " x=" << type_name(spec.x_type)
+  return out << "call: m=" << spec.m << (spec.transposed ? " transposed" : "")
+             << " x=" << type_name(spec.x_type)
              << " y=" << type_name(spec.y_type != 0 ? spec.y_type : spec.x_type)
              << " bias=" << type_name(spec.bias_type)
              << " addend=" << kAddend[static_cast<int>(spec.addend)] << " x_gap=" << spec.x_gap
@@ -22,21 +23,23 @@ Product::Product(qk_context *context, const qk_weights *weights, const CallSpec 
                  const HostMatrix &x_values)
     : packed(weights) {
   const qk_weights_format format = format_of(weights);
+  const int64_t inputs = spec.transposed ? format.n : format.k;
+  const int64_t outputs = spec.transposed ? format.k : format.n;
   const qk_dtype y_type = spec.y_type != 0 ? spec.y_type : spec.x_type;
   const uint64_t seed = 3 * spec.seed + 1000;  // apart from those of weights
   const auto random_addend = [&](int64_t gap) {
-    return converted(random_matrix(y_type, spec.m, format.n, seed + 1), y_type, gap);
+    return converted(random_matrix(y_type, spec.m, outputs, seed + 1), y_type, gap);
   };
 
   const HostMatrix dense_x =
-      x_values ? x_values : random_matrix(spec.x_type, spec.m, format.k, seed, spec.x_mean);
+      x_values ? x_values : random_matrix(spec.x_type, spec.m, inputs, seed, spec.x_mean);
   x = {context, converted(dense_x, spec.x_type, spec.x_gap), spec.x_shift};
   y = {context,
        spec.addend == Addend::kInPlace ? random_addend(spec.y_gap)
-                                       : blank_matrix(y_type, spec.m, format.n, spec.y_gap),
+                                       : blank_matrix(y_type, spec.m, outputs, spec.y_gap),
        spec.y_shift};
   if (spec.bias_type != 0) {
-    bias = {context, random_matrix(spec.bias_type, 1, format.n, seed + 2), spec.y_shift};
+    bias = {context, random_matrix(spec.bias_type, 1, outputs, seed + 2), spec.y_shift};
   }
   if (spec.addend == Addend::kSeparate) {
     addend = {context, random_addend(2 * spec.y_gap), spec.y_shift};
@@ -51,6 +54,7 @@ Product::Product(qk_context *context, const qk_weights *weights, const CallSpec 
   args.y_type = spec.y_type;
   args.bias_type = spec.bias_type == spec.x_type ? 0 : spec.bias_type;
   args.m = spec.m;
+  args.flags = spec.transposed ? QK_GEMM_TRANSPOSED : 0;
   args.x = x.data();
   args.x_stride = stride_of(x);
   args.y = y.data();
@@ -83,7 +87,16 @@ std::string Product::fault(const PlainWeights &plain) const {
     }
   }
   const DeviceMatrix &added = args.addend == args.y ? y : addend;
-  return product_fault(y.download(), x.initial(), plain, bias.initial(), added.initial());
+  return product_fault(y.download(), x.initial(), plain, bias.initial(), added.initial(),
+                       (args.flags & QK_GEMM_TRANSPOSED) != 0);
+}
+
+std::vector<CallSpec> in_both_directions(const std::vector<CallSpec> &calls) {
+  std::vector<CallSpec> both = calls;
+  for (const CallSpec &call : calls) {
+    both.emplace_back(call).transposed = true;
+  }
+  return both;
 }
 
 void check_product(qk_context *context, const qk_weights *weights, const PlainWeights &plain,

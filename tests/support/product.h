@@ -15,6 +15,7 @@ enum class Addend { kNone, kSeparate, kInPlace };
 
 struct CallSpec {
   int64_t m = 8;
+  bool transposed = false;
   qk_dtype x_type = QK_FLOAT16;
   qk_dtype y_type = 0;     // 0: x_type
   qk_dtype bias_type = 0;  // 0: no bias
@@ -55,6 +56,9 @@ struct Product {
   DeviceBuffer workspace;
   qk_gemm_args args = sized<qk_gemm_args>();
 };
+
+// Each call as it is, and transposed.
+std::vector<CallSpec> in_both_directions(const std::vector<CallSpec> &calls);
 
 // Checks a product by `weights`, which should have the values of `plain`.
 void check_product(qk_context *context, const qk_weights *weights, const PlainWeights &plain,

@@ -18,8 +18,12 @@ struct Bounds {
   double element;  // of one error, relative to the sum of the magnitudes of its terms
 };
 
+// Those of the coarser type.
 Bounds bounds_for(qk_dtype x_type, qk_dtype y_type) {
-  return x_type == QK_BFLOAT16 || y_type == QK_BFLOAT16 ? Bounds{5e-3, 1.6e-2} : Bounds{1e-3, 2e-3};
+  if (x_type == QK_BFLOAT16 || y_type == QK_BFLOAT16) {
+    return {5e-3, 1.6e-2};
+  }
+  return x_type == QK_FLOAT16 || y_type == QK_FLOAT16 ? Bounds{1e-3, 2e-3} : Bounds{1e-5, 1e-5};
 }
 
 // All of 0..size-1 if `wanted` allows; else one from each of that many stretches, and both ends.
@@ -43,6 +47,14 @@ std::vector<double> row_of(const Source &source, int64_t row, int64_t columns) {
   return values;
 }
 
+std::vector<double> column_of(const PlainWeights &weights, int64_t column) {
+  std::vector<double> values(weights.n());
+  for (int64_t row = 0; row < weights.n(); ++row) {
+    values[row] = weights.at(row, column);
+  }
+  return values;
+}
+
 struct Sum {
   double value = 0;
   double magnitude = 0;
@@ -56,7 +68,7 @@ struct Sum {
 }  // namespace
 
 std::string product_fault(const HostMatrix &y, const HostMatrix &x, const PlainWeights &weights,
-                          const HostMatrix &bias, const HostMatrix &addend) {
+                          const HostMatrix &bias, const HostMatrix &addend, bool transposed) {
   std::ostringstream fault;
   for (int64_t i = 0; i < y.rows; ++i) {
     for (int64_t j = 0; j < y.columns; ++j) {
@@ -67,7 +79,7 @@ std::string product_fault(const HostMatrix &y, const HostMatrix &x, const PlainW
     }
   }
 
-  const int64_t k = weights.k();
+  const int64_t k = transposed ? weights.n() : weights.k();
   const auto rows = sample(y.rows, std::max<int64_t>(32, kMultiplyBudget / (y.columns * k)));
   const auto columns = sample(
       y.columns, std::max<int64_t>(64, kMultiplyBudget / ((std::ssize(rows) + kDecodeCost) * k)));
@@ -82,7 +94,7 @@ std::string product_fault(const HostMatrix &y, const HostMatrix &x, const PlainW
   double squared_error = 0;
   double squared_reference = 0;
   for (const int64_t j : columns) {
-    const std::vector<double> w_row = row_of(weights, j, k);
+    const std::vector<double> w_row = transposed ? column_of(weights, j) : row_of(weights, j, k);
     for (size_t taken = 0; taken < rows.size(); ++taken) {
       const int64_t i = rows[taken];
       Sum sum;

@@ -24,6 +24,19 @@ TEST_CASE("the reference enforces both error bounds", "[support]") {
   CHECK(fault_with(2, std::nan("")).starts_with("y[7, 31] is nan"));
 }
 
+TEST_CASE("the reference holds float32 to its own bounds, in both directions", "[support]") {
+  // Row r of W is r + 1, so the two directions differ although W is square.
+  const PlainWeights plain = weights_from_steps(
+      2, 2, 4, 1, [](int64_t row, int64_t) { return static_cast<double>(row + 1); });
+  const HostMatrix x = constant_matrix(QK_FLOAT32, 1, 2, 1);
+  const auto fault_with = [&](double y, bool transposed) {
+    return product_fault(constant_matrix(QK_FLOAT32, 1, 2, y), x, plain, {}, {}, transposed);
+  };
+  CHECK(fault_with(3.00002, true) == "");
+  CHECK(fault_with(3.00004, true).starts_with("y[0, 0]"));
+  CHECK(fault_with(3, false).starts_with("y[0, 0]"));
+}
+
 TEST_CASE("the reference wants ordinary weights exactly", "[support]") {
   const PlainWeights plain = weights_from_steps(2, 3, 4, 0.5, [](int64_t, int64_t) { return -3; });
   HostMatrix values = constant_matrix(QK_FLOAT32, 2, 3, -1.5);
