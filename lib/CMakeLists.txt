@@ -10,8 +10,17 @@ target_sources(qkernels_objects PRIVATE
   core/dtype.cpp
   core/tensor.cpp
   core/weight_format.cpp
+  import/allspark.cpp
+  import/awq.cpp
+  import/codes.cpp
+  import/compressed_tensors.cpp
+  import/gptq.cpp
+  import/groups.cpp
   import/importer.cpp
   import/plain.cpp
+  import/planes.cpp
+  import/tinygemm.cpp
+  import/vecquant.cpp
   ops/block.cpp
   ops/context.cpp
   ops/embedding_bag.cpp

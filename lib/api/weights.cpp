@@ -24,7 +24,10 @@ qk::PackRequest read_pack_request(const qk_pack_args *given) {
                           {},
                           args.bits,
                           args.group_size,
-                          read_placement(args.block, args.block_size, args.block_flags)};
+                          read_placement(args.block, args.block_size, args.block_flags),
+                          args.zero_rule,
+                          args.codebook,
+                          args.residual_scale};
   for (const qk_part &part : qk::api::read_structs(args.parts, args.part_count, "parts")) {
     const std::string list_name = qk::concat("parts[", request.parts.size(), "].tensors");
     request.parts.push_back({qk::api::read_tensors(part.tensors, part.tensor_count, list_name),

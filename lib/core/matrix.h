@@ -47,6 +47,10 @@ struct Matrix {
     return rows == 0 ? 0 : (index(rows - 1, columns - 1) + 1) * size_of(type);
   }
 
+  [[nodiscard]] Matrix transposed() const {
+    return {data, type, columns, rows, column_stride, row_stride};
+  }
+
   // `count` rows from `first`. A view of nothing stays one.
   [[nodiscard]] Matrix slice(int64_t first, int64_t count) const {
     Matrix part = *this;

@@ -21,22 +21,22 @@ std::string join(const Range &items, std::string_view last_separator) {
   return text;
 }
 
-void require_shape(const Tensor &tensor, std::initializer_list<int64_t> expected,
-                   std::string_view meaning) {
-  const std::span shape(tensor.shape.data(), tensor.rank);
+}  // namespace
+
+void Tensor::require_shape(std::initializer_list<int64_t> expected,
+                           std::string_view meaning) const {
+  const std::span sizes(shape.data(), rank);
   const auto fits = [](int64_t size, int64_t wanted) {
-    return wanted == Tensor::kAnySize || size == wanted;
+    return wanted == kAnySize || size == wanted;
   };
-  if (!std::ranges::equal(shape, expected, fits)) {
-    const bool fixed = std::ranges::count(expected, Tensor::kAnySize) == 0;
-    fail(QK_INVALID_ARGUMENT, "tensor '", tensor.name, "' has the shape [", join(shape, ", "),
+  if (!std::ranges::equal(sizes, expected, fits)) {
+    const bool fixed = std::ranges::count(expected, kAnySize) == 0;
+    fail(QK_INVALID_ARGUMENT, "tensor '", name, "' has the shape [", join(sizes, ", "),
          "], but must be ", meaning, fixed ? concat(" = [", join(expected, ", "), "]") : "");
   }
-  require(std::ranges::max(shape) <= kMaxDimension, "tensor '", tensor.name, "' has the shape [",
-          join(shape, ", "), "], but n and k are at most ", kMaxDimension);
+  require(std::ranges::max(shape) <= kMaxDimension, "tensor '", name, "' has the shape [",
+          join(sizes, ", "), "], but n and k are at most ", kMaxDimension);
 }
-
-}  // namespace
 
 void Tensor::require_type(std::initializer_list<DType> allowed) const {
   require(std::ranges::count(allowed, type) != 0, "tensor '", name, "' is ", type, ", but must be ",
@@ -44,12 +44,12 @@ void Tensor::require_type(std::initializer_list<DType> allowed) const {
 }
 
 Matrix Tensor::matrix(int64_t rows, int64_t columns, std::string_view meaning) const {
-  require_shape(*this, {rows, columns}, meaning);
+  require_shape({rows, columns}, meaning);
   return {data, type, shape[0], shape[1], strides[0], strides[1]};
 }
 
 Matrix Tensor::row_vector(int64_t columns, std::string_view meaning) const {
-  require_shape(*this, {columns}, meaning);
+  require_shape({columns}, meaning);
   return {data, type, 1, shape[0], 0, strides[0]};
 }
 

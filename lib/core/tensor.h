@@ -33,6 +33,7 @@ struct Tensor {
   void require_type(std::initializer_list<DType> allowed) const;
 
   // These refuse another shape. `meaning` says where the expected one comes from, as in "[n, k]".
+  void require_shape(std::initializer_list<int64_t> expected, std::string_view meaning) const;
   [[nodiscard]] Matrix matrix(int64_t rows, int64_t columns, std::string_view meaning) const;
   [[nodiscard]] Matrix row_vector(int64_t columns, std::string_view meaning) const;
 };

@@ -1,16 +1,46 @@
 #include "lib/import/importer.h"
 
 #include <algorithm>
+#include <array>
 
 #include "lib/core/error.h"
 
 namespace qk {
+namespace {
+
+struct Importer {
+  qk_layout layout;
+  ImportedMatrix (*import)(const ImportRequest &);
+};
+
+constexpr std::array kImporters = {
+    Importer{QK_LAYOUT_PLAIN, import_plain},
+    Importer{QK_LAYOUT_VECQUANT, import_vecquant},
+    Importer{QK_LAYOUT_GPTQ, import_gptq},
+    Importer{QK_LAYOUT_AWQ, import_awq},
+    Importer{QK_LAYOUT_COMPRESSED_TENSORS, import_compressed_tensors},
+    Importer{QK_LAYOUT_TINYGEMM, import_tinygemm},
+    Importer{QK_LAYOUT_ALLSPARK, import_allspark},
+    Importer{QK_LAYOUT_ALLSPARK_N32K16, import_allspark_n32k16},
+};
+
+}  // namespace
+
+Matrix ImportedMatrix::allocate(DType type, int64_t rows, int64_t columns) {
+  storage_.push_back(std::make_shared<std::vector<std::byte>>(rows * columns * size_of(type)));
+  return dense_matrix(storage_.back()->data(), type, rows, columns);
+}
 
 ImportedMatrix import_matrix(qk_layout layout, const ImportRequest &request) {
-  if (layout == QK_LAYOUT_PLAIN) {
-    return import_plain(request);
-  }
-  fail(QK_INVALID_ARGUMENT, "layout is ", layout, ", but must be QK_LAYOUT_PLAIN");
+  const auto *importer = std::ranges::find(kImporters, layout, &Importer::layout);
+  require(importer != kImporters.end(), "layout is ", layout, ", but must be a QK_LAYOUT_* value");
+  require(request.zero_rule == 0 || layout == QK_LAYOUT_GPTQ, "zero_rule is ", request.zero_rule,
+          ", but only the GPTQ layout has one");
+  require(request.codebook == 0 || layout == QK_LAYOUT_QUIP, "codebook is ", request.codebook,
+          ", but only the QuIP# layout has one");
+  require(request.residual_scale == 0 || layout == QK_LAYOUT_QUIP, "residual_scale is ",
+          request.residual_scale, ", but only the QuIP# layout has one");
+  return importer->import(request);
 }
 
 int64_t columns_per_group(int64_t group_size, int64_t k) {

@@ -4,8 +4,10 @@
 
 #include <qkernels.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "lib/core/matrix.h"
@@ -16,8 +18,12 @@ namespace qk {
 
 struct ImportRequest {
   const TensorSet &tensors;
+  // These five as in qk_pack_args.
   int bits;
   int64_t group_size;
+  qk_zero_rule zero_rule;
+  qk_codebook codebook;
+  double residual_scale;
   // The same matrix where the host can read it, for as long as packing lasts.
   std::function<Matrix(const Matrix &)> on_host;
 };
@@ -26,23 +32,39 @@ struct ImportedMatrix {
   int64_t n = 0;
   int64_t k = 0;
   Codec codec = Codec::kInt4;
+  bool needs_row_count = false;  // the tensors cannot tell real rows from padding
 
   // As in CodeSource, for every row and column.
   const uint8_t *codes = nullptr;
   int field_bits = 8;
+  int64_t word_gap_bits = 0;
   std::vector<int64_t> row_bit;
   std::vector<int64_t> column_bit;
 
   std::vector<int32_t> group_of_column;
   // [n, groups] in host memory. Absent ones have null data.
-  Matrix scales;
-  Matrix zeros;
-  Matrix offsets;
+  Matrix scales;   // finite floats
+  Matrix zeros;    // uint8 codes
+  Matrix offsets;  // finite floats
+
+  // A dense matrix of zeros that lives as long as this, for what no tensor holds as it is needed.
+  Matrix allocate(DType type, int64_t rows, int64_t columns);
+
+ private:
+  std::vector<std::shared_ptr<std::vector<std::byte>>> storage_;
 };
 
+// Also refuses a request that sets a field which the layout does not have.
 ImportedMatrix import_matrix(qk_layout layout, const ImportRequest &request);
 
 ImportedMatrix import_plain(const ImportRequest &request);
+ImportedMatrix import_vecquant(const ImportRequest &request);
+ImportedMatrix import_gptq(const ImportRequest &request);
+ImportedMatrix import_awq(const ImportRequest &request);
+ImportedMatrix import_compressed_tensors(const ImportRequest &request);
+ImportedMatrix import_tinygemm(const ImportRequest &request);
+ImportedMatrix import_allspark(const ImportRequest &request);
+ImportedMatrix import_allspark_n32k16(const ImportRequest &request);
 
 // The columns in a group, at most k. Refuses a size that is neither positive nor QK_PER_CHANNEL.
 int64_t columns_per_group(int64_t group_size, int64_t k);

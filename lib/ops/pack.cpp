@@ -4,6 +4,7 @@
 #include <span>
 
 #include "lib/core/error.h"
+#include "lib/import/codes.h"
 #include "lib/import/importer.h"
 #include "lib/ops/grouping.h"
 #include "lib/ops/parameters.h"
@@ -51,8 +52,11 @@ Shard import_shard(Job &job, const PackRequest &request, const Part &part) {
     return matrix;
   };
   Shard shard;
-  shard.matrix =
-      import_matrix(request.layout, {part.tensors, request.bits, request.group_size, on_host});
+  shard.matrix = import_matrix(request.layout,
+                               {part.tensors, request.bits, request.group_size, request.zero_rule,
+                                request.codebook, request.residual_scale, on_host});
+  require(part.rows.count != 0 || !shard.matrix.needs_row_count,
+          "row_count is 0, but this layout pads its rows and cannot tell how many are real");
   shard.rows = resolve(part.rows, shard.matrix.n, "row");
   shard.columns = resolve(part.columns, shard.matrix.k, "column");
   shard.groups = renumber_groups(
@@ -70,41 +74,55 @@ void require_same_columns(const Shard &shard, const Shard &first) {
           "one weight");
 }
 
+// The addresses of a shard's rows or columns, counted from the first word that any of them is in.
+// A backend then need not move what lies before the shard.
+struct Addresses {
+  std::vector<int64_t> bit;
+  int64_t skipped_bytes;
+};
+
+Addresses addresses_of(const std::vector<int64_t> &all, const Range &range) {
+  const auto chosen = std::span(all).subspan(range.first, range.count);
+  const int64_t skipped = std::ranges::min(chosen) / kStreamWordBits * kStreamWordBits;
+  return {tabulate(range.count, [&](int64_t i) { return chosen[i] - skipped; }), skipped / 8};
+}
+
+// Up to the end of the field that starts at `last_bit`, which no other field ends after.
+int64_t bytes_through(const ImportedMatrix &matrix, int64_t last_bit) {
+  const int64_t end = last_bit + matrix.field_bits;
+  const int64_t word_end = round_up(last_bit + 1, kStreamWordBits);
+  return ceil_div(end <= word_end ? end : std::max(word_end, end + matrix.word_gap_bits), 8);
+}
+
 void pack_codes(Job &job, const Shard &shard, int64_t first_row, const WeightFormat &format,
                 const StoredColumns &stored, void *payload) {
   const ImportedMatrix &matrix = shard.matrix;
-  const auto source_column = [&](int64_t stored_column) -> int64_t {
-    const int64_t column = format.has_column_map ? stored.column_map[stored_column] : stored_column;
-    return column == kPadding ? kPadding : shard.columns.first + column;
+  const Addresses rows = addresses_of(matrix.row_bit, shard.rows);
+  const Addresses columns = addresses_of(matrix.column_bit, shard.columns);
+  const auto column_at = [&](int64_t place) -> int64_t {
+    return format.has_column_map ? stored.column_map[place] : place;
   };
-  std::vector<int64_t> column_bit(stored.count);
-  for (int64_t place = 0; place < stored.count; ++place) {
-    const int64_t column = source_column(place);
-    column_bit[place] = column == kPadding ? kPadding : matrix.column_bit[column];
-  }
+  const std::vector<int64_t> column_bit = tabulate(stored.count, [&](int64_t place) -> int64_t {
+    return column_at(place) == kPadding ? kPadding : columns.bit[column_at(place)];
+  });
 
-  // Start from the shard's first byte, so that a backend need not move the rows before it.
-  const auto rows = std::span(matrix.row_bit).subspan(shard.rows.first, shard.rows.count);
-  const int64_t skipped_bytes = std::ranges::min(rows) / 8;
-  std::vector<int64_t> row_bit(rows.size());
-  std::ranges::transform(rows, row_bit.begin(),
-                         [&](int64_t bit) { return bit - 8 * skipped_bytes; });
-
-  const CodeSource source{
-      .data = matrix.codes + skipped_bytes,
-      .data_bytes = (std::ranges::max(row_bit) + std::ranges::max(column_bit)) / 8 + 1,
-      .field_bits = matrix.field_bits,
-      .first_row = first_row,
-      .rows = shard.rows.count,
-      .row_bit = row_bit.data(),
-      .column_bit = column_bit.data()};
+  const int64_t last_bit = std::ranges::max(rows.bit) + std::ranges::max(columns.bit);
+  const CodeSource source{.data = matrix.codes + rows.skipped_bytes + columns.skipped_bytes,
+                          .data_bytes = bytes_through(matrix, last_bit),
+                          .field_bits = matrix.field_bits,
+                          .word_gap_bits = matrix.word_gap_bits,
+                          .first_row = first_row,
+                          .rows = shard.rows.count,
+                          .row_bit = rows.bit.data(),
+                          .column_bit = column_bit.data()};
   job.await(source.data);
   if (const auto bad = job.pack_codes(format, source, payload)) {
     CodeSource readable = source;
     readable.data = static_cast<const uint8_t *>(job.on_host(source.data, source.data_bytes));
     fail(QK_INVALID_ARGUMENT, "codes[", shard.rows.first + bad->row, ", ",
-         source_column(bad->column), "] is ", readable.code(bad->row, bad->column), ", but ",
-         format.bits(), "-bit codes are at most ", (1 << format.bits()) - 1);
+         shard.columns.first + column_at(bad->column), "] is ",
+         readable.code(bad->row, bad->column), ", but ", format.bits(), "-bit codes are at most ",
+         (1 << format.bits()) - 1);
   }
 }
 
@@ -126,6 +144,7 @@ Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job,
     shards.push_back(import_shard(job, request, request.parts[part]));
     require_same_columns(shards.back(), shards.front());
     format.n += shards.back().rows.count;
+    include_planes(format, shards.back().matrix);
   });
   require(format.n <= kMaxDimension, "the parts have ", format.n, " rows in all, but n is at most ",
           kMaxDimension);
@@ -140,12 +159,10 @@ Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job,
   format.span_columns = stored.span_columns;
   format.has_column_map = !stored.column_map.empty();
 
-  ParameterCollector collector(format.bits(), stored.group_of_span);
-  for_each_part(request, [&](size_t part) {
-    const Shard &shard = shards[part];
+  ParameterCollector collector(format, stored.group_of_span);
+  for (const Shard &shard : shards) {
     collector.add_rows(shard.matrix, shard.rows.first, shard.rows.count, shard.groups.original);
-  });
-  const Parameters parameters = collector.finish(format);
+  }
 
   const BlockHeader header = make_header(*backend, format, groups.count(), groups.regular_size());
   const BlockSections at = block_sections(*backend, format);
@@ -156,7 +173,7 @@ Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job,
   // neither spoils the caller's nor frees one of ours, which would wait for the whole device.
   auto *block = static_cast<char *>(job.scratch(at.end));
 
-  job.pack_parameters(format, parameters, block + at.payload);
+  job.pack_parameters(format, collector.parameters(), block + at.payload);
   int64_t first_row = 0;
   for_each_part(request, [&](size_t part) {
     pack_codes(job, shards[part], first_row, format, stored, block + at.payload);

@@ -1,10 +1,9 @@
 #include "lib/ops/parameters.h"
 
 #include <algorithm>
-#include <cmath>
-#include <utility>
+#include <type_traits>
 
-#include "lib/core/error.h"
+#include "lib/import/codes.h"
 
 namespace qk {
 namespace {
@@ -16,58 +15,54 @@ DType common_type(DType a, DType b) {
   return a == b ? a : DType::kFloat32;
 }
 
-double finite_element(const Matrix &matrix, const char *name, int64_t row, int64_t group) {
-  const double value = load_number(matrix.data, matrix.type, matrix.index(row, group));
-  require(std::isfinite(value), name, "[", row, ", ", group, "] is ", value,
-          ", but must be finite");
-  return value;
+// Copies the chosen columns of a plane, if there is one, to dense rows of `out` from `first_row`.
+template <typename Value>
+void gather(const Matrix &plane, std::span<const int32_t> columns, std::vector<Value> &out,
+            int64_t first_row) {
+  // Most checkpoints store planes transposed. A few rows at a time read whole cache lines of those.
+  constexpr int64_t kRowsAtOnce = 16;
+  const int64_t width = std::ssize(columns);
+  for (int64_t top = 0; plane.data != nullptr && top < plane.rows; top += kRowsAtOnce) {
+    const int64_t bottom = std::min(top + kRowsAtOnce, plane.rows);
+    for (int64_t place = 0; place < width; ++place) {
+      for (int64_t row = top; row < bottom; ++row) {
+        Value &value = out[(first_row + row) * width + place];
+        if constexpr (std::is_same_v<Value, float>) {
+          value = plane.load(row, columns[place]);
+        } else {
+          value = static_cast<const Value *>(plane.data)[plane.index(row, columns[place])];
+        }
+      }
+    }
+  }
 }
 
 }  // namespace
 
+void include_planes(WeightFormat &format, const ImportedMatrix &matrix) {
+  format.scale_type = common_type(format.scale_type, matrix.scales.type);
+  format.offset_type = common_type(format.offset_type, matrix.offsets.type);
+  format.has_zeros = format.has_zeros || matrix.zeros.data != nullptr;
+}
+
+// The initial values serve parts that lack a plane.
+ParameterCollector::ParameterCollector(const WeightFormat &format,
+                                       std::span<const int32_t> group_of_span)
+    : group_of_span_(group_of_span) {
+  const int64_t count = format.n * std::ssize(group_of_span);
+  values_.scales.resize(count);
+  values_.zeros.resize(format.has_zeros ? count : 0, middle_code(format.bits()));
+  values_.offsets.resize(format.has_offsets() ? count : 0);
+}
+
 void ParameterCollector::add_rows(const ImportedMatrix &matrix, int64_t first_row, int64_t rows,
                                   std::span<const int32_t> source_group) {
-  scale_type_ = common_type(scale_type_, matrix.scales.type);
-  offset_type_ = common_type(offset_type_, matrix.offsets.type);
-  has_zeros_ = has_zeros_ || matrix.zeros.data != nullptr;
-  for (int64_t row = first_row; row < first_row + rows; ++row) {
-    for (const int32_t group : group_of_span_) {
-      add(matrix, row, source_group[group]);
-    }
-  }
-}
-
-void ParameterCollector::add(const ImportedMatrix &matrix, int64_t row, int64_t group) {
-  const double scale = finite_element(matrix.scales, "scales", row, group);
-  double offset =
-      matrix.offsets.data == nullptr ? 0 : finite_element(matrix.offsets, "offsets", row, group);
-  double zero_code = middle_code(bits_);
-  if (matrix.zeros.data != nullptr) {
-    const double zero = finite_element(matrix.zeros, "zeros", row, group);
-    zero_code = std::clamp<double>(std::round(zero), 0, (1 << bits_) - 1);
-    if (zero_code != zero) {
-      offset += scale * (zero_code - zero);
-      offset_type_ = DType::kFloat32;
-      require(std::isfinite(static_cast<float>(offset)), "zeros[", row, ", ", group, "] is ", zero,
-              ", which with its scale of ", scale, " gives weights too large for float32");
-    }
-  }
-  values_.scales.push_back(static_cast<float>(scale));
-  values_.zeros.push_back(static_cast<uint8_t>(zero_code));
-  values_.offsets.push_back(static_cast<float>(offset));
-}
-
-Parameters ParameterCollector::finish(WeightFormat &format) {
-  format.scale_type = scale_type_;
-  format.offset_type = offset_type_;
-  format.has_zeros = has_zeros_;
-  if (!format.has_zeros) {
-    values_.zeros = std::vector<uint8_t>();
-  }
-  if (!format.has_offsets()) {
-    values_.offsets = std::vector<float>();
-  }
-  return std::move(values_);
+  const std::vector<int32_t> columns = tabulate(
+      std::ssize(group_of_span_), [&](int64_t span) { return source_group[group_of_span_[span]]; });
+  gather(matrix.scales.slice(first_row, rows), columns, values_.scales, rows_);
+  gather(matrix.zeros.slice(first_row, rows), columns, values_.zeros, rows_);
+  gather(matrix.offsets.slice(first_row, rows), columns, values_.offsets, rows_);
+  rows_ += rows;
 }
 
 }  // namespace qk

@@ -60,6 +60,9 @@ struct PackRequest {
   int bits = 0;
   int64_t group_size = 0;
   Placement placement;
+  qk_zero_rule zero_rule = 0;
+  qk_codebook codebook = 0;
+  double residual_scale = 0;
 };
 
 Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job, const PackRequest &request);

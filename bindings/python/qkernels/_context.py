@@ -3,14 +3,16 @@
 from collections.abc import Callable, Sequence
 from ctypes import c_void_p, pointer
 from dataclasses import dataclass
+from typing import Any
 
 from . import _abi
 from ._bags import Pooling, pool
 from ._device import Device
 from ._dtypes import DTypeLike, float_type
 from ._embedding import EmbeddingTable, attach_table, quantize_table
-from ._errors import Error, Status, integer
+from ._errors import Error, integer
 from ._frameworks import view_of
+from ._layouts import make_request
 from ._library import check, library
 from ._parts import Part, Sources, Tensors, as_parts
 from ._streams import Stream, choose_stream, current_streams
@@ -80,31 +82,21 @@ class Context:
         block: Array | None = None,
         early_reads: bool = False,
         stream: Stream | None = None,
-        **params: int,
+        **params: Any,
     ) -> Weights:
         """Packs quantized tensors as they are, and returns when that is complete.
 
         `tensors` is a dict of the layout's arrays, a Part of such a matrix, or a list of either to
-        stack by rows. The "plain" layout takes the params `bits` and `group_size`. See `attach`
-        for `block` and `early_reads`; without a block, the library allocates one.
+        stack by rows. docs/layouts.md lists each layout's tensors and params. See `attach` for
+        `block` and `early_reads`; without a block, the library allocates one.
         """
-        if layout != "plain":
-            raise Error(
-                f"layout is {layout!r}, but this release has only 'plain'", Status.UNSUPPORTED
-            )
-        if unknown := sorted(params.keys() - {"bits", "group_size"}):
-            raise Error(f"the 'plain' layout takes bits and group_size, but not {unknown[0]}")
-        parts = as_parts(tensors)
+        request = make_request(layout, as_parts(tensors), params)
+        parts, args = request.parts, request.args
         arrays = [array for part in parts for array in part.tensors.values()]
         chosen = choose_stream(stream, *arrays, block)
         sources = Sources(self._device, chosen)
-        args = _abi.PackArgs(
-            layout=_abi.LAYOUT_PLAIN,
-            parts=(_abi.Part * len(parts))(*map(sources.part, parts)),
-            part_count=len(parts),
-            bits=integer(params.get("bits", 0), "bits", bits=32),
-            group_size=integer(params.get("group_size", 0), "group_size"),
-        )
+        args.parts = (_abi.Part * len(parts))(*map(sources.part, parts))
+        args.part_count = len(parts)
         return self._make_weights(library.qk_pack_weights, args, block, early_reads, chosen)
 
     def quantize(

@@ -7,19 +7,17 @@ import numpy as np
 from . import _abi
 from ._device import Device
 from ._dtypes import FLOATS, NAMES, DTypeLike, float_type, not_a_float
-from ._errors import Error, Status
+from ._errors import Error
 from ._frameworks import view_of
 from ._library import check, library
 from ._transfer import Transfer
 from ._view import Array, Shape, View
 
-_ACTIVATION_TYPES = (_abi.FLOAT16, _abi.BFLOAT16)
-
 
 class Product:
     """The operands of one product, checked against each other and against the weights' shape."""
 
-    __slots__ = ("_addend", "_bias", "_stream", "_workspace", "_x", "_y", "result")
+    __slots__ = ("_addend", "_bias", "_flags", "_stream", "_workspace", "_x", "_y", "result")
 
     def __init__(
         self,
@@ -31,15 +29,18 @@ class Product:
         out_dtype: DTypeLike | None,
         workspace: Array | None,
         stream: int,
+        transpose: bool,
     ) -> None:
-        n, k = shape
+        n, k = shape[::-1] if transpose else shape
+        self._flags = _abi.GEMM_TRANSPOSED if transpose else 0
         self._stream = stream
         self._x = view_of(x, "x", stream)
-        require_activation_type(self._x.dtype)
+        if self._x.dtype not in FLOATS:
+            raise not_a_float("x", NAMES[self._x.dtype])
         if self._x.shape[-1:] != (k,):
             raise Error(
                 f"x has shape {self._x.shape}, but weights of shape {shape} "
-                f"need its last dimension to be {k}"
+                f"need its last dimension to be {k}{' when transposed' if transpose else ''}"
             )
         y_shape = (*self._x.shape[:-1], n)
         self._bias = None if bias is None else floats(bias, "bias", (n,), stream)
@@ -83,6 +84,8 @@ class Product:
         args = _abi.GemmArgs(
             x.dtype, y.dtype, 0, m, x.address, x.row_stride(), y.address, y.row_stride()
         )
+        if self._flags:
+            args.flags = self._flags
         if bias:
             args.bias, args.bias_type = bias.address, bias.dtype
         if addend:
@@ -105,15 +108,6 @@ def _are_dense_on(location: int, *views: View | None) -> bool:
         if view and (view.strides is not None or view.location != location):
             return False
     return True
-
-
-def require_activation_type(dtype: int) -> None:
-    if dtype not in _ACTIVATION_TYPES:
-        raise Error(
-            f"x has type {NAMES[dtype]}, but this release multiplies only float16 and bfloat16; "
-            "convert x, and pass out_dtype='float32' if the result needs the range",
-            Status.UNSUPPORTED if dtype == _abi.FLOAT32 else Status.INVALID_ARGUMENT,
-        )
 
 
 def floats(array: Array, name: str, shape: Shape, stream: int, dtype: int | None = None) -> View:

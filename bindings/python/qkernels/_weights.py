@@ -11,10 +11,10 @@ from . import _abi
 from ._dequantize import dequantize
 from ._device import Device
 from ._dtypes import NUMPY_TYPES, DTypeLike, float_type
-from ._errors import Error, Status, integer
+from ._errors import Error, integer
 from ._frameworks import view_of
 from ._library import Handle, check, library
-from ._matmul import Product, require_activation_type
+from ._matmul import Product
 from ._streams import DEFAULT_STREAM, Stream, choose_stream
 from ._view import Array, location_name
 
@@ -74,25 +74,31 @@ class Weights:
     ) -> Array:
         """x @ W.T + bias + addend, summed in float32 and rounded once.
 
-        x is float16 or bfloat16 [..., K]. The result is [..., N]: `out`, or a new array of x's
-        kind. Its type is `out_dtype`, else that of `out`, the addend or x. The addend may be `out`.
+        x is float16, bfloat16 or float32 [..., K]. The result is [..., N]: `out`, or a new array of
+        x's kind. Its type is `out_dtype`, else that of `out`, the addend or x. The addend may be
+        `out`. With `transpose`, the product is x @ W, and N and K change places.
         With a `workspace`, an array on the device, the library allocates nothing.
         """
-        if transpose:
-            raise Error("transpose=True is not in this release", Status.UNSUPPORTED)
         chosen = choose_stream(stream, x, out, addend, bias, workspace)
-        product = Product(self._shape, x, bias, addend, out, out_dtype, workspace, chosen)
+        product = Product(
+            self._shape, x, bias, addend, out, out_dtype, workspace, chosen, transpose
+        )
         product.run(self._device, self._handle.address)
         return product.result
 
     def plan(
-        self, m: int, dtype: DTypeLike = "float16", *, out_dtype: DTypeLike | None = None
+        self,
+        m: int,
+        dtype: DTypeLike = "float16",
+        *,
+        out_dtype: DTypeLike | None = None,
+        transpose: bool = False,
     ) -> Plan:
         """What `matmul` would do with m rows of this type, if its arrays are dense and aligned."""
         x_type = float_type(dtype, "dtype")
-        require_activation_type(x_type)
         y_type = x_type if out_dtype is None else float_type(out_dtype, "out_dtype")
         args, plan = _abi.GemmArgs(x_type, y_type, m=integer(m, "m")), _abi.GemmPlan()
+        args.flags = _abi.GEMM_TRANSPOSED if transpose else 0
         check(library.qk_plan_gemm(self._handle.address, args, plan))
         return Plan(plan.kernel.decode(), plan.launches, plan.workspace_size)
 

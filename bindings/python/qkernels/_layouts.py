@@ -1,0 +1,136 @@
+"""The layouts that `pack_weights` takes, and where each of their params goes in the C interface."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from . import _abi
+from ._errors import Error, integer
+from ._parts import Part
+
+ZERO_RULES = {
+    "none": _abi.ZERO_RULE_NONE,
+    "wrap": _abi.ZERO_RULE_WRAP,
+    "carry": _abi.ZERO_RULE_CARRY,
+    "carry3": _abi.ZERO_RULE_CARRY3,
+}
+CODEBOOKS = {
+    "E8P12": _abi.CODEBOOK_E8P12,
+    "E8P12RVQ3B": _abi.CODEBOOK_E8P12_RVQ3B,
+    "E8P12RVQ4B": _abi.CODEBOOK_E8P12_RVQ4B,
+}
+_N32K16_ROW_MULTIPLE = 32
+
+
+@dataclass
+class Request:
+    """What the params of one call amount to: fields of qk_pack_args, and the parts to pack."""
+
+    parts: list[Part]
+    args: _abi.PackArgs = field(default_factory=_abi.PackArgs)
+
+
+def choice(value: object, name: str, choices: Mapping[str, int]) -> int:
+    """The C value of an argument that is given by name."""
+    if not isinstance(value, str) or value not in choices:
+        raise Error(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
+    return choices[value]
+
+
+def _set_bits(request: Request, value: Any) -> None:
+    request.args.bits = integer(value, "bits", bits=32)
+
+
+def _set_group_size(request: Request, value: Any) -> None:
+    request.args.group_size = integer(value, "group_size")
+
+
+def _set_zero_rule(request: Request, value: Any) -> None:
+    request.args.zero_rule = choice(value, "zero_rule", ZERO_RULES)
+
+
+def _set_codebook(request: Request, value: Any) -> None:
+    request.args.codebook = choice(value, "codebook", CODEBOOKS)
+
+
+def _set_residual_scale(request: Request, value: Any) -> None:
+    if not isinstance(value, Real):
+        raise Error(f"resid_scale_override is {value!r}, but must be a number")
+    # QuIP#'s configs say -1 for the usual value.
+    request.args.residual_scale = 0 if value <= 0 else float(value)
+
+
+def _add_fuse_sizes(request: Request, value: Any) -> None:
+    if not np.iterable(value):
+        raise Error(f"fuse_sizes is {value!r}, but must be a list of row counts")
+    sizes = np.array([integer(size, "an entry of fuse_sizes") for size in value], np.int64)
+    if sizes.size:
+        request.parts = [
+            replace(part, tensors={**part.tensors, "fuse_sizes": sizes}) for part in request.parts
+        ]
+
+
+def _keep_real_rows(request: Request, value: Any) -> None:
+    n = integer(value, "n")
+    for part in request.parts:
+        shape = getattr(part.tensors.get("qweight"), "shape", ())
+        if n < 1 or (shape and not 0 <= shape[0] - n < _N32K16_ROW_MULTIPLE):
+            raise Error(f"n is {n}, but must round up to the rows of qweight, of shape {shape}")
+        if isinstance(part.rows, range) and part.rows.stop > n:
+            raise Error(f"rows is {part.rows}, but n is {n}")
+    request.parts = [
+        replace(part, rows=range(n)) if part.rows is None else part for part in request.parts
+    ]
+
+
+_SETTERS: dict[str, Callable[[Request, Any], None]] = {
+    "bits": _set_bits,
+    "group_size": _set_group_size,
+    "zero_rule": _set_zero_rule,
+    "codebook": _set_codebook,
+    "resid_scale_override": _set_residual_scale,
+    "fuse_sizes": _add_fuse_sizes,
+    "n": _keep_real_rows,
+}
+
+
+@dataclass(frozen=True)
+class _Layout:
+    value: int
+    required: tuple[str, ...] = ()
+    # Where the tensors tell these two, the library checks that they agree.
+    optional: tuple[str, ...] = ("bits", "group_size")
+
+
+_LAYOUTS = {
+    "plain": _Layout(_abi.LAYOUT_PLAIN, ("bits",), ("group_size",)),
+    "vecquant": _Layout(_abi.LAYOUT_VECQUANT, ("bits",), ("group_size",)),
+    "gptq": _Layout(_abi.LAYOUT_GPTQ, ("bits", "zero_rule"), ("group_size",)),
+    "awq": _Layout(_abi.LAYOUT_AWQ),
+    "compressed-tensors": _Layout(_abi.LAYOUT_COMPRESSED_TENSORS, ("bits",), ("group_size",)),
+    "tinygemm": _Layout(_abi.LAYOUT_TINYGEMM),
+    "allspark": _Layout(_abi.LAYOUT_ALLSPARK),
+    "allspark-n32k16": _Layout(_abi.LAYOUT_ALLSPARK_N32K16, (), ("n", "bits", "group_size")),
+    "quip": _Layout(_abi.LAYOUT_QUIP, ("codebook",), ("resid_scale_override", "fuse_sizes")),
+}
+
+
+def make_request(name: str, parts: list[Part], params: Mapping[str, Any]) -> Request:
+    """Checks that the params are the layout's. One that is None counts as absent."""
+    request = Request(parts)
+    request.args.layout = choice(name, "layout", {key: it.value for key, it in _LAYOUTS.items()})
+    layout = _LAYOUTS[name]
+    given = {key: value for key, value in params.items() if value is not None}
+    known = layout.required + layout.optional
+    if unknown := [key for key in given if key not in known]:
+        raise Error(f"the {name!r} layout takes {', '.join(known)}, but not {unknown[0]}")
+    if missing := [key for key in layout.required if key not in given]:
+        raise Error(f"{missing[0]} is missing, but the {name!r} layout needs it")
+    for key, value in given.items():
+        _SETTERS[key](request, value)
+    if "n" in known and any(part.rows is None for part in request.parts):
+        raise Error(f"n is missing, but the {name!r} layout needs it, or the rows of each Part")
+    return request
