@@ -1,14 +1,14 @@
 """The layouts that `pack_weights` takes, and where each of their params goes in the C interface."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from . import _abi
-from ._errors import Error, integer
+from ._errors import Error, Status, integer
 from ._parts import Part
 
 ZERO_RULES = {
@@ -30,7 +30,7 @@ class Request:
     """What the params of one call amount to: fields of qk_pack_args, and the parts to pack."""
 
     parts: list[Part]
-    args: _abi.PackArgs = field(default_factory=_abi.PackArgs)
+    args: _abi.PackArgs
 
 
 def choice(value: object, name: str, choices: Mapping[str, int]) -> int:
@@ -120,9 +120,11 @@ _LAYOUTS = {
 
 def make_request(name: str, parts: list[Part], params: Mapping[str, Any]) -> Request:
     """Checks that the params are the layout's. One that is None counts as absent."""
-    request = Request(parts)
-    request.args.layout = choice(name, "layout", {key: it.value for key, it in _LAYOUTS.items()})
-    layout = _LAYOUTS[name]
+    layout = _LAYOUTS.get(str(name))
+    if layout is None:
+        names = ", ".join(map(repr, _LAYOUTS))
+        raise Error(f"layout is {name!r}, but must be one of {names}", Status.UNSUPPORTED)
+    request = Request(parts, _abi.PackArgs(layout=layout.value))
     given = {key: value for key, value in params.items() if value is not None}
     known = layout.required + layout.optional
     if unknown := [key for key in given if key not in known]:

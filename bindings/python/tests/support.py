@@ -11,6 +11,7 @@ import pytest
 import qkernels
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-5}
 
 
 @functools.cache
@@ -57,7 +58,7 @@ def random_weights(ctx, rng, n=24, k=96, bits=4):
 
 def assert_product(y, x, matrix, *terms):
     """Checks y = x @ matrix.T + terms, within the library's bound for each element."""
-    tolerance = 1.6e-2 if "bfloat16" in (x.dtype.name, y.dtype.name) else 2e-3
+    tolerance = max(TOLERANCES[x.dtype.name], TOLERANCES[y.dtype.name])
     x, terms = x.astype(np.float64), [term.astype(np.float64) for term in terms]
     expected = x @ matrix.T + sum(terms)
     bound = tolerance * (np.abs(x) @ np.abs(matrix.T) + sum(map(np.abs, terms)))

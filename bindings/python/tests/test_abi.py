@@ -21,6 +21,7 @@ CONSTANTS = {
 }
 SCALARS = {
     ctypes.c_char: "char",
+    ctypes.c_double: "double",
     ctypes.c_int32: "int32_t",
     ctypes.c_uint32: "uint32_t",
     ctypes.c_int64: "int64_t",

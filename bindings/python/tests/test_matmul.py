@@ -3,7 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from qkernels import Status
 from support import (
     ARRANGEMENTS,
     BFLOAT16,
@@ -145,9 +144,18 @@ def test_bad_arguments_are_named(ctx, rng, arguments, message):
         weights.matmul(**{"x": zeros(2, 96)} | arguments)
 
 
-def test_what_the_library_lacks_is_not_imitated(ctx, rng):
+@pytest.mark.parametrize("dtype", ["float16", BFLOAT16, "float32"], ids=str)
+def test_products_in_both_directions(ctx, rng, dtype):
+    weights, matrix = random_weights(ctx, rng)
+    for transpose, factor in ((False, matrix), (True, matrix.T)):
+        outputs, inputs = factor.shape
+        x, bias = normal(rng, 2, 3, inputs, dtype=dtype), normal(rng, outputs, dtype=dtype)
+        y = weights.matmul(x, bias, transpose=transpose)
+        assert y.dtype == x.dtype
+        assert_product(y, x, factor, bias)
+
+
+def test_a_transposed_product_takes_n_columns(ctx, rng):
     weights, _ = random_weights(ctx, rng)
-    with refused("x has type float32", Status.UNSUPPORTED):
-        weights.matmul(zeros(96, dtype="float32"))
-    with refused("transpose", Status.UNSUPPORTED):
-        weights.matmul(zeros(24), transpose=True)
+    with refused("last dimension to be 24 when transposed"):
+        weights.matmul(zeros(96), transpose=True)
