@@ -1,6 +1,7 @@
 // Faults that users have met in other quantized kernels, each reduced to a small input.
 #include <cmath>
 
+#include "tests/import/writers.h"
 #include "tests/support/backends.h"
 #include "tests/support/product.h"
 #include "tests/support/reference.h"
@@ -49,21 +50,21 @@ void check_direct_product(qk_context *context, const WeightsSpec &spec) {
 }
 
 BACKEND_TEST("fault: a shape that is not a multiple of the tile", "[faults][heavy]") {
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     check_direct_product(context, {.n = 576, .k = 7168, .bits = bits});
     check_direct_product(context, {.n = 4672, .k = 4544, .bits = bits});
   }
 }
 
 BACKEND_TEST("fault: an odd n, as in a vocabulary", "[faults][heavy]") {
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     check_direct_product(context, {.n = 32016, .bits = bits});
     check_direct_product(context, {.n = 50257, .bits = bits});
   }
 }
 
 BACKEND_TEST("fault: a tiny n", "[faults]") {
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     for (const int64_t n : {1, 24, 48}) {
       check_direct_product(context, {.n = n, .k = 2048, .bits = bits});
     }
@@ -71,14 +72,14 @@ BACKEND_TEST("fault: a tiny n", "[faults]") {
 }
 
 BACKEND_TEST("fault: a short last group", "[faults]") {
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     check_direct_product(context, {.n = 16, .k = 10944, .bits = bits});
     check_direct_product(context, {.k = 192, .bits = bits});
   }
 }
 
 BACKEND_TEST("fault: a shard that starts inside a group", "[faults][heavy]") {
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     const PlainWeights plain = random_weights({.n = 32, .k = 29568, .bits = bits});
     const HostMatrix x = random_matrix(QK_FLOAT16, 8, plain.k(), 1);
     for (const int64_t shards : {2, 4, 8}) {
@@ -98,7 +99,7 @@ BACKEND_TEST("fault: a shard that starts inside a group", "[faults][heavy]") {
 }
 
 BACKEND_TEST("fault: activation order across shards", "[faults]") {
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     PlainWeights plain = weights_from_steps(16, 256, bits, 1, [](int64_t, int64_t) { return 1; });
     plain.scales.fill([](int64_t, int64_t group) { return group == 0 ? 1 : 2; });
     plain.g_idx = blank_matrix(QK_INT32, 1, 256);
@@ -110,16 +111,33 @@ BACKEND_TEST("fault: activation order across shards", "[faults]") {
   }
 }
 
+BACKEND_TEST("fault: zero points off by one between GPTQ versions", "[faults]") {
+  for (const int bits : kEveryWidth) {
+    const PlainWeights plain = random_weights({.n = 32, .bits = bits, .zeros = Zeros::kInteger});
+    const auto product = [&](qk_zero_rule rule) {
+      const OwnedWeights weights = pack(context, write_gptq(plain, rule));
+      check_product(context, weights.get(), plain);
+      return Product(context, weights.get(), {}).run();
+    };
+    const HostMatrix version_2 = product(QK_ZERO_RULE_NONE);
+    CHECK(product(QK_ZERO_RULE_WRAP) == version_2);
+    CHECK(product(bits == 3 ? QK_ZERO_RULE_CARRY3 : QK_ZERO_RULE_CARRY) == version_2);
+  }
+}
+
 BACKEND_TEST("fault: overflow before the scale is applied", "[faults]") {
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
+    // Narrow codes take fewer steps of a larger x. Unscaled, each sum is above 65504.
+    const double steps = bits >= 4 ? 7 : 1;
     const PlainWeights plain =
-        weights_from_steps(16, 256, bits, 0x1p-7, [](int64_t, int64_t) { return 7; });
-    check_constant_result(context, pack(context, plain).get(), [](int64_t) { return 64; }, 896);
+        weights_from_steps(16, 256, bits, 0x1p-7, [=](int64_t, int64_t) { return steps; });
+    check_constant_result(
+        context, pack(context, plain).get(), [=](int64_t) { return 448 / steps; }, 896);
   }
 }
 
 BACKEND_TEST("fault: partial sums kept in 16 bits", "[faults]") {
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     const PlainWeights plain = weights_from_steps(
         16, 4096, bits, 1, [](int64_t, int64_t column) { return column < 2048 ? 1 : -1; });
     check_constant_result(context, pack(context, plain).get(), [](int64_t) { return 64; }, 0);
@@ -127,7 +145,7 @@ BACKEND_TEST("fault: partial sums kept in 16 bits", "[faults]") {
 }
 
 BACKEND_TEST("fault: results that change from run to run", "[faults][heavy]") {
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     const OwnedWeights weights = pack(context, random_weights({.n = 64, .k = 4096, .bits = bits}));
     for (const int64_t m : {2, 17}) {
       CAPTURE(bits, m);
@@ -143,7 +161,7 @@ BACKEND_TEST("fault: results that change from run to run", "[faults][heavy]") {
 }
 
 BACKEND_TEST("fault: output that is read before it is written", "[faults]") {
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     const OwnedWeights weights = pack(context, random_weights({.k = 2048, .bits = bits}));
     for (const int64_t m : {1, 24}) {
       const Product product(context, weights.get(), {.m = m});
@@ -159,7 +177,7 @@ CUDA_TEST("fault: 32-bit offsets and grid limits", "[faults][heavy]") {
   constexpr int64_t kM = 65537;
   const HostMatrix x_values = random_matrix(QK_FLOAT16, kM, 128, 1);
   const DeviceMatrix x(context, x_values);
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     const PlainWeights plain = random_weights({.n = 32768, .k = 128, .bits = bits});
     const OwnedWeights weights = pack(context, plain);
     HostMatrix y_row = blank_matrix(QK_FLOAT16, 1, plain.n());
@@ -167,8 +185,12 @@ CUDA_TEST("fault: 32-bit offsets and grid limits", "[faults][heavy]") {
     const OwnedMemory y = allocate(context, kM * row_bytes);
     copy(context, y.get() + (kM - 1) * row_bytes, y_row.bytes.data(), row_bytes);
 
-    const auto flat_gemm = bits == 4 ? qk_gemm_w4a16 : qk_gemm_w8a16;
-    ok(flat_gemm(weights.get(), QK_FLOAT16, kM, x.data(), nullptr, y.get(), nullptr));
+    auto args = sized<qk_gemm_args>();
+    args.x_type = QK_FLOAT16;
+    args.m = kM;
+    args.x = x.data();
+    args.y = y.get();
+    ok(qk_gemm(weights.get(), &args, nullptr));
     for (const int64_t row : {int64_t{0}, kM / 2, kM - 1}) {
       CAPTURE(bits, row);
       copy(context, y_row.bytes.data(), y.get() + row * row_bytes, row_bytes);

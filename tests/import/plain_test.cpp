@@ -41,7 +41,7 @@ BACKEND_TEST("any of the tensors may be in device memory, and none is kept", "[p
 }
 
 BACKEND_TEST("tensors may have gaps, or lie by columns", "[plain]") {
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     const PlainWeights plain =
         random_weights({.n = 21, .k = 150, .bits = bits, .zeros = Zeros::kInteger});
     const HostMatrix codes = converted(transposed(plain.codes), QK_UINT8, 3);

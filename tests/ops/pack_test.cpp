@@ -1,6 +1,7 @@
 // Fused parts and shards.
 #include <deque>
 
+#include "lib/api/handles.h"
 #include "tests/support/backends.h"
 #include "tests/support/product.h"
 #include "tests/support/reference.h"
@@ -104,6 +105,20 @@ BACKEND_TEST("shards of several matrices fuse", "[parts]") {
     const Range rows{24 * part, 24};
     const PlainWeights shard = columns_of(rows_of(matrices[part], rows), {64 + 128 * part, 200});
     CHECK(weights_fault(cropped(values, rows, {0, 200}), shard) == "");
+  }
+}
+
+BACKEND_TEST("padding grows a shard with activation order by at most a half", "[parts]") {
+  constexpr int64_t kShards = 8;
+  const PlainWeights whole = random_weights({.n = 1, .k = 28672, .g_idx = GroupIndex::kShuffled});
+  const int64_t width = whole.k() / kShards;
+  for (int64_t shard = 0; shard < kShards; ++shard) {
+    PackCall call(whole);
+    call.part.first_column = shard * width;
+    call.part.column_count = width;
+    const int64_t stored = call.run(context)->weights.packed().format.stored_k;
+    CAPTURE(shard, stored);
+    CHECK(2 * stored <= 3 * width);
   }
 }
 

@@ -22,7 +22,13 @@ constexpr Options kVariedOptions[] = {{4, 128, false, QK_FLOAT16},
                                       {4, QK_PER_CHANNEL, false, QK_FLOAT32},
                                       {8, QK_PER_CHANNEL, false, QK_FLOAT16},
                                       {8, 64, true, QK_FLOAT32},
-                                      {8, 1000, false, QK_BFLOAT16}};
+                                      {8, 1000, false, QK_BFLOAT16},
+                                      {2, 64, false, QK_FLOAT16},
+                                      {2, 16, true, QK_BFLOAT16},
+                                      {2, QK_PER_CHANNEL, true, QK_FLOAT32},
+                                      {3, 128, false, QK_BFLOAT16},
+                                      {3, 32, true, QK_FLOAT16},
+                                      {3, 100, false, QK_FLOAT32}};
 
 // Ordinary rows, then ones with an outlier, of one sign, constant and all zero.
 HostMatrix varied_floats(qk_dtype type) {
@@ -109,7 +115,7 @@ BACKEND_TEST("codes are the nearest, on a grid no worse than min-max", "[quantiz
 }
 
 BACKEND_TEST("weights that lie on a grid quantize exactly", "[quantize]") {
-  for (const int bits : {4, 8}) {
+  for (const int bits : kEveryWidth) {
     for (const bool asymmetric : {false, true}) {
       PlainWeights plain = random_weights(
           {.bits = bits, .zeros = asymmetric ? Zeros::kInteger : Zeros::kNone, .magnitude = 1});
