@@ -17,9 +17,11 @@ const (
 	typeBFloat16 = 2
 	typeFloat32  = 3
 	typeUint8    = 4
+	typeInt8     = 5
 	typeInt32    = 6
+	typeInt64    = 7
 
-	layoutPlain = 1
+	gemmTransposed = 1
 )
 
 type contextOptions struct {
@@ -60,15 +62,18 @@ type part struct {
 }
 
 type packArgs struct {
-	structSize uint32
-	layout     int32
-	parts      *part
-	partCount  int32
-	bits       int32
-	groupSize  int64
-	block      uintptr
-	blockSize  int64
-	blockFlags uint64
+	structSize    uint32
+	layout        int32
+	parts         *part
+	partCount     int32
+	bits          int32
+	groupSize     int64
+	block         uintptr
+	blockSize     int64
+	blockFlags    uint64
+	zeroRule      int32
+	codebook      int32
+	residualScale float64
 }
 
 type quantizeArgs struct {
@@ -81,6 +86,16 @@ type quantizeArgs struct {
 	block      uintptr
 	blockSize  int64
 	blockFlags uint64
+	codebook   int32
+	seed       uint32
+}
+
+type weightsFormat struct {
+	structSize uint32
+	bits       int32
+	n          int64
+	k          int64
+	groupSize  int64
 }
 
 type gemmArgs struct {
@@ -98,6 +113,7 @@ type gemmArgs struct {
 	addendStride  int64
 	workspace     uintptr
 	workspaceSize int64
+	flags         uint64
 }
 
 func sizeOf[T any]() uint32 {

@@ -20,21 +20,29 @@ func TestAgreesWithTheHeader(t *testing.T) {
 	claim := func(format string, values ...any) {
 		fmt.Fprintf(&source, "_Static_assert(%s, %[1]q);\n", fmt.Sprintf(format, values...))
 	}
-	for name, value := range map[string]Status{
+	for name, value := range map[string]any{
 		"VERSION_MAJOR": versionMajor,
 		"DEVICE_AUTO":   deviceAuto, "DEVICE_CPU": deviceCPU, "DEVICE_CUDA": deviceCUDA,
 		"FLOAT16": typeFloat16, "BFLOAT16": typeBFloat16, "FLOAT32": typeFloat32,
-		"UINT8": typeUint8, "INT32": typeInt32,
-		"LAYOUT_PLAIN": layoutPlain, "PER_CHANNEL": PerChannel,
+		"UINT8": typeUint8, "INT8": typeInt8, "INT32": typeInt32, "INT64": typeInt64,
+		"LAYOUT_PLAIN": LayoutPlain, "LAYOUT_VECQUANT": LayoutVecquant, "LAYOUT_GPTQ": LayoutGPTQ,
+		"LAYOUT_AWQ": LayoutAWQ, "LAYOUT_COMPRESSED_TENSORS": LayoutCompressedTensors,
+		"LAYOUT_TINYGEMM": LayoutTinygemm, "LAYOUT_ALLSPARK": LayoutAllSpark,
+		"LAYOUT_ALLSPARK_N32K16": LayoutAllSparkN32K16, "LAYOUT_QUIP": LayoutQuIP,
+		"ZERO_RULE_NONE": ZeroRuleNone, "ZERO_RULE_WRAP": ZeroRuleWrap,
+		"ZERO_RULE_CARRY": ZeroRuleCarry, "ZERO_RULE_CARRY3": ZeroRuleCarry3,
+		"CODEBOOK_E8P12": E8P12, "CODEBOOK_E8P12_RVQ3B": E8P12RVQ3B, "CODEBOOK_E8P12_RVQ4B": E8P12RVQ4B,
+		"PER_CHANNEL": PerChannel, "GEMM_TRANSPOSED": gemmTransposed,
 		"INVALID_ARGUMENT": InvalidArgument, "UNSUPPORTED": Unsupported,
 		"OUT_OF_MEMORY": OutOfMemory, "DEVICE_UNAVAILABLE": DeviceUnavailable,
-		"CUDA_ERROR": CUDAError, "INTERNAL_ERROR": InternalError,
+		"CUDA_ERROR": CUDAError, "INTERNAL_ERROR": InternalError, "BAD_INDEX": BadIndex,
 	} {
-		claim("QK_%s == %d", name, int32(value))
+		claim("QK_%s == %d", name, value)
 	}
 	claim("QK_VERSION_MINOR >= %d", versionMinor)
 	for _, value := range []any{
-		contextOptions{}, contextInfo{}, tensor{}, part{}, packArgs{}, quantizeArgs{}, gemmArgs{},
+		contextOptions{}, contextInfo{}, tensor{}, part{}, packArgs{}, quantizeArgs{},
+		weightsFormat{}, gemmArgs{},
 	} {
 		layout := reflect.TypeOf(value)
 		name := "qk_" + snakeCase(layout.Name())

@@ -97,7 +97,7 @@ func (b *Buffer[T]) require(name string, c *Context, shape ...int) error {
 }
 
 // pinned gives the address of a slice's elements, which stay there until they are unpinned.
-func pinned[T element](pins *runtime.Pinner, values []T) uintptr {
+func pinned[T Element](pins *runtime.Pinner, values []T) uintptr {
 	if len(values) == 0 {
 		return 0
 	}

@@ -14,6 +14,7 @@ const (
 	DeviceUnavailable Status = 4  // no such device, no driver, an old driver or an old card
 	CUDAError         Status = 5  // CUDA failed, possibly in earlier work on the device
 	InternalError     Status = 6  // a fault in the library
+	BadIndex          Status = 7  // an embedding call skipped a bad index or offset
 )
 
 func (s Status) Error() string { return fmt.Sprintf("qkernels status %d", int32(s)) }

@@ -8,15 +8,15 @@ type Float16 uint16
 // BFloat16 holds the bits of a bfloat16.
 type BFloat16 uint16
 
-// Activation is a type for x.
-type Activation interface{ Float16 | BFloat16 }
+// Float is a type for weights, scales, biases, x and results.
+type Float interface{ Float16 | BFloat16 | float32 }
 
-// Float is a type for weights, scales, biases and results.
-type Float interface{ Activation | float32 }
+// Element is a type for a tensor.
+type Element interface {
+	Float | uint8 | int8 | int32 | int64
+}
 
-type element interface{ Float | uint8 | int32 }
-
-func typeOf[T element]() int32 {
+func typeOf[T Element]() int32 {
 	switch any(T(0)).(type) {
 	case Float16:
 		return typeFloat16
@@ -26,8 +26,12 @@ func typeOf[T element]() int32 {
 		return typeFloat32
 	case uint8:
 		return typeUint8
-	default:
+	case int8:
+		return typeInt8
+	case int32:
 		return typeInt32
+	default:
+		return typeInt64
 	}
 }
 

@@ -6,7 +6,7 @@ import (
 )
 
 // Tries every value, and the midpoint between every two.
-func checkRounding[H Activation](t *testing.T, infinity H, widen func(H) float32, narrow func(float32) H) {
+func checkRounding[H Float16 | BFloat16](t *testing.T, infinity H, widen func(H) float32, narrow func(float32) H) {
 	expect := func(value float32, want H) {
 		if got := narrow(value); got != want {
 			t.Fatalf("%g became %#x, not %#x", value, got, want)

@@ -36,7 +36,7 @@ var qk struct {
 	create, destroy, getContextInfo              function
 	allocate, free, copy, synchronize            function
 	packWeights, quantizeWeights, destroyWeights function
-	dequantize, gemm                             function
+	getWeightsFormat, dequantize, gemm           function
 }
 
 const defaultStream = 0
@@ -53,8 +53,8 @@ var load = sync.OnceValue(func() error {
 		"qk_allocate":         &qk.allocate, "qk_free": &qk.free,
 		"qk_copy": &qk.copy, "qk_synchronize": &qk.synchronize,
 		"qk_pack_weights": &qk.packWeights, "qk_quantize_weights": &qk.quantizeWeights,
-		"qk_destroy_weights": &qk.destroyWeights,
-		"qk_dequantize":      &qk.dequantize, "qk_gemm": &qk.gemm,
+		"qk_destroy_weights": &qk.destroyWeights, "qk_get_weights_format": &qk.getWeightsFormat,
+		"qk_dequantize": &qk.dequantize, "qk_gemm": &qk.gemm,
 	})
 })
 

@@ -6,8 +6,25 @@ import (
 )
 
 // MatMul gives x * W^T for x of [m, K] on the host. It copies both ways, and waits.
-func MatMul[Y Float, X Activation](w *Weights, x []X) ([]Y, error) {
-	m, err := w.rowsOf(len(x))
+func MatMul[Y, X Float](w *Weights, x []X) ([]Y, error) { return multiply[Y](w, x, 0) }
+
+// MatMulTransposed likewise gives x * W, for x of [m, N].
+func MatMulTransposed[Y, X Float](w *Weights, x []X) ([]Y, error) {
+	return multiply[Y](w, x, gemmTransposed)
+}
+
+// Gemm enqueues y = x * W^T + bias, for x of [m, K], y of [m, N], and a bias of [N] or nil.
+func Gemm[X, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y]) error {
+	return enqueue(w, x, bias, y, 0)
+}
+
+// GemmTransposed likewise enqueues y = x * W + bias, in which N and K change places.
+func GemmTransposed[X, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y]) error {
+	return enqueue(w, x, bias, y, gemmTransposed)
+}
+
+func multiply[Y, X Float](w *Weights, x []X, flags uint64) ([]Y, error) {
+	m, outputs, err := w.resultShape(len(x), flags)
 	if err != nil {
 		return nil, err
 	}
@@ -16,24 +33,23 @@ func MatMul[Y Float, X Activation](w *Weights, x []X) ([]Y, error) {
 		return nil, err
 	}
 	defer input.Close()
-	return compute(w, m*w.format.N, func(y *Buffer[Y]) error { return Gemm(w, input, nil, y) })
+	return compute(w, m*outputs, func(y *Buffer[Y]) error { return enqueue(w, input, nil, y, flags) })
 }
 
-// Gemm enqueues y = x * W^T + bias, for x of [m, K], y of [m, N], and a bias of [N] or nil.
-func Gemm[X Activation, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y]) error {
+func enqueue[X, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y], flags uint64) error {
 	if x == nil || y == nil {
 		return invalid("x or y is nil")
 	}
-	m, err := w.rowsOf(x.length)
+	m, outputs, err := w.resultShape(x.length, flags)
 	if err != nil {
 		return err
 	}
 	args := gemmArgs{structSize: sizeOf[gemmArgs](), m: int64(m), x: x.address, y: y.address,
-		xType: typeOf[X](), yType: typeOf[Y](), biasType: typeOf[Y]()}
-	err = errors.Join(x.require("x", w.context, m, w.format.K), y.require("y", w.context, m, w.format.N))
+		xType: typeOf[X](), yType: typeOf[Y](), biasType: typeOf[Y](), flags: flags}
+	err = errors.Join(x.require("x", w.context, x.length), y.require("y", w.context, m, outputs))
 	if bias != nil {
 		args.bias = bias.address
-		err = errors.Join(err, bias.require("bias", w.context, w.format.N))
+		err = errors.Join(err, bias.require("bias", w.context, outputs))
 	}
 	if err != nil {
 		return err
@@ -52,12 +68,17 @@ func Dequantize[T Float](w *Weights) ([]T, error) {
 	})
 }
 
-// rowsOf tells m for an x of this length.
-func (w *Weights) rowsOf(length int) (int, error) {
+// resultShape tells the shape of y for an x of this length.
+func (w *Weights) resultShape(length int, flags uint64) (m, outputs int, err error) {
 	if err := w.requireOpen(); err != nil {
-		return 0, err
+		return 0, 0, err
 	}
-	return rows("x", length, w.format.K)
+	inputs, outputs := w.format.K, w.format.N
+	if flags&gemmTransposed != 0 {
+		inputs, outputs = outputs, inputs
+	}
+	m, err = rows("x", length, inputs)
+	return m, outputs, err
 }
 
 // compute has a buffer filled on the device, and reads it.

@@ -60,6 +60,29 @@ func TestMatMulTakesAnyNumberOfRows(t *testing.T) {
 	})
 }
 
+func TestFloat32MultipliesInBothDirections(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, _ *qk.Context, w *qk.Weights) {
+		expect(t, must(qk.MatMul[float32](w, []float32{4097, 0, 0, 0})), 4097, -16388)
+		expect(t, must(qk.MatMulTransposed[float32](w, []float32{1, 2})), -7, -2, 6, 11.5)
+	})
+}
+
+func TestACheckpointIsImportedUnderItsOwnNames(t *testing.T) {
+	// The first row has the codes 0 to 7, and a stored zero point of 2.
+	tensors := []qk.Tensor{
+		qk.NewTensor("qweight", []int32{0x76543210, 7: 0}, 1, 8),
+		qk.NewTensor("qzeros", []int32{2}, 1, 1),
+		qk.NewTensor("scales", halves(1, 1, 1, 1, 1, 1, 1, 1), 1, 8),
+	}
+	onEachDevice(t, func(t *testing.T, c *qk.Context, _ *qk.Weights) {
+		for rule, first := range map[qk.ZeroRule]float32{qk.ZeroRuleNone: -2, qk.ZeroRuleWrap: -3} {
+			w := must(qk.Import(c, qk.LayoutGPTQ, qk.Params{Bits: 4, ZeroRule: rule}, tensors...))
+			expect(t, []qk.Format{w.Format()}, qk.Format{N: 8, K: 8, Bits: 4, GroupSize: qk.PerChannel})
+			expect(t, must(qk.Dequantize[float32](w))[:2], first, first+1)
+		}
+	})
+}
+
 func TestGemmAddsABiasToBuffersThatAreUsedAgain(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, c *qk.Context, w *qk.Weights) {
 		x, y := must(qk.Upload(c, halves(0, 0, 0, 0))), must(qk.Upload(c, make([]float32, 2)))
@@ -132,6 +155,9 @@ func TestBadInputIsNamed(t *testing.T) {
 		"values has 3 elements": y.Write(make([]float32, 3)),
 		"weight has 7 elements": failure(qk.Quantize(c, make([]float32, 7), format)),
 		"codes has 8 elements":  failure(qk.Pack(c, plain, qk.Format{N: 2, K: 1 << 62, Bits: 4})),
+		"no tensors":            failure(qk.Import(c, qk.LayoutAWQ, qk.Params{})),
+		"not made by NewTensor": failure(qk.Import(c, qk.LayoutAWQ, qk.Params{}, qk.Tensor{})),
+		"rank of 5":             failure(qk.Import(c, qk.LayoutAWQ, qk.Params{}, qk.NewTensor("scales", halves(1), 1, 1, 1, 1, 1))),
 		"weights are closed":    failure(qk.Dequantize[float32](closed)),
 		"buffer is closed":      failure(foreign.Read()),
 		"context is closed":     failure(qk.Pack(other, plain, format)),

@@ -12,8 +12,8 @@ const PerChannel = -1
 // Format is the shape and the coding of a matrix W.
 type Format struct {
 	N, K      int // rows, which are outputs, and columns, which are inputs
-	Bits      int // of a code: 4 or 8
-	GroupSize int // columns that share a scale, or PerChannel; the last group may be short
+	Bits      int // of a code: 2, 3, 4 or 8
+	GroupSize int // columns that share a scale, of which the last group may have fewer; PerChannel; or 0 with a g_idx
 }
 
 // Plain holds quantized tensors, row by row: W = Scales * (Codes - Zeros) + Offsets.
@@ -48,33 +48,32 @@ func quantize[T Float](c *Context, weight []T, format Format, asymmetric int32) 
 	add(&in, "weight", weight, format.N, format.K)
 	args := quantizeArgs{structSize: sizeOf[quantizeArgs](), bits: saturate(format.Bits),
 		weight: in.list(), groupSize: int64(format.GroupSize), asymmetric: asymmetric}
-	return in.build(c, qk.quantizeWeights, unsafe.Pointer(&args), format)
+	return in.build(c, qk.quantizeWeights, unsafe.Pointer(&args))
 }
 
 // Pack packs tensors that are already quantized, as they are.
 func Pack[S Float](c *Context, plain Plain[S], format Format) (*Weights, error) {
 	groups, err := rows("scales", len(plain.Scales), format.N)
-	in := inputs{err: err}
-	defer in.pins.Unpin()
-	add(&in, "codes", plain.Codes, format.N, format.K)
-	add(&in, "scales", plain.Scales, format.N, groups)
+	if err != nil {
+		return nil, err
+	}
+	tensors := []Tensor{
+		NewTensor("codes", plain.Codes, format.N, format.K),
+		NewTensor("scales", plain.Scales, format.N, groups),
+	}
 	if plain.Zeros != nil {
-		add(&in, "zeros", plain.Zeros, format.N, groups)
+		tensors = append(tensors, NewTensor("zeros", plain.Zeros, format.N, groups))
 	}
 	if plain.Offsets != nil {
-		add(&in, "offsets", plain.Offsets, format.N, groups)
+		tensors = append(tensors, NewTensor("offsets", plain.Offsets, format.N, groups))
 	}
 	if plain.GIdx != nil {
-		add(&in, "g_idx", plain.GIdx, format.K)
+		tensors = append(tensors, NewTensor("g_idx", plain.GIdx, format.K))
 	}
-	whole := &part{structSize: sizeOf[part](), tensorCount: int32(len(in.tensors)), tensors: in.list()}
-	in.pins.Pin(whole)
-	args := packArgs{structSize: sizeOf[packArgs](), layout: layoutPlain, parts: whole, partCount: 1,
-		bits: saturate(format.Bits), groupSize: int64(format.GroupSize)}
-	return in.build(c, qk.packWeights, unsafe.Pointer(&args), format)
+	return Import(c, LayoutPlain, Params{Bits: format.Bits, GroupSize: format.GroupSize}, tensors...)
 }
 
-// Format tells the format that they were made with.
+// Format tells their shape and coding.
 func (w *Weights) Format() Format { return w.format }
 
 // Close waits for the device, and frees the weights.
@@ -101,7 +100,7 @@ type inputs struct {
 	err     error
 }
 
-func add[T element](in *inputs, name string, values []T, shape ...int) {
+func add[T Element](in *inputs, name string, values []T, shape ...int) {
 	if in.err == nil {
 		in.err = requireLength(name, len(values), shape...)
 	}
@@ -116,22 +115,27 @@ func (in *inputs) list() *tensor {
 	return &in.tensors[0]
 }
 
-func (in *inputs) build(c *Context, f function, args unsafe.Pointer, format Format) (*Weights, error) {
+func (in *inputs) build(c *Context, f function, args unsafe.Pointer) (*Weights, error) {
 	if err := errors.Join(c.requireOpen(), in.err); err != nil {
 		return nil, err
 	}
-	w := &Weights{format: format}
+	w := &Weights{}
 	err := f.call(c.handle, uintptr(args), defaultStream, uintptr(unsafe.Pointer(&w.handle)))
 	if err != nil {
 		return nil, err
 	}
 	w.context = c.retain()
+	told := weightsFormat{structSize: sizeOf[weightsFormat]()}
+	if err := qk.getWeightsFormat.call(w.handle, uintptr(unsafe.Pointer(&told))); err != nil {
+		return nil, errors.Join(err, w.Close())
+	}
+	w.format = Format{N: int(told.n), K: int(told.k), Bits: int(told.bits), GroupSize: int(told.groupSize)}
 	return w, nil
 }
 
-func describe[T element](address uintptr, shape ...int) tensor {
+func describe[T Element](address uintptr, shape ...int) tensor {
 	t := tensor{structSize: sizeOf[tensor](), dtype: typeOf[T](), data: address, rank: int64(len(shape))}
-	for axis, side := range shape {
+	for axis, side := range shape[:min(len(shape), len(t.shape))] { // the library refuses a higher rank
 		t.shape[axis] = int64(side)
 	}
 	return t

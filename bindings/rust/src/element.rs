@@ -31,18 +31,14 @@ macro_rules! elements {
     )*};
 }
 
-elements!(F16 => QK_FLOAT16, Bf16 => QK_BFLOAT16, f32 => QK_FLOAT32, u8 => QK_UINT8, i32 => QK_INT32);
+elements!(F16 => QK_FLOAT16, Bf16 => QK_BFLOAT16, f32 => QK_FLOAT32);
+elements!(u8 => QK_UINT8, i8 => QK_INT8, i32 => QK_INT32, i64 => QK_INT64);
 
-/// A type for weights, scales, biases and results.
+/// A type for weights, scales, biases, x and results.
 pub trait Float: Element {}
 impl Float for F16 {}
 impl Float for Bf16 {}
 impl Float for f32 {}
-
-/// A type for x.
-pub trait Activation: Float {}
-impl Activation for F16 {}
-impl Activation for Bf16 {}
 
 /// Drops the lowest `count` bits, rounding to nearest and ties to even.
 fn round_off(bits: u32, count: u32) -> u32 {

@@ -25,6 +25,8 @@ pub enum Status {
     Cuda,
     /// A fault in the library.
     Internal,
+    /// An embedding call skipped a bad index or offset.
+    BadIndex,
     /// A status from a later release of the library.
     Other(i32),
 }
@@ -38,6 +40,7 @@ impl Status {
             sys::QK_DEVICE_UNAVAILABLE => Self::DeviceUnavailable,
             sys::QK_CUDA_ERROR => Self::Cuda,
             sys::QK_INTERNAL_ERROR => Self::Internal,
+            sys::QK_BAD_INDEX => Self::BadIndex,
             other => Self::Other(other),
         }
     }

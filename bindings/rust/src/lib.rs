@@ -4,13 +4,15 @@ mod buffer;
 mod context;
 mod element;
 mod error;
+mod layouts;
 mod library;
 pub mod sys;
 mod weights;
 
 pub use buffer::Buffer;
 pub use context::{Context, Device};
-pub use element::{Activation, Bf16, Element, F16, Float};
+pub use element::{Bf16, Element, F16, Float};
 pub use error::{Error, Result, Status};
+pub use layouts::{Codebook, Layout, Tensor, ZeroRule};
 pub use library::{api, version};
 pub use weights::{Format, Groups, Plain, Weights};

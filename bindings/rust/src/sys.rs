@@ -13,6 +13,7 @@ pub const QK_OUT_OF_MEMORY: i32 = 3;
 pub const QK_DEVICE_UNAVAILABLE: i32 = 4;
 pub const QK_CUDA_ERROR: i32 = 5;
 pub const QK_INTERNAL_ERROR: i32 = 6;
+pub const QK_BAD_INDEX: i32 = 7;
 pub const QK_DEVICE_AUTO: i32 = 0;
 pub const QK_DEVICE_CPU: i32 = 1;
 pub const QK_DEVICE_CUDA: i32 = 2;
@@ -20,9 +21,27 @@ pub const QK_FLOAT16: i32 = 1;
 pub const QK_BFLOAT16: i32 = 2;
 pub const QK_FLOAT32: i32 = 3;
 pub const QK_UINT8: i32 = 4;
+pub const QK_INT8: i32 = 5;
 pub const QK_INT32: i32 = 6;
+pub const QK_INT64: i32 = 7;
 pub const QK_LAYOUT_PLAIN: i32 = 1;
+pub const QK_LAYOUT_VECQUANT: i32 = 2;
+pub const QK_LAYOUT_GPTQ: i32 = 3;
+pub const QK_LAYOUT_AWQ: i32 = 4;
+pub const QK_LAYOUT_COMPRESSED_TENSORS: i32 = 5;
+pub const QK_LAYOUT_TINYGEMM: i32 = 6;
+pub const QK_LAYOUT_ALLSPARK: i32 = 7;
+pub const QK_LAYOUT_ALLSPARK_N32K16: i32 = 8;
+pub const QK_LAYOUT_QUIP: i32 = 9;
+pub const QK_ZERO_RULE_NONE: i32 = 1;
+pub const QK_ZERO_RULE_WRAP: i32 = 2;
+pub const QK_ZERO_RULE_CARRY: i32 = 3;
+pub const QK_ZERO_RULE_CARRY3: i32 = 4;
+pub const QK_CODEBOOK_E8P12: i32 = 1;
+pub const QK_CODEBOOK_E8P12_RVQ3B: i32 = 2;
+pub const QK_CODEBOOK_E8P12_RVQ4B: i32 = 3;
 pub const QK_PER_CHANNEL: i64 = -1;
+pub const QK_GEMM_TRANSPOSED: u64 = 1;
 
 pub type qk_context = c_void;
 pub type qk_weights = c_void;
@@ -40,7 +59,7 @@ macro_rules! sized_structs {
 
         impl Default for $name {
             fn default() -> Self {
-                // SAFETY: every field is an integer or a raw pointer.
+                // SAFETY: every field is a number or a raw pointer.
                 Self { struct_size: size_of::<Self>() as u32, ..unsafe { std::mem::zeroed() } }
             }
         }
@@ -95,6 +114,9 @@ sized_structs! {
         block: *mut c_void,
         block_size: i64,
         block_flags: u64,
+        zero_rule: i32,
+        codebook: i32,
+        residual_scale: f64,
     }
     qk_quantize_args {
         bits: i32,
@@ -105,6 +127,22 @@ sized_structs! {
         block: *mut c_void,
         block_size: i64,
         block_flags: u64,
+        codebook: i32,
+        seed: u32,
+    }
+    qk_weights_format {
+        bits: i32,
+        n: i64,
+        k: i64,
+        group_size: i64,
+        groups: i64,
+        layout: i32,
+        scale_type: i32,
+        zero_type: i32,
+        offset_type: i32,
+        codebook: i32,
+        has_transforms: i32,
+        residual_scale: f64,
     }
     qk_gemm_args {
         x_type: i32,
@@ -120,6 +158,7 @@ sized_structs! {
         addend_stride: i64,
         workspace: *mut c_void,
         workspace_size: i64,
+        flags: u64,
     }
 }
 
@@ -163,6 +202,7 @@ functions! {
     qk_quantize_weights(*mut qk_context, *const qk_quantize_args, qk_stream, *mut *mut qk_weights)
         -> i32;
     qk_destroy_weights(*mut qk_weights) -> i32;
+    qk_get_weights_format(*const qk_weights, *mut qk_weights_format) -> i32;
     qk_dequantize(*const qk_weights, *const qk_tensor, qk_stream) -> i32;
     qk_gemm(*const qk_weights, *const qk_gemm_args, qk_stream) -> i32;
 }

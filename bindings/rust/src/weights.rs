@@ -1,10 +1,9 @@
 //! Packed weights: how to make them, and their products.
 
-use std::ffi::CStr;
 use std::ptr::{null, null_mut};
 
-use crate::error::require_length;
-use crate::{Activation, Buffer, Context, Element, Error, Float, Result, sys};
+use crate::layouts::describe;
+use crate::{Buffer, Context, Error, Float, Layout, Result, Tensor, sys};
 
 /// Which columns of a row share a scale.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -13,6 +12,8 @@ pub enum Groups {
     Of(u32),
     /// All of them.
     PerChannel,
+    /// Those that a `g_idx` says.
+    Listed,
 }
 
 /// The shape and the coding of a matrix W.
@@ -22,17 +23,26 @@ pub struct Format {
     pub n: usize,
     /// Columns, which are inputs.
     pub k: usize,
-    /// Of a code: 4 or 8.
+    /// Of a code: 2, 3, 4 or 8.
     pub bits: u8,
     /// Which columns share a scale.
     pub groups: Groups,
 }
 
-impl Format {
-    fn group_size(&self) -> i64 {
-        match self.groups {
-            Groups::Of(size) => size.into(),
-            Groups::PerChannel => sys::QK_PER_CHANNEL,
+impl Groups {
+    pub(crate) fn size(self) -> i64 {
+        match self {
+            Self::Of(size) => size.into(),
+            Self::PerChannel => sys::QK_PER_CHANNEL,
+            Self::Listed => 0,
+        }
+    }
+
+    fn from_size(size: i64) -> Self {
+        match size {
+            sys::QK_PER_CHANNEL => Self::PerChannel,
+            0 => Self::Listed,
+            size => Self::Of(size as u32),
         }
     }
 }
@@ -64,22 +74,6 @@ unsafe impl Send for Weights {}
 // SAFETY: likewise.
 unsafe impl Sync for Weights {}
 
-fn tensor<T: Element>(name: &'static CStr, data: *const T, shape: &[usize]) -> sys::qk_tensor {
-    sys::qk_tensor {
-        dtype: T::DTYPE,
-        name: name.as_ptr(),
-        data: data.cast_mut().cast(),
-        rank: shape.len() as i64,
-        shape: std::array::from_fn(|axis| shape.get(axis).map_or(0, |&side| side as i64)),
-        ..Default::default()
-    }
-}
-
-fn input<T: Element>(name: &'static CStr, data: &[T], shape: &[usize]) -> Result<sys::qk_tensor> {
-    require_length(&name.to_string_lossy(), data.len(), shape)?;
-    Ok(tensor(name, data.as_ptr(), shape))
-}
-
 /// The number of rows of `width` in `length` elements.
 fn rows(name: &str, length: usize, width: usize) -> Result<usize> {
     match length.checked_rem(width) {
@@ -102,11 +96,11 @@ impl Context {
     }
 
     fn round<T: Float>(&self, weight: &[T], format: Format, asymmetric: bool) -> Result<Weights> {
-        let weight = input(c"weight", weight, &[format.n, format.k])?;
+        let weight = Tensor::new(c"weight", weight, &[format.n, format.k])?;
         let args = sys::qk_quantize_args {
             bits: format.bits.into(),
-            weight: &weight,
-            group_size: format.group_size(),
+            weight: &weight.0,
+            group_size: format.groups.size(),
             asymmetric: asymmetric.into(),
             ..Default::default()
         };
@@ -115,7 +109,7 @@ impl Context {
         api.check(unsafe {
             (api.qk_quantize_weights)(self.as_raw(), &args, null_mut(), &mut raw)
         })?;
-        Ok(Weights { context: self.clone(), raw, format })
+        Weights::adopt(self, raw)
     }
 
     /// Packs tensors that are already quantized, as they are.
@@ -123,67 +117,104 @@ impl Context {
         let Format { n, k, .. } = format;
         let each_group = [n, rows("scales", plain.scales.len(), n)?];
         let tensors = [
-            Some(input(c"codes", plain.codes, &[n, k])),
-            Some(input(c"scales", plain.scales, &each_group)),
-            plain.zeros.map(|zeros| input(c"zeros", zeros, &each_group)),
-            plain.offsets.map(|offsets| input(c"offsets", offsets, &each_group)),
-            plain.g_idx.map(|g_idx| input(c"g_idx", g_idx, &[k])),
+            Some(Tensor::new(c"codes", plain.codes, &[n, k])),
+            Some(Tensor::new(c"scales", plain.scales, &each_group)),
+            plain.zeros.map(|zeros| Tensor::new(c"zeros", zeros, &each_group)),
+            plain.offsets.map(|offsets| Tensor::new(c"offsets", offsets, &each_group)),
+            plain.g_idx.map(|g_idx| Tensor::new(c"g_idx", g_idx, &[k])),
         ];
         let tensors = tensors.into_iter().flatten().collect::<Result<Vec<_>>>()?;
-        let part = sys::qk_part {
-            tensor_count: tensors.len() as i32,
-            tensors: tensors.as_ptr(),
-            ..Default::default()
-        };
-        let args = sys::qk_pack_args {
-            layout: sys::QK_LAYOUT_PLAIN,
-            parts: &part,
-            part_count: 1,
-            bits: format.bits.into(),
-            group_size: format.group_size(),
-            ..Default::default()
-        };
-        let (api, mut raw) = (self.api(), null_mut());
-        // SAFETY: each slice has its tensor's shape, and the call keeps no pointer to them.
-        api.check(unsafe { (api.qk_pack_weights)(self.as_raw(), &args, null_mut(), &mut raw) })?;
-        Ok(Weights { context: self.clone(), raw, format })
+        self.import(Layout::Plain { bits: format.bits, groups: format.groups }, &tensors)
     }
 }
 
 impl Weights {
-    /// The format that they were made with.
+    /// Takes over a new handle.
+    pub(crate) fn adopt(context: &Context, raw: *mut sys::qk_weights) -> Result<Self> {
+        let format = Format { n: 0, k: 0, bits: 0, groups: Groups::Listed };
+        let mut weights = Self { context: context.clone(), raw, format }; // so that a failure frees it
+        let (api, mut told) = (context.api(), sys::qk_weights_format::default());
+        // SAFETY: the handle is live, and the struct has its size set.
+        api.check(unsafe { (api.qk_get_weights_format)(raw, &mut told) })?;
+        weights.format = Format {
+            n: told.n as usize,
+            k: told.k as usize,
+            bits: told.bits as u8,
+            groups: Groups::from_size(told.group_size),
+        };
+        Ok(weights)
+    }
+
+    /// Their shape and coding.
     pub fn format(&self) -> Format {
         self.format
     }
 
     /// `x * W^T` for `x` of `[m, k]` on the host. It copies both ways, and waits.
-    pub fn matmul<X: Activation, Y: Float>(&self, x: &[X]) -> Result<Vec<Y>> {
-        let m = rows("x", x.len(), self.format.k)?;
-        let mut y = Buffer::uninitialized(&self.context, m.saturating_mul(self.format.n))?;
-        self.gemm(&self.context.upload(x)?, None, &mut y)?;
-        y.to_vec()
+    pub fn matmul<X: Float, Y: Float>(&self, x: &[X]) -> Result<Vec<Y>> {
+        self.multiply(x, 0)
+    }
+
+    /// Likewise `x * W`, for `x` of `[m, n]`.
+    pub fn matmul_transposed<X: Float, Y: Float>(&self, x: &[X]) -> Result<Vec<Y>> {
+        self.multiply(x, sys::QK_GEMM_TRANSPOSED)
     }
 
     /// Enqueues `y = x * W^T + bias`, for `x` of `[m, k]`, `bias` of `[n]` and `y` of `[m, n]`.
-    pub fn gemm<X: Activation, Y: Float>(
+    pub fn gemm<X: Float, Y: Float>(
         &self,
         x: &Buffer<X>,
         bias: Option<&Buffer<Y>>,
         y: &mut Buffer<Y>,
     ) -> Result<()> {
-        let (Format { n, k, .. }, context) = (self.format, &self.context);
-        let m = rows("x", x.len(), k)?;
+        self.enqueue(x, bias, y, 0)
+    }
+
+    /// Likewise `y = x * W + bias`, in which `n` and `k` change places.
+    pub fn gemm_transposed<X: Float, Y: Float>(
+        &self,
+        x: &Buffer<X>,
+        bias: Option<&Buffer<Y>>,
+        y: &mut Buffer<Y>,
+    ) -> Result<()> {
+        self.enqueue(x, bias, y, sys::QK_GEMM_TRANSPOSED)
+    }
+
+    /// The columns of `x` and of `y` in a product with these flags.
+    fn widths(&self, flags: u64) -> (usize, usize) {
+        let Format { n, k, .. } = self.format;
+        if flags & sys::QK_GEMM_TRANSPOSED == 0 { (k, n) } else { (n, k) }
+    }
+
+    fn multiply<X: Float, Y: Float>(&self, x: &[X], flags: u64) -> Result<Vec<Y>> {
+        let (inputs, outputs) = self.widths(flags);
+        let m = rows("x", x.len(), inputs)?;
+        let mut y = Buffer::uninitialized(&self.context, m.saturating_mul(outputs))?;
+        self.enqueue(&self.context.upload(x)?, None, &mut y, flags)?;
+        y.to_vec()
+    }
+
+    fn enqueue<X: Float, Y: Float>(
+        &self,
+        x: &Buffer<X>,
+        bias: Option<&Buffer<Y>>,
+        y: &mut Buffer<Y>,
+        flags: u64,
+    ) -> Result<()> {
+        let ((inputs, outputs), context) = (self.widths(flags), &self.context);
+        let m = rows("x", x.len(), inputs)?;
         let args = sys::qk_gemm_args {
             x_type: X::DTYPE,
             y_type: Y::DTYPE,
             bias_type: Y::DTYPE,
             m: m as i64,
-            x: x.operand("x", &[m, k], context)?.cast(),
-            y: y.operand("y", &[m, n], context)?.cast(),
+            x: x.operand("x", &[m, inputs], context)?.cast(),
+            y: y.operand("y", &[m, outputs], context)?.cast(),
             bias: match bias {
-                Some(bias) => bias.operand("bias", &[n], context)?.cast(),
+                Some(bias) => bias.operand("bias", &[outputs], context)?.cast(),
                 None => null(),
             },
+            flags,
             ..Default::default()
         };
         // SAFETY: the buffers have these shapes, and wait for the device before they are freed.
@@ -194,7 +225,7 @@ impl Weights {
     pub fn dequantize<T: Float>(&self) -> Result<Vec<T>> {
         let (Format { n, k, .. }, api) = (self.format, self.context.api());
         let buffer = Buffer::<T>::uninitialized(&self.context, n * k)?;
-        let out = tensor(c"out", buffer.as_raw(), &[n, k]);
+        let out = describe(c"out", buffer.as_raw(), &[n, k]);
         // SAFETY: the buffer has the tensor's shape.
         api.check(unsafe { (api.qk_dequantize)(self.raw, &out, null_mut()) })?;
         buffer.to_vec()

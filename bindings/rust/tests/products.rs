@@ -1,6 +1,9 @@
 //! Known values, on the GPU if there is one and on the CPU.
 
-use qkernels::{Bf16, Context, Device, F16, Format, Groups, Plain, Result, Status, Weights};
+use qkernels::{
+    Bf16, Context, Device, F16, Format, Groups, Layout, Plain, Result, Status, Tensor, Weights,
+    ZeroRule,
+};
 
 const FORMAT: Format = Format { n: 2, k: 4, bits: 4, groups: Groups::Of(2) };
 const CODES: [u8; 8] = [9, 10, 11, 12, 0, 4, 8, 15];
@@ -32,6 +35,48 @@ fn matmul_takes_any_number_of_rows() -> Result<()> {
         assert_eq!(weights.matmul::<_, f32>(&x.map(F16::from_f32))?, [55.0, -1.0, -2.0, 2.0]);
         assert_eq!(weights.matmul::<_, Bf16>(&x.map(Bf16::from_f32))?[0].to_f32(), 55.0);
         assert!(weights.matmul::<F16, f32>(&[])?.is_empty());
+    }
+    Ok(())
+}
+
+#[test]
+fn float32_multiplies_in_both_directions() -> Result<()> {
+    for weights in contexts().iter().map(weights) {
+        assert_eq!(weights.matmul::<f32, f32>(&[4097.0, 0.0, 0.0, 0.0])?, [4097.0, -16388.0]);
+        assert_eq!(weights.matmul_transposed::<f32, f32>(&[1.0, 2.0])?, [-7.0, -2.0, 6.0, 11.5]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_is_imported_under_its_own_names() -> Result<()> {
+    // Every row has the codes 0 to 7, and a stored zero point of 2.
+    let tensors = [
+        Tensor::new(c"qweight", &[0x7654_3210; 8], &[1, 8])?,
+        Tensor::new(c"qzeros", &[0x2222_2222], &[1, 1])?,
+        Tensor::new(c"scales", &[F16(0x3c00); 8], &[1, 8])?,
+    ];
+    let groups = Groups::PerChannel;
+    for context in contexts() {
+        for (zero_rule, first) in [(ZeroRule::None, -2.0), (ZeroRule::Wrap, -3.0)] {
+            let weights = context.import(Layout::Gptq { bits: 4, groups, zero_rule }, &tensors)?;
+            assert_eq!(weights.format(), Format { n: 8, k: 8, bits: 4, groups });
+            assert_eq!(weights.dequantize::<f32>()?[..2], [first, first + 1.0]);
+        }
+        assert_refused(context.import(Layout::Tinygemm, &tensors), "'qweight' is not part");
+    }
+    Ok(())
+}
+
+#[test]
+fn padded_rows_are_left_out() -> Result<()> {
+    let tensors = [
+        Tensor::new(c"qweight", &[130u8; 32 * 16], &[32, 16])?,
+        Tensor::new(c"scales", &[0.5f32; 32], &[1, 32])?,
+    ];
+    for context in contexts() {
+        let weights = context.import(Layout::AllSparkN32K16 { n: 16 }, &tensors)?;
+        assert_eq!(weights.dequantize::<f32>()?, [1.0; 16 * 16]);
     }
     Ok(())
 }

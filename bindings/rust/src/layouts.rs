@@ -1,0 +1,136 @@
+//! Weights from the tensors of a checkpoint. `docs/layouts.md` lists each layout's tensors.
+
+use std::ffi::CStr;
+use std::marker::PhantomData;
+
+use crate::error::require_length;
+use crate::{Context, Element, Error, Groups, Result, Weights, sys};
+
+/// How a GPTQ checkpoint's stored field `f` gives its zero point. The tensors cannot tell.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[repr(i32)]
+pub enum ZeroRule {
+    /// `f`: version 2.
+    None = sys::QK_ZERO_RULE_NONE,
+    /// `(f + 1) % 2^bits`: AutoGPTQ, and GPTQModel 7 on at 3 bits.
+    Wrap = sys::QK_ZERO_RULE_WRAP,
+    /// Version 1 from GPTQModel, at 2, 4 and 8 bits.
+    Carry = sys::QK_ZERO_RULE_CARRY,
+    /// Version 1 from GPTQModel before 7, at 3 bits.
+    Carry3 = sys::QK_ZERO_RULE_CARRY3,
+}
+
+/// QuIP#'s codebooks.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+#[repr(i32)]
+pub enum Codebook {
+    /// 2 bits a weight.
+    E8P12 = sys::QK_CODEBOOK_E8P12,
+    /// 3 bits.
+    E8P12Rvq3B = sys::QK_CODEBOOK_E8P12_RVQ3B,
+    /// 4 bits.
+    E8P12Rvq4B = sys::QK_CODEBOOK_E8P12_RVQ4B,
+}
+
+/// A layout, with what its tensors cannot tell.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+#[allow(missing_docs)] // the fields are those of `qk_pack_args`
+pub enum Layout {
+    /// One code a byte.
+    Plain { bits: u8, groups: Groups },
+    /// Early GPTQ.
+    Vecquant { bits: u8 },
+    /// AutoGPTQ and GPTQModel.
+    Gptq { bits: u8, groups: Groups, zero_rule: ZeroRule },
+    /// AutoAWQ's "gemm" version.
+    Awq,
+    /// "pack-quantized".
+    CompressedTensors { bits: u8 },
+    /// PyTorch's int4, as bytes or as NVIDIA tiles.
+    Tinygemm,
+    /// AllSpark's plain form.
+    AllSpark,
+    /// AllSpark's interleaved form, of which `n` rows are real.
+    AllSparkN32K16 { n: u32 },
+    /// QuIP#. A `residual_scale` of `None` is the codebook's usual one.
+    Quip { codebook: Codebook, residual_scale: Option<f64> },
+}
+
+impl Layout {
+    fn args(self) -> sys::qk_pack_args {
+        let with = |layout, bits: u8, group_size| sys::qk_pack_args {
+            layout,
+            bits: bits.into(),
+            group_size,
+            ..Default::default()
+        };
+        match self {
+            Self::Plain { bits, groups } => with(sys::QK_LAYOUT_PLAIN, bits, groups.size()),
+            Self::Vecquant { bits } => with(sys::QK_LAYOUT_VECQUANT, bits, 0),
+            Self::Gptq { bits, groups, zero_rule } => sys::qk_pack_args {
+                zero_rule: zero_rule as i32,
+                ..with(sys::QK_LAYOUT_GPTQ, bits, groups.size())
+            },
+            Self::Awq => with(sys::QK_LAYOUT_AWQ, 0, 0),
+            Self::CompressedTensors { bits } => with(sys::QK_LAYOUT_COMPRESSED_TENSORS, bits, 0),
+            Self::Tinygemm => with(sys::QK_LAYOUT_TINYGEMM, 0, 0),
+            Self::AllSpark => with(sys::QK_LAYOUT_ALLSPARK, 0, 0),
+            Self::AllSparkN32K16 { .. } => with(sys::QK_LAYOUT_ALLSPARK_N32K16, 0, 0),
+            Self::Quip { codebook, residual_scale } => sys::qk_pack_args {
+                codebook: codebook as i32,
+                residual_scale: residual_scale.unwrap_or(0.0),
+                ..with(sys::QK_LAYOUT_QUIP, 0, 0)
+            },
+        }
+    }
+}
+
+/// A slice on the host, with its name in a layout and its shape.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Tensor<'a>(pub(crate) sys::qk_tensor, PhantomData<&'a [u8]>);
+
+impl<'a> Tensor<'a> {
+    /// Refuses a shape that is not the slice's.
+    pub fn new<T: Element>(name: &'a CStr, data: &'a [T], shape: &[usize]) -> Result<Self> {
+        let label = name.to_string_lossy();
+        require_length(&label, data.len(), shape)?;
+        let tensor = describe(name, data.as_ptr(), shape);
+        if shape.len() > tensor.shape.len() {
+            return Err(Error::invalid(format!("{label} has too many dimensions: {shape:?}")));
+        }
+        Ok(Self(tensor, PhantomData))
+    }
+}
+
+pub(crate) fn describe<T: Element>(name: &CStr, data: *const T, shape: &[usize]) -> sys::qk_tensor {
+    sys::qk_tensor {
+        dtype: T::DTYPE,
+        name: name.as_ptr(),
+        data: data.cast_mut().cast(),
+        rank: shape.len() as i64,
+        shape: std::array::from_fn(|axis| shape.get(axis).map_or(0, |&side| side as i64)),
+        ..Default::default()
+    }
+}
+
+impl Context {
+    /// Packs the tensors of one matrix, as they are.
+    pub fn import(&self, layout: Layout, tensors: &[Tensor<'_>]) -> Result<Weights> {
+        let part = sys::qk_part {
+            tensor_count: tensors.len().try_into().unwrap_or(i32::MAX),
+            tensors: tensors.as_ptr().cast(),
+            row_count: if let Layout::AllSparkN32K16 { n } = layout { n.into() } else { 0 },
+            ..Default::default()
+        };
+        let args = sys::qk_pack_args { parts: &part, part_count: 1, ..layout.args() };
+        let (api, mut raw) = (self.api(), std::ptr::null_mut());
+        // SAFETY: each tensor borrows a slice of its shape, and the call keeps no pointer to them.
+        api.check(unsafe {
+            (api.qk_pack_weights)(self.as_raw(), &args, std::ptr::null_mut(), &mut raw)
+        })?;
+        Weights::adopt(self, raw)
+    }
+}
