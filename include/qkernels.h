@@ -259,7 +259,8 @@ typedef struct qk_pack_args {
  * caller's block unchanged.
  *
  * Packing into a block that is in use replaces its values. Handles and captured graphs on that
- * block stay valid if the groups of the columns and the qk_weights_format are the same. */
+ * block stay valid if the groups of the columns and the qk_weights_format are the same. Compare the
+ * formats, since the values of zero points can change one: see qk_get_weights_format. */
 QK_API qk_status qk_pack_weights(qk_context *context, const qk_pack_args *args, qk_stream stream,
                                  qk_weights **weights);
 
@@ -314,7 +315,8 @@ typedef struct qk_weights_format {
 } qk_weights_format;
 
 /* Fills `format`, whose struct_size the caller has set. Zero points are kept as QK_UINT8. If any
- * was not one of the codes, the remainders have moved into float32 offsets. */
+ * was not one of the codes, the remainders have moved into float32 offsets. If all were
+ * 2^(bits - 1), they are kept only by the plain layout and by qk_quantize_weights. */
 QK_API qk_status qk_get_weights_format(const qk_weights *weights, qk_weights_format *format);
 
 /* Blocking. Writes the tensors named in the list, in host or device memory, with the types and
