@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from . import _abi
 from ._device import Device
 from ._errors import Error, integer
@@ -52,7 +54,7 @@ class Sources:
 
     def part(self, part: Part) -> _abi.Part:
         tensors = [
-            self.tensor(array, str(name))
+            self.tensor(np.asarray(array) if isinstance(array, np.generic) else array, str(name))
             for name, array in part.tensors.items()
             if array is not None
         ]

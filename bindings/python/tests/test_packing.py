@@ -114,6 +114,57 @@ def test_bad_packing_arguments_are_named(ctx, rng, change, message):
         )
 
 
+def interleaved_ones(padded_rows=32):
+    """AllSpark's N32K16 form of a matrix of ones, in which every arrangement is the same."""
+    qweight = np.full((padded_rows, 16), 130, np.uint8)
+    return {"qweight": qweight, "scales": np.full((1, padded_rows), 0.5, np.float16)}
+
+
+def test_n_or_the_parts_tell_the_real_rows(ctx):
+    small, large = interleaved_ones(), interleaved_ones(64)
+    for tensors, params, rows in [
+        (large, {"n": 48}, 48),
+        ([small, Part(small, range(3, 8))], {"n": 16}, 21),
+        ([Part(small, range(16)), Part(large, range(48))], {}, 64),
+    ]:
+        weights = ctx.pack_weights("allspark-n32k16", tensors, **params)
+        assert_array_equal(weights.dequantize(), np.ones((rows, 16), np.float32), strict=True)
+    with refused("n is 16"):
+        ctx.pack_weights("allspark-n32k16", Part(small, range(8, 24)), n=16)
+
+
+@pytest.mark.parametrize(
+    ("layout", "params", "message"),
+    [
+        ("gptq", {"bits": 4}, "zero_rule is missing"),
+        ("gptq", {"bits": 4, "zero_rule": "v1"}, "zero_rule is 'v1', but must be one of 'none'"),
+        ("vecquant", {}, "bits is missing"),
+        ("awq", {"zero_rule": "none"}, "not zero_rule"),
+        ("allspark", {"n": 16}, "not n"),
+        ("allspark", {"bits": 4}, "bits is 4"),
+        ("allspark-n32k16", {}, "n is missing"),
+        ("allspark-n32k16", {"n": 16}, "n is 16"),
+        ("allspark-n32k16", {"n": 80}, "n is 80"),
+        ("quip", {"codebook": "D4"}, "codebook is 'D4'"),
+        ("quip", {"codebook": "E8P12", "resid_scale_override": "2"}, "must be a number"),
+        ("quip", {"codebook": "E8P12", "fuse_sizes": 3}, "fuse_sizes is 3"),
+    ],
+)
+def test_params_must_suit_the_layout(ctx, layout, params, message):
+    with refused(message):
+        ctx.pack_weights(layout, interleaved_ones(64), **params)
+
+
+def test_a_numpy_scalar_is_a_tensor(ctx):
+    tensors = {
+        "weight_packed": np.array([[0x0A9]], np.int32),
+        "weight_shape": np.array([1, 3]),
+        "weight_scale": np.float32(0.5),
+    }
+    weights = ctx.pack_weights("compressed-tensors", tensors, bits=4)
+    assert_array_equal(weights.dequantize(), [[0.5, 1, -4]])
+
+
 def test_an_unknown_layout_is_refused(ctx, rng):
     with refused("layout is 'marlin'", Status.UNSUPPORTED):
         ctx.pack_weights("marlin", plain_tensors(rng, 4, 64))
