@@ -22,9 +22,9 @@
  *           pointer to its inputs; it never synchronizes the whole device. NULL is the default
  *           stream, which a blocking call on pageable host memory alone does not wait for. A CPU
  *           context ignores streams, and its calls are complete when they return.
- * Limits    n and k are at most 2^27, and m at most 2^31 - 1. A table has at most 2^31 - 1 rows,
- *           less than 2^31 bytes apart, of at most 2^20 columns. One call pools at most 2^30 bags
- *           and 2^32 indices. */
+ * Limits    n and k are at most 2^27, or 2^22 in a whole QuIP# layer, and m at most 2^31 - 1. A
+ *           table has at most 2^31 - 1 rows, less than 2^31 bytes apart, of at most 2^20 columns.
+ *           One call pools at most 2^30 bags and 2^32 indices. */
 
 #ifndef QKERNELS_H
 #define QKERNELS_H
@@ -198,7 +198,24 @@ enum {
   QK_LAYOUT_TINYGEMM = 6,           /* PyTorch's int4, as bytes or as NVIDIA tiles */
   QK_LAYOUT_ALLSPARK = 7,
   QK_LAYOUT_ALLSPARK_N32K16 = 8, /* its rows are padded to 32: give the part's row_count */
-  QK_LAYOUT_QUIP = 9             /* QuIP#: a matrix or a whole layer; needs `codebook` */
+  /* QuIP#'s matrix C, which needs `codebook`, in one of
+   *
+   *   "Qidxs"  int64 [n, k * bits / 64], as in its checkpoints
+   *   "codes"  int32 [n, k / 8]: a code in the low half, and its residual's in the high half
+   *
+   * Its columns are sharded in multiples of 8. With "SU" and "SV", the tensors are a *whole layer*,
+   * which can be neither sharded nor stacked. With U as in qk_hadamard,
+   *
+   *   W = diag(fuse_scales * Wscale * SV) * U * C * U^T * diag(SU / scaleWH),
+   *
+   * and fuse_scales also multiplies the bias of a product that is not transposed.
+   *
+   *   "SU", "scaleWH"  floats [k]; the second is optional
+   *   "SV"             floats [n]
+   *   "Wscale"         optional; one float
+   *   "fuse_scales"    optional; floats [parts] with "fuse_sizes", or else [n]
+   *   "fuse_sizes"     optional; int32 or int64 [parts], the rows of each fused projection */
+  QK_LAYOUT_QUIP = 9
 };
 
 /* How a GPTQ checkpoint's stored field f gives its zero point. The tensors cannot tell. */
@@ -281,7 +298,8 @@ typedef struct qk_quantize_args {
 } qk_quantize_args;
 
 /* Blocking. Rounds floats, from host or device memory, to the nearest code, and packs them. Each
- * group takes the range, out of several up to its extremes, with the least squared error. */
+ * group takes the range, out of several up to its extremes, with the least squared error. A whole
+ * layer takes the one scale with the least on a sample. */
 QK_API qk_status qk_quantize_weights(qk_context *context, const qk_quantize_args *args,
                                      qk_stream stream, qk_weights **weights);
 
@@ -303,10 +321,10 @@ typedef struct qk_weights_format {
   int32_t bits;
   int64_t n;
   int64_t k;
-  int64_t group_size; /* a size, QK_PER_CHANNEL, or 0 for groups that only a g_idx can describe */
-  int64_t groups;     /* qk_query_sizes reads this only when group_size is 0 */
-  qk_layout layout;   /* the layout that qk_unpack_weights writes; qk_query_sizes ignores it */
-  qk_dtype scale_type;
+  int64_t group_size;   /* a size, QK_PER_CHANNEL, or 0 for groups that only a g_idx can describe */
+  int64_t groups;       /* qk_query_sizes reads this only when group_size is 0 */
+  qk_layout layout;     /* the layout that qk_unpack_weights writes; qk_query_sizes ignores it */
+  qk_dtype scale_type;  /* 0 with a codebook */
   qk_dtype zero_type;   /* 0: no zero points */
   qk_dtype offset_type; /* 0: no offsets */
   qk_codebook codebook;
@@ -321,13 +339,15 @@ QK_API qk_status qk_get_weights_format(const qk_weights *weights, qk_weights_for
 
 /* Blocking. Writes the tensors named in the list, in host or device memory, with the types and
  * shapes that qk_get_weights_format tells ("g_idx" is int32). Together they pack to the same
- * weights. */
+ * weights. With a codebook they are "codes" and, for a whole layer, float32 "SU" [k], "SV" [n] and
+ * "fuse_scales" [n]. */
 QK_API qk_status qk_unpack_weights(const qk_weights *weights, const qk_tensor *tensors,
                                    int32_t tensor_count, qk_stream stream);
 
 /* Compute. Writes W to `out`: float16, bfloat16 or float32 [n, k] in device memory, with any
  * strides that keep its rows, or its columns, apart. Each value is computed in float32, which is
- * exact for 16-bit scales without offsets, and then rounded to the type of `out`. */
+ * exact for 16-bit scales without offsets, and then rounded to the type of `out`. A whole layer
+ * gives the W by which it multiplies, and borrows 8 * n * k bytes from the context to do so. */
 QK_API qk_status qk_dequantize(const qk_weights *weights, const qk_tensor *out, qk_stream stream);
 
 typedef struct qk_sizes {
@@ -340,7 +360,8 @@ typedef struct qk_sizes {
 /* Fills `sizes`, whose struct_size the caller has set, with upper bounds for any weights of this
  * format. For a shard that begins inside a group, give a group_size of 0 and the number of groups
  * that it touches. uint8 zero points are taken to be codes; if they may be larger, give float32
- * offsets too. No workspace is larger than 256 MiB. */
+ * offsets too. With a codebook, only n, k and has_transforms matter. No workspace is larger than
+ * 256 MiB, or 321 MiB for a whole layer. */
 QK_API qk_status qk_query_sizes(const qk_context *context, const qk_weights_format *format,
                                 int64_t max_m, qk_sizes *sizes);
 
@@ -373,7 +394,10 @@ typedef struct qk_gemm_args {
 } qk_gemm_args;
 
 /* Compute. y = x * W^T + bias + addend, summed in float32 and rounded once. The same call on the
- * same device gives the same bits every time; a row's bits may differ with m. */
+ * same device gives the same bits every time; a row's bits may differ with m.
+ *
+ * A whole QuIP# layer needs a workspace on every device. With 16-bit x, its two transforms and its
+ * matrix pass each row on as float16, scaled so that it cannot overflow. */
 QK_API qk_status qk_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_stream stream);
 
 /* qk_gemm for 4-bit integers, 8-bit integers and the E8P codebooks, with dense x and y, and x, bias
@@ -397,6 +421,28 @@ typedef struct qk_gemm_plan {
  * `args` matter only for their alignment and may be NULL. */
 QK_API qk_status qk_plan_gemm(const qk_weights *weights, const qk_gemm_args *args,
                               qk_gemm_plan *plan);
+
+/* ---- Hadamard transforms ---------------------------------------------------------------- */
+
+/* On a CUDA device, x and y are in device, managed or pinned memory. Rows are contiguous. */
+typedef struct qk_hadamard_args {
+  uint32_t struct_size;
+  qk_dtype x_type;    /* QK_FLOAT16, QK_BFLOAT16 or QK_FLOAT32 */
+  qk_dtype y_type;    /* any of those; 0: x_type */
+  int32_t transposed; /* 1: apply U^T, which undoes U */
+  int64_t m;          /* 0 does nothing */
+  /* A power of two times 1, 12, 20, 28, 36, 52, 60, 108, 116, 124, 140, 156 or 172, up to 2^22. */
+  int64_t length;
+  const void *x;    /* [m, length] */
+  int64_t x_stride; /* between rows; 0: length */
+  void *y;          /* [m, length]; it does not overlap x */
+  int64_t y_stride; /* 0: length */
+} qk_hadamard_args;
+
+/* Compute. Each row of y is U times that row of x, computed in float32 and rounded once. U is
+ * QuIP#'s orthogonal matrix, which docs/e8p.md defines: for a power of two, the Walsh-Hadamard
+ * matrix in natural order, divided by sqrt(length). */
+QK_API qk_status qk_hadamard(qk_context *context, const qk_hadamard_args *args, qk_stream stream);
 
 /* ---- Embedding tables ------------------------------------------------------------------- */
 

@@ -3,11 +3,14 @@ target_sources(qkernels_objects PRIVATE
   api/context.cpp
   api/embedding.cpp
   api/gemm.cpp
+  api/hadamard.cpp
   api/tensors.cpp
   api/weights.cpp
   core/bags.cpp
   core/build_id.cpp
+  core/codebook.cpp
   core/dtype.cpp
+  core/hadamard.cpp
   core/tensor.cpp
   core/weight_format.cpp
   import/allspark.cpp
@@ -19,6 +22,8 @@ target_sources(qkernels_objects PRIVATE
   import/importer.cpp
   import/plain.cpp
   import/planes.cpp
+  import/quip.cpp
+  import/quip_layer.cpp
   import/tinygemm.cpp
   import/vecquant.cpp
   ops/block.cpp
@@ -27,10 +32,13 @@ target_sources(qkernels_objects PRIVATE
   ops/embedding_table.cpp
   ops/gemm.cpp
   ops/grouping.cpp
+  ops/hadamard.cpp
+  ops/layer.cpp
   ops/operands.cpp
   ops/pack.cpp
   ops/parameters.cpp
   ops/quantize.cpp
+  ops/quantize_layer.cpp
   ops/unpack.cpp
   ops/weights.cpp)
 

@@ -3,6 +3,7 @@
 #include "lib/api/boundary.h"
 #include "lib/api/handles.h"
 #include "lib/api/tensors.h"
+#include "lib/ops/gemm.h"
 
 using qk::require;
 using qk::api::guarded;
@@ -46,7 +47,9 @@ qk::QuantizeRequest read_quantize_request(const qk_quantize_args *given) {
           .group_size = args.group_size,
           .asymmetric = args.asymmetric == 1,
           .scale_type = qk::DType{args.scale_type},
-          .placement = read_placement(args.block, args.block_size, args.block_flags)};
+          .placement = read_placement(args.block, args.block_size, args.block_flags),
+          .codebook = args.codebook,
+          .seed = args.seed};
 }
 
 // Runs one of the blocking operations that make weights.
@@ -101,20 +104,7 @@ qk_status qk_get_block(const qk_weights *weights, const void **block, int64_t *b
 qk_status qk_get_weights_format(const qk_weights *weights, qk_weights_format *format) {
   return guarded(__func__, [&] {
     const qk::BlockHeader &header = non_null(weights, "weights").weights.header();
-    qk::api::write_struct({.struct_size = 0,
-                           .bits = header.format.bits(),
-                           .n = header.format.n,
-                           .k = header.format.k,
-                           .group_size = header.group_size,
-                           .groups = header.groups,
-                           .layout = QK_LAYOUT_PLAIN,
-                           .scale_type = static_cast<qk_dtype>(header.format.scale_type),
-                           .zero_type = header.format.has_zeros ? qk_dtype{QK_UINT8} : 0,
-                           .offset_type = static_cast<qk_dtype>(header.format.offset_type),
-                           .codebook = 0,
-                           .has_transforms = 0,
-                           .residual_scale = 0},
-                          format, "format");
+    qk::api::write_struct(qk::describe_format(header), format, "format");
   });
 }
 
@@ -141,11 +131,10 @@ qk_status qk_query_sizes(const qk_context *context, const qk_weights_format *for
     const qk::WeightFormat largest = qk::largest_format(read_struct(format, "format"));
     require(max_m >= 0 && max_m <= qk::kMaxBatch, "max_m is ", max_m, ", but must be from 0 to ",
             qk::kMaxBatch);
-    qk::api::write_struct(
-        {.struct_size = 0,
-         .alignment = qk::kAllocationAlignment,
-         .block_size = qk::block_sections(backend, largest).end,
-         .workspace_size = max_m == 0 ? 0 : backend.max_workspace_bytes(largest, max_m)},
-        sizes, "sizes");
+    qk::api::write_struct({.struct_size = 0,
+                           .alignment = qk::kAllocationAlignment,
+                           .block_size = qk::block_sections(backend, largest).end,
+                           .workspace_size = qk::max_workspace_bytes(backend, largest, max_m)},
+                          sizes, "sizes");
   });
 }

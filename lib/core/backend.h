@@ -10,6 +10,8 @@
 
 #include "lib/core/bags.h"
 #include "lib/core/code_source.h"
+#include "lib/core/e8p_rounding.h"
+#include "lib/core/hadamard.h"
 #include "lib/core/matrix.h"
 #include "lib/core/quantize.h"
 #include "lib/core/row_quantizer.h"
@@ -44,6 +46,9 @@ struct GemmSummary {
   int64_t workspace_bytes = 0;
 };
 
+// Device memory for the work that is enqueued in one stream while this lives.
+using Temporary = std::shared_ptr<void>;
+
 // One blocking call's private queue on a device. Each method's work is complete when it returns.
 // "Device memory" is host memory for the CPU backend.
 class Job {
@@ -52,6 +57,9 @@ class Job {
 
   // Call before touching the caller's memory: waits for whatever the caller's stream does to it.
   virtual void await(const void *callers_memory) = 0;
+
+  // For the backend's compute calls, which the job's later methods then come after.
+  [[nodiscard]] virtual qk_stream stream() const = 0;
 
   // Device memory that lasts as long as the job.
   virtual void *scratch(int64_t bytes) = 0;
@@ -85,7 +93,10 @@ class Job {
   // first position for which quantize_group() fails, if any.
   virtual std::optional<Position> quantize(const QuantizeTask &task) = 0;
 
-  // The same for the rows of an embedding table. Returns the first row that has no encoding.
+  // All of the task's arrays are in device memory.
+  virtual void round_to_codebook(const e8p::RoundingTask &task) = 0;
+
+  // As quantize(), for the rows of an embedding table. Returns the first that has no encoding.
   virtual std::optional<int64_t> quantize_rows(const RowQuantizeTask &task) = 0;
 };
 
@@ -104,6 +115,9 @@ class Backend {
   virtual void destroy_stream(qk_stream stream) = 0;
   virtual void synchronize(qk_stream stream) = 0;
 
+  // Unlike allocate(), this neither waits nor spoils a capture.
+  virtual Temporary lend(int64_t bytes, qk_stream stream) = 0;
+
   // Refuses memory that this device's kernels cannot address.
   virtual void require_addressable(const void *memory, const char *name) const = 0;
 
@@ -114,12 +128,15 @@ class Backend {
   [[nodiscard]] virtual int64_t max_workspace_bytes(const WeightFormat &format,
                                                     int64_t max_m) const = 0;
 
-  // For these two, m >= 1.
+  // For these two, m >= 1. They and dequantize() take a whole layer as the matrix in its middle.
   [[nodiscard]] virtual GemmSummary summarize(const PackedWeights &weights,
                                               const GemmCall &call) const = 0;
   virtual void gemm(const PackedWeights &weights, const GemmCall &call, qk_stream stream) = 0;
 
   virtual void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream stream) = 0;
+
+  // The call has at least one row.
+  virtual void transform(const hadamard::Transform &call, qk_stream stream) = 0;
 
   // Never less for more indices or wider rows.
   [[nodiscard]] virtual int64_t max_bag_workspace_bytes(int64_t index_count, int dim) const = 0;

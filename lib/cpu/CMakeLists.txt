@@ -3,6 +3,7 @@ target_sources(qkernels_objects PRIVATE
   cpu_job.cpp
   embedding_bag.cpp
   gemm.cpp
+  hadamard.cpp
   packing.cpp
   panels.cpp
   processor.cpp

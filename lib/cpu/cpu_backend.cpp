@@ -4,6 +4,7 @@
 #include "lib/cpu/cpu_job.h"
 #include "lib/cpu/embedding_bag.h"
 #include "lib/cpu/gemm.h"
+#include "lib/cpu/hadamard.h"
 #include "lib/cpu/host_memory.h"
 #include "lib/cpu/packing.h"
 #include "lib/cpu/processor.h"
@@ -28,6 +29,8 @@ class CpuBackend final : public Backend {
   qk_stream create_stream() override { return nullptr; }
   void destroy_stream(qk_stream /*stream*/) override {}
   void synchronize(qk_stream /*stream*/) override {}
+
+  Temporary lend(int64_t bytes, qk_stream /*stream*/) override { return allocate_host(bytes); }
 
   // Only CUDA could tell its memory from the host's, and a CPU context must not start CUDA.
   void require_addressable(const void * /*memory*/, const char * /*name*/) const override {}
@@ -57,6 +60,10 @@ class CpuBackend final : public Backend {
 
   void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream /*stream*/) override {
     cpu::dequantize(pool_, weights, out);
+  }
+
+  void transform(const hadamard::Transform &call, qk_stream /*stream*/) override {
+    cpu::transform(pool_, kernels_, call);
   }
 
   [[nodiscard]] int64_t max_bag_workspace_bytes(int64_t /*index_count*/,

@@ -17,6 +17,8 @@ class CpuJob final : public Job {
 
   void await(const void * /*callers_memory*/) override {}
 
+  [[nodiscard]] qk_stream stream() const override { return nullptr; }
+
   void *scratch(int64_t bytes) override {
     return scratch_.emplace_back(allocate_host(bytes)).get();
   }
@@ -69,6 +71,11 @@ class CpuJob final : public Job {
       return std::nullopt;
     };
     return try_each_row(pool_, task.weight.rows, task.weight.columns, quantize_row);
+  }
+
+  void round_to_codebook(const e8p::RoundingTask &task) override {
+    constexpr int64_t kCost = 64;  // of a run, in elements of other loops
+    for_each_row(pool_, task.count, kCost, [&](int64_t run) { task.round(e8p::kTables, run); });
   }
 
   std::optional<int64_t> quantize_rows(const RowQuantizeTask &task) override {

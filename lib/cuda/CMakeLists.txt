@@ -8,6 +8,7 @@ target_sources(qkernels_objects PRIVATE
   discovery.cpp
   embedding_bag.cpp
   fault_record.cpp
+  hadamard.cpp
   job.cpp
   kernel_table.cpp
   planner.cpp
@@ -18,11 +19,13 @@ target_sources(qkernels_objects PRIVATE
   tilings.cpp
   ${kernels}/conversion.cu
   ${kernels}/dequantize.cu
+  ${kernels}/e8p_rounding.cu
   ${kernels}/embedding/combine.cu
   ${kernels}/embedding/lookup.cu
   ${kernels}/embedding/pool.cu
   ${kernels}/embedding/quantize.cu
   ${kernels}/finishing.cu
+  ${kernels}/hadamard/transform.cu
   ${kernels}/mma/int4.cu
   ${kernels}/mma/int8.cu
   ${kernels}/staging.cu

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/core/codebook.h"
 #include "lib/core/error.h"
 #include "lib/cuda/cublas_product.h"
 #include "lib/cuda/dequantize.h"
 #include "lib/cuda/discovery.h"
 #include "lib/cuda/embedding_bag.h"
 #include "lib/cuda/fault_record.h"
+#include "lib/cuda/hadamard.h"
 #include "lib/cuda/job.h"
 #include "lib/cuda/kernel_table.h"
 #include "lib/cuda/pool.h"
@@ -24,12 +26,16 @@ class CudaBackend final : public Backend {
   CudaBackend(DeviceDescription device, const Options &options)
       : device_(std::move(device)),
         limits_(load_kernels(device_.index)),
-        pool_(device_.index, options.cublas_min_m > 0 ? CublasPlan::kMaxWorkspace : kStagingBudget),
+        pool_(device_.index,
+              kLayerSliceBudget +
+                  (options.cublas_min_m > 0 ? CublasPlan::kMaxWorkspace : kStagingBudget)),
         planner_(options.planner ? options.planner : plan_product),
         dependent_launch_(options.dependent_launch && limits_.has_clusters),
         cublas_min_m_(options.cublas_min_m),
         cublas_(cublas_min_m_ > 0 ? std::make_unique<Cublas>(device_.index) : nullptr),
-        faults_(device_.index) {
+        faults_(device_.index),
+        transforms_(*cuda::start_job(device_.index, pool_, nullptr), limits_.multiprocessors,
+                    dependent_launch_) {
     load_embedding_kernels();
   }
 
@@ -68,6 +74,18 @@ class CudaBackend final : public Backend {
     const BlockingScope scope(device_.index);
     wait_for_stream(stream);
     faults_.report();
+  }
+
+  Temporary lend(int64_t bytes, qk_stream stream) override {
+    // The device stays current until the memory has been given back.
+    struct Loan {
+      DeviceScope scope;
+      Pool::Buffer buffer;
+      explicit Loan(int device) : scope(device) {}
+    };
+    const auto loan = std::make_shared<Loan>(device_.index);
+    loan->buffer = pool_.allocate(bytes, stream);
+    return {loan, loan->buffer.get()};
   }
 
   void require_addressable(const void *memory, const char *name) const override {
@@ -128,6 +146,11 @@ class CudaBackend final : public Backend {
     enqueue_dequantize(weights, out, stream);
   }
 
+  void transform(const hadamard::Transform &call, qk_stream stream) override {
+    const DeviceScope scope(device_.index);
+    transforms_.enqueue(call, stream);
+  }
+
   [[nodiscard]] int64_t max_bag_workspace_bytes(int64_t index_count, int dim) const override {
     return bag_workspace_bound(index_count, dim);
   }
@@ -171,6 +194,7 @@ class CudaBackend final : public Backend {
   int64_t cublas_min_m_;
   std::unique_ptr<Cublas> cublas_;
   FaultRecord faults_;
+  Transforms transforms_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/conversion.h"
+#include "kernels/e8p_rounding.h"
 #include "kernels/embedding/quantize.h"
 #include "lib/core/error.h"
 #include "lib/cuda/dequantize.h"
@@ -61,6 +62,8 @@ class CudaJob final : public Job {
       wait_for_callers_stream();
     }
   }
+
+  [[nodiscard]] qk_stream stream() const override { return stream_.get(); }
 
   void *scratch(int64_t bytes) override {
     return scratch_.emplace_back(pool_.allocate(bytes, stream_.get())).get();
@@ -162,6 +165,11 @@ class CudaJob final : public Job {
     args.task.weight.data = const_cast<uint8_t *>(weight.data);
     return run_checking(quantize_kernel(), args, task.scales.rows * task.scales.columns,
                         task.weight.columns);
+  }
+
+  void round_to_codebook(const e8p::RoundingTask &task) override {
+    launch_kernel(rounding_kernel(), launch_for_items(task.count), stream_.get(), task);
+    stream_.finish();
   }
 
   std::optional<int64_t> quantize_rows(const RowQuantizeTask &task) override {

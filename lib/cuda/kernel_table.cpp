@@ -4,6 +4,7 @@
 
 #include "kernels/conversion.h"
 #include "kernels/dequantize.h"
+#include "kernels/e8p_rounding.h"
 #include "kernels/finishing.h"
 #include "kernels/staging.h"
 #include "lib/core/error.h"
@@ -21,15 +22,7 @@ int attribute_of(int device, cudaDeviceAttr attribute) {
 template <typename Args>
 void load_family(const std::vector<Instantiation<Args>> &family, int shared_bytes) {
   for (const auto &[variant, kernel] : family) {
-    load(kernel);
-    const auto *entry = reinterpret_cast<const void *>(kernel);
-    check(cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
-          "raising a kernel's limit of shared memory");
-    // Room for the next kernel's blocks beside this one's is worth more than L1, which copies
-    // bypass.
-    check(cudaFuncSetAttribute(entry, cudaFuncAttributePreferredSharedMemoryCarveout,
-                               cudaSharedmemCarveoutMaxShared),
-          "preferring shared memory to L1");
+    load_with_shared_memory(kernel, shared_bytes);
   }
 }
 
@@ -79,6 +72,7 @@ DeviceLimits load_kernels(int device) {
   load(dequantize_kernel(8));
   load(finishing_kernel());
   load(quantize_kernel());
+  load(rounding_kernel());
   load(scatter_kernel());
   load_family(mma_kernels(), limits.shared_bytes);
   if (limits.has_wgmma) {

@@ -58,6 +58,15 @@ cudaFuncAttributes load(Kernel<Args> kernel) {
   return load_untyped(reinterpret_cast<const void *>(kernel));
 }
 
+void allow_shared_memory(const void *kernel, int bytes);
+
+// The same, for a kernel that takes up to `bytes` of dynamic shared memory.
+template <typename Args>
+void load_with_shared_memory(Kernel<Args> kernel, int bytes) {
+  load(kernel);
+  allow_shared_memory(reinterpret_cast<const void *>(kernel), bytes);
+}
+
 struct Launch {
   dim3 grid;
   dim3 block;

@@ -41,7 +41,7 @@ std::vector<int64_t> read_integers(const ImportRequest &request, const Tensor &t
                                    int64_t count, std::string_view meaning) {
   tensor.require_type({DType::kInt32, DType::kInt64});
   const Matrix vector = request.on_host(tensor.row_vector(count, meaning));
-  return tabulate(count, [&](int64_t i) -> int64_t {
+  return tabulate(vector.columns, [&](int64_t i) -> int64_t {
     const int64_t at = vector.index(0, i);
     return vector.type == DType::kInt32 ? static_cast<const int32_t *>(vector.data)[at]
                                         : static_cast<const int64_t *>(vector.data)[at];

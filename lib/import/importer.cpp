@@ -22,6 +22,7 @@ constexpr std::array kImporters = {
     Importer{QK_LAYOUT_TINYGEMM, import_tinygemm},
     Importer{QK_LAYOUT_ALLSPARK, import_allspark},
     Importer{QK_LAYOUT_ALLSPARK_N32K16, import_allspark_n32k16},
+    Importer{QK_LAYOUT_QUIP, import_quip},
 };
 
 }  // namespace

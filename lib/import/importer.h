@@ -47,6 +47,9 @@ struct ImportedMatrix {
   Matrix zeros;    // uint8 codes
   Matrix offsets;  // finite floats
 
+  float residual_scale = 0;         // of a codebook that has one
+  std::vector<float> layer_scales;  // of a whole layer: the floats of LayerScales
+
   // A dense matrix of zeros that lives as long as this, for what no tensor holds as it is needed.
   Matrix allocate(DType type, int64_t rows, int64_t columns);
 
@@ -65,6 +68,7 @@ ImportedMatrix import_compressed_tensors(const ImportRequest &request);
 ImportedMatrix import_tinygemm(const ImportRequest &request);
 ImportedMatrix import_allspark(const ImportRequest &request);
 ImportedMatrix import_allspark_n32k16(const ImportRequest &request);
+ImportedMatrix import_quip(const ImportRequest &request);
 
 // The columns in a group, at most k. Refuses a size that is neither positive nor QK_PER_CHANNEL.
 int64_t columns_per_group(int64_t group_size, int64_t k);

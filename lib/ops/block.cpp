@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "lib/core/build_id.h"
+#include "lib/core/codebook.h"
 #include "lib/core/error.h"
 
 namespace qk {
@@ -48,7 +49,10 @@ BlockSections block_sections(const Backend &backend, const WeightFormat &format)
   at.payload = aligned(sizeof(BlockHeader));
   at.group_of_span = at.payload + aligned(backend.payload_bytes(format));
   at.column_map = at.group_of_span + aligned(format.spans() * kIndexBytes);
-  at.end = at.column_map + aligned(format.has_column_map ? format.stored_k * kIndexBytes : 0);
+  at.layer_scales =
+      at.column_map + aligned(format.has_column_map ? format.stored_k * kIndexBytes : 0);
+  const int64_t scales = format.has_transforms ? layer_scale_count(format.n, format.k) : 0;
+  at.end = at.layer_scales + aligned(scales * size_of(DType::kFloat32));
   return at;
 }
 

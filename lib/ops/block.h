@@ -1,6 +1,7 @@
 // A block is all there is of packed weights, and holds no pointers:
 //
 //   header | the backend's payload | group of each span (int32) | column map (int32, optional)
+//          | a whole layer's scales (float32, optional)
 #pragma once
 
 #include <qkernels.h>
@@ -34,6 +35,7 @@ struct BlockSections {
   int64_t payload;
   int64_t group_of_span;
   int64_t column_map;
+  int64_t layer_scales;
   int64_t end;
 };
 

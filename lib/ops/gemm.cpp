@@ -1,6 +1,7 @@
 #include "lib/ops/gemm.h"
 
 #include "lib/core/error.h"
+#include "lib/ops/layer.h"
 #include "lib/ops/operands.h"
 
 namespace qk {
@@ -62,15 +63,33 @@ void require_usable_memory(const Weights &weights, const GemmCall &call) {
 
 void gemm(const Weights &weights, const qk_gemm_args &args, qk_stream stream) {
   const GemmCall call = describe_call(weights.packed().format, args);
-  if (args.m > 0) {
-    require_usable_memory(weights, call);
+  if (args.m == 0) {
+    return;
+  }
+  require_usable_memory(weights, call);
+  if (weights.packed().format.has_transforms) {
+    run_layer(weights, call, stream);
+  } else {
     weights.backend().gemm(weights.packed(), call, stream);
   }
 }
 
 GemmSummary summarize_gemm(const Weights &weights, const qk_gemm_args &args) {
   const GemmCall call = describe_call(weights.packed().format, args);
-  return args.m > 0 ? weights.backend().summarize(weights.packed(), call) : GemmSummary{"none"};
+  if (args.m == 0) {
+    return {"none"};
+  }
+  return weights.packed().format.has_transforms
+             ? summarize_layer(weights, call)
+             : weights.backend().summarize(weights.packed(), call);
+}
+
+int64_t max_workspace_bytes(const Backend &backend, const WeightFormat &format, int64_t max_m) {
+  if (max_m == 0) {
+    return 0;
+  }
+  return backend.max_workspace_bytes(format, max_m) +
+         (format.has_transforms ? max_layer_workspace_bytes(format, max_m) : 0);
 }
 
 }  // namespace qk

@@ -12,4 +12,6 @@ void gemm(const Weights &weights, const qk_gemm_args &args, qk_stream stream);
 
 GemmSummary summarize_gemm(const Weights &weights, const qk_gemm_args &args);
 
+int64_t max_workspace_bytes(const Backend &backend, const WeightFormat &format, int64_t max_m);
+
 }  // namespace qk

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "lib/core/e8p.h"
 #include "lib/core/error.h"
 #include "lib/import/codes.h"
 #include "lib/import/importer.h"
@@ -45,6 +46,18 @@ Range resolve(const Range &range, int64_t size, const char *axis) {
   return {range.first, range.count == 0 ? size - range.first : range.count};
 }
 
+// A code cannot be cut, and a layer's transforms mix all of its rows and all of its columns.
+void require_whole_codes(const Shard &shard, size_t parts) {
+  const auto &[first, count] = shard.columns;
+  require(first % e8p::kColumns == 0 && count % e8p::kColumns == 0, "first_column is ", first,
+          " and column_count is ", count, ", but a codebook needs multiples of ", e8p::kColumns);
+  const ImportedMatrix &matrix = shard.matrix;
+  require(matrix.layer_scales.empty() ||
+              (parts == 1 && shard.rows.count == matrix.n && count == matrix.k),
+          "the tensors are a whole layer, which can be neither sharded nor stacked; without SU "
+          "and SV, its matrix can");
+}
+
 Shard import_shard(Job &job, const PackRequest &request, const Part &part) {
   const auto on_host = [&job](Matrix matrix) {
     job.await(matrix.data);
@@ -59,6 +72,9 @@ Shard import_shard(Job &job, const PackRequest &request, const Part &part) {
           "row_count is 0, but this layout pads its rows and cannot tell how many are real");
   shard.rows = resolve(part.rows, shard.matrix.n, "row");
   shard.columns = resolve(part.columns, shard.matrix.k, "column");
+  if (is_codebook(shard.matrix.codec)) {
+    require_whole_codes(shard, request.parts.size());
+  }
   shard.groups = renumber_groups(
       std::span(shard.matrix.group_of_column).subspan(shard.columns.first, shard.columns.count));
   return shard;
@@ -158,6 +174,9 @@ Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job,
   format.codec = shards.front().matrix.codec;
   format.span_columns = stored.span_columns;
   format.has_column_map = !stored.column_map.empty();
+  const std::vector<float> &layer_scales = shards.front().matrix.layer_scales;
+  format.has_transforms = !layer_scales.empty();
+  format.residual_scale_bits = bit_cast<uint32_t>(shards.front().matrix.residual_scale);
 
   ParameterCollector collector(format, stored.group_of_span);
   for (const Shard &shard : shards) {
@@ -184,7 +203,8 @@ Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job,
                          block + at.group_of_span, {});
   write_section<int32_t>(job, block + at.group_of_span, block + at.column_map,
                          stored.group_of_span);
-  write_section<int32_t>(job, block + at.column_map, block + at.end, stored.column_map);
+  write_section<int32_t>(job, block + at.column_map, block + at.layer_scales, stored.column_map);
+  write_section<float>(job, block + at.layer_scales, block + at.end, layer_scales);
 
   Weights weights(backend, header, request.placement);
   if (!weights.owns_block()) {

@@ -1,22 +1,14 @@
 // Quantizing: the backend makes plain tensors in its own memory, which are then packed as any are.
 
+#include "lib/ops/quantize.h"
+
 #include <cmath>
 
 #include "lib/core/error.h"
 #include "lib/import/importer.h"
-#include "lib/ops/weights.h"
 
 namespace qk {
 namespace {
-
-Tensor as_tensor(const char *name, const Matrix &matrix) {
-  return {name,
-          matrix.data,
-          matrix.type,
-          2,
-          {matrix.rows, matrix.columns},
-          {matrix.row_stride, matrix.column_stride}};
-}
 
 [[noreturn]] void refuse_value(Job &job, const QuantizeTask &task, const Position &at) {
   const Matrix &weight = task.weight;
@@ -29,11 +21,24 @@ Tensor as_tensor(const char *name, const Matrix &matrix) {
 
 }  // namespace
 
+Tensor as_tensor(const char *name, const Matrix &matrix) {
+  return {name,
+          matrix.data,
+          matrix.type,
+          2,
+          {matrix.rows, matrix.columns},
+          {matrix.row_stride, matrix.column_stride}};
+}
+
 Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,
                          const QuantizeRequest &request) {
   request.weight.require_type(kFloatTypes);
   QuantizeTask task;
   task.weight = request.weight.matrix(Tensor::kAnySize, Tensor::kAnySize, "[n, k]");
+  if (request.codebook != 0) {
+    return quantize_layer(backend, job, request, task.weight);
+  }
+  require(request.seed == 0, "seed is ", request.seed, ", but only a codebook takes one");
   const int64_t n = task.weight.rows;
   const int64_t k = task.weight.columns;
   task.bits = bits_of(integer_codec(request.bits));

@@ -1,7 +1,8 @@
-// Unpacking: from a block back to the tensors of the plain layout.
+// Unpacking: from a block back to the tensors of the plain layout or, for a codebook, of QuIP#'s.
 
 #include <span>
 
+#include "lib/core/e8p.h"
 #include "lib/core/error.h"
 #include "lib/ops/weights.h"
 
@@ -67,9 +68,50 @@ void write_by_group(Job &job, const Matrix &out, const std::vector<Value> &by_sp
   job.scatter(out, dense.data());
 }
 
-}  // namespace
+void await_memory(const Weights &weights, Job &job, std::initializer_list<Matrix> results) {
+  if (!weights.owns_block()) {
+    job.await(weights.block());
+  }
+  for (const Matrix &out : results) {
+    if (out.data != nullptr) {
+      require(!weights.block_meets(out), "a tensor to be written overlaps the weights' block");
+      job.await(out.data);
+    }
+  }
+}
 
-void unpack_weights(const Weights &weights, Job &job, const TensorSet &tensors) {
+void write_codes(const Weights &weights, Job &job, const Matrix &out) {
+  if (out.data != nullptr) {
+    auto *dense = static_cast<uint8_t *>(job.scratch(out.rows * out.columns * size_of(out.type)));
+    job.unpack_codes(weights.packed(), dense);
+    job.scatter(out, dense);
+  }
+}
+
+void unpack_quip(const Weights &weights, Job &job, const TensorSet &tensors) {
+  const WeightFormat &format = weights.packed().format;
+  const DType scale_type = format.has_transforms ? DType::kFloat32 : DType::kNone;
+  tensors.require_names_among({"codes", "SU", "SV", "fuse_scales"});
+  const Matrix codes = destination(tensors, "codes", DType::kInt32, format.n,
+                                   format.k / e8p::kColumns, "[n, k / 8]");
+  const Matrix su = destination(tensors, "SU", scale_type, 0, format.k, "[k]");
+  const Matrix sv = destination(tensors, "SV", scale_type, 0, format.n, "[n]");
+  const Matrix fuse_scales = destination(tensors, "fuse_scales", scale_type, 0, format.n, "[n]");
+
+  await_memory(weights, job, {codes, su, sv, fuse_scales});
+  write_codes(weights, job, codes);
+  if (format.has_transforms) {
+    const LayerScales scales = weights.layer_scales();
+    for (const auto &[out, values] :
+         {std::pair(su, scales.su), {sv, scales.sv}, {fuse_scales, scales.fuse_scales}}) {
+      if (out.data != nullptr) {
+        job.scatter(out, values);
+      }
+    }
+  }
+}
+
+void unpack_plain(const Weights &weights, Job &job, const TensorSet &tensors) {
   const WeightFormat &format = weights.packed().format;
   const auto by_group = [&](const char *name, DType type) {
     return destination(tensors, name, type, format.n, weights.header().groups, "[n, groups]");
@@ -81,26 +123,13 @@ void unpack_weights(const Weights &weights, Job &job, const TensorSet &tensors) 
   const Matrix offsets = by_group("offsets", format.offset_type);
   const Matrix g_idx = destination(tensors, "g_idx", DType::kInt32, 0, format.k, "[k]");
 
-  if (!weights.owns_block()) {
-    job.await(weights.block());
-  }
-  for (const Matrix &out : {codes, scales, zeros, offsets, g_idx}) {
-    if (out.data != nullptr) {
-      require(!weights.block_meets(out), "a tensor to be written overlaps the weights' block");
-      job.await(out.data);
-    }
-  }
-
+  await_memory(weights, job, {codes, scales, zeros, offsets, g_idx});
   const auto group_of_span =
       read_table(job, weights, weights.sections().group_of_span, format.spans());
   for (const int32_t group : group_of_span) {
     require(group >= 0 && group < weights.header().groups, "the block is damaged");
   }
-  if (codes.data != nullptr) {
-    auto *dense = static_cast<uint8_t *>(job.scratch(format.n * format.k));
-    job.unpack_codes(weights.packed(), dense);
-    job.scatter(codes, dense);
-  }
+  write_codes(weights, job, codes);
   if (scales.data != nullptr || zeros.data != nullptr || offsets.data != nullptr) {
     const Parameters parameters = job.unpack_parameters(weights.packed());
     write_by_group(job, scales, parameters.scales, group_of_span);
@@ -109,6 +138,16 @@ void unpack_weights(const Weights &weights, Job &job, const TensorSet &tensors) 
   }
   if (g_idx.data != nullptr) {
     job.scatter(g_idx, group_of_column(job, weights, group_of_span).data());
+  }
+}
+
+}  // namespace
+
+void unpack_weights(const Weights &weights, Job &job, const TensorSet &tensors) {
+  if (is_codebook(weights.packed().format.codec)) {
+    unpack_quip(weights, job, tensors);
+  } else {
+    unpack_plain(weights, job, tensors);
   }
 }
 

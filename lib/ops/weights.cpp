@@ -5,6 +5,7 @@
 
 #include "lib/core/error.h"
 #include "lib/import/importer.h"
+#include "lib/ops/layer.h"
 #include "lib/ops/operands.h"
 
 namespace qk {
@@ -60,7 +61,29 @@ void dequantize(const Weights &weights, const Tensor &out, qk_stream stream) {
   require_distinct_elements(matrix, out.name);
   require(!weights.block_meets(matrix), "tensor 'out' overlaps the weights' block");
   weights.backend().require_addressable(out.data, "out->data");
-  weights.backend().dequantize(weights.packed(), matrix, stream);
+  if (format.has_transforms) {
+    dequantize_layer(weights, matrix, stream);
+  } else {
+    weights.backend().dequantize(weights.packed(), matrix, stream);
+  }
+}
+
+qk_weights_format describe_format(const BlockHeader &header) {
+  const WeightFormat &format = header.format;
+  const bool plain = !is_codebook(format.codec);
+  return {.struct_size = 0,
+          .bits = format.bits(),
+          .n = format.n,
+          .k = format.k,
+          .group_size = header.group_size,
+          .groups = header.groups,
+          .layout = plain ? QK_LAYOUT_PLAIN : QK_LAYOUT_QUIP,
+          .scale_type = plain ? static_cast<qk_dtype>(format.scale_type) : 0,
+          .zero_type = format.has_zeros ? qk_dtype{QK_UINT8} : 0,
+          .offset_type = static_cast<qk_dtype>(format.offset_type),
+          .codebook = codebook_of(format.codec),
+          .has_transforms = format.has_transforms ? 1 : 0,
+          .residual_scale = format.residual_scale()};
 }
 
 WeightFormat largest_format(const qk_weights_format &description) {
@@ -71,6 +94,16 @@ WeightFormat largest_format(const qk_weights_format &description) {
   format.n = n;
   format.k = k;
   format.stored_k = k;
+  const int32_t has_transforms = description.has_transforms;
+  require(has_transforms == 0 || (has_transforms == 1 && description.codebook != 0),
+          "has_transforms is ", has_transforms, ", but must be 0, or 1 with a codebook");
+  if (description.codebook != 0) {
+    format.codec = codebook_codec(description.codebook, description.bits);
+    format.scale_type = DType::kFloat32;
+    format.has_transforms = has_transforms == 1;
+    require_codebook_shape(n, k, format.has_transforms);
+    return format;
+  }
   format.codec = integer_codec(description.bits);
 
   format.scale_type = DType{description.scale_type};

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lib/core/backend.h"
+#include "lib/core/codebook.h"
 #include "lib/core/tensor.h"
 #include "lib/ops/block.h"
 
@@ -24,6 +25,12 @@ class Weights {
   [[nodiscard]] char *block() const { return block_; }
   [[nodiscard]] bool owns_block() const { return owned_ != nullptr; }
   [[nodiscard]] const PackedWeights &packed() const { return packed_; }
+
+  // Of a whole layer, in device memory.
+  [[nodiscard]] LayerScales<const float> layer_scales() const {
+    return {reinterpret_cast<const float *>(block_ + sections_.layer_scales), packed_.format.n,
+            packed_.format.k};
+  }
 
   // Whether the block lies between the matrix's first element and its last.
   [[nodiscard]] bool block_meets(const Matrix &matrix) const;
@@ -74,6 +81,8 @@ struct QuantizeRequest {
   bool asymmetric = false;
   DType scale_type = DType::kNone;
   Placement placement;
+  qk_codebook codebook = 0;
+  uint32_t seed = 0;
 };
 
 Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,
@@ -85,6 +94,9 @@ Weights attach_weights(const std::shared_ptr<Backend> &backend, Job &job,
 void unpack_weights(const Weights &weights, Job &job, const TensorSet &tensors);
 
 void dequantize(const Weights &weights, const Tensor &out, qk_stream stream);
+
+// What qk_get_weights_format tells.
+qk_weights_format describe_format(const BlockHeader &header);
 
 // A format that takes at least as much room as any weights with this description.
 WeightFormat largest_format(const qk_weights_format &description);

@@ -139,6 +139,16 @@ FIELD(qk_gemm_plan, launches, 4, 4);
 FIELD(qk_gemm_plan, workspace_size, 8, 8);
 FIELD(qk_gemm_plan, kernel, 16, 96);
 
+FIELD(qk_hadamard_args, x_type, 4, 4);
+FIELD(qk_hadamard_args, y_type, 8, 4);
+FIELD(qk_hadamard_args, transposed, 12, 4);
+FIELD(qk_hadamard_args, m, 16, 8);
+FIELD(qk_hadamard_args, length, 24, 8);
+FIELD(qk_hadamard_args, x, 32, 8);
+FIELD(qk_hadamard_args, x_stride, 40, 8);
+FIELD(qk_hadamard_args, y, 48, 8);
+FIELD(qk_hadamard_args, y_stride, 56, 8);
+
 FIELD(qk_embedding_args, layout, 4, 4);
 FIELD(qk_embedding_args, bits, 8, 8);
 FIELD(qk_embedding_args, dim, 16, 8);

@@ -202,6 +202,21 @@ class GemmPlan(Struct):
     )
 
 
+class HadamardArgs(Struct):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("x_type", c_int32),
+        ("y_type", c_int32),
+        ("transposed", c_int32),
+        ("m", c_int64),
+        ("length", c_int64),
+        ("x", c_void_p),
+        ("x_stride", c_int64),
+        ("y", c_void_p),
+        ("y_stride", c_int64),
+    )
+
+
 class EmbeddingArgs(Struct):
     _fields_ = (
         ("struct_size", c_uint32),
@@ -283,6 +298,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "qk_query_sizes": (_status, _context, POINTER(WeightsFormat), c_int64, POINTER(Sizes)),
     "qk_gemm": (_status, _weights, POINTER(GemmArgs), _stream),
     "qk_plan_gemm": (_status, _weights, POINTER(GemmArgs), POINTER(GemmPlan)),
+    "qk_hadamard": (_status, _context, POINTER(HadamardArgs), _stream),
     "qk_quantize_embedding": (_status, _context, POINTER(EmbeddingArgs), POINTER(Tensor), _stream),
     "qk_attach_embedding": (_status, _context, POINTER(EmbeddingArgs), POINTER(_table)),
     "qk_destroy_embedding": (_status, _table),

@@ -12,7 +12,8 @@ from ._dtypes import DTypeLike, float_type
 from ._embedding import EmbeddingTable, attach_table, quantize_table
 from ._errors import Error, integer
 from ._frameworks import view_of
-from ._layouts import make_request
+from ._hadamard import hadamard
+from ._layouts import CODEBOOKS, choice, make_request
 from ._library import check, library
 from ._parts import Part, Sources, Tensors, as_parts
 from ._streams import Stream, choose_stream, current_streams
@@ -102,10 +103,12 @@ class Context:
     def quantize(
         self,
         weight: Array,
-        bits: int = 4,
-        group_size: int = 128,
+        bits: int | None = None,
+        group_size: int | None = None,
         symmetric: bool = True,
         *,
+        codebook: str | None = None,
+        seed: int = 0,
         scale_dtype: DTypeLike | None = None,
         block: Array | None = None,
         early_reads: bool = False,
@@ -113,15 +116,21 @@ class Context:
     ) -> Weights:
         """Rounds a float matrix [N, K] to the nearest codes, and packs them as `pack_weights` does.
 
-        A `group_size` of -1 gives each row one scale. Unless `symmetric`, each group also has a
-        zero point. Scales have the type of `weight` by default.
+        By default codes have 4 bits and groups 128 columns; a `group_size` of -1 gives each row one
+        scale. Unless `symmetric`, each group also has a zero point. Scales have the type of
+        `weight` by default.
+
+        With a `codebook` in place of all those, the result is a whole QuIP# layer whose random
+        signs come from `seed`. N and K must be lengths that `hadamard` takes.
         """
+        if not 0 <= integer(seed, "seed") < 2**32:
+            raise Error(f"seed is {seed}, but must be from 0 to {2**32 - 1}")
         chosen = choose_stream(stream, weight, block)
         sources = Sources(self._device, chosen)
         args = _abi.QuantizeArgs(
-            bits=integer(bits, "bits", bits=32),
+            **_code_fields(bits, group_size, codebook),
             weight=pointer(sources.tensor(weight, "weight")),
-            group_size=integer(group_size, "group_size"),
+            seed=seed,
             asymmetric=not symmetric,
             scale_type=0 if scale_dtype is None else float_type(scale_dtype, "scale_dtype"),
         )
@@ -155,10 +164,12 @@ class Context:
     def query_sizes(
         self,
         shape: tuple[int, int],
-        bits: int = 4,
-        group_size: int = 128,
+        bits: int | None = None,
+        group_size: int | None = None,
         symmetric: bool = True,
         *,
+        codebook: str | None = None,
+        has_transforms: bool = True,
         scale_dtype: DTypeLike = "float32",
         offset_dtype: DTypeLike | None = None,
         groups: int | None = None,
@@ -167,15 +178,16 @@ class Context:
         """Bounds for any weights of this form, and for their products of up to `max_m` rows.
 
         For a g_idx, or a shard that begins inside a group, give the number of `groups`; then
-        `group_size` is ignored.
+        `group_size` is ignored. A `codebook` means a whole layer, or without `has_transforms` a
+        bare matrix. The defaults are those of `quantize`.
         """
         if not isinstance(shape, Sequence) or len(shape) != 2:
             raise Error(f"shape is {shape!r}, but must be (N, K)")
         form = _abi.WeightsFormat(
-            bits=integer(bits, "bits", bits=32),
+            **_code_fields(bits, group_size if groups is None else 0, codebook),
+            has_transforms=codebook is not None and bool(has_transforms),
             n=integer(shape[0], "N"),
             k=integer(shape[1], "K"),
-            group_size=integer(group_size, "group_size") if groups is None else 0,
             groups=0 if groups is None else integer(groups, "groups"),
             scale_type=float_type(scale_dtype, "scale_dtype"),
             zero_type=0 if symmetric else _abi.UINT8,
@@ -184,6 +196,21 @@ class Context:
         context, sizes = self._device.context.address, _abi.Sizes()
         check(library.qk_query_sizes(context, form, integer(max_m, "max_m"), sizes))
         return Sizes(sizes.block_size, sizes.workspace_size, sizes.alignment)
+
+    def hadamard(
+        self,
+        x: Array,
+        transpose: bool = False,
+        *,
+        out: Array | None = None,
+        stream: Stream | None = None,
+    ) -> Array:
+        """QuIP#'s orthogonal transform U of each row of x [..., L]; `transpose` undoes it.
+
+        L is a power of two times 1, 12, 20, 28, 36, 52, 60, 108, 116, 124, 140, 156 or 172. The
+        result is `out`, of any float type, or a new array like x.
+        """
+        return hadamard(self._device, x, transpose, out, choose_stream(stream, x, out))
 
     def embedding_table(
         self,
@@ -287,6 +314,16 @@ class Context:
         result = c_void_p()
         check(function(self._device.context.address, args, stream, result))
         return Weights(self._device, result, view)
+
+
+def _code_fields(bits: int | None, group_size: int | None, codebook: str | None) -> dict[str, int]:
+    """The C fields of these names. A codebook tells its bits, and has no groups."""
+    usual_bits, usual_group_size = (4, 128) if codebook is None else (0, 0)
+    return {
+        "bits": integer(usual_bits if bits is None else bits, "bits", bits=32),
+        "group_size": integer(usual_group_size if group_size is None else group_size, "group_size"),
+        "codebook": 0 if codebook is None else choice(codebook, "codebook", CODEBOOKS),
+    }
 
 
 def _block_flags(early_reads: bool) -> int:

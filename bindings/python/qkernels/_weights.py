@@ -13,10 +13,11 @@ from ._device import Device
 from ._dtypes import NUMPY_TYPES, DTypeLike, float_type
 from ._errors import Error, integer
 from ._frameworks import view_of
+from ._layouts import CODEBOOKS
 from ._library import Handle, check, library
 from ._matmul import Product
 from ._streams import DEFAULT_STREAM, Stream, choose_stream
-from ._view import Array, location_name
+from ._view import Array, Shape, location_name
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ class Weights:
         return location_name(self._device.location)
 
     def __repr__(self) -> str:
-        return f"<qkernels.Weights {self.shape}, {self._format.bits} bits, on {self.device}>"
+        form = self._format
+        codes = _codebook_name(form) if form.codebook else f"{form.bits} bits"
+        return f"<qkernels.Weights {self.shape}, {codes}, on {self.device}>"
 
     def matmul(
         self,
@@ -113,14 +116,7 @@ class Weights:
 
     def unpack(self) -> tuple[str, dict[str, NDArray[Any]], dict[str, Any]]:
         """(layout, tensors, params), the form to store: `pack_weights` takes it back."""
-        form = self._format
-        contents = {
-            "codes": (_abi.UINT8, self.shape),
-            "scales": (form.scale_type, (form.n, form.groups)),
-            "zeros": (form.zero_type, (form.n, form.groups)),
-            "offsets": (form.offset_type, (form.n, form.groups)),
-            "g_idx": (0 if form.group_size else _abi.INT32, (form.k,)),
-        }
+        layout, contents, params = _stored_form(self._format)
         arrays = {
             name: np.empty(shape, NUMPY_TYPES[dtype])
             for name, (dtype, shape) in contents.items()
@@ -129,8 +125,7 @@ class Weights:
         views = [view_of(array, name, DEFAULT_STREAM) for name, array in arrays.items()]
         tensors = (_abi.Tensor * len(views))(*(view.as_tensor() for view in views))
         check(library.qk_unpack_weights(self._handle.address, tensors, len(views), DEFAULT_STREAM))
-        params = {"bits": form.bits} | ({"group_size": form.group_size} if form.group_size else {})
-        return "plain", arrays, params
+        return layout, arrays, params
 
     def copy_block(self, out: Array | None = None, stream: Stream | None = None) -> Array:
         """Copies the packed block into `out`, or a new numpy array, for `Context.attach`.
@@ -148,3 +143,35 @@ class Weights:
         self._device.copy(view.address, self._block_address, self.nbytes, chosen)
         self._device.synchronize(chosen)
         return out
+
+
+def _stored_form(
+    form: _abi.WeightsFormat,
+) -> tuple[str, dict[str, tuple[int, Shape]], dict[str, Any]]:
+    """The layout, each tensor's type (0 if it is absent) and shape, and the params."""
+    params: dict[str, Any]
+    if form.layout == _abi.LAYOUT_QUIP:
+        scale_type = _abi.FLOAT32 if form.has_transforms else 0
+        contents = {
+            "codes": (_abi.INT32, (form.n, form.k // 8)),
+            "SU": (scale_type, (form.k,)),
+            "SV": (scale_type, (form.n,)),
+            "fuse_scales": (scale_type, (form.n,)),
+        }
+        params = {"codebook": _codebook_name(form)}
+        if form.residual_scale:
+            params["resid_scale_override"] = form.residual_scale
+        return "quip", contents, params
+    contents = {
+        "codes": (_abi.UINT8, (form.n, form.k)),
+        "scales": (form.scale_type, (form.n, form.groups)),
+        "zeros": (form.zero_type, (form.n, form.groups)),
+        "offsets": (form.offset_type, (form.n, form.groups)),
+        "g_idx": (0 if form.group_size else _abi.INT32, (form.k,)),
+    }
+    params = {"bits": form.bits} | ({"group_size": form.group_size} if form.group_size else {})
+    return "plain", contents, params
+
+
+def _codebook_name(form: _abi.WeightsFormat) -> str:
+    return next(name for name, value in CODEBOOKS.items() if value == form.codebook)

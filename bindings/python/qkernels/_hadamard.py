@@ -1,0 +1,45 @@
+"""Turns the arrays of a Hadamard transform into the arguments of qk_hadamard."""
+
+from math import prod
+
+import numpy as np
+
+from . import _abi
+from ._device import Device
+from ._dtypes import FLOATS, NAMES, not_a_float
+from ._errors import Error
+from ._frameworks import view_of
+from ._library import check, library
+from ._matmul import floats
+from ._transfer import Transfer
+from ._view import Array
+
+
+def hadamard(device: Device, x: Array, transpose: bool, out: Array | None, stream: int) -> Array:
+    source = view_of(x, "x", stream)
+    if source.dtype not in FLOATS:
+        raise not_a_float("x", NAMES[source.dtype])
+    if not source.shape:
+        raise Error("x is a scalar, but must have at least one dimension")
+    if out is None:
+        result = source.new("out", source.shape, source.dtype, stream)
+    else:
+        result = floats(out, "out", source.shape, stream)
+    both_numpy = isinstance(x, np.ndarray) and isinstance(out, np.ndarray)
+    overwrites_x = out is x or (both_numpy and np.may_share_memory(x, out))
+    with Transfer(device, stream) as transfer:
+        given = transfer.read(source, source.row_stride() is not None)
+        written = transfer.write(result, result.row_stride() is not None and not overwrites_x)
+        args = _abi.HadamardArgs(
+            x_type=given.dtype,
+            y_type=written.dtype,
+            transposed=bool(transpose),
+            m=prod(source.shape[:-1]),
+            length=source.shape[-1],
+            x=given.address,
+            x_stride=given.row_stride(),
+            y=written.address,
+            y_stride=written.row_stride(),
+        )
+        check(library.qk_hadamard(device.context.address, args, stream))
+    return result.array if out is None else out

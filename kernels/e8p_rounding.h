@@ -1,0 +1,11 @@
+#pragma once
+
+#include "kernels/kernel.h"
+#include "lib/core/e8p_rounding.h"
+
+namespace qk::cuda {
+
+// A thread for each run of eight values, in a grid of any size.
+Kernel<e8p::RoundingTask> rounding_kernel();
+
+}  // namespace qk::cuda

@@ -1,0 +1,33 @@
+// Plans and enqueues Hadamard transforms.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/hadamard/launch.h"
+#include "lib/core/backend.h"
+
+namespace qk::cuda {
+
+struct TransformPlan {
+  transform::Split split;
+  int threads;
+};
+
+// A pure function, which calls no CUDA.
+TransformPlan plan_transform(int multiprocessors, int64_t rows, int64_t length);
+
+// Use it with its device current.
+class Transforms {
+ public:
+  // Loads the kernels, and gives them their matrices.
+  Transforms(Job &job, int multiprocessors, bool dependent_launch);
+
+  void enqueue(const hadamard::Transform &call, cudaStream_t stream) const;
+
+ private:
+  int multiprocessors_;
+  bool dependent_launch_;
+  hadamard::Signs *signs_ = nullptr;
+};
+
+}  // namespace qk::cuda

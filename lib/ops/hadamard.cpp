@@ -1,0 +1,29 @@
+#include "lib/ops/hadamard.h"
+
+#include "lib/core/error.h"
+#include "lib/ops/operands.h"
+
+namespace qk {
+
+void hadamard_transform(Backend &backend, const qk_hadamard_args &args, qk_stream stream) {
+  require(args.m >= 0 && args.m <= kMaxBatch, "m is ", args.m, ", but must be from 0 to ",
+          kMaxBatch);
+  hadamard::require_length(args.length, "length");
+  require(args.transposed == 0 || args.transposed == 1, "transposed is ", args.transposed,
+          ", but must be 0 or 1");
+  const DType x_type = float_type_or(args.x_type, DType::kNone, "x_type");
+  const DType y_type = float_type_or(args.y_type, x_type, "y_type");
+  const Matrix x = operand("x", args.x, x_type, args.m, args.length, args.x_stride);
+  const Matrix y = operand("y", args.y, y_type, args.m, args.length, args.y_stride);
+  if (args.m == 0) {
+    return;
+  }
+  require(x.data != nullptr, "x is NULL");
+  require(y.data != nullptr, "y is NULL");
+  require(!overlap(y, x), "y overlaps x, but the transform cannot work in place");
+  backend.require_addressable(x.data, "x");
+  backend.require_addressable(y.data, "y");
+  backend.transform({.x = x, .y = y, .transposed = args.transposed == 1}, stream);
+}
+
+}  // namespace qk
