@@ -12,6 +12,7 @@
 
 #include "lib/core/e8p.h"
 #include "lib/cpu/kernel_set.h"
+#include "lib/cpu/row_window.h"
 
 #ifdef __x86_64__
 
@@ -35,6 +36,7 @@ struct Avx2 {
   static constexpr int kLanes = 8;
   static constexpr int kDirectRows = 4;
   static constexpr int kBlockedRows = 6;
+  static constexpr int kBagRegisters = 8;
   using Floats = float __attribute__((vector_size(32)));
   using Words = uint32_t __attribute__((vector_size(32)));
 

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "lib/cpu/kernel_set.h"
+#include "lib/cpu/row_window.h"
 
 #ifdef __x86_64__
 
@@ -28,21 +29,19 @@ namespace {
 
 struct Avx512 {
   static constexpr int kLanes = 16;
+  static constexpr int kBagRegisters = 16;
   using Floats = float __attribute__((vector_size(64)));
   using Words = uint32_t __attribute__((vector_size(64)));
 
   static Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 
-  // A permutation reads only the low four bits of each lane, so it both masks and converts.
-  static Floats load_nibbles(const uint8_t *source) {
-    constexpr __mmask16 kUpperLanes = 0xff00;
-    const __m512i words = _mm512_mask_set1_epi32(_mm512_set1_epi32(load_unaligned<int>(source)),
-                                                 kUpperLanes, load_unaligned<int>(source + 4));
-    const __m512i shifts =
-        _mm512_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28, 0, 4, 8, 12, 16, 20, 24, 28);
-    return _mm512_permutexvar_ps(_mm512_srlv_epi32(words, shifts),
-                                 Floats{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15});
+  static Floats pick(Floats table, Words lanes) {
+    return _mm512_permutexvar_ps(reinterpret_cast<__m512i>(lanes), table);
   }
+  static Words repeat(uint64_t pair) {
+    return reinterpret_cast<Words>(_mm512_set1_epi64(static_cast<int64_t>(pair)));
+  }
+
   static Floats load_bytes(const uint8_t *source) {
     return _mm512_cvtepi32_ps(
         _mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i_u *>(source))));

@@ -5,12 +5,13 @@
 //   Floats, Words     a register of kLanes floats or uint32_t, as a GCC and Clang vector type
 //   kDirectRows       rows of x whose sums a direct kernel can keep in registers
 //   kBlockedRows      the same for a blocked kernel
+//   kBagRegisters     registers of sums in a pass over embedding rows; a power of two
 //   multiply_add      a * b + c, fused or not
 //   load_bytes, load_bfloat16, load_float16, store_float16      kLanes elements, at any alignment
 //   look_up           a table's word for each lane's index
 //   transpose         kLanes registers, in place
 //   load_affine16     a row's float16 scale and bias
-//   load_nibbles      kLanes 4-bit codes, if they are more than a word
+//   pick, repeat      only with 16 lanes: lane `index % 16` of a register; two words in every pair
 //   wider_bag_kernel  optional: another instruction set's kernel to prefer, or null
 #pragma once
 

@@ -14,6 +14,7 @@ struct Portable {
   static constexpr int kLanes = 4;
   static constexpr int kDirectRows = 2;
   static constexpr int kBlockedRows = 3;
+  static constexpr int kBagRegisters = 8;
   using Floats = float __attribute__((vector_size(16)));
   using Words = uint32_t __attribute__((vector_size(16)));
 
