@@ -76,12 +76,13 @@ class alignas(kCacheLine) ThreadPool::Worker {
   Worker(const Worker &) = delete;
   Worker &operator=(const Worker &) = delete;
 
-  // Does nothing unless the worker is idle.
-  void invite(Loop &loop) {
-    if (replace_mail(nullptr, &loop)) {
-      ++loop.helpers;
+  // Fails unless the worker is idle.
+  bool invite(Loop &loop) {
+    const bool invited = replace_mail(nullptr, &loop);
+    if (invited) {
       wake();
     }
+    return invited;
   }
 
   // Does nothing unless the worker has yet to accept an invitation to this loop.
@@ -171,9 +172,13 @@ void ThreadPool::run(int64_t count, const void *closure, Invoke invoke) {
   std::fegetenv(&loop.float_modes);
   do {
     // Before every task, since workers come free as other callers finish.
-    const int64_t wanted = std::min<int64_t>(threads(), count - loop.next) - 1;
-    for (size_t i = 0; i < workers_.size() && loop.helpers < wanted; ++i) {
-      workers_[i]->invite(loop);
+    const int64_t wanted = std::min<int64_t>(threads(), count - loop.next) - 1 - loop.helpers;
+    int invited = 0;
+    for (size_t i = 0; i < workers_.size() && invited < wanted; ++i) {
+      invited += workers_[i]->invite(loop) ? 1 : 0;
+    }
+    if (invited > 0) {
+      loop.helpers += invited;  // once, since the first to come are already using its cache line
     }
   } while (loop.run_next_task());
 
