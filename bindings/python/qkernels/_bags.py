@@ -1,6 +1,6 @@
 """Turns the arrays of some bags into the arguments of qk_embedding_bag."""
 
-from collections.abc import Sequence
+import ctypes
 from ctypes import c_void_p
 from dataclasses import dataclass
 from math import prod
@@ -11,7 +11,7 @@ from ._dtypes import NAMES, DTypeLike, float_type
 from ._errors import Error
 from ._frameworks import view_of
 from ._library import Handle, check, library
-from ._matmul import floats
+from ._matmul import are_dense_on, floats
 from ._transfer import Transfer
 from ._view import Array, Shape, View
 
@@ -31,9 +31,14 @@ class Pooling:
     lookup: bool = False
 
 
+def addresses(*tables: Handle) -> "ctypes.Array[c_void_p]":
+    """It does not keep the tables alive."""
+    return (c_void_p * len(tables))(*(table.address for table in tables))
+
+
 def pool(
     device: Device,
-    features: Sequence[Handle],
+    features: "ctypes.Array[c_void_p]",
     columns: int,
     given: Pooling,
     out: Array | None,
@@ -57,33 +62,45 @@ def pool(
     else:
         y = floats(out, "out", (*bags, columns), stream, y_type)
 
-    args = _abi.EmbeddingBagArgs(
-        _MODES[given.mode],
-        (c_void_p * len(features))(*(table.address for table in features)),
-        table_count=len(features),
-        index_type=indices.dtype,
-        y_type=y.dtype,
-        bag_count=prod(bags),
-        index_count=prod(indices.shape),
-    )
+    workspace = None
     if given.workspace is not None:
         workspace = view_of(given.workspace, "workspace", stream)
         device.require_memory(workspace)
-        args.workspace, args.workspace_size = workspace.address, workspace.nbytes
-    with Transfer(device, stream) as transfer:
-        # The names keep any dense copies alive until the call has been enqueued.
-        indices = transfer.read(indices, indices.strides is None)
-        args.indices = indices.address
-        if offsets:
-            offsets = transfer.read(offsets, offsets.strides is None)
-            args.offsets, args.offset_type = offsets.address, offsets.dtype
-            args.include_last_offset = bool(given.include_last_offset)
-        if weights:
-            weights = transfer.read(weights, weights.strides is None)
-            args.sample_weights = weights.address
-        y = transfer.write(y, y.row_stride() is not None)
-        args.y, args.y_stride = y.address, y.row_stride()
+
+    def enqueue(indices: View, offsets: View | None, weights: View | None, y: View) -> None:
+        # In the order of the fields, since naming them takes as long as a small call.
+        args = _abi.EmbeddingBagArgs(
+            _MODES[given.mode],
+            features,
+            None,
+            len(features),
+            0,
+            indices.dtype,
+            offsets.dtype if offsets else 0,
+            y.dtype,
+            bool(offsets and given.include_last_offset),
+            prod(bags),
+            prod(indices.shape),
+            indices.address,
+            offsets and offsets.address,
+            weights and weights.address,
+            y.address,
+            y.row_stride(),
+        )
+        if workspace:
+            args.workspace, args.workspace_size = workspace.address, workspace.nbytes
         check(library.qk_embedding_bag(args, stream))
+
+    if y.writable and are_dense_on(device.location, indices, offsets, weights, y):
+        enqueue(indices, offsets, weights, y)
+        return out
+    with Transfer(device, stream) as transfer:
+        enqueue(
+            transfer.read(indices, indices.strides is None),
+            offsets and transfer.read(offsets, offsets.strides is None),
+            weights and transfer.read(weights, weights.strides is None),
+            transfer.write(y, y.row_stride() is not None),
+        )
     return out
 
 

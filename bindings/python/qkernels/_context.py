@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _abi
-from ._bags import Pooling, pool
+from ._bags import Pooling, addresses, pool
 from ._device import Device
 from ._dtypes import DTypeLike, float_type
 from ._embedding import EmbeddingTable, attach_table, quantize_table
@@ -281,7 +281,7 @@ class Context:
         last = include_last_offset and offsets is not None
         pooling = Pooling(indices, offsets, per_sample_weights, last, mode, workspace)
         chosen = choose_stream(stream, indices, out)
-        handles = [table._handle for table in features]
+        handles = addresses(*(table._handle for table in features))
         columns = sum(table.shape[1] for table in features)
         return pool(self._device, handles, columns, pooling, out, out_dtype, chosen)
 

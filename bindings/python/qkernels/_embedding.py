@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _abi
-from ._bags import Pooling, pool
+from ._bags import Pooling, addresses, pool
 from ._dequantize import dequantize
 from ._device import Device
 from ._dtypes import DTypeLike
@@ -53,6 +53,7 @@ class EmbeddingTable:
         self._rows = rows
         self._mapping = mapping
         self._handle = form.attach(device, rows, mapping)
+        self._features = addresses(self._handle)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -93,12 +94,12 @@ class EmbeddingTable:
         chosen = choose_stream(stream, indices, out)
         device, dim = self._device, self._format.dim
         if compressed_indices_mapping is None:
-            return pool(device, [self._handle], dim, pooling, out, out_dtype, chosen)
+            return pool(device, self._features, dim, pooling, out, out_dtype, chosen)
         mapping = view_of(compressed_indices_mapping, "compressed_indices_mapping", chosen)
         with Transfer(device, chosen) as transfer:
             mapping = transfer.read(mapping, mapping.strides is None)
             pruned = self._format.attach(device, self._rows, mapping)
-            return pool(device, [pruned], dim, pooling, out, out_dtype, chosen)
+            return pool(device, addresses(pruned), dim, pooling, out, out_dtype, chosen)
 
     def lookup(
         self,
@@ -111,13 +112,12 @@ class EmbeddingTable:
         """The row of each index, without pooling: [*indices.shape, dim], float32 by default."""
         chosen = choose_stream(stream, indices, out)
         pooling = Pooling(indices, lookup=True)
-        return pool(self._device, [self._handle], self._format.dim, pooling, out, out_dtype, chosen)
+        return pool(self._device, self._features, self._format.dim, pooling, out, out_dtype, chosen)
 
     def workspace_size(self, index_count: int) -> int:
         """Bytes that are enough for up to this many indices, in tables no wider than this one."""
-        tables = pointer(c_void_p(self._handle.address))
         count, size = integer(index_count, "index_count"), c_int64()
-        args = _abi.EmbeddingBagArgs(tables=tables, table_count=1, index_count=count)
+        args = _abi.EmbeddingBagArgs(tables=self._features, table_count=1, index_count=count)
         check(library.qk_query_bag_workspace(args, size))
         return size.value
 

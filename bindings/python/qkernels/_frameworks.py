@@ -82,6 +82,8 @@ class PyTorch(_StreamOrdered):
         return View(self, array, name, location, array.data_ptr(), dtype, shape, strides)
 
     def empty(self, like: View, shape: Shape, dtype: int, stream: int) -> Array:
+        if like.location == HOST:
+            return like.array.new_empty(size=shape, dtype=self._types[dtype])
         with self.working_in(stream, like):
             return self._torch.empty(shape, dtype=self._types[dtype], device=like.array.device)
 

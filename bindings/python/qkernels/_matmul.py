@@ -65,7 +65,7 @@ class Product:
         if self._workspace:
             device.require_memory(self._workspace)
         y_is_apart = not self._overwrites_an_input()
-        if y_is_apart and y.writable and _are_dense_on(device.location, x, y, bias, addend):
+        if y_is_apart and y.writable and are_dense_on(device.location, x, y, bias, addend):
             self._enqueue(weights, x, y, bias, addend)  # the common case, a few microseconds sooner
             return
         with Transfer(device, self._stream) as transfer:
@@ -103,7 +103,7 @@ class Product:
         )
 
 
-def _are_dense_on(location: int, *views: View | None) -> bool:
+def are_dense_on(location: int, *views: View | None) -> bool:
     for view in views:
         if view and (view.strides is not None or view.location != location):
             return False
