@@ -8,7 +8,7 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch  # type: ignore[import-not-found, unused-ignore]
@@ -16,24 +16,33 @@ import torch  # type: ignore[import-not-found, unused-ignore]
 import qkernels
 
 BAG_LENGTH = 32
+TURNS = 3
 ROTATED_BYTES = 256 << 20
 SETTLING_SECONDS = 0.02  # for the other library's idle threads to stop spinning
 OPERATORS = {4: "embedding_bag_4bit", 8: "embedding_bag_byte"}
 
+Call = Callable[[torch.Tensor], object]
 
-def microseconds(
-    call: Callable[[torch.Tensor], object], batches: torch.Tensor, seconds: float
-) -> float:
+
+def time_turn(call: Call, batches: Iterator[torch.Tensor], seconds: float) -> list[float]:
     time.sleep(SETTLING_SECONDS)
     times: list[float] = []
     deadline = time.perf_counter() + seconds
-    for batch in itertools.cycle(range(len(batches))):
-        indices, start = batches[batch], time.perf_counter()
+    while len(times) < 3 or time.perf_counter() < deadline:
+        indices, start = next(batches), time.perf_counter()
         call(indices)
         times.append(time.perf_counter() - start)
-        if start > deadline and len(times) >= 3:
-            break
-    return 1e6 * statistics.median(times)
+    return times
+
+
+def microseconds(sides: Sequence[Call], batches: torch.Tensor, seconds: float) -> list[float]:
+    """The sides take turns, so that a busy machine slows both, and share one rotation of rows."""
+    rotation = itertools.cycle(batches.unbind())
+    samples: list[list[float]] = [[] for _ in sides]
+    for _ in range(TURNS):
+        for call, times in zip(sides, samples, strict=True):
+            times += time_turn(call, rotation, seconds / TURNS)
+    return [1e6 * statistics.median(times) for times in samples]
 
 
 def random_rows(rows: int, bits: int, dim: int) -> torch.Tensor:
@@ -70,9 +79,7 @@ def main() -> None:
                 torch.testing.assert_close(
                     ours(few[0], offsets=few[1]), theirs(few[0], offsets=few[1]), rtol=0, atol=1e-3
                 )
-                # PyTorch gets other rows than those that were just brought into the cache.
-                our_time = microseconds(ours, batches, options.seconds)
-                their_time = microseconds(theirs, options.rows - 1 - batches, options.seconds)
+                our_time, their_time = microseconds((ours, theirs), batches, options.seconds)
                 line += f" {our_time:.0f} | {their_time:.0f} | {their_time / our_time:.2f} |"
             print(line, flush=True)
 
