@@ -75,6 +75,27 @@ TEST_CASE("CPU kernels read every kind of span", "[cpu][gemm]") {
   }
 }
 
+TEST_CASE("CPU kernels decode every codebook", "[cpu][gemm][codebook]") {
+  const auto context = each_instruction_set();
+  for (const qk_codebook codebook : kEveryCodebook) {
+    check_products(context.get(), {.n = 150, .k = 328, .codebook = codebook}, every_method());
+  }
+}
+
+TEST_CASE("residuals that cancel their values give exact zeros on the CPU", "[cpu][gemm]") {
+  const auto context = each_instruction_set();
+  PlainWeights plain = random_weights({.codebook = QK_CODEBOOK_E8P12_RVQ4B});
+  // Every value is 1/4 and every residual is -3/4.
+  plain.codes.fill([](int64_t, int64_t) { return 0x00fe0001; });
+  plain.residual_scale = 3;
+  REQUIRE(plain.at(0, 0) == 0);
+  const auto weights = pack(context.get(), plain);
+  for (const CallSpec &call : every_method()) {
+    const HostMatrix y = Product(context.get(), weights.get(), call).run();
+    CHECK((y == constant_matrix(QK_FLOAT32, y.rows, y.columns, 0)));
+  }
+}
+
 TEST_CASE("CPU tasks cover many slices and panels", "[cpu][gemm]") {
   const auto context = each_instruction_set();
   const std::vector<CallSpec> calls = every_method();

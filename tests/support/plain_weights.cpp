@@ -20,6 +20,19 @@ HostMatrix random_codes(const WeightsSpec &spec, Random &random) {
   return codes;
 }
 
+PlainWeights random_codebook_weights(const WeightsSpec &spec, Random &random) {
+  PlainWeights plain;
+  plain.bits = codebook_bits(spec.codebook);
+  plain.group_size = QK_PER_CHANNEL;
+  plain.codebook = spec.codebook;
+  plain.residual_scale = usual_residual_scale(spec.codebook);
+  plain.codes = blank_matrix(QK_INT32, spec.n, spec.k / kCodeColumns);
+  plain.codes.fill([&](int64_t, int64_t) {
+    return static_cast<int32_t>(random.bits() >> (64 - plain.bits * kCodeColumns));
+  });
+  return plain;
+}
+
 HostMatrix shuffled_groups(int64_t k, int64_t group_size) {
   Random random(k);
   HostMatrix g_idx = blank_matrix(QK_INT32, 1, k);
@@ -48,8 +61,12 @@ HostMatrix unequal_groups(int64_t k, int64_t groups) {
 std::ostream &operator<<(std::ostream &out, const WeightsSpec &spec) {
   constexpr const char *kZeros[] = {"none", "integer", "float"};
   constexpr const char *kGroupIndex[] = {"none", "shuffled", "unequal"};
-  return out << "weights: n=" << spec.n << " k=" << spec.k << " bits=" << spec.bits
-             << " group_size=" << spec.group_size << " scales=" << type_name(spec.scale_type)
+  out << "weights: n=" << spec.n << " k=" << spec.k;
+  if (spec.codebook != 0) {
+    return out << " codebook=" << spec.codebook << " seed=" << spec.seed;
+  }
+  return out << " bits=" << spec.bits << " group_size=" << spec.group_size
+             << " scales=" << type_name(spec.scale_type)
              << " zeros=" << kZeros[static_cast<int>(spec.zeros)]
              << " offsets=" << type_name(spec.offset_type)
              << " g_idx=" << kGroupIndex[static_cast<int>(spec.g_idx)]
@@ -64,6 +81,10 @@ int64_t PlainWeights::group_of(int64_t column) const {
 }
 
 double PlainWeights::at(int64_t row, int64_t column) const {
+  if (codebook != 0) {
+    const auto entry = static_cast<int32_t>(codes.at(row, column / kCodeColumns));
+    return codebook_value(codebook, residual_scale, entry, static_cast<int>(column % kCodeColumns));
+  }
   const int64_t group = group_of(column);
   const double zero = zeros ? zeros.at(row, group) : 1 << (bits - 1);
   const double offset = offsets ? offsets.at(row, group) : 0;
@@ -71,7 +92,10 @@ double PlainWeights::at(int64_t row, int64_t column) const {
 }
 
 std::vector<qk_tensor> PlainWeights::tensors() const {
-  std::vector<qk_tensor> list{codes.tensor("codes"), scales.tensor("scales")};
+  std::vector<qk_tensor> list{codes.tensor("codes")};
+  if (scales) {
+    list.push_back(scales.tensor("scales"));
+  }
   if (zeros) {
     list.push_back(zeros.tensor("zeros"));
   }
@@ -89,6 +113,9 @@ std::vector<qk_tensor> PlainWeights::tensors() const {
 
 PlainWeights random_weights(const WeightsSpec &spec) {
   Random random(spec.seed);
+  if (spec.codebook != 0) {
+    return random_codebook_weights(spec, random);
+  }
   PlainWeights plain;
   plain.bits = spec.bits;
   plain.group_size = spec.g_idx == GroupIndex::kNone ? spec.group_size : 0;
@@ -180,7 +207,9 @@ PlainWeights columns_of(const PlainWeights &plain, Range columns) {
 PackCall::PackCall(const PlainWeights &plain) : tensors(plain.tensors()) {
   part.tensors = tensors.data();
   part.tensor_count = static_cast<int32_t>(tensors.size());
-  args.layout = QK_LAYOUT_PLAIN;
+  args.layout = plain.codebook != 0 ? QK_LAYOUT_QUIP : QK_LAYOUT_PLAIN;
+  args.codebook = plain.codebook;
+  args.residual_scale = plain.residual_scale;
   args.parts = &part;
   args.part_count = 1;
   args.bits = plain.bits;
@@ -203,6 +232,11 @@ OwnedWeights pack_into(qk_context *context, const PlainWeights &plain, const Dev
 }
 
 PlainWeights blank_weights(const qk_weights_format &format) {
+  if (format.codebook != 0) {
+    const HostMatrix codes = blank_matrix(QK_INT32, format.n, format.k / kCodeColumns);
+    return {format.bits,     format.group_size,    codes, {}, {}, {}, {},
+            format.codebook, format.residual_scale};
+  }
   const auto parameters = [&](qk_dtype type) {
     return type == 0 ? HostMatrix{} : blank_matrix(type, format.n, format.groups);
   };

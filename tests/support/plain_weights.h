@@ -1,9 +1,11 @@
-// Weights in the plain layout: random ones, their exact values, and the way in and out of a handle.
+// Weights in the plain layout, or as the codes of a codebook: random ones, their exact values, and
+// the way in and out of a handle.
 #pragma once
 
 #include <iosfwd>
 #include <vector>
 
+#include "tests/support/codebooks.h"
 #include "tests/support/device_memory.h"
 
 namespace qk::test {
@@ -21,6 +23,7 @@ enum class GroupIndex {
 struct WeightsSpec {
   int64_t n = 48;
   int64_t k = 256;
+  qk_codebook codebook = 0;  // with one, k is a multiple of 8, and only the seed counts below
   int bits = 4;
   int64_t group_size = 128;
   qk_dtype scale_type = QK_FLOAT16;
@@ -40,12 +43,14 @@ struct PlainWeights {
   HostMatrix scales;
   HostMatrix zeros;  // these three may be absent
   HostMatrix offsets;
-  HostMatrix g_idx;  // one row
+  HostMatrix g_idx;          // one row
+  qk_codebook codebook = 0;  // with one there are only codes: int32 [n, k / 8]
+  double residual_scale = 0;
 
   bool operator==(const PlainWeights &) const = default;
 
   [[nodiscard]] int64_t n() const { return codes.rows; }
-  [[nodiscard]] int64_t k() const { return codes.columns; }
+  [[nodiscard]] int64_t k() const { return codes.columns * (codebook != 0 ? kCodeColumns : 1); }
   [[nodiscard]] int64_t group_of(int64_t column) const;
 
   // The definition of W.
@@ -63,7 +68,7 @@ PlainWeights weights_from_steps(int64_t n, int64_t k, int bits, double scale,
 
 PlainWeights rows_of(const PlainWeights &plain, Range rows);
 
-// These keep every group, and get a g_idx.
+// Of integer codes. They keep every group, and get a g_idx.
 PlainWeights columns_of(const PlainWeights &plain, Range columns);
 
 // Weights that take each path through packing: every width, every plane and every kind of group.

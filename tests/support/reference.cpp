@@ -128,12 +128,15 @@ std::string weights_fault(const HostMatrix &values, const PlainWeights &weights)
   if (values.rows != weights.n() || values.columns != weights.k()) {
     return "the shape is " + std::to_string(values.rows) + " x " + std::to_string(values.columns);
   }
-  const bool exact = weights.scales.type != QK_FLOAT32 && !weights.offsets &&
-                     (!weights.zeros || weights.zeros.type == QK_UINT8);
+  const bool exact = weights.residual_scale == 0 && weights.scales.type != QK_FLOAT32 &&
+                     !weights.offsets && (!weights.zeros || weights.zeros.type == QK_UINT8);
   for (int64_t i = 0; i < weights.n(); ++i) {
     for (int64_t j = 0; j < weights.k(); ++j) {
       const double expected = weights.at(i, j);
-      const double range = std::ldexp(weights.scales.at(i, weights.group_of(j)), weights.bits);
+      const double range =
+          weights.codebook != 0
+              ? 1 / weights.residual_scale
+              : std::ldexp(weights.scales.at(i, weights.group_of(j)), weights.bits);
       const double allowed = exact ? 0 : 0x1p-22 * (std::abs(expected) + std::abs(range));
       if (!(std::abs(values.at(i, j) - expected) <= allowed)) {
         std::ostringstream fault;

@@ -15,7 +15,7 @@ std::string product_fault(const HostMatrix &y, const HostMatrix &x, const PlainW
                           bool transposed = false);
 
 // Where float32 `values` are not W, or "". They must be exact for 16-bit scales with integer zero
-// points and no offsets, and otherwise within a few roundings.
+// points and no offsets, and for a codebook without a residual; otherwise within a few roundings.
 std::string weights_fault(const HostMatrix &values, const PlainWeights &weights);
 
 }  // namespace qk::test
