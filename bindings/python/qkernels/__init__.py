@@ -6,6 +6,8 @@
 (3, 64)
 """
 
+from ._checkpoint.checkpoint import Checkpoint, load_checkpoint
+from ._checkpoint.layer import StoredLayer
 from ._context import Context, Sizes
 from ._embedding import EmbeddingTable
 from ._errors import Error, Status
@@ -14,6 +16,7 @@ from ._parts import Part
 from ._weights import Plan, Weights
 
 __all__ = [
+    "Checkpoint",
     "Context",
     "EmbeddingTable",
     "Error",
@@ -21,6 +24,8 @@ __all__ = [
     "Plan",
     "Sizes",
     "Status",
+    "StoredLayer",
     "Weights",
     "__version__",
+    "load_checkpoint",
 ]

@@ -1,10 +1,14 @@
 from collections import Counter
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
 import qkernels
 from support import open_context
+
+HAS_TORCH = find_spec("torch") is not None
+collect_ignore = [] if HAS_TORCH else ["pytorch"]
 
 
 @pytest.fixture(scope="session", params=["cpu", "cpu-staged", "cuda:0"])
@@ -24,6 +28,9 @@ def rng():
 
 def pytest_terminal_summary(terminalreporter):
     """Says what was skipped once for each reason, where -rs would for each test."""
+    if not HAS_TORCH:
+        line = "qkernels.torch was NOT TESTED: PyTorch is not installed"
+        terminalreporter.write_line(line, yellow=True, bold=True)
     skipped = terminalreporter.stats.get("skipped", [])
     for reason, count in Counter(report.longrepr[2] for report in skipped).items():
         line = f"{count} skipped. {reason.removeprefix('Skipped: ')}"

@@ -3,6 +3,9 @@
 import contextlib
 import functools
 import os
+import re
+import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -24,6 +27,30 @@ def open_context(device):
             raise
         reason = str(error)
     pytest.skip(f"NOT TESTED ON {device}: {reason}")
+
+
+def environment(**variables):
+    """For a new Python process that is to find the same packages."""
+    package_folder = Path(qkernels.__file__).parents[1]
+    return (
+        os.environ | {"PYTHONPATH": os.pathsep.join([str(package_folder), *sys.path])} | variables
+    )
+
+
+def run_examples(page, **names):
+    """Runs the Python code of a page of the manual."""
+    text = (Path(__file__).parents[3] / "docs" / page).read_text(encoding="utf-8")
+    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    assert examples
+    exec("\n".join(examples), names)
+    return names
+
+
+def load_torch(device):
+    torch = pytest.importorskip("torch", reason="NOT TESTED WITH PyTorch: it is not installed")
+    if device != "cpu" and not torch.cuda.is_available():
+        pytest.skip("NOT TESTED WITH PyTorch ON A GPU: this PyTorch cannot use one")
+    return torch
 
 
 def normal(rng, *shape, dtype="float16"):

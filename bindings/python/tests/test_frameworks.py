@@ -11,6 +11,7 @@ from support import (
     Foreign,
     assert_product,
     decode,
+    load_torch,
     normal,
     open_context,
     plain_tensors,
@@ -19,13 +20,6 @@ from support import (
 )
 
 BUSY_CYCLES = 100_000_000  # long enough for work in a wrong stream to overtake
-
-
-def load_torch(device):
-    torch = pytest.importorskip("torch", reason="NOT TESTED WITH PyTorch: it is not installed")
-    if device != "cpu" and not torch.cuda.is_available():
-        pytest.skip("NOT TESTED WITH PyTorch ON A GPU: this PyTorch cannot use one")
-    return torch
 
 
 @pytest.fixture

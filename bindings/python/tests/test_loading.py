@@ -1,16 +1,13 @@
 """What happens in a new process."""
 
 import importlib.util
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
-import qkernels
-from support import open_context
+from support import environment, open_context
 
 PRODUCT = """
 import sys, time, numpy as np, qkernels
@@ -27,12 +24,8 @@ assert torch.ones(3, device="cuda" if torch.cuda.is_available() else "cpu").sum(
 
 
 def run_python(code, **variables):
-    package_folder = Path(qkernels.__file__).parents[1]
-    search_path = os.pathsep.join([str(package_folder), *sys.path])
-    environment = os.environ | {"PYTHONPATH": search_path} | variables
-    return subprocess.run(
-        [sys.executable, "-B", "-c", code], env=environment, capture_output=True, text=True
-    )
+    command = [sys.executable, "-B", "-c", code]
+    return subprocess.run(command, env=environment(**variables), capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda:0"])

@@ -1,10 +1,9 @@
-import re
-from pathlib import Path
+import pytest
 
-MANUAL = Path(__file__).parents[3] / "docs/python.md"
+from folders import Folder
+from support import run_examples
 
 
-def test_the_manuals_examples_run():
-    examples = re.findall(r"```python\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL)
-    assert examples
-    exec("\n".join(examples), {})
+@pytest.mark.parametrize("page", ["python.md", "checkpoints.md"])
+def test_the_manuals_examples_run(page, tmp_path):
+    run_examples(page, FOLDER=Folder(tmp_path).awq().save())

@@ -1,13 +1,18 @@
 """Reads the command line."""
 
 import argparse
+import os
+import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from .._errors import Error
 from .._library import VERSION
 from .bench import bench
 from .info import info
+from .inspect import inspect
+from .quantize import quantize
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,6 +23,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (Error, MemoryError) as error:
         print(f"qkernels: {error}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     return 0
 
 
@@ -39,6 +49,30 @@ def _parser() -> argparse.ArgumentParser:
     add("--bits", type=int, choices=[4, 8], default=4, help="of a weight (%(default)s)")
     add("--group-size", type=_group_size, default=128, help="-1 for per channel (%(default)s)")
     add("--dtype", choices=["float16", "bfloat16"], default="float16", help="of x (%(default)s)")
+    add("--device", help="cpu or cuda:N (the GPU if there is one)")
+
+    summary = "show the scheme and size of each layer of a Hugging Face model folder"
+    listing = commands.add_parser("inspect", help=summary, description=summary)
+    listing.set_defaults(command=inspect)
+    listing.add_argument("folder", type=Path, metavar="FOLDER")
+
+    summary = "round a model's linear layers, and write them as a compressed-tensors checkpoint"
+    writing = commands.add_parser("quantize", help=summary, description=summary)
+    writing.set_defaults(command=quantize)
+    add = writing.add_argument
+    add("folder", type=Path, metavar="FOLDER", help="a Hugging Face folder of float weights")
+    add("out", type=Path, metavar="OUT", help="the folder to make")
+    add("--bits", type=int, choices=[4, 8], default=4, help="of a weight (%(default)s)")
+    add("--group-size", type=_positive, help="(the largest of 128, 64 and 32 that divides every K)")
+    add("--zero-points", dest="symmetric", action="store_false", help="give each group one")
+    add(
+        "--ignore",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="layers to leave in float, such as lm_head or '*.down_proj'",
+    )
     add("--device", help="cpu or cuda:N (the GPU if there is one)")
     return parser
 

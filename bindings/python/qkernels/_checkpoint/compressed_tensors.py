@@ -1,0 +1,118 @@
+"""compressed-tensors, in its "pack-quantized" format: reading it and writing it."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import Error
+from .._weights import Weights
+from .layer import Format, Module, StoredLayer, describe
+from .settings import Settings
+
+METHOD = "compressed-tensors"
+
+_BITS = (4, 8)
+_FORMAT = "pack-quantized"
+
+
+class CompressedTensors(Format):
+    MARKER = "weight_packed"
+
+    def __init__(self, settings: Settings) -> None:
+        settings.choice("format", (_FORMAT, "mixed-precision"))
+        settings.refuse("transform_config", "transforms around layers are not supported")
+        settings.section("sparsity_config").choice("format", ("dense",), "dense")
+        self._settings = settings
+        groups = settings.section("config_groups")
+        self._groups = [groups.section(name) for name in groups.values]
+        for group in self._groups:
+            for name in ("input_activations", "output_activations"):
+                group.refuse(name, "only weights may be quantized")
+            group.choice("format", (_FORMAT,), _FORMAT)
+            weights = group.section("weights")
+            weights.choice("type", ("int",), "int")
+            weights.choice("num_bits", _BITS)
+            weights.choice("strategy", ("group", "channel", "tensor"), "group")
+
+    def layer(self, module: Module) -> StoredLayer:
+        settings = self._group_of(module.name).section("weights")
+        bits, symmetric = settings.get("num_bits", int), settings.get("symmetric", bool, True)
+        module.take("weight_packed")
+        scales = module.take("weight_scale").shape
+        n, k = module.take_integers("weight_shape", 2)
+        if not symmetric:
+            module.take("weight_zero_point")
+        module.take_any("weight_zero_point", "weight_g_idx")
+
+        group_size = k // scales[1] if len(scales) == 2 and scales[1] > 1 else -1
+        act_order = "weight_g_idx" in module and -1 not in module.take("weight_g_idx").read()
+        scheme = describe(bits, group_size, symmetric, act_order)
+        if len(scales) < 2:
+            scheme = scheme.replace("per channel", "per tensor")
+        return module.layer((n, k), f"{METHOD}, {scheme}", METHOD, bits=bits)
+
+    def _group_of(self, layer: str) -> Settings:
+        """A target that is the layer's name comes before a pattern, and that before a class."""
+        targets = [(target, group) for group in self._groups for target in group.texts("targets")]
+        found = (
+            [group for target, group in targets if target == layer]
+            + [
+                group
+                for target, group in targets
+                if target.startswith("re:") and group.matches(target.removeprefix("re:"), layer)
+            ]
+            + [group for target, group in targets if target.lower() == "linear"]
+        )
+        if not found:
+            raise Error(f"{layer} is quantized, but no group in {self._settings.place} targets it")
+        return found[0]
+
+
+def tensors_of(weights: Weights) -> dict[str, NDArray[Any]]:
+    """The tensors of weights from `Context.quantize`."""
+    _, plain, params = weights.unpack()
+    tensors = {
+        "weight_packed": _pack_rows(plain["codes"], params["bits"]),
+        "weight_scale": plain["scales"],
+        "weight_shape": np.array(weights.shape, np.int64),
+    }
+    if "zeros" in plain:
+        tensors["weight_zero_point"] = _pack_rows(plain["zeros"].T, params["bits"]).T
+    return tensors
+
+
+def targets_by_name(layers: Iterable[str]) -> list[str]:
+    """Patterns for the last word of each name, which hold whatever prefix a model gives them."""
+    endings = {re.sub(r".*\.(?=[^0-9])", "", layer) for layer in layers}
+    return [rf"re:(.*\.)?{re.escape(ending)}$" for ending in sorted(endings)]
+
+
+def config_of(
+    bits: int, group_size: int, symmetric: bool, targets: list[str], ignored: list[str]
+) -> dict[str, Any]:
+    """The quantization_config of a folder of such tensors."""
+    weights = {
+        "type": "int",
+        "num_bits": bits,
+        "strategy": "group",
+        "group_size": group_size,
+        "symmetric": symmetric,
+    }
+    return {
+        "quant_method": METHOD,
+        "format": _FORMAT,
+        "quantization_status": "compressed",
+        "config_groups": {"group_0": {"targets": targets, "weights": weights}},
+        "ignore": ignored,
+    }
+
+
+def _pack_rows(codes: NDArray[np.uint8], bits: int) -> NDArray[np.int32]:
+    """Each row as a stream of fields, from the lowest bit, in whole words."""
+    if spare := -codes.shape[1] % (32 // bits):
+        codes = np.pad(codes, [(0, 0), (0, spare)])
+    stream = codes if bits == 8 else codes[:, 0::2] | codes[:, 1::2] << 4
+    return np.ascontiguousarray(stream).view(np.int32)
