@@ -1,16 +1,18 @@
 """Reads a Hugging Face model folder, and says what is wrong with a bad one."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
+
+import qkernels
 
 Array = NDArray[Any]
+Matrix = Array | qkernels.StoredLayer  # [N, K], as floats or already quantized
 Setting = TypeVar("Setting", int, float, str, bool)
 
 _FLOATS = (np.float16, ml_dtypes.bfloat16, np.float32)
@@ -25,6 +27,7 @@ class DemoError(Exception):
 class Checkpoint:
     config: dict[str, Any]
     tensors: dict[str, Array]
+    layers: dict[str, qkernels.StoredLayer] = field(default_factory=dict)
 
     def setting(self, name: str, kind: type[Setting], default: Setting | None = None) -> Setting:
         value = self.config.get(name)
@@ -51,29 +54,31 @@ class Checkpoint:
         if name not in self.tensors:
             raise DemoError(f"the model's safetensors files have no {name}")
         tensor = self.tensors[name]
-        if tensor.shape != shape:
-            raise DemoError(f"{name} has shape {tensor.shape}, but config.json implies {shape}")
+        _require_shape(name, tensor.shape, shape)
         if tensor.dtype not in _FLOATS:
             raise DemoError(f"{name} is {tensor.dtype}, but must be float16, bfloat16 or float32")
         return tensor
+
+    def matrix(self, module: str, n: int, k: int, transposed: bool = False) -> Matrix:
+        """A linear layer's weights. Only floats are ever stored `transposed`."""
+        if module in self.layers:
+            _require_shape(module, self.layers[module].shape, (n, k))
+            return self.layers[module]
+        name = f"{module}.weight"
+        return self.tensor(name, k, n).T if transposed else self.tensor(name, n, k)
 
     def vector(self, name: str, size: int) -> Array:
         return self.tensor(name, size).astype(np.float32)
 
 
+def _require_shape(name: str, shape: tuple[int, ...], implied: tuple[int, ...]) -> None:
+    if shape != implied:
+        raise DemoError(f"{name} has shape {shape}, but config.json implies {implied}")
+
+
 def read_checkpoint(folder: Path) -> Checkpoint:
-    if not folder.is_dir():
-        raise DemoError(f"{folder} is not a folder")
-    config = read_json(folder / "config.json")
-    if config.get("quantization_config"):
-        raise DemoError(f"{folder} is already quantized, but the demo needs float weights")
-    files = sorted(folder.glob("[!.]*.safetensors"))
-    if not files:
-        raise DemoError(f"{folder} has no .safetensors file")
-    tensors: dict[str, Array] = {}
-    for file in files:
-        tensors |= read_safetensors(file)[0]
-    return Checkpoint(config, tensors)
+    stored = qkernels.Checkpoint(folder)
+    return Checkpoint(stored.config, dict(stored.tensors), stored.layers)
 
 
 def read_json(file: Path) -> dict[str, Any]:
@@ -86,14 +91,3 @@ def read_json(file: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise DemoError(f"{file} must hold a JSON object")
     return content
-
-
-def read_safetensors(file: Path) -> tuple[dict[str, Array], dict[str, str]]:
-    """A file's tensors and its metadata."""
-    try:
-        with safe_open(file, framework="numpy") as content:
-            names = content.keys()
-            return {name: content.get_tensor(name) for name in names}, content.metadata() or {}
-    # The last two come from element types that numpy lacks.
-    except (OSError, SafetensorError, TypeError, AttributeError) as error:
-        raise DemoError(f"cannot read {file}: {error}") from None

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 import qkernels
 from attention import Attention
-from checkpoint import Array, Checkpoint, DemoError, read_checkpoint, read_safetensors
+from checkpoint import Array, Checkpoint, DemoError, Matrix, read_checkpoint
 from download import default_model
 from linear import FloatLinear, Linear, QuantizedLinear, Quantizer, Scheme
 from model import architecture_of
@@ -33,6 +33,8 @@ _HEADER_BYTES = 100_000
 
 def record(folder: Path, file: Path) -> None:
     checkpoint = read_checkpoint(folder)
+    if checkpoint.layers:
+        raise DemoError(f"{folder} is already quantized, but `record` needs float weights")
     architecture = architecture_of(checkpoint)
     tokens = Text(folder, checkpoint, architecture).paragraph()[:RECORDED_TOKENS]
     x = architecture.embed(tokens, 0)
@@ -57,6 +59,18 @@ def record(folder: Path, file: Path) -> None:
     except (OSError, SafetensorError) as error:
         raise DemoError(f"cannot write {file}: {error}") from None
     print(f"{file}: {blocks} blocks, {len(tokens)} tokens, {file.stat().st_size / 1e6:.1f} MB")
+
+
+def read_recording(file: Path) -> Checkpoint:
+    try:
+        with safe_open(file, framework="numpy") as content:
+            names, metadata = content.keys(), content.metadata() or {}
+            if "config" not in metadata or "input.0" not in names:
+                raise DemoError(f"{file} was not written by `record`")
+            tensors = {name: content.get_tensor(name) for name in names}
+    except (OSError, SafetensorError) as error:
+        raise DemoError(f"cannot read {file}: {error}") from None
+    return Checkpoint(json.loads(metadata["config"]), tensors)
 
 
 def difference(actual: Array, expected: Array) -> float:
@@ -84,8 +98,10 @@ class ProbedBlock:
     def __init__(self, checkpoint: Checkpoint, index: int, quantizer: Quantizer) -> None:
         self.probes: list[Probe] = []
 
-        def make_linear(name: str, matrices: Sequence[Array], bias: Array | None) -> Linear:
-            self.probes.append(Probe(name, quantizer(name, matrices, bias)))
+        def make_linear(name: str, matrices: Sequence[Matrix], bias: Array | None) -> Linear:
+            layer = quantizer(name, matrices, bias)
+            assert isinstance(layer, QuantizedLinear)  # integer codes always make one product
+            self.probes.append(Probe(name, layer))
             return self.probes[-1]
 
         self._block = architecture_of(checkpoint).block(index, make_linear)
@@ -126,10 +142,8 @@ def measure(
 
 def compare(file: Path, device: str) -> None:
     contexts = qkernels.Context("cpu"), qkernels.Context(device)
-    tensors, metadata = read_safetensors(file)
-    if "config" not in metadata or "input.0" not in tensors:
-        raise DemoError(f"{file} was not written by `record`")
-    checkpoint = Checkpoint(json.loads(metadata["config"]), tensors)
+    checkpoint = read_recording(file)
+    tensors = checkpoint.tensors
     inputs = [tensors[f"input.{i}"] for i in range(len(tensors)) if f"input.{i}" in tensors]
     tokens = len(inputs[0])
     print(f"{len(inputs)} blocks on {contexts[1].device} ({contexts[1].device_name}) and the CPU")

@@ -1,17 +1,18 @@
-"""Quantizes a small language model, and generates text with its linear layers in qkernels."""
+"""Quantizes a small language model, or loads a quantized one, and generates text with it."""
 
 import argparse
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from itertools import islice, takewhile
 from pathlib import Path
 
 import qkernels
-from checkpoint import DemoError, read_checkpoint
+from checkpoint import Checkpoint, DemoError, read_checkpoint
 from download import MODEL, default_model
-from linear import FloatLinear, Quantizer, Scheme
-from model import Model, architecture_of
+from linear import FloatLinear, Loader, Quantizer, Scheme
+from model import Architecture, Model, architecture_of
 from text import Text
 
 
@@ -19,22 +20,32 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     option = parser.add_argument
     option("--prompt", default="Why is the sky blue?", help="default: %(default)s")
-    option("--model", type=Path, metavar="FOLDER", help=f"Llama or GPT-2; default: {MODEL}")
-    option("--bits", type=int, choices=(4, 8), default=Scheme.bits, help="default: %(default)s")
+    option(
+        "--model",
+        type=Path,
+        metavar="FOLDER",
+        help=f"Llama or GPT-2, in floats or quantized; default: {MODEL}",
+    )
+    option("--bits", type=int, choices=(2, 3, 4, 8), help=f"default: {Scheme.bits}")
     option(
         "--group-size",
         type=int,
-        default=Scheme.group_size,
         metavar="N",
-        help="weights that share a scale, or -1 for a whole row; default: %(default)s",
+        help=f"weights that share a scale, or -1 for a whole row; default: {Scheme.group_size}",
     )
-    option("--symmetric", action="store_true", help="store no zero points")
+    option("--symmetric", action="store_true", default=None, help="store no zero points")
+    option(
+        "--codebook",
+        type=str.upper,
+        choices=("E8P12", "E8P12RVQ3B", "E8P12RVQ4B"),
+        help="QuIP# layers of 2, 3 or 4 bits, for all but the head",
+    )
     option("--device", help="cpu or cuda:N; default: the GPU if there is one")
     option("--tokens", type=int, default=100, metavar="N", help="at most; default: %(default)s")
     options = parser.parse_args(arguments)
     if options.tokens < 1:
         parser.error("--tokens must be at least 1")
-    if options.group_size < 1 and options.group_size != -1:
+    if options.group_size not in (None, -1) and options.group_size < 1:
         parser.error("--group-size must be at least 1, or -1")
     return options
 
@@ -59,6 +70,43 @@ def write_answer(model: Model, text: Text, prompt: list[int], limit: int) -> str
     return f"{(len(times) - 1) / (times[-1] - times[0]):.1f} tokens/s over {len(times)} tokens"
 
 
+@dataclass(frozen=True)
+class Subject:
+    """The model to run, what to say of it, and its float original if there is one."""
+
+    model: Model
+    scheme: str
+    size: str
+    original: Model | None = None
+
+
+def quantize(architecture: Architecture, context: qkernels.Context, scheme: Scheme) -> Subject:
+    original = Model(architecture, FloatLinear)  # finds a bad tensor before the slow work
+    print(f"Quantizing to {scheme}, on {context.device}", file=sys.stderr)
+    quantizer = Quantizer(context, scheme)
+    model = Model(architecture, quantizer, show_progress)
+    before, after = quantizer.float_bytes, quantizer.packed_bytes
+    size = f"{before / 1e6:.1f} MB -> {after / 1e6:.1f} MB ({after / before:.0%})"
+    return Subject(model, str(scheme), size, original)
+
+
+def load(architecture: Architecture, context: qkernels.Context, checkpoint: Checkpoint) -> Subject:
+    schemes = "; ".join(dict.fromkeys(layer.scheme for layer in checkpoint.layers.values()))
+    print(f"Loading {schemes}, on {context.device}", file=sys.stderr)
+    loader = Loader(context)
+    model = Model(architecture, loader, show_progress)
+    floats = f", and {loader.float_bytes / 1e6:.1f} MB in float" if loader.float_bytes else ""
+    return Subject(model, schemes, f"{loader.packed_bytes / 1e6:.1f} MB{floats}")
+
+
+def describe_perplexity(subject: Subject, tokens: list[int]) -> str:
+    quantized = subject.model.perplexity(tokens)
+    if subject.original is None:
+        return f"{quantized:.3f}"
+    original = subject.original.perplexity(tokens)
+    return f"{quantized:.3f}, float {original:.3f} ({quantized / original - 1:+.2%})"
+
+
 def run(options: argparse.Namespace) -> None:
     context = qkernels.Context(options.device)
     name, folder = (str(options.model), options.model) if options.model else default_model()
@@ -66,27 +114,29 @@ def run(options: argparse.Namespace) -> None:
     architecture = architecture_of(checkpoint)
     text = Text(folder, checkpoint, architecture)
     prompt, paragraph = text.prompt(options.prompt), text.paragraph()
-    float_model = Model(architecture, FloatLinear)  # finds a bad tensor before the slow work
 
-    scheme = Scheme(options.bits, options.group_size, options.symmetric)
-    print(f"Quantizing to {scheme}, on {context.device}", file=sys.stderr)
-    quantizer = Quantizer(context, scheme)
-    model = Model(architecture, quantizer, show_progress)
+    given = {field.name: getattr(options, field.name) for field in fields(Scheme)}
+    given = {option: value for option, value in given.items() if value is not None}
+    if not checkpoint.layers:
+        subject = quantize(architecture, context, Scheme(**given))
+    elif given:
+        option = next(iter(given)).replace("_", "-")
+        raise DemoError(f"{folder} is already quantized, so --{option} does not apply")
+    else:
+        subject = load(architecture, context, checkpoint)
 
     print(f"\n> {options.prompt}\n", flush=True)
-    speed = write_answer(model, text, prompt, options.tokens)
+    speed = write_answer(subject.model, text, prompt, options.tokens)
     print("\n", flush=True)
 
     print(f"Measuring perplexity on {len(paragraph)} tokens\n", file=sys.stderr)
-    quantized, original = model.perplexity(paragraph), float_model.perplexity(paragraph)
-    before, after = quantizer.float_bytes, quantizer.packed_bytes
     report = {
         "model": name,
         "device": f"{context.device} ({context.device_name})",
-        "scheme": scheme,
-        "linear layers": f"{before / 1e6:.1f} MB -> {after / 1e6:.1f} MB ({after / before:.0%})",
+        "scheme": subject.scheme,
+        "linear layers": subject.size,
         "speed": speed,
-        "perplexity": f"{quantized:.3f}, float {original:.3f} ({quantized / original - 1:+.2%})",
+        "perplexity": describe_perplexity(subject, paragraph),
     }
     for label, value in report.items():
         print(f"{label:<15}{value}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from attention import Attention, split_heads
 from checkpoint import Array, Checkpoint, DemoError
-from linear import Linear, MakeLinear
+from linear import HEAD, Linear, MakeLinear
 
 
 class Gpt2:
@@ -42,9 +42,9 @@ class Gpt2:
         prefix, width, inner = self.block_prefix(index), self._width, self._inner_width
 
         def linear(name: str, n: int, k: int) -> Linear:
-            transposed = self._checkpoint.tensor(f"{prefix}{name}.weight", k, n)
+            matrix = self._checkpoint.matrix(f"{prefix}{name}", n, k, transposed=True)
             bias = self._checkpoint.vector(f"{prefix}{name}.bias", n)
-            return make_linear(name, [transposed.T], bias)
+            return make_linear(name, [matrix], bias)
 
         attention_norm, mlp_norm = self._norm(f"{prefix}ln_1"), self._norm(f"{prefix}ln_2")
         qkv = linear("attn.c_attn", 3 * width, width)
@@ -60,6 +60,10 @@ class Gpt2:
 
     def head(self, make_linear: MakeLinear) -> Callable[[Array], Array]:
         norm = self._norm(f"{self._root}ln_f")
+        if "lm_head" in self._checkpoint.layers:
+            matrix = self._checkpoint.matrix("lm_head", self.vocabulary_size, self._width)
+            stored = make_linear(HEAD, [matrix], None)
+            return lambda x: stored(norm(x))
         table = self._table("wte", self.vocabulary_size)
         # As it stands this layer quantizes badly, so it gets two changes that alter no probability.
         # Its rows share a large component, which adds the same to every score and is dropped. A few
@@ -67,7 +71,7 @@ class Gpt2:
         gain = self._checkpoint.vector(f"{self._root}ln_f.weight", self._width)
         balance = np.sqrt(np.maximum(np.abs(gain), 1))
         balanced = (table - table.mean(axis=0, dtype=np.float32)) * balance
-        linear = make_linear("head", [balanced.astype(table.dtype, copy=False)], None)
+        linear = make_linear(HEAD, [balanced.astype(table.dtype, copy=False)], None)
         return lambda x: linear(norm(x) / balance)
 
     def _table(self, name: str, rows: int) -> Array:

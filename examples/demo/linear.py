@@ -1,6 +1,7 @@
 """Linear layers, in floats and through qkernels."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,7 +9,9 @@ import ml_dtypes
 import numpy as np
 
 import qkernels
-from checkpoint import Array
+from checkpoint import Array, Matrix
+
+HEAD = "head"
 
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 
@@ -19,21 +22,43 @@ class Linear(Protocol):
 
 
 # Makes a layer from its name, the matrices [N, K] that stack to form W, and the bias.
-MakeLinear = Callable[[str, Sequence[Array], Array | None], Linear]
+MakeLinear = Callable[[str, Sequence[Matrix], Array | None], Linear]
+
+
+def _floats(matrices: Sequence[Matrix]) -> list[Array]:
+    arrays = [matrix for matrix in matrices if isinstance(matrix, np.ndarray)]
+    assert len(arrays) == len(matrices)
+    return arrays
+
+
+def _plus(y: Array, *terms: Array | None) -> Array:
+    for term in terms:
+        if term is not None:
+            y += term
+    return y
 
 
 class FloatLinear:
-    def __init__(self, name: str, matrices: Sequence[Array], bias: Array | None) -> None:
-        self._matrices = matrices
+    def __init__(self, name: str, matrices: Sequence[Matrix], bias: Array | None) -> None:
+        self._matrices = _floats(matrices)
         self._bias = bias
 
     def __call__(self, x: Array, addend: Array | None = None) -> Array:
         # Widening at each call is slow, but the float model runs once and needs no second copy.
-        y = x @ np.concatenate(self._matrices, dtype=np.float32).T
-        for term in (self._bias, addend):
-            if term is not None:
-                y += term
-        return y
+        outputs = [x @ matrix.astype(np.float32, copy=False).T for matrix in self._matrices]
+        return _plus(np.concatenate(outputs, axis=-1), self._bias, addend)
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    """Layers with one input that cannot be one product."""
+
+    layers: Sequence[Linear]
+    bias: Array | None
+
+    def __call__(self, x: Array, addend: Array | None = None) -> Array:
+        outputs = [layer(x) for layer in self.layers]
+        return _plus(np.concatenate(outputs, axis=-1), self.bias, addend)
 
 
 @dataclass(frozen=True)
@@ -52,17 +77,23 @@ class QuantizedLinear:
 
 @dataclass(frozen=True)
 class Scheme:
+    """With a codebook, the head still has integer codes: few vocabularies fit its transform."""
+
     bits: int = 4
     group_size: int = 32
     symmetric: bool = False
+    codebook: str | None = None
 
     def __str__(self) -> str:
         groups = "per channel" if self.group_size == -1 else f"in groups of {self.group_size}"
-        return f"{self.bits} bits {groups}, {'symmetric' if self.symmetric else 'with zero points'}"
+        codes = (
+            f"{self.bits} bits {groups}, {'symmetric' if self.symmetric else 'with zero points'}"
+        )
+        return f"{self.codebook}; the head at {codes}" if self.codebook else codes
 
 
 class Quantizer:
-    """A MakeLinear that also adds up the sizes of its layers."""
+    """A MakeLinear for float matrices, which also adds up the sizes of its layers."""
 
     def __init__(self, context: qkernels.Context, scheme: Scheme) -> None:
         self._context = context
@@ -70,20 +101,49 @@ class Quantizer:
         self.float_bytes = 0
         self.packed_bytes = 0
 
-    def __call__(self, name: str, matrices: Sequence[Array], bias: Array | None) -> QuantizedLinear:
-        bits, group_size = self._scheme.bits, self._scheme.group_size
-        parts = [
-            self._context.quantize(
-                matrix, bits, group_size, self._scheme.symmetric, scale_dtype="float16"
-            )
-            for matrix in matrices
-        ]
+    def __call__(self, name: str, matrices: Sequence[Matrix], bias: Array | None) -> Linear:
+        scheme, quantize = self._scheme, self._context.quantize
+        floats = _floats(matrices)
+        self.float_bytes += sum(matrix.nbytes for matrix in floats)
+        if scheme.codebook and name != HEAD:  # each matrix has a transform of its own
+            parts = [quantize(matrix, codebook=scheme.codebook) for matrix in floats]
+            self.packed_bytes += sum(part.nbytes for part in parts)
+            return SideBySide([QuantizedLinear(part, None) for part in parts], bias)
+        parts = [quantize(one, scheme.bits, scheme.group_size, scheme.symmetric) for one in floats]
         weights = parts[0] if len(parts) == 1 else self._fuse(parts)
-        self.float_bytes += sum(matrix.nbytes for matrix in matrices)
         self.packed_bytes += weights.nbytes
         return QuantizedLinear(weights, bias)
 
     def _fuse(self, parts: Sequence[qkernels.Weights]) -> qkernels.Weights:
-        """Layers with one input become one product, as an engine packs them from a checkpoint."""
+        """Layers with one input become one product."""
         layouts, tensors, params = zip(*(part.unpack() for part in parts), strict=True)
         return self._context.pack_weights(layouts[0], tensors, **params[0])
+
+
+class Loader:
+    """A MakeLinear for a quantized folder. What the folder left in float stays so, in numpy."""
+
+    def __init__(self, context: qkernels.Context) -> None:
+        self._context = context
+        self.float_bytes = 0
+        self.packed_bytes = 0
+
+    def __call__(self, name: str, matrices: Sequence[Matrix], bias: Array | None) -> Linear:
+        stored = [matrix for matrix in matrices if isinstance(matrix, qkernels.StoredLayer)]
+        if len(stored) == len(matrices) and all(one.params == stored[0].params for one in stored):
+            # The library refuses parts whose columns are grouped differently, and QuIP# layers.
+            with suppress(qkernels.Error):
+                parts, first = [layer.read() for layer in stored], stored[0]
+                weights = self._context.pack_weights(first.layout, parts, **first.params)
+                return self._counted(weights, bias)
+        return SideBySide([self._alone(name, matrix) for matrix in matrices], bias)
+
+    def _alone(self, name: str, matrix: Matrix) -> Linear:
+        if isinstance(matrix, qkernels.StoredLayer):
+            return self._counted(matrix.pack(self._context), None)
+        self.float_bytes += matrix.nbytes
+        return FloatLinear(name, [matrix.astype(np.float32)], None)
+
+    def _counted(self, weights: qkernels.Weights, bias: Array | None) -> Linear:
+        self.packed_bytes += weights.nbytes
+        return QuantizedLinear(weights, bias)

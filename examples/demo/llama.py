@@ -6,7 +6,7 @@ import numpy as np
 
 from attention import Attention, split_heads
 from checkpoint import Array, Checkpoint, DemoError
-from linear import Linear, MakeLinear
+from linear import HEAD, Linear, MakeLinear
 
 
 class Llama:
@@ -31,7 +31,10 @@ class Llama:
         return f"model.layers.{index}."
 
     def embed(self, tokens: list[int], start: int) -> Array:
-        return self._table("model.embed_tokens.weight")[tokens].astype(np.float32)
+        table = self._checkpoint.tensor(
+            "model.embed_tokens.weight", self.vocabulary_size, self._width
+        )
+        return table[tokens].astype(np.float32)
 
     def block(self, index: int, make_linear: MakeLinear) -> Callable[[Array, Attention], Array]:
         prefix, width, inner = self.block_prefix(index), self._width, self._inner_width
@@ -39,16 +42,17 @@ class Llama:
 
         def linear(module: str, columns: int, **rows: int) -> Linear:
             names = {f"{prefix}{module}.{part}_proj": n for part, n in rows.items()}
-            matrices = [
-                self._checkpoint.tensor(f"{name}.weight", n, columns) for name, n in names.items()
-            ]
+            fused = f"{prefix}{module}.{''.join(rows)}_proj"  # as some QuIP# folders have it
+            if fused in self._checkpoint.layers:
+                names = {fused: sum(rows.values())}
+            matrices = [self._checkpoint.matrix(name, n, columns) for name, n in names.items()]
             return make_linear("+".join(rows), matrices, self._bias(names))
 
         attention_norm = self._norm(f"{prefix}input_layernorm")
         qkv = linear("self_attn", width, q=q_width, k=kv_width, v=kv_width)
         attention_out = linear("self_attn", q_width, o=width)
         mlp_norm = self._norm(f"{prefix}post_attention_layernorm")
-        gate_up = linear("mlp", width, gate=inner, up=inner)
+        up_gate = linear("mlp", width, up=inner, gate=inner)
         down = linear("mlp", inner, down=width)
 
         def run(x: Array, attention: Attention) -> Array:
@@ -56,19 +60,19 @@ class Llama:
             rotated = self._rotate(heads[: -self._key_heads], attention.length)
             queries, keys = rotated[: self._heads], rotated[self._heads :]
             x = attention_out(attention.attend(queries, keys, heads[-self._key_heads :]), addend=x)
-            both = gate_up(mlp_norm(x))
-            return down(_silu(both[:, :inner]) * both[:, inner:], addend=x)
+            both = up_gate(mlp_norm(x))
+            return down(both[:, :inner] * _silu(both[:, inner:]), addend=x)
 
         return run
 
     def head(self, make_linear: MakeLinear) -> Callable[[Array], Array]:
         tied = self._checkpoint.setting("tie_word_embeddings", bool, False)
-        table = self._table("model.embed_tokens.weight" if tied else "lm_head.weight")
-        norm, linear = self._norm("model.norm"), make_linear("head", [table], None)
+        name = (
+            "model.embed_tokens" if tied and "lm_head" not in self._checkpoint.layers else "lm_head"
+        )
+        matrix = self._checkpoint.matrix(name, self.vocabulary_size, self._width)
+        norm, linear = self._norm("model.norm"), make_linear(HEAD, [matrix], None)
         return lambda x: linear(norm(x))
-
-    def _table(self, name: str) -> Array:
-        return self._checkpoint.tensor(name, self.vocabulary_size, self._width)
 
     def _bias(self, rows: dict[str, int]) -> Array | None:
         if not any(f"{name}.bias" in self._checkpoint.tensors for name in rows):

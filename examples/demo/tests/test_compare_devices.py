@@ -3,7 +3,8 @@ import pytest
 
 import compare_devices
 import qkernels
-from tiny_models import DEVICES, context_on, write_model
+from support import open_context
+from tiny_models import DEVICES, write_model
 
 
 def record(folder, kind="llama"):
@@ -15,7 +16,7 @@ def record(folder, kind="llama"):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
 def test_the_devices_agree_from_the_file_alone(tmp_path, capsys, device, kind):
-    context = context_on(device)
+    context = open_context(device)
     file = record(tmp_path, kind)
     (tmp_path / "model.safetensors").unlink()
     compare_devices.main(["compare", str(file), "--device", device])

@@ -7,9 +7,12 @@ import pytest
 import demo
 import download
 from checkpoint import read_checkpoint
+from folders import Folder
 from model import architecture_of
+from qkernels._command.main import main as command
+from support import BFLOAT16, open_context
 from text import Text
-from tiny_models import DEVICES, VOCABULARY, context_on, write_model
+from tiny_models import DEVICES, VOCABULARY, add_tokenizer, write_model
 
 
 @pytest.fixture
@@ -33,13 +36,40 @@ def read_text(folder):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
 def test_the_report(run_demo, tmp_path, device, kind):
-    name = context_on(device).device_name
+    name = open_context(device).device_name
     report = run_demo("--model", write_model(tmp_path, kind), "--bits", 8, "--device", device).out
     assert f"{device} ({name})" in report
     assert "tokens/s over 8 tokens" in report
     quantized, original = re.search(r"perplexity +([\d.]+), float ([\d.]+)", report).groups()
     assert quantized != original
     assert float(quantized) == pytest.approx(float(original), rel=0.01)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("symmetric", [True, False])
+def test_a_written_folder_gives_the_text_of_quantizing_in_memory(
+    run_demo, capsys, tmp_path, device, symmetric
+):
+    folder, out = Folder(tmp_path / "floats", BFLOAT16), tmp_path / "out"
+    folder.config["tie_word_embeddings"] = True
+    del folder.tensors["lm_head.weight"]
+    source, on_device = add_tokenizer(folder.save()), ["--device", open_context(device).device]
+    command(["quantize", str(source), str(out), *on_device, *["--zero-points"] * (not symmetric)])
+    assert "in groups of 64" in capsys.readouterr().out
+
+    loaded = run_demo("--model", out, *on_device).out
+    in_memory = run_demo(
+        "--model", source, *on_device, "--group-size=64", *["--symmetric"] * symmetric
+    )
+    for pattern in (r"(?s)\A.*\nmodel", r"perplexity +[\d.]+"):
+        assert re.search(pattern, loaded)[0] == re.search(pattern, in_memory.out)[0]
+    with pytest.raises(SystemExit, match="already quantized, so --group-size does not apply"):
+        run_demo("--model", out, "--group-size", 32)
+
+
+def test_a_codebook(run_demo, tmp_path):
+    report = run_demo("--model", add_tokenizer(Folder(tmp_path).save()), "--codebook", "e8p12").out
+    assert "E8P12; the head at 4 bits" in report
 
 
 def test_an_end_token_ends_the_text(run_demo, tmp_path):
@@ -75,12 +105,12 @@ def test_a_character_is_shown_only_when_it_is_whole(tmp_path):
         ({"hidden_size": None}, "config.json has no hidden_size"),
         ({"hidden_size": "48"}, "hidden_size in config.json is '48'"),
         ({"num_attention_heads": 0}, "num_attention_heads in config.json is 0"),
-        ({"intermediate_size": 64}, r"gate_proj.weight has shape \(80, 48\)"),
+        ({"intermediate_size": 64}, r"up_proj.weight has shape \(80, 48\)"),
         ({"num_hidden_layers": 3}, "no model.layers.2"),
         ({"vocab_size": 100}, "has 258 tokens"),
         ({"rope_scaling": {"factor": 8}}, "rope_scaling"),
         ({"rope_parameters": {"rope_type": "yarn"}}, "yarn"),
-        ({"quantization_config": {"bits": 4}}, "already quantized"),
+        ({"quantization_config": {"quant_method": "hqq"}}, 'quant_method .* is "hqq"'),
     ],
 )
 def test_a_bad_config_is_explained(run_demo, tmp_path, settings, message):

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from checkpoint import read_checkpoint
-from linear import FloatLinear, Quantizer, Scheme
+from checkpoint import Checkpoint, read_checkpoint
+from folders import Folder
+from linear import FloatLinear, Loader, Quantizer, Scheme
 from model import Model, architecture_of
-from tiny_models import DEVICES, MAX_TOKENS, VOCABULARY, WIDTH, context_on, write_model
+from support import open_context
+from tiny_models import DEVICES, MAX_TOKENS, VOCABULARY, WIDTH, write_model
 
 TOKENS = np.random.default_rng(3).integers(0, VOCABULARY, 20).tolist()
 
@@ -73,15 +75,51 @@ def test_generation_ends_with_the_context(architecture):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("bits", "least", "most"), [(4, 0.03, 0.4), (8, 0.002, 0.03)])
+@pytest.mark.parametrize(
+    ("bits", "least", "most"), [(2, 0.4, 1.2), (3, 0.1, 0.7), (4, 0.03, 0.4), (8, 0.002, 0.03)]
+)
 def test_quantized_logits_are_as_close_as_their_width(architecture, device, bits, least, most):
     expected = Model(architecture, FloatLinear).logits(TOKENS)
-    actual = Model(architecture, Quantizer(context_on(device), Scheme(bits))).logits(TOKENS)
+    actual = Model(architecture, Quantizer(open_context(device), Scheme(bits))).logits(TOKENS)
     assert least < np.linalg.norm(actual - expected) / np.linalg.norm(expected) < most
+
+
+def distance_from_floats(model, folder):
+    floats = {name: value.astype(np.float32) for name, value in folder.floats.items()}
+    expected = Model(architecture_of(Checkpoint(folder.config, floats)), FloatLinear).logits(TOKENS)
+    return np.linalg.norm(model.logits(TOKENS) - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_each_residual_codebook_comes_closer(tmp_path, device):
+    folder, distances = Folder(tmp_path), []
+    architecture = architecture_of(read_checkpoint(folder.save()))
+    for codebook in ("E8P12", "E8P12RVQ3B", "E8P12RVQ4B"):
+        quantizer = Quantizer(open_context(device), Scheme(8, codebook=codebook))
+        distances.append(distance_from_floats(Model(architecture, quantizer), folder))
+    assert 1 > distances[0] > distances[1] > distances[2] > 0.03
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "method",
+    [
+        Folder.awq,
+        lambda folder: folder.gptq(3, act_order=True),  # no two layers share an order
+        lambda folder: folder.quip(open_context("cpu")),
+        lambda folder: folder.quip(open_context("cpu"), fused=True),
+    ],
+    ids=["awq", "gptq", "quip", "fused quip"],
+)
+def test_a_quantized_folder_runs_as_its_dequantized_model(tmp_path, device, method):
+    folder = Folder(tmp_path)
+    folder.layers.remove("model.layers.1.self_attn.o_proj")
+    architecture = architecture_of(read_checkpoint(method(folder).save()))
+    assert distance_from_floats(Model(architecture, Loader(open_context(device))), folder) < 1e-2
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("value", [6e4, 1e6])
 def test_activations_may_pass_the_range_of_float16(device, value):
-    layer = Quantizer(context_on(device), Scheme(8))("", [np.ones((2, WIDTH), np.float16)], None)
+    layer = Quantizer(open_context(device), Scheme(8))("", [np.ones((2, WIDTH), np.float16)], None)
     assert_allclose(layer(np.full((1, WIDTH), value, np.float32)), WIDTH * value, rtol=1e-2)
