@@ -1,0 +1,31 @@
+"""The one context for each device, which all modules share."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .._context import Context
+
+DeviceLike = torch.device | str | int
+
+_contexts: dict[torch.device, Context] = {}
+
+
+def context(device: DeviceLike) -> Context:
+    """The context that modules on this device use. Its `synchronize` reports bad indices."""
+    device = torch.device(device)
+    if device.type == "cpu":
+        device = torch.device("cpu")
+    elif device.type == "cuda" and device.index is None and torch.cuda.is_available():
+        device = torch.device("cuda", torch.cuda.current_device())
+    if device not in _contexts:
+        threads = torch.get_num_threads() if device.type == "cpu" else 0
+        _contexts.setdefault(device, Context(str(device), threads=threads))
+    return _contexts[device]
+
+
+def from_numpy(array: NDArray[np.generic]) -> torch.Tensor:
+    """Shares the memory, also of bfloat16, which PyTorch does not know as a numpy type."""
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

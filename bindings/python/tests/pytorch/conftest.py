@@ -1,0 +1,24 @@
+import pytest
+import torch
+
+from support import load_torch, open_context
+
+
+def usable(device):
+    load_torch(open_context(device).device)
+    return device
+
+
+@pytest.fixture(params=["cpu", "cuda:0"])
+def device(request):
+    return usable(request.param)
+
+
+@pytest.fixture
+def gpu():
+    return usable("cuda:0")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
