@@ -8,8 +8,6 @@
 namespace qk::cpu {
 namespace {
 
-constexpr int64_t kMaxDirectRows = 8;  // beyond this, decoding once is faster
-constexpr int64_t kMaxTransposedDirectRows = 2;
 constexpr int64_t kMaxTaskRows = 48;
 constexpr int64_t kRowMultiple = 6;  // the rows that a blocked kernel keeps in registers
 
@@ -42,6 +40,14 @@ struct Extents {
 
 Extents extents_of(const WeightFormat &format, bool transposed) {
   return transposed ? Extents{format.n, format.stored_k} : Extents{format.stored_k, format.n};
+}
+
+// Beyond this, decoding once is faster.
+int64_t max_direct_rows(Codec codec, bool transposed) {
+  if (transposed) {
+    return 1;
+  }
+  return is_codebook(codec) ? 4 : 8;
 }
 
 // With zeros for padding.
@@ -175,7 +181,7 @@ GemmPlan plan_gemm(const WeightFormat &format, int64_t m, bool transposed, int t
   const int64_t to_balance = ceil_div(panels, ceil_div(threads * kTasksPerThread, row_blocks));
   const int64_t to_pay = ceil_div(kMinTaskWork, rows * kPanelRows * inputs);
   const int64_t to_fit = kBufferFloats / (rows * kPanelRows);
-  const bool direct = m <= (transposed ? kMaxTransposedDirectRows : kMaxDirectRows);
+  const bool direct = m <= max_direct_rows(format.codec, transposed);
   return {.method = direct ? Method::kDirect : Method::kBlocked,
           .task_rows = rows,
           .task_outputs = std::min(std::max(to_balance, to_pay), to_fit) * kPanelRows,

@@ -14,12 +14,13 @@
 namespace qk::test {
 namespace {
 
-constexpr int64_t kDirectM = 7;
+constexpr int64_t kDirectM = 7;  // for integer codes, not transposed
 constexpr int64_t kBlockedM = 53;
 
 // In float32, whose bounds leave a fault the least room.
 std::vector<CallSpec> every_method() {
   return in_both_directions({{.m = 1, .x_type = QK_FLOAT32},
+                             {.m = 4, .x_type = QK_FLOAT32},
                              {.m = kDirectM, .x_type = QK_FLOAT32},
                              {.m = kBlockedM, .x_type = QK_FLOAT32}});
 }
