@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <deque>
 
 #include "tests/cpu/contexts.h"
@@ -60,6 +61,25 @@ TEST_CASE("random tables and bags are pooled by the portable kernels", "[embeddi
   const OwnedContext context = cpu_context(3, Instructions::kPortable);
   for (uint64_t seed = 0; seed < 100; ++seed) {
     check_random_call(context.get(), seed);
+  }
+}
+
+TEST_CASE("the CPU pools rows of any number of registers, bag after bag", "[embedding][cpu]") {
+  const OwnedContext context = cpu_context(1);
+  Random random(1);
+  // Enough positions for a task to move its window of rows, between bags and inside them.
+  Lengths lengths(250);
+  std::ranges::generate(lengths, [&] { return random.pick({0, 1, 5, 31, 33, 70}); });
+  for (const int bits : {2, 4, 8, 16}) {
+    // 31 registers take a pass of each width, with 16 lanes or with 8.
+    for (const int64_t dim : {31 * 16, 31 * 8 + 4}) {
+      CAPTURE(bits, dim);
+      const Table table(context.get(), {.dim = dim, .bits = bits, .pruned = bits == 4});
+      Batch batch = random_batch({&table}, lengths);
+      batch.pooling = bits == 2 ? QK_POOL_MAX : QK_POOL_SUM;
+      batch.weighted = bits == 8;
+      CHECK_NOTHROW(check_bags(context.get(), {&table}, batch));
+    }
   }
 }
 
