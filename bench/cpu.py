@@ -18,8 +18,10 @@ from numpy.typing import NDArray
 
 import qkernels
 
-TYPES = {"float16": np.dtype(np.float16), "bfloat16": np.dtype(ml_dtypes.bfloat16)}
-ERROR_BOUNDS = {"float16": 1e-3, "bfloat16": 5e-3}
+TYPES = {
+    np.dtype(kind).name: np.dtype(kind) for kind in (np.float16, ml_dtypes.bfloat16, np.float32)
+}
+ERROR_BOUNDS = {"float16": 1e-3, "bfloat16": 5e-3, "float32": 1e-5}
 TURN_SECONDS = 0.1
 REST_SECONDS = 0.15  # OpenBLAS's threads spin for about 0.1 s after a call
 
@@ -37,6 +39,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--bits", type=int, default=4, help="width of a code")
     add("--group-size", type=int, default=128, help="-1: per channel")
     add("--asymmetric", action="store_true", help="with zero points")
+    add("--codebook", help="such as E8P12, in place of those three: its bare matrix")
+    add("--transpose", action="store_true", help="x times W")
     add("--dtype", choices=TYPES, default="float16", help="of x, y and the scales")
     add("--rotate-mib", type=int, default=256, help="size of each side's copies together")
     add("--rounds", type=int, default=9, help="turns for each side")
@@ -77,28 +81,37 @@ def main() -> None:
     context = qkernels.Context("cpu")
     floats = random.standard_normal((args.n, args.k), np.float32).astype(dtype)
     start = time.perf_counter()
-    weights = context.quantize(floats, args.bits, args.group_size, symmetric=not args.asymmetric)
+    if args.codebook:
+        weights = context.quantize(floats, codebook=args.codebook)
+    else:
+        weights = context.quantize(floats, args.bits, args.group_size, not args.asymmetric)
     quantize_seconds = time.perf_counter() - start
 
     def copies(nbytes: int) -> range:
         return range(max(1, math.ceil(args.rotate_mib * 2**20 / nbytes)))
 
     layout, tensors, params = weights.unpack()
+    if args.codebook:
+        tensors = {name: tensors[name] for name in tensors.keys() & {"Qidxs", "codes"}}
     packed = [context.pack_weights(layout, tensors, **params) for _ in copies(weights.nbytes)]
-    decoded = weights.dequantize()
+    decoded = packed[0].dequantize()
     dense = [decoded.copy() for _ in copies(decoded.nbytes)]
 
     print(f"{context.device_name}, {context.processors} threads; numpy {np.__version__}")
     print(f"{weights}, quantized in {quantize_seconds:.2f} s")
     print("    m  qkernels ms   numpy ms  speed-up  GFLOP/s    error  kernel")
+    inputs, outputs = (args.n, args.k) if args.transpose else (args.k, args.n)
     for m in args.m:
-        x = random.standard_normal((m, args.k), np.float32).astype(dtype)
+        x = random.standard_normal((m, inputs), np.float32).astype(dtype)
         x_float32 = x.astype(np.float32)
-        y, reference = np.empty((m, args.n), dtype), np.empty((m, args.n), np.float32)
+        y, reference = np.empty((m, outputs), dtype), np.empty((m, outputs), np.float32)
         ours, theirs = median_seconds(
             [
-                [partial(w.matmul, x, out=y) for w in packed],
-                [partial(np.matmul, x_float32, w.T, out=reference) for w in dense],
+                [partial(w.matmul, x, out=y, transpose=args.transpose) for w in packed],
+                [
+                    partial(np.matmul, x_float32, w if args.transpose else w.T, out=reference)
+                    for w in dense
+                ],
             ],
             args.rounds,
         )
@@ -108,7 +121,7 @@ def main() -> None:
         gflops = 2e-9 * m * args.n * args.k / ours
         print(
             f"{m:5} {ours * 1e3:12.3f} {theirs * 1e3:10.3f} {theirs / ours:8.2f}x "
-            f"{gflops:8.1f} {error:8.1e}  {weights.plan(m, dtype).kernel}"
+            f"{gflops:8.1f} {error:8.1e}  {packed[0].plan(m, dtype, transpose=args.transpose).kernel}"
         )
 
 
