@@ -58,7 +58,8 @@ struct Panels {
   [[nodiscard]] int64_t span_of(int64_t column) const { return column >> span_shift; }
   // Into scales, offsets and zeros.
   [[nodiscard]] int64_t parameter_index(int64_t row, int64_t span) const {
-    return (row / kPanelRows * spans + span) * kPanelRows + row % kPanelRows;
+    const int64_t lane = row & (kPanelRows - 1);
+    return (row - lane) * spans + span * kPanelRows + lane;
   }
 
   WeightFormat format;

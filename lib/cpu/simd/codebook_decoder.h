@@ -30,8 +30,8 @@ class CodebookDecoder {
 
   static Tile read(const uint32_t *words) { return {words}; }
 
-  [[nodiscard]] Values scales(const Values &stored) const {
-    return has_residual(kCodec) ? stored / residual_scale_ : stored;
+  static Values scales(const WeightFormat &format, const Values &stored) {
+    return has_residual(kCodec) ? stored / format.residual_scale() : stored;
   }
 
   [[nodiscard]] Values decode(Tile &tile, int column) const {

@@ -26,7 +26,7 @@ class IntegerDecoder {
 
   static Tile read(const uint32_t *words) { return words; }
 
-  [[nodiscard]] Values scales(const Values &stored) const { return stored; }
+  static Values scales(const WeightFormat & /*format*/, const Values &stored) { return stored; }
 
   [[nodiscard]] Values decode(Tile tile, int column) const {
     const int place = column % kPlaces;

@@ -2,11 +2,11 @@
 //
 // A `Decoder` is made for the span whose parameters begin at an index. It has:
 //
-//   kBits                  of a weight
-//   read(words)            starts on a tile
-//   decode(tile, column)   the unscaled weights. Call it for each column in turn, from an unrolled
-//                          loop: the masks then are constants, and columns share their word
-//   scales(stored)         what to multiply those by
+//   kBits                    of a weight
+//   read(words)              starts on a tile
+//   decode(tile, column)     the unscaled weights. Call it for each column in turn, in an unrolled
+//                            loop: the masks then are constants, and columns share their word
+//   scales(format, stored)   what to multiply those by
 #pragma once
 
 #include <cstdint>
@@ -51,15 +51,15 @@ class PanelReader {
     const WeightFormat &format = panels_.format;
     const int64_t index =
         panels_.parameter_index(first_.row, panels_.span_of(first_.column + column));
-    const Decoder decoder(panels_, index);
     return {
-        decoder, decoder.scales(Values::load(panels_.scales, format.scale_type, index)),
+        Decoder(panels_, index),
+        Decoder::scales(format, Values::load(panels_.scales, format.scale_type, index)),
         format.has_offsets() ? Values::load(panels_.offsets, format.offset_type, index) : Values{}};
   }
 
   // Also prefetches that tile of the next product: the hardware cannot guess a jump to a new panel.
   [[nodiscard]] typename Decoder::Tile tile_at(int64_t column) const {
-    const int64_t offset = column / kTileColumns * kTileWords;
+    const int64_t offset = column * kTileWords / kTileColumns;
     QK_UNROLL
     for (int line = 0; line < kTileWords; line += kPanelRows) {
       __builtin_prefetch(next_words_ + offset + line, /*write=*/0, /*second level=*/2);
