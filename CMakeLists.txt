@@ -7,6 +7,8 @@ project(qkernels VERSION ${CMAKE_MATCH_1}.${CMAKE_MATCH_2}.${CMAKE_MATCH_3} LANG
 set(QK_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO if there is a toolkit")
 set(QK_CUDA_ARCHITECTURES "80-real;90a-real;90-virtual" CACHE STRING
     "GPU architectures; name one, such as 90a-real, for a quick build")
+set(QK_CUDA_CODECS "Int2;Int3;Int4;Int8;E8P;E8PResidual3;E8PResidual4" CACHE STRING
+    "Codecs that get product kernels on the GPU; name one for a quick build")
 option(QK_BUILD_TESTS "Build the test suite" OFF)
 option(QK_BUILD_BENCH "Build the GPU benchmark" OFF)
 option(QK_INSTALL "Install the library, its header and its packages" ${PROJECT_IS_TOP_LEVEL})
@@ -45,7 +47,8 @@ add_library(qkernels SHARED)
 add_library(qkernels::qkernels ALIAS qkernels)
 target_include_directories(qkernels PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(qkernels PRIVATE qkernels_objects)
-target_link_options(qkernels PRIVATE
+# It is never unloaded, since CUDA calls back into it when a graph is destroyed.
+target_link_options(qkernels PRIVATE LINKER:-z,nodelete
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/lib/qkernels.map LINKER:--as-needed)
 set_target_properties(qkernels PROPERTIES
   VERSION ${PROJECT_VERSION}

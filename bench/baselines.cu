@@ -45,6 +45,18 @@ double time_reading(int64_t bytes, const Options &options) {
   });
 }
 
+double time_copying(int64_t bytes, const Options &options) {
+  const int copies = copies_to_rotate(bytes);
+  const int64_t stride = round_up(bytes, 256);
+  const DeviceMemory from = random_array(DType::kUInt8, copies * stride, 0, 256, 5);
+  const DeviceMemory to = allocate(copies * stride);
+  return time_calls(copies, options.milliseconds, [&](int copy, cudaStream_t stream) {
+    check(cudaMemcpyAsync(static_cast<char *>(to.get()) + copy * stride,
+                          static_cast<char *>(from.get()) + copy * stride, bytes, cudaMemcpyDefault,
+                          stream));
+  });
+}
+
 std::vector<double> time_cublas(Shape shape, const Options &options) {
   constexpr int64_t kWorkspaceBytes = int64_t{32} << 20;  // what cuBLAS asks for on Hopper
   const int64_t n = shape.n;

@@ -12,21 +12,29 @@ namespace qk::bench {
 namespace {
 
 std::string variant_name(const Options &options, int bits) {
-  return "qkernels_w" + std::to_string(bits) +
-         (options.group_size ? "_g" + std::to_string(*options.group_size) : "") +
-         (options.type == QK_BFLOAT16 ? "_bf16" : "") + (options.zeros ? "_zeros" : "") +
-         (options.dependent_launch ? "" : "_serial") + (options.cublas_min_m > 0 ? "_cublas" : "") +
-         (options.wgmma ? "" : "_mma");
+  const std::pair<bool, const char *> features[] = {{options.codebook, "_e8p"},
+                                                    {options.type == QK_BFLOAT16, "_bf16"},
+                                                    {options.type == QK_FLOAT32, "_f32"},
+                                                    {options.zeros, "_zeros"},
+                                                    {options.offsets, "_offsets"},
+                                                    {options.activation_order, "_ordered"},
+                                                    {options.transposed, "_transposed"},
+                                                    {options.own_workspace, "_workspace"},
+                                                    {!options.dependent_launch, "_serial"},
+                                                    {options.cublas_min_m > 0, "_cublas"},
+                                                    {!options.wgmma, "_mma"}};
+  std::string name = "qkernels_w" + std::to_string(bits) +
+                     (options.group_size ? "_g" + std::to_string(*options.group_size) : "");
+  for (const auto &[present, suffix] : features) {
+    name += present ? suffix : "";
+  }
+  return name;
 }
 
 void run(const Options &options) {
-  const auto planner = [&](cuda::DeviceLimits device, const cuda::Problem &problem) {
-    device.has_wgmma = device.has_wgmma && options.wgmma;
-    return cuda::plan_product(device, problem);
-  };
   qk_context context{cuda::make_backend({.dependent_launch = options.dependent_launch,
                                          .cublas_min_m = options.cublas_min_m,
-                                         .planner = planner})};
+                                         .wgmma = options.wgmma})};
 
   std::cout << "card,kernel,n,k,m,us,note\n" << std::fixed << std::setprecision(2);
   for (const Shape shape : options.shapes) {
@@ -41,6 +49,12 @@ void run(const Options &options) {
       for (const int64_t m : options.batches) {
         report(variant_name(options, static_cast<int>(bits)), m, workload.time(m),
                workload.plan(m).kernel);
+      }
+      if (options.dequantize) {
+        report("dequantize_w" + std::to_string(bits), 0, workload.time_dequantizing());
+        // A copy reads half of what it moves, and writes the other half.
+        report("copy_w" + std::to_string(bits), 0,
+               time_copying(shape.n * shape.k * (16 + bits) / 16, options));
       }
       if (options.baselines) {
         report("pack_w" + std::to_string(bits), 0, 1e6 * workload.time_packing(),

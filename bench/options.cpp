@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <iostream>
+#include <map>
 #include <sstream>
 #include <stdexcept>
 
@@ -13,8 +14,15 @@ constexpr const char *kUsage = R"(Writes CSV to standard output. Options:
   --m M,...          rows of x; default: 1,8,16
   --bits B,...       default: 4,8
   --group G          -1 is per channel; default: 128, or per channel at 8 bits
-  --bfloat16         in place of float16
+  --bfloat16         in place of float16, for x and the scales
+  --float32          likewise
   --zeros            with integer zero points
+  --offsets          with offsets
+  --activation-order with the columns of the groups shuffled
+  --codebook         the bare E8P matrix of each width, in place of integers
+  --transposed       y = x * W
+  --dequantize       also time qk_dequantize, beside a copy that moves as many bytes
+  --own-workspace    pass one, in place of the context's pool
   --no-dependent-launch
   --cublas-min-m M   the context option
   --no-wgmma         as on a card without it
@@ -54,6 +62,17 @@ std::vector<Item> parse_list(const std::string &text, Item (*parse)(const std::s
 
 Options parse_options(const std::vector<std::string> &words) {
   Options options;
+  const std::map<std::string, bool *> switches = {
+      {"--zeros", &options.zeros},
+      {"--offsets", &options.offsets},
+      {"--activation-order", &options.activation_order},
+      {"--codebook", &options.codebook},
+      {"--transposed", &options.transposed},
+      {"--dequantize", &options.dequantize},
+      {"--own-workspace", &options.own_workspace},
+      {"--no-dependent-launch", &options.dependent_launch},
+      {"--no-wgmma", &options.wgmma},
+      {"--no-baselines", &options.baselines}};
   for (auto word = words.begin(); word != words.end(); ++word) {
     const std::string &flag = *word;
     const auto value = [&] {
@@ -72,16 +91,12 @@ Options parse_options(const std::vector<std::string> &words) {
       options.group_size = parse_integer(value(), QK_PER_CHANNEL);
     } else if (flag == "--bfloat16") {
       options.type = QK_BFLOAT16;
-    } else if (flag == "--zeros") {
-      options.zeros = true;
-    } else if (flag == "--no-dependent-launch") {
-      options.dependent_launch = false;
+    } else if (flag == "--float32") {
+      options.type = QK_FLOAT32;
+    } else if (const auto found = switches.find(flag); found != switches.end()) {
+      *found->second = !flag.starts_with("--no-");
     } else if (flag == "--cublas-min-m") {
       options.cublas_min_m = parse_count(value());
-    } else if (flag == "--no-wgmma") {
-      options.wgmma = false;
-    } else if (flag == "--no-baselines") {
-      options.baselines = false;
     } else if (flag == "--milliseconds") {
       options.milliseconds = static_cast<double>(parse_count(value()));
     } else {

@@ -25,6 +25,12 @@ struct Options {
   std::optional<int64_t> group_size;
   qk_dtype type = QK_FLOAT16;
   bool zeros = false;
+  bool offsets = false;
+  bool activation_order = false;
+  bool codebook = false;
+  bool transposed = false;
+  bool dequantize = false;
+  bool own_workspace = false;
   bool dependent_launch = true;
   int64_t cublas_min_m = 0;
   bool wgmma = true;

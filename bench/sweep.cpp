@@ -51,12 +51,11 @@ void run(const Options &options) {
   cuda::TileLayout layout;
   const auto planner = [&](const cuda::DeviceLimits &limits, const cuda::Problem &problem) {
     device = limits;
-    device.has_wgmma = limits.has_wgmma && options.wgmma;
     layout = cuda::TileLayout(problem.format);
     return cuda::plan_with_tiling(problem, forced);
   };
-  qk_context context{
-      cuda::make_backend({.dependent_launch = options.dependent_launch, .planner = planner})};
+  qk_context context{cuda::make_backend(
+      {.dependent_launch = options.dependent_launch, .wgmma = options.wgmma, .planner = planner})};
 
   std::cout << "bits,n,k,m,family,x_rows,warps_or_parts,teams,cluster,slots,shared,cycles,us\n";
   for (const int64_t bits : options.widths) {

@@ -3,56 +3,35 @@
 #include <cmath>
 #include <string>
 
-#include "bench/random.cuh"
+#include "bench/checkpoint.cuh"
 #include "bench/timing.h"
 #include "bench/workload.h"
+#include "lib/core/matrix.h"
 
 namespace qk::bench {
 namespace {
 
 constexpr int kSamples = 2048;
 
-struct Operands {
-  Shape shape;
-  int64_t m;
-  int64_t group_columns;
-  int middle_code;
-  DType type;
-  const uint8_t *codes;
-  const void *scales;
-  const uint8_t *zeros;
-  const void *x;
-  const void *y;
-};
-
-// A warp recomputes one random output from the plain tensors, in double precision.
-__global__ void sample_outputs(Operands in, double2 *expected_and_found) {
-  const auto [n, k] = in.shape;
-  const auto row = static_cast<int64_t>(static_cast<double>(uniform(blockIdx.x, 8)) * n);
-  const auto x_row = static_cast<int64_t>(static_cast<double>(uniform(blockIdx.x, 9)) * in.m);
+// A warp recomputes one random output in double precision. `w` has a row for each column of y.
+__global__ void sample_outputs(Matrix w, Matrix x, Matrix y, double2 *expected_and_found) {
+  const auto output = static_cast<int64_t>(static_cast<double>(uniform(blockIdx.x, 8)) * y.columns);
+  const auto row = static_cast<int64_t>(static_cast<double>(uniform(blockIdx.x, 9)) * y.rows);
   double sum = 0;
-  for (int64_t column = threadIdx.x; column < k; column += warpSize) {
-    const int64_t group = row * ceil_div(k, in.group_columns) + column / in.group_columns;
-    const int zero = in.zeros == nullptr ? in.middle_code : in.zeros[group];
-    sum += double{load_float(in.scales, in.type, group)} * (in.codes[row * k + column] - zero) *
-           load_float(in.x, in.type, x_row * k + column);
+  for (int64_t input = threadIdx.x; input < x.columns; input += warpSize) {
+    sum += double{w.load(output, input)} * x.load(row, input);
   }
   for (int distance = warpSize / 2; distance > 0; distance /= 2) {
     sum += __shfl_xor_sync(~0U, sum, distance);
   }
   if (threadIdx.x == 0) {
-    expected_and_found[blockIdx.x] = {sum, load_float(in.y, in.type, x_row * n + row)};
+    expected_and_found[blockIdx.x] = {sum, y.load(row, output)};
   }
 }
 
-template <typename Element>
-std::vector<Element> download(const void *memory, int64_t count) {
-  std::vector<Element> host(count);
-  check(cudaMemcpy(host.data(), memory, count * sizeof(Element), cudaMemcpyDefault));
-  return host;
+double promised_error(qk_dtype type) {
+  return type == QK_FLOAT32 ? 1e-5 : (type == QK_FLOAT16 ? 1e-3 : 5e-3);
 }
-
-int64_t columns_in_group(int64_t group_size, int64_t k) { return group_size > 0 ? group_size : k; }
 
 }  // namespace
 
@@ -61,29 +40,43 @@ Workload::Workload(qk_context *context, const Options &options, Shape shape, int
       options_(options),
       shape_(shape),
       bits_(bits),
-      group_columns_(columns_in_group(options.group_size_for(bits), shape.k)),
-      groups_(ceil_div(shape.k, group_columns_)),
-      codes_(random_array(DType::kUInt8, shape.n * shape.k, 0, std::ldexp(1.0F, bits), 1)),
-      scales_(random_array(DType{options.type}, shape.n * groups_, std::ldexp(0.05F, -bits),
-                           std::ldexp(0.15F, -bits), 2)),
-      zeros_(options.zeros
-                 ? random_array(DType::kUInt8, shape.n * groups_, 0, std::ldexp(1.0F, bits), 3)
-                 : DeviceMemory(nullptr, cudaFree)),
-      x_(random_array(DType{options.type}, std::ranges::max(options.batches) * shape.k, -1, 1, 4)),
-      y_(allocate(std::ranges::max(options.batches) * shape.n * 2)) {
-  for (int copy = copies_to_rotate(bare_bytes()); copy > 0; --copy) {
-    copies_.push_back(pack(codes_.get(), scales_.get(), zeros_.get()));
+      inputs_(options.transposed ? shape.n : shape.k),
+      outputs_(options.transposed ? shape.k : shape.n),
+      x_(random_array(DType{options.type}, std::ranges::max(options.batches) * inputs_, -1, 1, 4)),
+      y_(allocate(std::ranges::max(options.batches) * outputs_ * size_of(DType{options.type}))),
+      workspace_(allocate(options.own_workspace ? kWorkspaceBytes : 0)),
+      floats_(allocate(shape.n * shape.k * int64_t{sizeof(float)})) {
+  const Checkpoint checkpoint(options, shape, bits);
+  bare_bytes_ = checkpoint.bare_bytes();
+  for (int copy = copies_to_rotate(bare_bytes_); copy > 0; --copy) {
+    copies_.emplace_back(checkpoint.pack(context), qk_destroy_weights);
   }
+  dequantize(0, floats_.get(), QK_FLOAT32, nullptr);
 }
 
 double Workload::time(int64_t m) const {
   const qk_gemm_args args = arguments(m);
-  check(cudaMemset(y_.get(), 0xff, m * shape_.n * 2));  // NaN
+  check(cudaMemset(y_.get(), 0xff, m * outputs_ * size_of(DType{options_.type})));  // NaN
   const double microseconds = time_calls(
       static_cast<int>(copies_.size()), options_.milliseconds, [&](int copy, cudaStream_t stream) {
         check_status(qk_gemm(copies_[copy].get(), &args, stream));
       });
-  check_result(m);
+  check_result(m, floats_.get(), DType::kFloat32);
+  return microseconds;
+}
+
+double Workload::time_dequantizing() const {
+  const int64_t bytes = 2 * shape_.n * shape_.k;
+  const int outputs = copies_to_rotate(bytes);
+  const DeviceMemory out = allocate(outputs * bytes);
+  const double microseconds = time_calls(
+      static_cast<int>(copies_.size()), options_.milliseconds, [&](int copy, cudaStream_t stream) {
+        dequantize(copy, static_cast<char *>(out.get()) + copy % outputs * bytes, QK_FLOAT16,
+                   stream);
+      });
+  const qk_gemm_args args = arguments(1);
+  check_status(qk_gemm(copies_.front().get(), &args, nullptr));
+  check_result(1, out.get(), DType::kFloat16);
   return microseconds;
 }
 
@@ -95,36 +88,17 @@ qk_gemm_plan Workload::plan(int64_t m) const {
 }
 
 double Workload::time_packing() const {
-  auto codes = download<uint8_t>(codes_.get(), shape_.n * shape_.k);
-  auto scales = download<uint16_t>(scales_.get(), shape_.n * groups_);
-  auto zeros = download<uint8_t>(zeros_.get(), zeros_ ? shape_.n * groups_ : 0);
+  Checkpoint checkpoint(options_, shape_, bits_);
+  checkpoint.move_to_host();
   const auto start = std::chrono::steady_clock::now();
-  const Weights weights = pack(codes.data(), scales.data(), zeros_ ? zeros.data() : nullptr);
+  const Weights weights(checkpoint.pack(context_), qk_destroy_weights);
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 double Workload::size_ratio() const {
   int64_t size = 0;
   check_status(qk_get_block(copies_.front().get(), nullptr, &size));
-  return static_cast<double>(size) / static_cast<double>(bare_bytes());
-}
-
-Workload::Weights Workload::pack(void *codes, void *scales, void *zeros) const {
-  const qk_tensor tensors[] = {
-      {sizeof(qk_tensor), QK_UINT8, "codes", codes, 2, {shape_.n, shape_.k}, {}},
-      {sizeof(qk_tensor), options_.type, "scales", scales, 2, {shape_.n, groups_}, {}},
-      {sizeof(qk_tensor), QK_UINT8, "zeros", zeros, 2, {shape_.n, groups_}, {}}};
-  const qk_part part{
-      .struct_size = sizeof part, .tensor_count = zeros == nullptr ? 2 : 3, .tensors = tensors};
-  const qk_pack_args args{.struct_size = sizeof args,
-                          .layout = QK_LAYOUT_PLAIN,
-                          .parts = &part,
-                          .part_count = 1,
-                          .bits = bits_,
-                          .group_size = options_.group_size_for(bits_)};
-  qk_weights *weights = nullptr;
-  check_status(qk_pack_weights(context_, &args, nullptr, &weights));
-  return {weights, qk_destroy_weights};
+  return static_cast<double>(size) / static_cast<double>(bare_bytes_);
 }
 
 qk_gemm_args Workload::arguments(int64_t m) const {
@@ -132,28 +106,38 @@ qk_gemm_args Workload::arguments(int64_t m) const {
           .x_type = options_.type,
           .m = m,
           .x = x_.get(),
-          .y = y_.get()};
+          .y = y_.get(),
+          .workspace = workspace_.get(),
+          .workspace_size = options_.own_workspace ? kWorkspaceBytes : 0,
+          .flags = options_.transposed ? uint64_t{QK_GEMM_TRANSPOSED} : 0};
 }
 
-int64_t Workload::bare_bytes() const {
-  return shape_.n * (ceil_div(shape_.k * bits_, 8) + groups_ * (zeros_ ? 3 : 2));
+void Workload::dequantize(int copy, void *out, qk_dtype type, qk_stream stream) const {
+  const qk_tensor tensor{sizeof tensor, type, "out", out, 2, {shape_.n, shape_.k}, {}};
+  check_status(qk_dequantize(copies_[copy].get(), &tensor, stream));
 }
 
-void Workload::check_result(int64_t m) const {
-  const DeviceMemory samples = allocate(kSamples * sizeof(double2));
-  sample_outputs<<<kSamples, 32>>>(
-      {shape_, m, group_columns_, 1 << (bits_ - 1), DType{options_.type},
-       static_cast<uint8_t *>(codes_.get()), scales_.get(), static_cast<uint8_t *>(zeros_.get()),
-       x_.get(), y_.get()},
-      static_cast<double2 *>(samples.get()));
+void Workload::check_result(int64_t m, void *weights, DType weights_type) const {
+  const auto type = DType{options_.type};
+  const Matrix w = options_.transposed
+                       ? Matrix{weights, weights_type, shape_.k, shape_.n, 1, shape_.k}
+                       : dense_matrix(weights, weights_type, shape_.n, shape_.k);
+  const DeviceMemory on_device = allocate(kSamples * sizeof(double2));
+  sample_outputs<<<kSamples, 32>>>(w, dense_matrix(x_.get(), type, m, inputs_),
+                                   dense_matrix(y_.get(), type, m, outputs_),
+                                   static_cast<double2 *>(on_device.get()));
   check(cudaGetLastError());
+  std::vector<double2> samples(kSamples);
+  check(cudaMemcpy(samples.data(), on_device.get(), kSamples * sizeof(double2), cudaMemcpyDefault));
   double error = 0;
   double size = 0;
-  for (const auto [expected, found] : download<double2>(samples.get(), kSamples)) {
+  for (const auto [expected, found] : samples) {
     error = std::hypot(error, found - expected);
     size = std::hypot(size, expected);
   }
-  if (!(error <= size * (options_.type == QK_FLOAT16 ? 1e-3 : 5e-3))) {
+  const double allowed =
+      std::max(promised_error(options_.type), promised_error(static_cast<qk_dtype>(weights_type)));
+  if (!(error <= size * allowed && size > 0)) {
     throw std::runtime_error(std::string(plan(m).kernel) + " is wrong at m = " + std::to_string(m) +
                              ": the relative error is " + std::to_string(error / size));
   }

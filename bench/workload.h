@@ -6,6 +6,7 @@
 
 #include "bench/options.h"
 #include "bench/support.h"
+#include "lib/core/dtype.h"
 
 namespace qk::bench {
 
@@ -15,6 +16,9 @@ class Workload {
 
   // Median microseconds a call. Throws if the calls that it timed left a wrong result.
   [[nodiscard]] double time(int64_t m) const;
+
+  // Likewise, to float16.
+  [[nodiscard]] double time_dequantizing() const;
 
   [[nodiscard]] qk_gemm_plan plan(int64_t m) const;
 
@@ -27,22 +31,23 @@ class Workload {
  private:
   using Weights = std::unique_ptr<qk_weights, decltype(&qk_destroy_weights)>;
 
-  [[nodiscard]] Weights pack(void *codes, void *scales, void *zeros) const;
+  static constexpr int64_t kWorkspaceBytes = int64_t{256} << 20;
+
   [[nodiscard]] qk_gemm_args arguments(int64_t m) const;
-  [[nodiscard]] int64_t bare_bytes() const;
-  void check_result(int64_t m) const;
+  void dequantize(int copy, void *out, qk_dtype type, qk_stream stream) const;
+  void check_result(int64_t m, void *weights, DType weights_type) const;
 
   qk_context *context_;
   const Options &options_;
   Shape shape_;
   int bits_;
-  int64_t group_columns_;
-  int64_t groups_;
-  DeviceMemory codes_;
-  DeviceMemory scales_;
-  DeviceMemory zeros_;
+  int64_t inputs_;
+  int64_t outputs_;
+  int64_t bare_bytes_ = 0;
   DeviceMemory x_;
   DeviceMemory y_;
+  DeviceMemory workspace_;
+  DeviceMemory floats_;  // the weights, dequantized
   std::vector<Weights> copies_;
 };
 

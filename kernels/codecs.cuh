@@ -1,151 +1,70 @@
-// From the bits of a tile to the exact integers code - zero, as 16-bit floats.
-//
-// There is no conversion instruction in this. Writing a code into the low mantissa bits of a large
-// constant C gives the float C + code, two at a time; a codec's lift() does that. Subtracting the
-// lifted zero point then removes C exactly, before anything is multiplied.
+// Every codec. A *decoder* turns a lane's words of a tile into the fragment of one step, whose
+// values are exact multiples of its kUnit; the kernel chooses where to scale them.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
-#include <cstdint>
-#include <type_traits>
-
+#include "kernels/codecs/e8p.cuh"
+#include "kernels/codecs/integer.cuh"
 #include "kernels/tile_layout.h"
 
 namespace qk::cuda {
 
-// Two 16-bit floats in a register.
-using Pair = uint32_t;
-
-template <typename Half>
-inline constexpr bool kIsFloat16 = std::is_same_v<Half, __half>;
-
-template <typename Half>
-inline constexpr DType kTypeOf = kIsFloat16<Half> ? DType::kFloat16 : DType::kBFloat16;
-
-template <typename Half>
-using Half2 = std::conditional_t<kIsFloat16<Half>, __half2, __nv_bfloat162>;
-
-QK_HOST_DEVICE constexpr Pair both(uint32_t half) { return half * 0x00010001U; }
-
-template <typename Half>
-QK_HOST_DEVICE Pair subtract(Pair a, Pair b) {
-  return bit_cast<Pair>(__hsub2(bit_cast<Half2<Half>>(a), bit_cast<Half2<Half>>(b)));
-}
-
-template <typename Half>
-__device__ __forceinline__ Pair narrow(float low, float high) {
-  if constexpr (kIsFloat16<Half>) {
-    return bit_cast<Pair>(__floats2half2_rn(low, high));
-  } else {
-    return bit_cast<Pair>(__floats2bfloat162_rn(low, high));
+// Calls visit(the codec of this name).
+template <typename Visit>
+constexpr auto with_codec(Codec name, Visit visit) {
+  switch (name) {
+    case Codec::kInt2:
+      return visit(Int2{});
+    case Codec::kInt3:
+      return visit(Int3{});
+    case Codec::kInt4:
+      return visit(Int4{});
+    case Codec::kInt8:
+      return visit(Int8{});
+    case Codec::kE8P:
+      return visit(E8P<Codec::kE8P>{});
+    case Codec::kE8PResidual3:
+      return visit(E8P<Codec::kE8PResidual3>{});
+    case Codec::kE8PResidual4:
+      return visit(E8P<Codec::kE8PResidual4>{});
   }
+  __builtin_unreachable();
 }
 
-__device__ __forceinline__ float2 widen(Pair pair, DType type) {
-  return type == DType::kFloat16
-             ? __half22float2(bit_cast<__half2>(pair))
-             : float2{bit_cast<float>(pair << 16), bit_cast<float>(pair & ~0xffffU)};
-}
+template <typename Codec, typename Half, ColumnOrder kOrder = ColumnOrder::kNatural>
+using Decoder = std::conditional_t<is_codebook(Codec::kCodec), CodebookDecoder<Codec, Half, kOrder>,
+                                   IntegerDecoder<Codec, Half>>;
 
-// (bits & mask) ^ constant. Left to itself, the compiler spends two instructions on two literals.
-QK_HOST_DEVICE Pair splice(uint32_t bits, uint32_t mask, uint32_t constant) {
-#ifdef __CUDA_ARCH__
-  Pair result;
-  asm("lop3.b32 %0, %1, %2, %3, (0xf0 & 0xcc) ^ 0xaa;"
-      : "=r"(result)
-      : "r"(bits), "r"(mask), "r"(constant));
-  return result;
-#else
-  return (bits & mask) ^ constant;
-#endif
-}
+// A lane's words of one tile, where they lie in memory. `Word` may be const.
+template <typename Codec, typename Word = const uint32_t>
+struct LaneWords {
+  Word *first;
 
-// In each codec, `slot` counts the pairs of a word. C may depend on its parity, that is on the row.
+  QK_HOST_DEVICE LaneWords(std::conditional_t<std::is_const_v<Word>, const void, void> *tile,
+                           int lane)
+      : first(static_cast<Word *>(tile) + lane * (lane_stride(Codec::kBits) / 4)) {}
 
-struct Int4 {
-  static constexpr Codec kCodec = Codec::kInt4;
-  static constexpr int kBits = 4;
-
-  template <typename Half>
-  static QK_HOST_DEVICE Pair lift(uint32_t word, int slot) {
-    if constexpr (kIsFloat16<Half>) {
-      // The second nibble counts ones under C = 64, so it needs no shift of its own.
-      const uint32_t byte = word >> 8 * (slot / 2);
-      return slot % 2 == 0 ? splice(byte, both(0x000f), both(0x6400))   // 1024
-                           : splice(byte, both(0x00f0), both(0x5400));  // 64
-    } else {
-      return splice(word >> 4 * slot, both(0x000f), both(0x4300));  // 128
-    }
+  QK_HOST_DEVICE Word &operator[](int word) const {
+    return first[Codec::kBits < 4 ? word : word / 4 * (kChunkBytes / 4) + word % 4];
   }
 };
 
-struct Int8 {
-  static constexpr Codec kCodec = Codec::kInt8;
-  static constexpr int kBits = 8;
-
-  template <typename Half>
-  static QK_HOST_DEVICE Pair lift(uint32_t word, int slot) {
-    const uint32_t byte = word >> 8 * slot;
-    if constexpr (kIsFloat16<Half>) {
-      return splice(byte, both(0x00ff), both(0x6400));  // 1024
-    } else {
-      // The mantissa has room for seven bits. The eighth lands in an exponent, choosing between
-      // 256 and 128, and the difference is code - 128.
-      return subtract<Half>(splice(byte, both(0x007f), both(0x4300)),
-                            splice(byte, both(0x0080), both(0x4380)));
-    }
-  }
-};
-
-// A lane's registers of a 16 x 16 A operand. Even ones hold its even row, odd ones its odd row.
-struct Fragment {
-  Pair pairs[4];
-};
-
-// A lane's codes of one tile.
+// The same in registers, where they stay only if every index is known at compile time.
 template <typename Codec>
 struct LaneCodes {
-  static constexpr int kChunks = tile_bytes(Codec::kBits) / kChunkBytes;
-  uint32_t words[4 * kChunks];
+  uint32_t words[2 * Codec::kBits];
 
-  // From the lane's bytes of the tile's first chunk.
+  // From the lane's first word.
   QK_HOST_DEVICE void load(const uint8_t *first) {
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const uint4 four = *reinterpret_cast<const uint4 *>(first + chunk * kChunkBytes);
-      memcpy(&words[4 * chunk], &four, sizeof four);
+    constexpr bool kWhole = lane_stride(Codec::kBits) == kLaneBytes;
+    using Piece = std::conditional_t<kWhole, uint4, uint2>;
+    for (size_t i = 0; i < 8 * Codec::kBits / sizeof(Piece); ++i) {
+      const Piece piece =
+          *reinterpret_cast<const Piece *>(first + i * (kWhole ? kChunkBytes : sizeof(Piece)));
+      memcpy(&words[i * sizeof(Piece) / 4], &piece, sizeof piece);
     }
   }
-};
 
-QK_HOST_DEVICE constexpr uint32_t middle_zeros(int bits) { return middle_code(bits) * 0x0101U; }
-
-// Decodes the steps of one span.
-template <typename Codec, typename Half>
-class Decoder {
- public:
-  // The zero points of the lane's two rows, in the low and the high byte.
-  QK_HOST_DEVICE explicit Decoder(uint32_t zeros = middle_zeros(Codec::kBits)) {
-    const uint32_t word = both(zeros | zeros >> (8 - Codec::kBits));  // as codes in slots 0 and 1
-    lifted_zeros_[0] = Codec::template lift<Half>(word, 0);
-    lifted_zeros_[1] = Codec::template lift<Half>(word, 1);
-  }
-
-  // `step` must be known at compile time, or the codes leave their registers.
-  [[nodiscard]] QK_HOST_DEVICE Fragment decode(const LaneCodes<Codec> &codes, int step) const {
-    constexpr int kSlots = 16 / Codec::kBits;
-    Fragment fragment{};
-    for (int i = 0; i < 4; ++i) {
-      const int pair = 4 * step + i;
-      const Pair lifted = Codec::template lift<Half>(codes.words[pair / kSlots], pair % kSlots);
-      fragment.pairs[i] = subtract<Half>(lifted, lifted_zeros_[i % 2]);
-    }
-    return fragment;
-  }
-
- private:
-  Pair lifted_zeros_[2];
+  QK_HOST_DEVICE uint32_t operator[](int word) const { return words[word]; }
 };
 
 }  // namespace qk::cuda

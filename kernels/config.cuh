@@ -17,21 +17,22 @@ struct Config {
   static constexpr int kPatches = kXRows / kPatchXRows;  // for each strip
   static constexpr int kTileBytes = tile_bytes(Codec::kBits);
 
-  // The span within its tile that a step belongs to.
-  static __device__ int span_of(const TileLayout &layout, int step) {
-    return kMode == ScaleMode::kGeneral ? step >> layout.span_shift : 0;
+  // The block's shared memory, past the codebook.
+  static __device__ uint8_t *shared_memory() {
+    return dynamic_shared_memory() + codebook_bytes(Codec::kCodec);
   }
 
-  // For a step from 0 to kTileSteps.
-  static __device__ bool starts_span(const TileLayout &layout, int step) {
-    return kMode != ScaleMode::kChannel &&
-           (step % kTileSteps == 0 || span_of(layout, step) != span_of(layout, step - 1));
+  // By all of a block's threads, which must meet at a barrier before they decode.
+  static __device__ void load_tables(int thread, int threads) {
+    if constexpr (is_codebook(Codec::kCodec)) {
+      load_codebook<Codec::kCodec>(dynamic_shared_memory(), thread, threads);
+    }
   }
 };
 
 template <typename Family, typename Codec, typename Half, ScaleMode kMode, size_t kIndex = 0>
 void instantiate_sizes(std::vector<Instantiation<typename Family::Args>> &all) {
-  if constexpr (kIndex < Family::kSizes.size()) {
+  if constexpr (kIndex < Family::kSizes.size() && Family::serves(Codec::kCodec, kMode)) {
     constexpr int kXRows = Family::kSizes[kIndex];
     all.push_back({{Codec::kCodec, kTypeOf<Half>, kMode, kXRows},
                    Family::template kernel<Config<Codec, Half, kMode, kXRows>>()});
@@ -39,17 +40,22 @@ void instantiate_sizes(std::vector<Instantiation<typename Family::Args>> &all) {
   }
 }
 
-// Family::kernel<Config>() for both 16-bit types, every scale mode and each of Family::kSizes.
-template <typename Family, typename Codec>
+// Family::kernel<Config>() for both 16-bit types, each of Family::kSizes and every scale mode that
+// it serves.
+template <typename Family, Codec kName>
 std::vector<Instantiation<typename Family::Args>> instantiate() {
   std::vector<Instantiation<typename Family::Args>> all;
-  const auto add_type = [&]<typename Half>() {
-    instantiate_sizes<Family, Codec, Half, ScaleMode::kChannel>(all);
-    instantiate_sizes<Family, Codec, Half, ScaleMode::kTile>(all);
-    instantiate_sizes<Family, Codec, Half, ScaleMode::kGeneral>(all);
-  };
-  add_type.template operator()<__half>();
-  add_type.template operator()<__nv_bfloat16>();
+  with_codec(kName, [&]<typename Type>(Type) {
+    const auto add_type = [&]<typename Half>() {
+      instantiate_sizes<Family, Type, Half, ScaleMode::kChannel>(all);
+      instantiate_sizes<Family, Type, Half, ScaleMode::kTile>(all);
+      instantiate_sizes<Family, Type, Half, ScaleMode::kGeneral>(all);
+    };
+    if constexpr (Type::kCodec == kName) {
+      add_type.template operator()<__half>();
+      add_type.template operator()<__nv_bfloat16>();
+    }
+  });
   return all;
 }
 

@@ -1,6 +1,6 @@
 #include "kernels/conversion.h"
 #include "kernels/grid_stride.cuh"
-#include "kernels/tile_access.h"
+#include "kernels/tile_codes.cuh"
 
 namespace qk::cuda {
 namespace {
@@ -9,11 +9,28 @@ __device__ void report(FirstFault *fault, int64_t index) {
   atomicMin(fault, static_cast<FirstFault>(index));
 }
 
+template <typename Codec>
 __global__ void pack(const __grid_constant__ PackArgs args) {
-  for_each_index(args.words, [&](int64_t word) {
-    pack_word(
-        args.layout, args.stored_k, args.source, args.first_word + word, args.payload,
-        [&](int64_t row, int64_t column) { report(args.fault, row * args.stored_k + column); });
+  constexpr int kCodeBits = is_codebook(Codec::kCodec) ? kRun * Codec::kBits : Codec::kBits;
+  const TileLayout &layout = args.layout;
+  const CodeSource &source = args.source;
+  for_each_index(args.lanes(), [&](int64_t index) {
+    const int64_t strip = source.first_row / kStripRows + index / kWarpSize / layout.tiles;
+    const int64_t tile = index / kWarpSize % layout.tiles;
+    const auto code_at = [&](int row_in_tile, int column_in_tile) -> uint32_t {
+      const int64_t row = strip * kStripRows + row_in_tile - source.first_row;
+      const int64_t column = tile * kTileColumns + column_in_tile;
+      if (row < 0 || row >= source.rows || column >= args.stored_k) {
+        return 0;
+      }
+      const uint32_t code = source.code(row, column);
+      if (uint64_t{code} >> kCodeBits != 0) {
+        report(args.fault, row * args.stored_k + column);
+      }
+      return code;
+    };
+    pack_lane<Codec>(args.payload + layout.codes_at(strip, tile),
+                     static_cast<int>(index % kWarpSize), code_at);
   });
 }
 
@@ -35,7 +52,10 @@ __global__ void scatter(const __grid_constant__ ScatterArgs args) {
 
 }  // namespace
 
-Kernel<PackArgs> pack_kernel() { return pack; }
+Kernel<PackArgs> pack_kernel(Codec codec) {
+  return with_codec(codec, []<typename Type>(Type) -> Kernel<PackArgs> { return pack<Type>; });
+}
+
 Kernel<QuantizeArgs> quantize_kernel() { return quantize; }
 Kernel<ScatterArgs> scatter_kernel() { return scatter; }
 

@@ -19,10 +19,15 @@ struct PackArgs {
   TileLayout layout;
   int64_t stored_k;
   CodeSource source;
-  int64_t first_word;  // the words of the strips that hold the source's rows
-  int64_t words;
   uint8_t *payload;
   FirstFault *fault;
+
+  // In all the tiles that hold the source's rows.
+  [[nodiscard]] QK_HOST_DEVICE int64_t lanes() const {
+    const int64_t strips =
+        ceil_div(source.first_row + source.rows, kStripRows) - source.first_row / kStripRows;
+    return strips * layout.tiles * kWarpSize;
+  }
 };
 
 struct QuantizeArgs {
@@ -35,7 +40,7 @@ struct ScatterArgs {
   Matrix out;
 };
 
-Kernel<PackArgs> pack_kernel();
+Kernel<PackArgs> pack_kernel(Codec codec);
 Kernel<QuantizeArgs> quantize_kernel();
 Kernel<ScatterArgs> scatter_kernel();
 

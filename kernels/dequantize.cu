@@ -1,16 +1,11 @@
-// Writing is the whole cost, so the work is divided as the output lies: a thread takes 8 columns of
-// two rows, and 16 threads write a tile's row in one run. Their codes are one word from each of
-// four lanes of the layout, and L1 serves the threads that share those lanes' 64 bytes.
+// Writing is the whole cost, so the work is divided as the output lies: 16 threads write a tile's
+// row in one piece.
 
-#include "kernels/codecs.cuh"
 #include "kernels/dequantize.h"
-#include "kernels/tile_access.h"
+#include "kernels/run_weights.cuh"
 
 namespace qk::cuda {
 namespace {
-
-constexpr int kRun = 8;  // columns
-static_assert(kDequantizeThreads * 2 * kRun == kStripRows * kTileColumns);
 
 template <typename Half>
 __device__ uint4 narrow_run(const float (&values)[kRun]) {
@@ -25,7 +20,7 @@ __device__ bool write_whole_run(const DequantizeArgs &args, int row, int column,
   auto *at = reinterpret_cast<uint4 *>(static_cast<char *>(out.data) +
                                        (row * out.row_stride + column) * size_of(out.type));
   if (args.column_map != nullptr || out.column_stride != 1 || column + kRun > args.stored_k ||
-      !is_float(out.type) || reinterpret_cast<uintptr_t>(at) % sizeof(uint4) != 0) {
+      reinterpret_cast<uintptr_t>(at) % sizeof(uint4) != 0) {
     return false;
   }
   if (out.type == DType::kFloat32) {
@@ -38,65 +33,72 @@ __device__ bool write_whole_run(const DequantizeArgs &args, int row, int column,
   return true;
 }
 
+__device__ int column_of(const DequantizeArgs &args, int stored_column) {
+  if (stored_column >= args.stored_k) {
+    return kPadding;
+  }
+  return args.column_map == nullptr ? stored_column : args.column_map[stored_column];
+}
+
 __device__ __noinline__ void write_element(const DequantizeArgs &args, int row, int stored_column,
                                            float value) {
-  if (stored_column >= args.stored_k) {
-    return;
-  }
-  const int column = args.column_map == nullptr ? stored_column : args.column_map[stored_column];
-  if (column == kPadding) {
-    return;
-  }
-  if (args.out.type == DType::kUInt8) {
-    static_cast<uint8_t *>(args.out.data)[args.out.index(row, column)] =
-        static_cast<uint8_t>(value);
-  } else {
+  if (const int column = column_of(args, stored_column); column != kPadding) {
     args.out.store(row, column, value);
   }
 }
 
-template <int kBits>
-__global__ void __launch_bounds__(kDequantizeThreads)
+template <typename Codec>
+__global__ void __launch_bounds__(kRunThreads)
     dequantize(const __grid_constant__ DequantizeArgs args) {
-  const TileLayout &layout = args.layout;
-  const int row_in_tile = 2 * (threadIdx.x / 16);
-  const int column_in_tile = kRun * (threadIdx.x % 16);
-  const int first_bit = bit_in_tile(kBits, row_in_tile, column_in_tile);
-  const auto tiles = static_cast<unsigned>(ceil_div(args.out.rows, kStripRows) * layout.tiles);
-  for (unsigned index = blockIdx.x; index < tiles; index += gridDim.x) {
-    const int strip = static_cast<int>(index / layout.tiles);
-    const int tile = static_cast<int>(index % layout.tiles);
-    const int column = tile * kTileColumns + column_in_tile;
-    const auto *codes = reinterpret_cast<const uint32_t *>(
-        args.payload + layout.codes_at(args.first_strip + strip, tile));
-    uint32_t words[4];
-    for (int lane = 0; lane < 4; ++lane) {
-      words[lane] = codes[first_bit / 32 + lane * kLaneBytes / 4] >> first_bit % 32;
-    }
-
-    SpanValues spans[2] = {};
-    const int first_row = (args.first_strip + strip) * kStripRows + row_in_tile;
-    for (int odd = 0; odd < 2 && args.out.type != DType::kUInt8; ++odd) {
-      spans[odd] = read_span(layout, args.payload, first_row + odd, column);
-    }
+  const RunPlace place;
+  const uint32_t tile = blockIdx.x;
+  const int column = static_cast<int>(tile) * kTileColumns + kRun * place.run;
+  for (int strip = static_cast<int>(blockIdx.y); strip * kStripRows < args.out.rows;
+       strip += static_cast<int>(gridDim.y)) {
+    RunWeights<Codec> weights(args.layout, args.payload, args.first_strip + strip, tile, place);
 #pragma unroll
     for (int odd = 0; odd < 2; ++odd) {
-      const int row = strip * kStripRows + row_in_tile + odd;
+      const int row = strip * kStripRows + place.even_row + odd;
       if (row >= args.out.rows) {
         break;
       }
-      const float gain = args.with_gains ? row_gain(layout, args.payload, first_row + odd) : 1.0F;
-      float values[kRun];
-      for (int i = 0; i < kRun; ++i) {
-        const int code = words[i / 2] >> (16 * (i % 2) + kBits * odd) & ((1 << kBits) - 1);
-        values[i] =
-            gain * decode_weight(code, spans[odd].zero, spans[odd].scale, spans[odd].offset);
+      if (args.with_gains) {
+        const float gain = row_gain(args.layout, args.payload, args.first_strip * kStripRows + row);
+        for (float &value : weights.rows[odd]) {
+          value *= gain;
+        }
       }
-      if (!write_whole_run(args, row, column, values)) {
+      if (!write_whole_run(args, row, column, weights.rows[odd])) {
 #pragma unroll
         for (int i = 0; i < kRun; ++i) {
-          write_element(args, row, column + i, values[i]);
+          write_element(args, row, column + i, weights.rows[odd][i]);
         }
+      }
+    }
+  }
+}
+
+template <typename Codec>
+__global__ void __launch_bounds__(kRunThreads) unpack(const __grid_constant__ DequantizeArgs args) {
+  const RunPlace place;
+  const Matrix &out = args.out;
+  const int first = static_cast<int>(blockIdx.x) * kTileColumns + kRun * place.run;
+  for (int64_t row = blockIdx.y * kStripRows + place.even_row; row < out.rows;
+       row += gridDim.y * kStripRows) {
+    const RunCodes<Codec> codes(args.payload + args.layout.codes_at(row / kStripRows, blockIdx.x),
+                                place.even_row, place.run);
+#pragma unroll
+    for (int i = 0; i < 2 * kRun; ++i) {
+      const int odd = i / kRun;
+      const int column = column_of(args, first + i % kRun);
+      if (column == kPadding || row + odd >= out.rows) {
+        continue;
+      }
+      if constexpr (!is_codebook(Codec::kCodec)) {
+        static_cast<uint8_t *>(out.data)[out.index(row + odd, column)] = codes.code(odd, i % kRun);
+      } else if (i % kRun == 0) {
+        static_cast<e8p::Entry *>(out.data)[out.index(row + odd, column / kRun)] =
+            codes.code(odd, 0);
       }
     }
   }
@@ -104,8 +106,10 @@ __global__ void __launch_bounds__(kDequantizeThreads)
 
 }  // namespace
 
-Kernel<DequantizeArgs> dequantize_kernel(int bits) {
-  return bits == 4 ? dequantize<4> : dequantize<8>;
+Kernel<DequantizeArgs> dequantize_kernel(Codec codec, bool to_floats) {
+  return with_codec(codec, [to_floats]<typename Type>(Type) -> Kernel<DequantizeArgs> {
+    return to_floats ? dequantize<Type> : unpack<Type>;
+  });
 }
 
 }  // namespace qk::cuda

@@ -1,5 +1,5 @@
-// Writes packed weights out as a matrix. A block of kDequantizeThreads takes a tile at a time, and
-// the grid may have any size.
+// Writes packed weights out as a matrix. A block of kRunThreads takes a tile at a time. The grid is
+// (tiles, any number of blocks that share the strips).
 #pragma once
 
 #include <cstdint>
@@ -10,18 +10,16 @@
 
 namespace qk::cuda {
 
-inline constexpr int kDequantizeThreads = 128;
-
 struct DequantizeArgs {
   TileLayout layout;
   const uint8_t *payload;
   int32_t stored_k;
   const int32_t *column_map;  // null for the identity
   int32_t first_strip;        // of the rows that `out` takes
-  Matrix out;                 // floats for the weights, or uint8 for their codes
+  Matrix out;                 // floats, or codes as Job::unpack_codes() gives them
   bool with_gains;            // each row times its row_gain()
 };
 
-Kernel<DequantizeArgs> dequantize_kernel(int bits);
+Kernel<DequantizeArgs> dequantize_kernel(Codec codec, bool to_floats);
 
 }  // namespace qk::cuda

@@ -1,8 +1,9 @@
 // From finished float32 sums to y: the bias, the addend and the one rounding.
 #pragma once
 
-#include "kernels/codecs.cuh"
+#include "kernels/codecs/pair.cuh"
 #include "kernels/product.h"
+#include "kernels/ptx/store.cuh"
 
 namespace qk::cuda {
 
@@ -24,8 +25,8 @@ class LaneOutput {
   [[nodiscard]] __device__ bool is_empty() const { return rows_ <= 0; }
 
   __device__ void write(int patch, const float4 &sums) const {
-    if (product_.plain_output) {
-      write_plain(patch, sums);
+    if (product_.output == Output::kPairs) {
+      write_plain<Output::kPairs>(patch, sums);
       return;
     }
 #pragma unroll 1
@@ -34,23 +35,33 @@ class LaneOutput {
     }
   }
 
+  // For Output::kHalves, by the whole warp.
+  template <Output kOutput>
   __device__ void write_plain(int patch, const float4 &sums) const {
     const int row = patch * kPatchXRows;
     const int64_t stride = product_.y.row_stride;
-    store_if(row < rows_, plain_ + row * stride, narrow<Half>(sums.x + bias_.x, sums.z + bias_.y));
-    store_if(row + 1 < rows_, plain_ + row * stride + stride,
-             narrow<Half>(sums.y + bias_.x, sums.w + bias_.y));
+    const float4 y = {sums.x + bias_.x, sums.y + bias_.x, sums.z + bias_.y, sums.w + bias_.y};
+    if constexpr (kOutput == Output::kPairs) {
+      store_if(row < rows_, plain_ + row * stride, narrow<Half>(y.x, y.z));
+      store_if(row + 1 < rows_, plain_ + row * stride + stride, narrow<Half>(y.y, y.w));
+    } else {
+      // Stores cost by the sectors that they touch. So neighbouring lanes trade, until each has
+      // four rows of one column, and a store writes two whole rows of the strip.
+      const int odd = static_cast<int>(threadIdx.x % 2);
+      const Pair columns[] = {narrow<Half>(y.x, y.y), narrow<Half>(y.z, y.w)};
+      const Pair traded = __shfl_xor_sync(~0U, odd != 0 ? columns[0] : columns[1], 1);
+      const Pair rows[] = {odd != 0 ? traded : columns[0], odd != 0 ? columns[1] : traded};
+      const int own_rows = column_ + odd < product_.y.columns ? rows_ + 2 * odd : 0;
+      Half *first = plain_ + odd * (1 - 2 * stride);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        store_if(row + i < own_rows, first + (row + i) * stride,
+                 static_cast<uint16_t>(rows[i / 2] >> 16 * (i % 2)));
+      }
+    }
   }
 
  private:
-  // As a predicate: the compiler would branch around each of these.
-  static __device__ void store_if(bool condition, Half *at, Pair pair) {
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(
-                     static_cast<int>(condition)),
-                 "l"(at), "r"(pair)
-                 : "memory");
-  }
-
   [[nodiscard]] __device__ int second() const { return column_ + 1 < product_.y.columns ? 1 : 0; }
 
   [[nodiscard]] __device__ float2 load(const Matrix &matrix, int64_t row) const {

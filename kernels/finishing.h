@@ -1,4 +1,5 @@
-// Turns float32 sums that cuBLAS has left in the workspace into y. It takes a grid of any size.
+// Turns float32 sums in the workspace into y. It takes a grid of any size, and may be launched as a
+// dependent of the kernel ahead.
 #pragma once
 
 #include "kernels/kernel.h"
@@ -6,10 +7,18 @@
 
 namespace qk::cuda {
 
+inline constexpr int kFinishedColumns =
+    4;  // by one thread; the strides of sums are multiples of it
+
 struct FinishingArgs {
   Product product;
-  Matrix sums;           // of weights with their gains; a row for each row of y
-  int64_t first_column;  // in y
+  Matrix sums;  // a row for each row of y
+  // Each sum is in this many terms, that far apart, which are added in order.
+  int terms = 1;
+  int64_t term_stride = 0;
+  bool with_gains = false;              // the weights of each column had their row_gain()
+  int64_t first_column = 0;             // in y
+  const int32_t *column_map = nullptr;  // or else each one's column in y
 };
 
 Kernel<FinishingArgs> finishing_kernel();

@@ -1,4 +1,4 @@
-// What the two families of product kernels, in mma/ and wgmma/, have in common on the host.
+// What the families of product kernels have in common on the host.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,8 @@ namespace qk::cuda {
 inline constexpr int kInputAlignment = 16;  // bytes; of every row of x that a product kernel reads
 
 // In shared memory x lies in *panels* of 64 columns. A row is 128 bytes, whose 16-byte pieces are
-// permuted by XOR with row % 8, so that eight rows of one column fall in different banks.
+// permuted by XOR with the row's low bits, so that eight rows of one column fall in different
+// banks.
 inline constexpr int kPanelColumns = 64;
 inline constexpr int kPanelRowBytes = 2 * kPanelColumns;
 inline constexpr int kPanelAlignment = 8 * kPanelRowBytes;
@@ -20,6 +21,13 @@ inline constexpr int kPanelSteps = kPanelColumns / kStepColumns;
 // A *patch* is the float32 sums of one strip of W by 8 rows of x: four for each lane of a warp.
 inline constexpr int kPatchXRows = 8;
 inline constexpr int kPatchBytes = kStripRows * kPatchXRows * 4;
+
+// How y can be written. The first two are for a y of x's type, with no addend.
+enum class Output : int32_t {
+  kPairs,  // all its pairs of elements are whole and aligned
+  kHalves,
+  kGeneral,
+};
 
 // The operands of y = x * W^T + bias + addend.
 struct Product {
@@ -32,9 +40,7 @@ struct Product {
   Matrix bias;
   Matrix addend;
 
-  // The usual case: y has the type of x, all its pairs of elements are whole and aligned, and there
-  // is no addend.
-  bool plain_output = false;
+  Output output = Output::kGeneral;
 };
 
 // What tells the instantiations of a family apart.

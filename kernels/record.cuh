@@ -30,6 +30,12 @@ class LaneRecord {
     return floats(record_ + places_.scales_at, places_.layout.scale_pairs, span);
   }
 
+  // Quicker, for 16-bit scales.
+  [[nodiscard]] __device__ float2 narrow_scales(int span) const {
+    const uint8_t *at = record_ + places_.scales_at + span * kStripRows * 2;
+    return widen(*reinterpret_cast<const Pair *>(at), places_.layout.scale_type);
+  }
+
   [[nodiscard]] __device__ float2 offsets(int span) const {
     const TileLayout &layout = places_.layout;
     const uint32_t row = places_.zeros_at - layout.zeros_in_record;
@@ -45,8 +51,10 @@ class LaneRecord {
   // A decoder starts with the zero points of weights that have none.
   template <typename Decoder>
   __device__ void set_zeros(Decoder &decoder, int span) const {
-    if (places_.layout.has_zeros) {
-      decoder = Decoder(zeros(span));
+    if constexpr (requires { decoder.set_zeros(0); }) {
+      if (places_.layout.has_zeros) {
+        decoder.set_zeros(zeros(span));
+      }
     }
   }
 

@@ -1,6 +1,6 @@
 // The packed layout that every GPU kernel reads.
 //
-//   payload: slabs[band][tile], then a table with an entry for each strip
+//   payload: slabs[band][tile], a table with an entry for each strip, the gain of all rows
 //   slab:    codes[4 strips], then records[4 strips]
 //
 // A *strip* is 16 rows of W, which a warp multiplies; a *band* is four strips, for a warpgroup. A
@@ -15,9 +15,8 @@
 // The instructions give a lane rows r and r + 8. We put neighbouring rows of W there, so a lane's
 // sums are neighbours in y and need no transposing.
 //
-// A pair's codes sit at the same bit in the two halves of a 32-bit word, so one mask extracts both.
-// Pairs fill words from the low end. Four words are a lane's 16 bytes of a 512-byte *chunk*, which
-// a warp reads with one instruction, and a tile is bits / 2 chunks.
+// Its codec turns those into 2 * bits words. Four words are a lane's 16 bytes of a 512-byte
+// *chunk*, which a warp reads with one instruction. At three bits its six words lie together.
 //
 // A *record* holds a tile's scales, then its offsets, then its zero points, each as [span][16
 // rows]. Rows and columns beyond the edge are zero bits. ScaleMode says what the table holds.
@@ -26,7 +25,6 @@
 #include <cstdint>
 
 #include "kernels/kernel.h"
-#include "lib/core/matrix.h"
 #include "lib/core/weight_format.h"
 
 namespace qk::cuda {
@@ -37,6 +35,10 @@ inline constexpr int kBandRows = kBandStrips * kStripRows;
 inline constexpr int kTileColumns = 128;
 inline constexpr int kStepColumns = 16;
 inline constexpr int kTileSteps = kTileColumns / kStepColumns;
+inline constexpr int kQuarters = 4;  // of a tile's columns
+inline constexpr int kQuarterSteps = kTileSteps / kQuarters;
+inline constexpr int kLanePairs = 4 * kTileSteps;
+inline constexpr int kRunThreads = 128;  // of a block that decodes a tile to float32
 inline constexpr int kLaneBytes = 16;
 inline constexpr int kChunkBytes = kLaneBytes * kWarpSize;
 static_assert(kStepColumns == kMinSpan && kTileColumns == kMaxSpan);
@@ -53,29 +55,27 @@ enum class ScaleMode : int32_t {
 
 QK_HOST_DEVICE constexpr int tile_bytes(int bits) { return kStripRows * kTileColumns * bits / 8; }
 
+// From one lane's first word of a tile to the next lane's.
+QK_HOST_DEVICE constexpr int lane_stride(int bits) { return bits == 3 ? 24 : kLaneBytes; }
+
+// Codebooks have one scale a row. Narrow integers are too coarse for that to be worth kernels of
+// its own, so they repeat such a scale in every tile.
+QK_HOST_DEVICE constexpr bool has_mode(Codec codec, ScaleMode mode) {
+  const bool per_channel = mode == ScaleMode::kChannel;
+  return is_codebook(codec) ? per_channel : !per_channel || bits_of(codec) >= 4;
+}
+
+// Of shared memory, at the start of every block that decodes.
+QK_HOST_DEVICE constexpr int codebook_bytes(Codec codec) {
+  return is_codebook(codec) ? (codec == Codec::kE8PResidual3 ? 33 : 32) << 10 : 0;
+}
+
 // In a slab, with every plane that the mode allows in its widest type.
 QK_HOST_DEVICE constexpr int max_record_bytes(ScaleMode mode) {
   if (mode == ScaleMode::kGeneral) {
     return kTileSteps * kStripRows * (4 + 4 + 1);
   }
   return mode == ScaleMode::kTile ? kStripRows * (4 + 1) : 0;
-}
-
-// The row and column within its tile of the code at `bit` of the tile's `word`.
-QK_HOST_DEVICE constexpr Position position_in_tile(int bits, int word, int bit) {
-  const int lane = word / 4 % kWarpSize;
-  const int lane_word = word / (4 * kWarpSize) * 4 + word % 4;
-  const int pair = (lane_word * 16 + bit % 16) / bits;
-  return {2 * (lane / 4) + pair % 2, 8 * (pair / 2) + 2 * (lane % 4) + bit / 16};
-}
-
-// The inverse: 32 * word + bit.
-QK_HOST_DEVICE constexpr int bit_in_tile(int bits, int row, int column) {
-  const int lane = 4 * (row / 2) + column % 8 / 2;
-  const int pair = 2 * (column / 8) + row % 2;
-  const int lane_word = pair * bits / 16;
-  const int word = lane_word / 4 * (4 * kWarpSize) + 4 * lane + lane_word % 4;
-  return 32 * word + 16 * (column % 2) + pair * bits % 16;
 }
 
 // How to get two neighbouring floats of a record from two words, without a branch on their type.
@@ -97,7 +97,9 @@ struct PairFormat {
 };
 
 struct TileLayout {
+  Codec codec = Codec::kInt4;
   int32_t bits = 0;
+  float residual_scale = 0;
   int32_t bands = 0;
   int32_t tiles = 0;       // in a strip
   int32_t span_shift = 0;  // a span is 2^span_shift steps, or the whole row
@@ -118,7 +120,9 @@ struct TileLayout {
 
   TileLayout() = default;
   explicit TileLayout(const WeightFormat &format)
-      : bits(format.bits()),
+      : codec(format.codec),
+        bits(format.bits()),
+        residual_scale(format.residual_scale()),
         bands(static_cast<int32_t>(ceil_div(format.n, kBandRows))),
         tiles(static_cast<int32_t>(ceil_div(format.stored_k, kTileColumns))),
         scale_type(format.scale_type),
@@ -132,7 +136,7 @@ struct TileLayout {
     }
     if (span_columns < kTileColumns || has_offsets()) {
       mode = ScaleMode::kGeneral;
-    } else if (format.span_columns != 0) {
+    } else if (format.span_columns != 0 || !has_mode(codec, ScaleMode::kChannel)) {
       mode = ScaleMode::kTile;
     }
     const int values = kTileColumns / span_columns * kStripRows;
@@ -163,9 +167,11 @@ struct TileLayout {
                          : slab_at(strip / kBandStrips, tile) + slab_codes_bytes() +
                                strip % kBandStrips * record_bytes;
   }
-  [[nodiscard]] int64_t payload_bytes() const {
+  // The least of the rows' gains, for the transposed product, whose sums mix the rows.
+  [[nodiscard]] QK_HOST_DEVICE int64_t common_gain_at() const {
     return table_entry_at(int64_t{bands} * kBandStrips);
   }
+  [[nodiscard]] int64_t payload_bytes() const { return common_gain_at() + kLaneBytes; }
 
   // The index, within each array of its tile's record, of the value for a row and stored column.
   [[nodiscard]] QK_HOST_DEVICE int index_in_record(int64_t row, int64_t column) const {

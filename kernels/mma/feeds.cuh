@@ -13,7 +13,10 @@ class WeightFeed {
 
  public:
   __device__ WeightFeed(const Args &args, const Place &place)
-      : args_(args), to_(place.lane_codes_at) {
+      : args_(args),
+        to_(lane_stride(Config::Codec::kBits) == kLaneBytes
+                ? place.lane_codes_at
+                : kept(place.codes_at + place.lane * kLaneBytes)) {
     const TileLayout &layout = args.product.layout;
     const uint8_t *lane_payload = args.product.payload + place.lane * kLaneBytes;
     codes_ = lane_payload + layout.codes_at(place.first_strip, place.first_tile);
@@ -54,7 +57,7 @@ class InputFeed {
     const int row = 4 * place.warp + place.lane / 8;
     const int piece = place.lane % 8;
     const int byte = place.first_tile * Memory::kXRowBytes + piece * kLaneBytes;
-    to_ = kept(place.x_at + row * Memory::kXRowBytes + (piece ^ row % 8) * kLaneBytes);
+    to_ = kept(place.x_piece_at(row, piece));
     end_ = kept(place.x_at + place.x_rows * Memory::kXRowBytes);
     bytes_left_ = static_cast<int>(x.columns) * 2 - byte;
     from_ =
@@ -79,7 +82,7 @@ class InputFeed {
   __device__ void for_each_piece(uint8_t *stage, Copy copy) const {
     const int team_warps = args_.tiling.team_warps;
     // A step of an odd number of times four rows changes the permutation of the pieces.
-    const uint32_t flip = (team_warps & 1) * 4 * kLaneBytes;
+    const uint32_t flip = (team_warps & 1) * 2 * kLaneBytes;
     const uint8_t *from = from_;
 #pragma unroll 1
     for (uint32_t to = to_; to < end_; to = (to + 4 * team_warps * Memory::kXRowBytes) ^ flip) {

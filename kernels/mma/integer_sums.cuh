@@ -7,8 +7,8 @@
 
 #include "kernels/epilogue.cuh"
 #include "kernels/mma/place.cuh"
+#include "kernels/mma/spans.cuh"
 #include "kernels/ptx/mma.cuh"
-#include "kernels/record.cuh"
 
 namespace qk::cuda::mma {
 
@@ -16,8 +16,14 @@ template <typename Config>
 class IntegerSums {
   using Codec = typename Config::Codec;
   using Half = typename Config::Half;
+  static_assert(kWarpStrips == 2);
   static constexpr int kPatches = Config::kPatches;
   static constexpr bool kPerChannel = Config::kMode == ScaleMode::kChannel;
+  // Whether a lane multiplies whole runs of eight columns, which it then reads without ldmatrix.
+  static constexpr bool kByRuns = is_codebook(Codec::kCodec);
+  using StripDecoder = Decoder<Codec, Half, ColumnOrder::kRuns>;
+  using WholeTile = KnownSpans<kTileSteps>;
+  using Codes = LaneCodes<Codec>[kWarpStrips];
   using Sums = float[kPatches][4];
   using Inputs = Pair[kPatches][4];  // B operands for an even step and the one after it
 
@@ -25,60 +31,96 @@ class IntegerSums {
   // Reads the payload.
   __device__ IntegerSums(const Args &args, const Place &place)
       : layout_(args.product.layout), place_(place), places_(layout_, place.lane) {
+    const int row = kByRuns ? place.lane / 4 : place.lane % 8;
+    const int piece = kByRuns ? place.lane % 4 : place.lane / 8;
     for (int patch = 0; patch < kPatches; ++patch) {
       // Rows past m repeat the last one.
-      x_at_[patch] = place.x_row_at(min(patch * kPatchXRows + place.lane % 8, place.x_rows - 1));
+      x_at_[patch] = place.x_piece_at(min(patch * kPatchXRows + row, place.x_rows - 1), piece);
     }
     if constexpr (kPerChannel) {
       for (int strip = 0; strip < kWarpStrips; ++strip) {
         const int64_t at = layout_.table_entry_at(place.first_strip + strip);
-        start_span(strip, {places_, args.product.payload + at}, 0);
+        scales_[strip] =
+            WholeTile::start(decoders_[strip], {places_, args.product.payload + at}, 0);
       }
     }
   }
 
   __device__ void add_tile(const uint8_t *stage) {
-    LaneCodes<Codec> codes[kWarpStrips];
-    Sums span_sums[kWarpStrips] = {};
-    Inputs x;
+    Codes codes;
 #pragma unroll
     for (int strip = 0; strip < kWarpStrips; ++strip) {
       codes[strip].load(place_.codes(stage, strip, Config::kTileBytes));
     }
-#pragma unroll
-    for (int step = 0; step < kTileSteps; ++step) {
-      load_x(x, stage, step);
-      if (Config::starts_span(layout_, step)) {
-#pragma unroll
-        for (int strip = 0; strip < kWarpStrips; ++strip) {
-          start_span(strip, record(stage, strip), Config::span_of(layout_, step));
-        }
-      }
-#pragma unroll
-      for (int strip = 0; strip < kWarpStrips; ++strip) {
-        multiply(kPerChannel ? totals_[strip] : span_sums[strip],
-                 decoders_[strip].decode(codes[strip], step), x, step);
-      }
-      if (Config::starts_span(layout_, step + 1)) {
-#pragma unroll
-        for (int strip = 0; strip < kWarpStrips; ++strip) {
-          add_scaled(totals_[strip], scales_[strip], span_sums[strip]);
-          clear(span_sums[strip]);
-        }
-      }
+    if constexpr (Config::kMode == ScaleMode::kGeneral) {
+      add_general_tile(stage, codes);
+    } else {
+      add_plane(WholeTile{}, stage, codes);
     }
-    if (Config::kMode == ScaleMode::kGeneral && layout_.has_offsets()) {
-      add_offsets(stage);
+    if constexpr (has_residual(Codec::kCodec)) {
+      add_plane(WholeTile{}, stage, codes, 1);
     }
   }
 
   [[nodiscard]] __device__ float4 patch(int strip, int index) const {
-    return scaled_patch(totals_[strip][index], kPerChannel ? scales_[strip] : float2{1, 1});
+    constexpr float kUnit = StripDecoder::kUnit;
+    const float2 scales = kPerChannel ? scales_[strip] : float2{1, 1};
+    return scaled_patch(totals_[strip][index], {scales.x * kUnit, scales.y * kUnit});
   }
 
  private:
+  __device__ void add_general_tile(const uint8_t *stage, const Codes &codes) {
+    const int span_steps = 1 << layout_.span_shift;
+    const AnySpans any{layout_.span_shift};
+    if (span_steps == kTileSteps) {
+      add_plane(WholeTile{}, stage, codes);
+    } else if (span_steps == 1 || layout_.scale_type == DType::kFloat32) {
+      add_plane(any, stage, codes);
+    } else if (span_steps == 2) {
+      layout_.has_zeros ? add_plane(KnownSpans<2, true>{}, stage, codes)
+                        : add_plane(KnownSpans<2>{}, stage, codes);
+    } else {
+      layout_.has_zeros ? add_plane(KnownSpans<4, true>{}, stage, codes)
+                        : add_plane(KnownSpans<4>{}, stage, codes);
+    }
+    if (layout_.has_offsets()) {
+      span_steps == kTileSteps ? add_offsets(WholeTile{}, stage) : add_offsets(any, stage);
+    }
+  }
+
+  // Even per channel the tensor cores sum only one tile at a time. They round towards zero, and
+  // over a whole row that bias would show in a float32 result.
+  template <typename Spans>
+  __device__ void add_plane(Spans spans, const uint8_t *stage, const Codes &codes, int plane = 0) {
+    const float factor = plane == 0 ? 1 : residual_factor_;
+    Sums span_sums[kWarpStrips] = {};
+    Inputs x;
+#pragma unroll
+    for (int step = 0; step < kTileSteps; ++step) {
+      load_x(x, stage, step);
+      if (!kPerChannel && spans.start_at(step)) {
+#pragma unroll
+        for (int strip = 0; strip < kWarpStrips; ++strip) {
+          scales_[strip] = spans.start(decoders_[strip], record(stage, strip), step);
+        }
+      }
+#pragma unroll
+      for (int strip = 0; strip < kWarpStrips; ++strip) {
+        multiply(span_sums[strip], decoders_[strip].decode(codes[strip], step, plane), x, step);
+      }
+      if (spans.start_at(step + 1)) {
+#pragma unroll
+        for (int strip = 0; strip < kWarpStrips; ++strip) {
+          move_scaled(totals_[strip], kPerChannel ? float2{factor, factor} : scales_[strip],
+                      span_sums[strip]);
+        }
+      }
+    }
+  }
+
   // total += offset * sum of x, for each span. A product with ones gives those sums in place.
-  __device__ void add_offsets(const uint8_t *stage) {
+  template <typename Spans>
+  __device__ void add_offsets(Spans spans, const uint8_t *stage) {
     constexpr Pair kOnes = both(kIsFloat16<Half> ? 0x3c00 : 0x3f80);
     Sums x_sums = {};
     Inputs x;
@@ -86,13 +128,9 @@ class IntegerSums {
     for (int step = 0; step < kTileSteps; ++step) {
       load_x(x, stage, step);
       multiply(x_sums, {kOnes, kOnes, kOnes, kOnes}, x, step);
-      if (Config::starts_span(layout_, step + 1)) {
-#pragma unroll
-        for (int strip = 0; strip < kWarpStrips; ++strip) {
-          const float2 offsets = record(stage, strip).offsets(Config::span_of(layout_, step));
-          add_scaled(totals_[strip], offsets, x_sums);
-        }
-        clear(x_sums);
+      if (spans.start_at(step + 1)) {
+        add_scaled(totals_[0], record(stage, 0).offsets(spans.of(step)), x_sums);
+        move_scaled(totals_[1], record(stage, 1).offsets(spans.of(step)), x_sums);
       }
     }
   }
@@ -101,16 +139,15 @@ class IntegerSums {
     return {places_, place_.record(stage, strip, Config::kTileBytes, layout_)};
   }
 
-  __device__ void start_span(int strip, const LaneRecord &record, int span) {
-    record.set_zeros(decoders_[strip], span);
-    scales_[strip] = record.scales(span);
-  }
-
   __device__ void load_x(Inputs &x, const uint8_t *stage, int step) const {
-    if (step % 2 == 0) {
 #pragma unroll
-      for (int patch = 0; patch < kPatches; ++patch) {
-        load_matrices(x[patch], Place::x_at_step(stage, x_at_[patch], step));
+    for (int patch = 0; patch < kPatches && step % 2 == 0; ++patch) {
+      const uint8_t *piece = Place::x_at_step(stage, x_at_[patch], step);
+      if constexpr (kByRuns) {
+        const uint4 run = *reinterpret_cast<const uint4 *>(piece);
+        memcpy(x[patch], &run, sizeof run);
+      } else {
+        load_matrices(x[patch], piece);
       }
     }
   }
@@ -130,7 +167,8 @@ class IntegerSums {
     }
   }
 
-  static __device__ void clear(Sums &sums) {
+  static __device__ void move_scaled(Sums &totals, float2 factors, Sums &sums) {
+    add_scaled(totals, factors, sums);
 #pragma unroll
     for (int i = 0; i < 4 * kPatches; ++i) {
       sums[i / 4][i % 4] = 0;
@@ -141,7 +179,8 @@ class IntegerSums {
   const Place &place_;
   LanePlaces places_;
   int x_at_[kPatches];
-  Decoder<Codec, Half> decoders_[kWarpStrips];
+  StripDecoder decoders_[kWarpStrips];
+  float residual_factor_ = 1 / layout_.residual_scale;
   float2 scales_[kWarpStrips];
   Sums totals_[kWarpStrips] = {};
 };

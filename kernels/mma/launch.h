@@ -21,8 +21,10 @@ QK_HOST_DEVICE constexpr int max_warps(int x_rows) { return x_rows <= 16 ? 16 : 
 QK_HOST_DEVICE constexpr bool scales_weights(int x_rows) { return x_rows > 64; }
 
 // Of a thread. Each is the most with which one more warp fits on a scheduler.
-QK_HOST_DEVICE constexpr int max_registers(int x_rows) {
-  return x_rows <= 8 ? 80 : (x_rows <= 16 ? 128 : (x_rows <= 32 ? 168 : 255));
+QK_HOST_DEVICE constexpr int max_registers(int x_rows, ScaleMode mode) {
+  return x_rows <= 8 && mode != ScaleMode::kGeneral
+             ? 80
+             : (x_rows <= 16 ? 128 : (x_rows <= 32 ? 168 : 255));
 }
 
 struct Tiling {
@@ -36,13 +38,17 @@ struct Tiling {
   [[nodiscard]] QK_HOST_DEVICE int warps() const { return team_warps * teams; }
   [[nodiscard]] QK_HOST_DEVICE int k_slices() const { return teams * cluster; }
 
-  // Blocks of y.
+  // Blocks along n, and blocks of y.
+  [[nodiscard]] int64_t parts(const TileLayout &layout) const {
+    return ceil_div(int64_t{layout.bands} * kBandStrips, block_strips());
+  }
   [[nodiscard]] int64_t tasks(const TileLayout &layout, int64_t m) const {
-    return ceil_div(int64_t{layout.bands} * kBandStrips, block_strips()) * ceil_div(m, x_rows);
+    return parts(layout) * ceil_div(m, x_rows);
   }
 };
 
-// A block's shared memory is a ring of stages. Each holds, for every team, in whole 128-byte lines:
+// A block's shared memory is any codebook, then a ring of stages. Each holds, for every team, in
+// whole 128-byte lines:
 //
 //   x[x_rows][two panels' rows] | for each warp: codes[2 strips], records[2 strips]
 //
@@ -65,8 +71,13 @@ struct Memory {
         stage_bytes(tiling.teams * team_bytes),
         ring_bytes(kStages * stage_bytes),
         total_bytes(
-            std::max(std::max(ring_bytes, tiling.least_shared_bytes),
-                     tiling.warps() * kWarpStrips * tiling.x_rows / kPatchXRows * kPatchBytes)) {}
+            std::max(codebook_bytes(layout.codec) + std::max(ring_bytes, sums_bytes(tiling)),
+                     tiling.least_shared_bytes)) {}
+
+ private:
+  static int sums_bytes(const Tiling &tiling) {
+    return tiling.warps() * kWarpStrips * tiling.x_rows / kPatchXRows * kPatchBytes;
+  }
 };
 
 // The grid is (blocks along n, cluster, blocks along m), and a block is (32, team_warps, teams).
@@ -91,7 +102,7 @@ struct Args {
         step_x_bytes(int64_t{4} * tiling.team_warps * product.x.row_stride * 2) {}
 };
 
-std::vector<Instantiation<Args>> int4_kernels();
-std::vector<Instantiation<Args>> int8_kernels();
+template <Codec kCodec>
+std::vector<Instantiation<Args>> kernels_for();
 
 }  // namespace qk::cuda::mma

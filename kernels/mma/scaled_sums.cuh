@@ -20,7 +20,7 @@ class ScaledSums {
       : layout_(args.product.layout),
         place_(place),
         places_(layout_, place.lane),
-        x_at_(place.x_row_at(place.lane % 8)),
+        x_at_(place.x_piece_at(place.lane % 8, place.lane / 8)),
         decoders_{{args.product, places_, place.first_strip, place.lane},
                   {args.product, places_, place.first_strip + 1, place.lane}} {}
 
@@ -69,18 +69,15 @@ class ScaledSums {
 
   template <typename Codes>
   __device__ Fragment decode(const uint8_t *stage, const Codes &codes, int strip, int step) {
-    if (Config::starts_span(layout_, step)) {
-      const LaneRecord record(places_, place_.record(stage, strip, Config::kTileBytes, layout_));
-      decoders_[strip].start_span(layout_, record, Config::span_of(layout_, step));
-    }
-    return decoders_[strip].decode(codes[strip], step);
+    const LaneRecord record(places_, place_.record(stage, strip, Config::kTileBytes, layout_));
+    return decoders_[strip].decode(record, codes[strip], step);
   }
 
   const TileLayout &layout_;
   const Place &place_;
   LanePlaces places_;
   uint32_t x_at_;
-  ScaledDecoder<Config> decoders_[kWarpStrips];
+  ScaledDecoder<Config, true> decoders_[kWarpStrips];
   float sums_[kWarpStrips][Config::kPatches][4] = {};
 };
 

@@ -50,6 +50,15 @@ __device__ __forceinline__ void copy16_async_padded(void *shared, const void *gl
                : "memory");
 }
 
+// Shares a copy of contiguous 16-byte pieces among some threads.
+__device__ __forceinline__ void copy_async(uint8_t *shared, const void *global, int bytes,
+                                           int thread, int threads) {
+#pragma unroll 1
+  for (int at = 16 * thread; at < bytes; at += 16 * threads) {
+    copy16_async(shared + at, static_cast<const uint8_t *>(global) + at);
+  }
+}
+
 // Closes this thread's current group of copies, even an empty one.
 __device__ __forceinline__ void commit_copies() {
   asm volatile("cp.async.commit_group;" ::: "memory");

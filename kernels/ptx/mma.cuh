@@ -1,7 +1,7 @@
 // Warp-wide matrix instructions. Every lane of the warp must call them together.
 #pragma once
 
-#include "kernels/codecs.cuh"
+#include "kernels/codecs/pair.cuh"
 #include "kernels/ptx/copy.cuh"
 
 namespace qk::cuda {
@@ -13,6 +13,12 @@ __device__ __forceinline__ void load_matrices(Pair (&pairs)[4], const void *row)
                : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
                : "r"(shared_address(row))
                : "memory");
+}
+
+// Transposes an 8 x 8 matrix that the lanes hold as load_matrices() gives it.
+__device__ __forceinline__ Pair transpose_matrix(Pair pair) {
+  asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
 }
 
 // sums[16 x 8] += a[16 x 16] * b[16 x 8]. Lane l has columns 2 * (l % 4) + {0, 1} of row l / 4 in

@@ -2,7 +2,7 @@
 // warps of a warpgroup must call them together; warp w supplies rows 16 * w to 16 * w + 15.
 #pragma once
 
-#include "kernels/codecs.cuh"
+#include "kernels/codecs/pair.cuh"
 #include "kernels/product.h"
 #include "kernels/ptx/copy.cuh"
 

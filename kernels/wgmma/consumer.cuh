@@ -10,7 +10,7 @@
 namespace qk::cuda::wgmma {
 
 // One warp of a consumer warpgroup: it has one strip of each task.
-template <typename Config>
+template <typename Config, bool kEveryStep>
 class Consumer {
   using Half = typename Config::Half;
   using Sums = float[4 * Config::kPatches];
@@ -28,7 +28,8 @@ class Consumer {
     const TileLayout &layout = args.product.layout;
     const int slab_at = warp_ / kBandStrips * layout.slab_bytes;
     const int strip = warp_ % kBandStrips;
-    codes_at_ = kept(slab_at + strip * Config::kTileBytes + lane_ * kLaneBytes);
+    codes_at_ =
+        kept(slab_at + strip * Config::kTileBytes + lane_ * lane_stride(Config::Codec::kBits));
     record_at_ = kept(slab_at + kBandStrips * Config::kTileBytes + strip * layout.record_bytes);
   }
 
@@ -69,8 +70,8 @@ class Consumer {
       skip(tiles);
       return {};
     }
-    ScaledDecoder<Config> decoder(args_.product, places_, task.first_band * kBandStrips + warp_,
-                                  lane_);
+    ScaledDecoder<Config, kEveryStep> decoder(args_.product, places_,
+                                              task.first_band * kBandStrips + warp_, lane_);
     Barrier x_in_use{};
     int tile = 0;
 #pragma unroll 1
@@ -83,9 +84,8 @@ class Consumer {
     return decoder.row_factors();
   }
 
-  __device__ void add_tile(Sums &sums, ScaledDecoder<Config> &decoder, Barrier &x_in_use,
-                           bool first_tile) {
-    const TileLayout &layout = args_.product.layout;
+  __device__ void add_tile(Sums &sums, ScaledDecoder<Config, kEveryStep> &decoder,
+                           Barrier &x_in_use, bool first_tile) {
     weights_.wait_until_full();
     LaneCodes<typename Config::Codec> codes;
     codes.load(shared_pointer(weights_.slot() + codes_at_));
@@ -97,10 +97,7 @@ class Consumer {
       Fragment burst[kBurstSteps];
 #pragma unroll
       for (int step = first; step < first + kBurstSteps; ++step) {
-        if (Config::starts_span(layout, step)) {
-          decoder.start_span(layout, record, Config::span_of(layout, step));
-        }
-        burst[step - first] = decoder.decode(codes, step);
+        burst[step - first] = decoder.decode(record, codes, step);
       }
       const bool new_slot = first % kSlotSteps == 0;
       if (new_slot) {
@@ -159,11 +156,12 @@ class Consumer {
   __device__ void write(const Sums &sums, float2 factors, const Task &task) const {
     const LaneOutput<Half> output(args_.product, task.first_band * kBandStrips + warp_,
                                   task.first_x_row, task.x_rows, lane_);
-    if (args_.product.plain_output) {
-#pragma unroll
-      for (int patch = 0; patch < Config::kPatches; ++patch) {
-        output.write_plain(patch, scaled_patch(&sums[4 * patch], factors));
-      }
+    if (args_.product.output == Output::kPairs) {
+      write_plain<Output::kPairs>(output, sums, factors);
+      return;
+    }
+    if (args_.product.output == Output::kHalves) {
+      write_plain<Output::kHalves>(output, sums, factors);
       return;
     }
     // The general case is too long to repeat for each patch, so these go through local memory.
@@ -178,8 +176,17 @@ class Consumer {
     }
   }
 
+  template <Output kOutput>
+  static __device__ void write_plain(const LaneOutput<Half> &output, const Sums &sums,
+                                     float2 factors) {
+#pragma unroll
+    for (int patch = 0; patch < Config::kPatches; ++patch) {
+      output.template write_plain<kOutput>(patch, scaled_patch(&sums[4 * patch], factors));
+    }
+  }
+
   __device__ void finish_split(const Sums &sums, float2 factors, const Task &task) const {
-    const SplitSums<Config> split{reinterpret_cast<float4 *>(dynamic_shared_memory()),
+    const SplitSums<Config> split{reinterpret_cast<float4 *>(Config::shared_memory()),
                                   task.bands * kBandStrips, args_.team_shift,
                                   args_.team_warps << args_.team_shift};
     sync_threads(split.warps * kWarpSize);  // nobody reads the rings any more

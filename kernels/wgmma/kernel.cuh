@@ -30,7 +30,7 @@ template <typename Config>
 __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
     multiply(const __grid_constant__ Args args) {
   constexpr int kConsumerRegisters = budget_for(Config::kXRows).consumer_registers;
-  const uint32_t shared = shared_address(dynamic_shared_memory());
+  const uint32_t shared = shared_address(Config::shared_memory());
   const Ring x(shared, args.memory.x);
   const Ring weights(shared, args.memory.weights);
   const int warp = static_cast<int>(uniform(threadIdx.x / kWarpSize));
@@ -40,6 +40,7 @@ __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
     x.init(lane, args.team_warps * (is_paired<Config>(args) ? 2 : kWarpSize));
     weights.init(lane, args.team_warps * kWarpSize);
   }
+  Config::load_tables(static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x));
   if (is_paired<Config>(args)) {
     cluster_sync();
   } else {
@@ -62,8 +63,9 @@ __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
     if (!args.product.early_reads) {
       wait_for_previous_kernel();
     }
-    Consumer<Config> consumer(args, shared, warp);
-    consumer.run();
+    with_span_length<Config>(args.product.layout, [&](auto every_step) {
+      Consumer<Config, decltype(every_step)::value>(args, shared, warp).run();
+    });
     if (is_paired<Config>(args)) {
       cluster_rendezvous();  // the other block may still be arriving at this one's barriers
     }
@@ -81,10 +83,17 @@ struct Family {
   using Args = wgmma::Args;
   static constexpr auto kSizes = kXRows;
 
+  static constexpr bool serves(Codec codec, ScaleMode mode) { return has_mode(codec, mode); }
+
   template <typename Config>
   static Kernel<Args> kernel() {
     return multiply<Config>;
   }
 };
+
+template <Codec kCodec>
+std::vector<Instantiation<Args>> kernels_for() {
+  return instantiate<Family, kCodec>();
+}
 
 }  // namespace qk::cuda::wgmma

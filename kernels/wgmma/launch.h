@@ -77,7 +77,7 @@ struct RingShape {
   int barriers_at = 0;
 };
 
-// A block's shared memory:   ring of panels of x | ring of slabs | barriers
+// A block's shared memory, past any codebook:   ring of panels of x | ring of slabs | barriers
 // Where k is split, the sums take the place of the rings at the end.
 struct Memory {
   static constexpr int kBarrierBytes = 2 * kMaxSlots * RingShape::kSlotBarrierBytes;
@@ -95,7 +95,7 @@ struct Memory {
     x.barriers_at = std::max(weights.slots_at + weights.slots * weights.slot_bytes,
                              tiling.splits_k() ? sums_bytes : 0);
     weights.barriers_at = x.barriers_at + kBarrierBytes / 2;
-    total_bytes = x.barriers_at + kBarrierBytes;
+    total_bytes = codebook_bytes(layout.codec) + x.barriers_at + kBarrierBytes;
   }
 };
 
@@ -123,7 +123,7 @@ struct Args {
 };
 
 // In code for any target but sm_90a these are empty, and allow one thread a block.
-std::vector<Instantiation<Args>> int4_kernels();
-std::vector<Instantiation<Args>> int8_kernels();
+template <Codec kCodec>
+std::vector<Instantiation<Args>> kernels_for();
 
 }  // namespace qk::cuda::wgmma

@@ -8,6 +8,7 @@ target_sources(qkernels_objects PRIVATE
   discovery.cpp
   embedding_bag.cpp
   fault_record.cpp
+  graph_buffers.cpp
   hadamard.cpp
   job.cpp
   kernel_table.cpp
@@ -17,6 +18,8 @@ target_sources(qkernels_objects PRIVATE
   records.cpp
   runtime.cpp
   tilings.cpp
+  transposed_plan.cpp
+  transposed_product.cpp
   ${kernels}/conversion.cu
   ${kernels}/dequantize.cu
   ${kernels}/e8p_rounding.cu
@@ -26,11 +29,25 @@ target_sources(qkernels_objects PRIVATE
   ${kernels}/embedding/quantize.cu
   ${kernels}/finishing.cu
   ${kernels}/hadamard/transform.cu
-  ${kernels}/mma/int4.cu
-  ${kernels}/mma/int8.cu
   ${kernels}/staging.cu
-  ${kernels}/wgmma/int4.cu
-  ${kernels}/wgmma/int8.cu)
+  ${kernels}/transposed/float32.cu
+  ${kernels}/transposed/panels.cu)
+
+foreach(family wgmma mma transposed)
+  foreach(codec ${QK_CUDA_CODECS})
+    file(CONFIGURE OUTPUT ${family}_${codec}.cu CONTENT [[
+#define QK_FAMILY @family@
+#define QK_FAMILY_HEADER "kernels/@family@/kernel.cuh"
+#define QK_CODEC k@codec@
+#include "kernels/instances.cu"
+]])
+    target_sources(qkernels_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${family}_${codec}.cu)
+  endforeach()
+endforeach()
+list(TRANSFORM QK_CUDA_CODECS PREPEND Codec::k OUTPUT_VARIABLE codecs)
+list(JOIN codecs , codecs)
+set_source_files_properties(kernel_table.cpp TARGET_DIRECTORY qkernels_objects
+  PROPERTIES COMPILE_DEFINITIONS QK_BUILT_CODECS=${codecs})
 
 target_compile_definitions(qkernels_objects PUBLIC QK_HAS_CUDA)
 target_link_libraries(qkernels_objects PUBLIC CUDA::cudart_static)

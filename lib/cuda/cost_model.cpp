@@ -21,6 +21,7 @@ struct Costs {
   double l2_byte;     // for the whole card; its power comes out of the clock
   double tile;        // for one scheduler to decode a strip's tile at 4 bits
   double wider_tile;  // more at 8 bits
+  double lookups;     // more for a codebook, whose residual then doubles it all
   double x_row;       // to multiply that tile by a row of x
   double lone_warp;   // factor: what a scheduler loses with only one warp
   double round;       // from one of a warp's tiles to its next
@@ -36,12 +37,20 @@ struct Costs {
   double pairing;
   double no_overlap;      // when the next kernel's blocks cannot start beside this one's
   double overlap_factor;  // when they can, since they then spread less evenly
+
+  [[nodiscard]] double decoding(const TileLayout &layout) const {
+    if (is_codebook(layout.codec)) {
+      return (tile + lookups) * (has_residual(layout.codec) ? 2 : 1);
+    }
+    return tile + (layout.bits == 8 ? wider_tile : 0);
+  }
 };
 
 constexpr Costs kMmaCosts{.memory_factor = 0.916,
                           .l2_byte = 5e-6,
                           .tile = 195,
                           .wider_tile = 56,
+                          .lookups = 80,
                           .x_row = 8.55,
                           .lone_warp = 0.474,
                           .round = 0,
@@ -62,6 +71,7 @@ constexpr Costs kWgmmaCosts{.memory_factor = 0.828,
                             .l2_byte = 2.31e-05,
                             .tile = 269,
                             .wider_tile = 16,
+                            .lookups = 100,
                             .x_row = 3.9,
                             .lone_warp = 0.031,
                             .round = 239,
@@ -77,8 +87,6 @@ constexpr Costs kWgmmaCosts{.memory_factor = 0.828,
                             .pairing = 8215,
                             .no_overlap = 2170,
                             .overlap_factor = 1.043};
-
-constexpr int kSchedulers = 4;
 
 // What the model needs to know of a tiling of either family.
 struct Work {
@@ -97,25 +105,20 @@ struct Work {
   int64_t x_rows_read = 0;  // by a block
 };
 
-int resident_blocks(const DeviceLimits &device, int shared_bytes, int warps, int registers) {
-  constexpr int kLaneRegisters = 512;  // of a scheduler
-  const int most_warps = kSchedulers * (kLaneRegisters / registers);
-  return std::max(std::min(device.blocks_fitting(shared_bytes), most_warps / warps), 1);
-}
-
 Work work_of(const DeviceLimits &device, const TileLayout &layout, int64_t m,
              const mma::Tiling &tiling) {
-  return {.costs = kMmaCosts,
-          .x_rows = tiling.x_rows,
-          .teams = tiling.teams,
-          .cluster = tiling.cluster,
-          .strips = tiling.block_strips(),
-          .working_warps = tiling.warps(),
-          .resident = resident_blocks(device, mma::Memory(layout, tiling, m).total_bytes,
-                                      tiling.warps(), mma::max_registers(tiling.x_rows)),
-          .ring_tiles = mma::kStages - 1,
-          .tasks = tiling.tasks(layout, m),
-          .x_rows_read = std::min<int64_t>(m, tiling.x_rows)};
+  return {
+      .costs = kMmaCosts,
+      .x_rows = tiling.x_rows,
+      .teams = tiling.teams,
+      .cluster = tiling.cluster,
+      .strips = tiling.block_strips(),
+      .working_warps = tiling.warps(),
+      .resident = device.resident_blocks(mma::Memory(layout, tiling, m).total_bytes, tiling.warps(),
+                                         mma::max_registers(tiling.x_rows, layout.mode)),
+      .ring_tiles = mma::kStages - 1,
+      .tasks = tiling.tasks(layout, m),
+      .x_rows_read = std::min<int64_t>(m, tiling.x_rows)};
 }
 
 Work work_of(const DeviceLimits &device, const TileLayout &layout, int64_t m,
@@ -129,9 +132,9 @@ Work work_of(const DeviceLimits &device, const TileLayout &layout, int64_t m,
             .cluster = tiling.cluster,
             .strips = bands * kBandStrips,
             .working_warps = tiling.teams * bands * kBandStrips,
-            .resident =
-                resident_blocks(device, wgmma::Memory(layout, tiling).total_bytes,
-                                budget.threads(tiling.teams * bands) / kWarpSize, budget.registers),
+            .resident = device.resident_blocks(wgmma::Memory(layout, tiling).total_bytes,
+                                               budget.threads(tiling.teams * bands) / kWarpSize,
+                                               budget.registers),
             .ring_tiles = tiling.weight_slots / tiling.teams,
             .tasks = tiling.parts * x_blocks,
             .paired = tiling.paired,
@@ -181,7 +184,7 @@ double estimate(const DeviceLimits &device, const TileLayout &layout, int64_t m,
                                  work.teams * rounds / kSchedulers;
   // Decoding and multiplying overlap, but only in part.
   const double tile_cycles =
-      std::hypot(costs.tile + costs.wider_tile * (layout.bits - 4) / 4, costs.x_row * work.x_rows) *
+      std::hypot(costs.decoding(layout), costs.x_row * work.x_rows) *
       (1 + costs.lone_warp * kSchedulers / real(work.working_warps * together));
   const double round_cycles = costs.round + costs.round_x_row * work.x_rows +
                               (layout.per_channel() ? 0 : costs.round_scales);

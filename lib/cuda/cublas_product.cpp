@@ -2,10 +2,8 @@
 
 #include <algorithm>
 
-#include "kernels/finishing.h"
 #include "lib/cuda/dequantize.h"
 #include "lib/cuda/product.h"
-#include "lib/cuda/runtime.h"
 
 namespace qk::cuda {
 namespace {
@@ -60,8 +58,9 @@ void enqueue_cublas_product(Cublas &cublas, const PackedWeights &weights, const 
       } else {
         const Matrix sums{workspace + plan.sums_at, DType::kFloat32, rows, w.rows, plan.w_rows};
         cublas.multiply(product.x, w, sums, workspace, stream);
-        launch_kernel(finishing_kernel(), launch_for_items(rows * w.rows), stream,
-                      {product, sums, column});
+        enqueue_finishing(
+            {.product = product, .sums = sums, .with_gains = true, .first_column = column}, false,
+            stream);
       }
     }
   }

@@ -16,19 +16,26 @@
 #include "lib/cuda/pool.h"
 #include "lib/cuda/product.h"
 #include "lib/cuda/runtime.h"
+#include "lib/cuda/transposed_product.h"
 
 namespace qk::cuda {
 namespace {
+
+DeviceLimits usable_limits(int device, const Options &options) {
+  DeviceLimits limits = load_kernels(device);
+  limits.has_wgmma = limits.has_wgmma && options.wgmma;
+  return limits;
+}
 
 class CudaBackend final : public Backend {
  public:
   // With the device current.
   CudaBackend(DeviceDescription device, const Options &options)
       : device_(std::move(device)),
-        limits_(load_kernels(device_.index)),
+        limits_(usable_limits(device_.index, options)),
         pool_(device_.index,
-              kLayerSliceBudget +
-                  (options.cublas_min_m > 0 ? CublasPlan::kMaxWorkspace : kStagingBudget)),
+              kLayerSliceBudget + (options.cublas_min_m > 0 ? CublasPlan::kMaxWorkspace
+                                                            : 2 * TransposedPlan::kBudget)),
         planner_(options.planner ? options.planner : plan_product),
         dependent_launch_(options.dependent_launch && limits_.has_clusters),
         cublas_min_m_(options.cublas_min_m),
@@ -111,32 +118,36 @@ class CudaBackend final : public Backend {
                                             int64_t max_m) const override {
     // The format may have more stored columns than the weights, but never another k.
     return std::max(
-        workspace_bound(format, max_m),
-        uses_cublas(format, max_m) ? CublasPlan(format, max_m, false).workspace_bytes : 0);
+        {workspace_bound(format, max_m), transposed_workspace_bound(format, max_m),
+         may_use_cublas(format, max_m) ? CublasPlan(format, max_m, false).workspace_bytes : 0});
   }
 
   [[nodiscard]] GemmSummary summarize(const PackedWeights &weights,
                                       const GemmCall &call) const override {
-    if (uses_cublas(weights.format, call.x.rows)) {
+    if (call.transposed) {
+      return plan_transposed(limits_, weights.format, call).summary(weights.format, call);
+    }
+    if (uses_cublas(weights.format, call)) {
       return plan_cublas(weights.format, call).summary(weights.format, call.x.rows);
     }
     const Problem problem = problem_of(weights, call);
-    const Plan plan = planner_(limits_, problem);
-    const int64_t launches = ceil_div(problem.m, plan.slice_rows) * (plan.stages_x() ? 2 : 1);
-    return {describe(problem, plan), static_cast<int>(std::min<int64_t>(launches, INT32_MAX)),
-            plan.workspace_bytes()};
+    return cuda::summarize(problem, planner_(limits_, problem));
   }
 
   void gemm(const PackedWeights &weights, const GemmCall &given, qk_stream stream) override {
     const DeviceScope scope(device_.index);
     GemmCall call = given;
-    if (uses_cublas(weights.format, call.x.rows)) {
+    if (call.transposed) {
+      const TransposedPlan plan = plan_transposed(limits_, weights.format, call);
+      const Pool::Buffer pooled = provide_workspace(call, plan.workspace_bytes, stream);
+      enqueue_transposed(weights, call, plan, dependent_launch_, stream);
+    } else if (uses_cublas(weights.format, call)) {
       const CublasPlan plan = plan_cublas(weights.format, call);
       const Pool::Buffer pooled = provide_workspace(call, plan.workspace_bytes, stream);
       enqueue_cublas_product(*cublas_, weights, call, plan, stream);
     } else {
       const Plan plan = planner_(limits_, problem_of(weights, call));
-      const Pool::Buffer pooled = provide_workspace(call, plan.workspace_bytes(), stream);
+      const Pool::Buffer pooled = provide_workspace(call, plan.workspace_bytes, stream);
       enqueue_product(weights, call, plan, dependent_launch_, stream);
     }
   }
@@ -168,8 +179,12 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  [[nodiscard]] bool uses_cublas(const WeightFormat &format, int64_t m) const {
+  [[nodiscard]] bool may_use_cublas(const WeightFormat &format, int64_t m) const {
     return cublas_ != nullptr && m >= cublas_min_m_ && format.k <= CublasPlan::kMaxK;
+  }
+
+  [[nodiscard]] bool uses_cublas(const WeightFormat &format, const GemmCall &call) const {
+    return may_use_cublas(format, call.x.rows) && call.x.type != DType::kFloat32;
   }
 
   // Checks the caller's workspace or, if there is none, lends the call one from the pool.

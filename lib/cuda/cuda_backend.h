@@ -13,6 +13,7 @@ struct Options {
   int device = 0;
   bool dependent_launch = true;
   int64_t cublas_min_m = 0;
+  bool wgmma = true;  // false: as on a card without it
   // In place of plan_product(), for tests and sweeps that force a kernel.
   std::function<Plan(const DeviceLimits &, const Problem &)> planner = nullptr;
 };

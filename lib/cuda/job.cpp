@@ -6,6 +6,7 @@
 #include "kernels/conversion.h"
 #include "kernels/e8p_rounding.h"
 #include "kernels/embedding/quantize.h"
+#include "lib/core/e8p.h"
 #include "lib/core/error.h"
 #include "lib/cuda/dequantize.h"
 #include "lib/cuda/records.h"
@@ -123,17 +124,12 @@ class CudaJob final : public Job {
     const OnDevice<uint8_t> data = on_device(source.data, source.data_bytes);
     const OnDevice<int64_t> row_bit = on_device(source.row_bit, source.rows);
     const OnDevice<int64_t> column_bit = on_device(source.column_bit, format.stored_k);
-    const TileLayout layout(format);
-    const int64_t strip_words = int64_t{layout.tiles} * tile_bytes(layout.bits) / 4;
-    const int64_t begin = source.first_row / kStripRows * strip_words;
-    const int64_t end = ceil_div(source.first_row + source.rows, kStripRows) * strip_words;
-    PackArgs args{layout, format.stored_k, source,
-                  begin,  end - begin,     static_cast<uint8_t *>(payload),
+    PackArgs args{TileLayout(format), format.stored_k, source, static_cast<uint8_t *>(payload),
                   nullptr};
     args.source.data = data.data;
     args.source.row_bit = row_bit.data;
     args.source.column_bit = column_bit.data;
-    return run_checking(pack_kernel(), args, args.words, format.stored_k);
+    return run_checking(pack_kernel(format.codec), args, args.lanes(), format.stored_k);
   }
 
   Parameters unpack_parameters(const PackedWeights &weights) override {
@@ -152,8 +148,11 @@ class CudaJob final : public Job {
   }
 
   void unpack_codes(const PackedWeights &weights, uint8_t *codes) override {
+    const WeightFormat &format = weights.format;
     enqueue_dequantize(weights,
-                       dense_matrix(codes, DType::kUInt8, weights.format.n, weights.format.k),
+                       is_codebook(format.codec)
+                           ? dense_matrix(codes, DType::kInt32, format.n, format.k / e8p::kColumns)
+                           : dense_matrix(codes, DType::kUInt8, format.n, format.k),
                        stream_.get());
     stream_.finish();
   }

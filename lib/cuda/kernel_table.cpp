@@ -1,6 +1,7 @@
 #include "lib/cuda/kernel_table.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "kernels/conversion.h"
 #include "kernels/dequantize.h"
@@ -20,9 +21,19 @@ int attribute_of(int device, cudaDeviceAttr attribute) {
 }
 
 template <typename Args>
+void load_preferring_shared_memory(Kernel<Args> kernel, int shared_bytes) {
+  load_with_shared_memory(kernel, shared_bytes);
+  // Room for the next kernel's blocks beside this one's is worth more than L1, which copies bypass.
+  check(cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel),
+                             cudaFuncAttributePreferredSharedMemoryCarveout,
+                             cudaSharedmemCarveoutMaxShared),
+        "preferring shared memory to L1");
+}
+
+template <typename Args>
 void load_family(const std::vector<Instantiation<Args>> &family, int shared_bytes) {
   for (const auto &[variant, kernel] : family) {
-    load_with_shared_memory(kernel, shared_bytes);
+    load_preferring_shared_memory(kernel, shared_bytes);
   }
 }
 
@@ -39,21 +50,33 @@ int count_resident_clusters(int size, int shared_bytes) {
   return count;
 }
 
-template <typename Item>
-std::vector<Item> joined(std::vector<Item> first, const std::vector<Item> &second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
+// Joins kernels_of<codec>() for every codec of this build.
+template <typename Args, typename KernelsOf>
+std::vector<Instantiation<Args>> for_built_codecs(KernelsOf kernels_of) {
+  std::vector<Instantiation<Args>> all;
+  [&]<Codec... kCodecs>() {
+    (std::ranges::copy(kernels_of.template operator()<kCodecs>(), std::back_inserter(all)), ...);
+  }.template operator()<QK_BUILT_CODECS>();
+  return all;
 }
 
 }  // namespace
 
 const std::vector<Instantiation<mma::Args>> &mma_kernels() {
-  static const auto all = joined(mma::int4_kernels(), mma::int8_kernels());
+  static const auto all =
+      for_built_codecs<mma::Args>([]<Codec kCodec> { return mma::kernels_for<kCodec>(); });
   return all;
 }
 
 const std::vector<Instantiation<wgmma::Args>> &wgmma_kernels() {
-  static const auto all = joined(wgmma::int4_kernels(), wgmma::int8_kernels());
+  static const auto all =
+      for_built_codecs<wgmma::Args>([]<Codec kCodec> { return wgmma::kernels_for<kCodec>(); });
+  return all;
+}
+
+const std::vector<Instantiation<transposed::Args>> &transposed_kernels() {
+  static const auto all = for_built_codecs<transposed::Args>(
+      []<Codec kCodec> { return transposed::kernels_for<kCodec>(); });
   return all;
 }
 
@@ -65,16 +88,23 @@ DeviceLimits load_kernels(int device) {
       int64_t{2} * attribute_of(device, cudaDevAttrMemoryClockRate) *
       attribute_of(device, cudaDevAttrGlobalMemoryBusWidth) / 8 /
       attribute_of(device, cudaDevAttrClockRate));
-  limits.has_clusters = load(staging_kernel()).ptxVersion >= 90;
+  limits.has_clusters = load(staging_kernel(DType::kFloat32)).ptxVersion >= 90;
   limits.has_wgmma = load(wgmma_kernels().front().kernel).maxThreadsPerBlock > 1;
-  load(pack_kernel());
-  load(dequantize_kernel(4));
-  load(dequantize_kernel(8));
-  load(finishing_kernel());
+  for (const Codec codec : {QK_BUILT_CODECS}) {
+    load(pack_kernel(codec));
+    load(dequantize_kernel(codec, false));
+    load(dequantize_kernel(codec, true));
+    load(transposed::float_kernel(codec));
+  }
+  load_preferring_shared_memory(staging_kernel(DType::kFloat16), limits.shared_bytes);
+  load_preferring_shared_memory(transposed::panel_kernel(), limits.shared_bytes);
+  load_preferring_shared_memory(finishing_kernel(), limits.shared_bytes);
+  load_preferring_shared_memory(staging_kernel(DType::kFloat32), limits.shared_bytes);
   load(quantize_kernel());
   load(rounding_kernel());
   load(scatter_kernel());
   load_family(mma_kernels(), limits.shared_bytes);
+  load_family(transposed_kernels(), limits.shared_bytes);
   if (limits.has_wgmma) {
     load_family(wgmma_kernels(), limits.shared_bytes);
   }

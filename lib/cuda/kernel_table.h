@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "kernels/transposed/launch.h"
 #include "lib/core/error.h"
 #include "lib/cuda/planner.h"
 
@@ -11,12 +12,14 @@ namespace qk::cuda {
 
 const std::vector<Instantiation<mma::Args>> &mma_kernels();
 const std::vector<Instantiation<wgmma::Args>> &wgmma_kernels();
+const std::vector<Instantiation<transposed::Args>> &transposed_kernels();
 
 template <typename Args>
 Kernel<Args> find_kernel(const std::vector<Instantiation<Args>> &family, const Variant &variant) {
   const auto found = std::ranges::find(family, variant, &Instantiation<Args>::variant);
   if (found == family.end()) {
-    fail(QK_INTERNAL_ERROR, "the planner chose a kernel that was not built");
+    fail(QK_UNSUPPORTED, "this build has no product kernel for ", name_of(variant.codec),
+         "; see QK_CUDA_CODECS");
   }
   return found->kernel;
 }

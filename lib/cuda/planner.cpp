@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <string>
 #include <tuple>
 
+#include "kernels/finishing.h"
 #include "kernels/staging.h"
 #include "lib/core/error.h"
 #include "lib/cuda/cost_model.h"
@@ -12,16 +14,26 @@
 namespace qk::cuda {
 namespace {
 
-constexpr int64_t kMaxLaunchRows = int64_t{1} << 18;  // so that blocks of 8 fit a grid's depth
+constexpr int64_t kMaxLaunchRows =
+    int64_t{1} << 17;  // so that their terms, in blocks of 8, fit a grid's depth
 
 int64_t staged_row_stride(const WeightFormat &format) {
   return round_up(format.stored_k, kStagedColumns);
 }
 
-Tiling cheapest_tiling(const DeviceLimits &device, const TileLayout &layout, int64_t m) {
+// For each row of x.
+int64_t workspace_row_bytes(const WeightFormat &format, DType x_type) {
+  const int64_t staged = 2 * staged_row_stride(format);
+  return x_type == DType::kFloat32
+             ? kFloat32Terms * (staged + 4 * round_up(format.n, kFinishedColumns))
+             : staged;
+}
+
+Tiling cheapest_tiling(const DeviceLimits &device, const TileLayout &layout, int64_t m,
+                       bool exact) {
   Tiling cheapest;
   double least_cycles = std::numeric_limits<double>::infinity();
-  for (const Tiling &tiling : candidate_tilings(device, layout, m)) {
+  for (const Tiling &tiling : candidate_tilings(device, layout, m, exact)) {
     const double cycles = estimate_cycles(device, layout, m, tiling);
     if (cycles < least_cycles) {
       least_cycles = cycles;
@@ -32,57 +44,69 @@ Tiling cheapest_tiling(const DeviceLimits &device, const TileLayout &layout, int
 }
 
 // Choosing takes longer than a launch, and a model repeats a few shapes for ever.
-Tiling remembered_tiling(const DeviceLimits &device, const TileLayout &layout, int64_t m) {
+Tiling remembered_tiling(const DeviceLimits &device, const TileLayout &layout, int64_t m,
+                         bool exact) {
   constexpr size_t kMostRemembered = 8192;
   thread_local DeviceLimits remembered_device;
-  thread_local std::map<std::tuple<int64_t, int, int, int, int>, Tiling> remembered;
+  thread_local std::map<std::tuple<int64_t, int, int, int, Codec, bool>, Tiling> remembered;
   if (device != remembered_device || remembered.size() == kMostRemembered) {
     remembered.clear();
     remembered_device = device;
   }
-  const std::tuple key(m, layout.bands, layout.tiles, layout.slab_bytes, layout.bits);
+  const std::tuple key(m, layout.bands, layout.tiles, layout.slab_bytes, layout.codec, exact);
   auto found = remembered.find(key);
   if (found == remembered.end()) {
-    found = remembered.emplace(key, cheapest_tiling(device, layout, m)).first;
+    found = remembered.emplace(key, cheapest_tiling(device, layout, m, exact)).first;
   }
   return found->second;
+}
+
+std::string describe_kernel(const Problem &problem, const Tiling &any) {
+  const TileLayout layout(problem.format);
+  const std::string types = concat(" ", name_of(layout.codec), " ", problem.x_type, " ");
+  if (const auto *tiling = std::get_if<mma::Tiling>(&any)) {
+    return concat("mma", types, tiling->block_strips() * kStripRows, "x", tiling->x_rows,
+                  ", k split ", tiling->teams, "x", tiling->cluster);
+  }
+  const auto &tiling = std::get<wgmma::Tiling>(any);
+  return concat("wgmma", types, tiling.block_bands(layout) * kBandRows, "x", tiling.x_rows,
+                ", k split ", tiling.teams, "x", tiling.cluster, tiling.paired ? ", paired" : "");
 }
 
 }  // namespace
 
 Plan plan_product(const DeviceLimits &device, const Problem &problem) {
   Plan plan = plan_with_tiling(problem, {});
-  plan.tiling = remembered_tiling(device, TileLayout(problem.format), plan.slice_rows);
+  plan.tiling = remembered_tiling(device, TileLayout(problem.format), plan.slice_rows * plan.terms,
+                                  plan.finishes());
   return plan;
 }
 
 Plan plan_with_tiling(const Problem &problem, const Tiling &tiling) {
   Plan plan{tiling, std::min(problem.m, kMaxLaunchRows)};
-  if (!problem.x_aligned || problem.format.has_column_map) {
+  plan.terms = problem.x_type == DType::kFloat32 ? kFloat32Terms : 1;
+  if (!problem.x_aligned || problem.format.has_column_map || plan.terms > 1) {
     plan.staged_row_stride = staged_row_stride(problem.format);
-    const int64_t fitting = std::max<int64_t>(kStagingBudget / (2 * plan.staged_row_stride), 1);
+    const int64_t row_bytes = workspace_row_bytes(problem.format, problem.x_type);
+    const int64_t fitting = std::max<int64_t>(kStagingBudget / row_bytes, 1);
     // Equal slices, so that the last suits the tiling too.
     plan.slice_rows = ceil_div(problem.m, ceil_div(problem.m, std::min(fitting, plan.slice_rows)));
+    plan.workspace_bytes = plan.slice_rows * row_bytes;
   }
   return plan;
 }
 
 int64_t workspace_bound(const WeightFormat &format, int64_t max_m) {
-  const int64_t row_bytes = 2 * staged_row_stride(format);
+  const int64_t row_bytes = workspace_row_bytes(format, DType::kFloat32);
   return std::min(max_m * row_bytes, std::max(kStagingBudget, row_bytes));
 }
 
-std::string describe(const Problem &problem, const Plan &plan) {
-  const TileLayout layout(problem.format);
-  const std::string staging = plan.stages_x() ? "staging + " : "";
-  const std::string types = concat(" int", layout.bits, " ", problem.x_type, " ");
-  if (const auto *tiling = std::get_if<mma::Tiling>(&plan.tiling)) {
-    return concat(staging, "mma", types, tiling->block_strips() * kStripRows, "x", tiling->x_rows,
-                  ", k split ", tiling->teams, "x", tiling->cluster);
-  }
-  const auto &tiling = std::get<wgmma::Tiling>(plan.tiling);
-  return concat(staging, "wgmma", types, tiling.block_bands(layout) * kBandRows, "x", tiling.x_rows,
-                ", k split ", tiling.teams, "x", tiling.cluster, tiling.paired ? ", paired" : "");
+GemmSummary summarize(const Problem &problem, const Plan &plan) {
+  const int64_t launches = ceil_div(problem.m, plan.slice_rows) *
+                           (1 + (plan.stages_x() ? 1 : 0) + (plan.finishes() ? 1 : 0));
+  return {concat(plan.stages_x() ? "staging + " : "", describe_kernel(problem, plan.tiling),
+                 plan.finishes() ? " + finishing" : ""),
+          static_cast<int>(std::min<int64_t>(launches, INT32_MAX)), plan.workspace_bytes};
 }
 
 }  // namespace qk::cuda

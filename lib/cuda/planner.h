@@ -3,9 +3,8 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
-#include "lib/core/weight_format.h"
+#include "lib/core/backend.h"
 #include "lib/cuda/tilings.h"
 
 namespace qk::cuda {
@@ -17,16 +16,20 @@ struct Problem {
   bool x_aligned = false;  // both ends of every row, to kInputAlignment
 };
 
-// Larger x is staged and multiplied in slices of rows. One row may exceed this.
+// A larger workspace is avoided by multiplying in slices of rows. One row may exceed this.
 inline constexpr int64_t kStagingBudget = int64_t{32} << 20;
 
+// The workspace holds:   staged x, if any | for float32, the sums of each of its terms
 struct Plan {
   Tiling tiling;
   int64_t slice_rows = 0;         // of x, for each launch
+  int terms = 1;                  // staged rows for each of those
   int64_t staged_row_stride = 0;  // 0 if x is read where it lies
+  int64_t workspace_bytes = 0;
 
   [[nodiscard]] bool stages_x() const { return staged_row_stride != 0; }
-  [[nodiscard]] int64_t workspace_bytes() const { return slice_rows * staged_row_stride * 2; }
+  [[nodiscard]] bool finishes() const { return terms > 1; }
+  [[nodiscard]] int64_t sums_at() const { return slice_rows * terms * staged_row_stride * 2; }
 };
 
 Plan plan_product(const DeviceLimits &device, const Problem &problem);
@@ -37,6 +40,6 @@ Plan plan_with_tiling(const Problem &problem, const Tiling &tiling);
 // At least the workspace of any plan for up to max_m rows, with these or fewer stored columns.
 int64_t workspace_bound(const WeightFormat &format, int64_t max_m);
 
-std::string describe(const Problem &problem, const Plan &plan);
+GemmSummary summarize(const Problem &problem, const Plan &plan);
 
 }  // namespace qk::cuda

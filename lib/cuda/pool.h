@@ -7,17 +7,20 @@
 #include <cstdint>
 #include <memory>
 
+#include "lib/cuda/graph_buffers.h"
+
 namespace qk::cuda {
 
 class Pool {
  public:
-  struct FreeInStream {
+  struct GiveBack {
     cudaStream_t stream;
+    GraphBuffers::Buffer *borrowed;  // null if the memory is to be freed in the stream
     void operator()(void *memory) const noexcept;
   };
-  // Usable by work in its stream that is enqueued while it lives. Under capture, the graph gets
-  // nodes that allocate and free it.
-  using Buffer = std::unique_ptr<void, FreeInStream>;
+  // Usable by work in its stream that is enqueued while it lives. Under capture, the graph owns
+  // a small one, and gets nodes that allocate and free a large one.
+  using Buffer = std::unique_ptr<void, GiveBack>;
 
   // Up to `kept_bytes` stay with the pool between calls. The rest goes back to the device.
   Pool(int device, uint64_t kept_bytes);
@@ -29,6 +32,7 @@ class Pool {
 
  private:
   cudaMemPool_t pool_ = nullptr;
+  std::unique_ptr<GraphBuffers> graph_buffers_;
 };
 
 }  // namespace qk::cuda

@@ -11,10 +11,35 @@
 namespace qk::cuda {
 namespace {
 
-void enqueue_staging(const StagingArgs &args, bool dependent, cudaStream_t stream) {
-  Launch launch = launch_for_items(args.staged.rows * args.staged.row_stride / kStagedColumns);
-  launch.dependent = dependent;
-  launch_kernel(staging_kernel(), launch, stream, args);
+// Whether both ends of every row are aligned. Kernels copy whole pieces, and half of one could be
+// the end of the caller's buffer.
+bool has_aligned_rows(const Matrix &x) {
+  constexpr int64_t kMaxRowBytes = int64_t{1} << 40;  // of a tensor map
+  const int64_t row_bytes = x.row_stride * size_of(x.type);
+  return is_aligned(x.data, kInputAlignment) &&
+         x.columns * size_of(x.type) % kInputAlignment == 0 &&
+         (x.rows == 1 || (row_bytes % kInputAlignment == 0 && row_bytes < kMaxRowBytes));
+}
+
+void enqueue_staging(const PackedWeights &weights, const Matrix &x, const Matrix &staged,
+                     bool dependent, cudaStream_t stream) {
+  constexpr int64_t kLeastSharedRows = 32;  // with a block for each, fewer leave the card idle
+  constexpr int64_t kMostSharedBytes = 96 << 10;
+  constexpr int64_t kMaxGridRows = 65535;
+  const int64_t row_bytes = x.columns * size_of(x.type);
+  const bool through_shared = weights.column_map != nullptr && size_of(x.type) == 2 &&
+                              x.rows >= kLeastSharedRows && row_bytes <= kMostSharedBytes &&
+                              has_aligned_rows(x);
+  const int threads = through_shared ? 512 : 128;
+  const int64_t row_blocks =
+      through_shared ? 1 : ceil_div(staged.row_stride, int64_t{threads} * kStagedColumns);
+  const Launch launch{.grid = dim3(x.rows, std::min(row_blocks, kMaxGridRows)),
+                      .block = dim3(threads),
+                      .cluster = {},
+                      .shared_bytes = through_shared ? static_cast<int>(row_bytes) : 0,
+                      .dependent = dependent};
+  launch_kernel(staging_kernel(x.type), launch, stream,
+                {x, weights.column_map, weights.early_reads, through_shared, staged});
 }
 
 // Writes the tensor map with which the copy engine cuts panels of `rows` rows out of x.
@@ -38,23 +63,21 @@ void describe_panels(const Matrix &x, int rows, void *map) {
 // Launches the kernel of either family.
 struct Enqueue {
   const Product &product;
-  Codec codec;
   bool dependent;
   cudaStream_t stream;
 
   [[nodiscard]] Variant variant(int x_rows) const {
-    return {codec, product.x.type, product.layout.mode, x_rows};
+    return {product.layout.codec, product.x.type, product.layout.mode, x_rows};
   }
 
   void operator()(const mma::Tiling &tiling) const {
     const mma::Args args(product, tiling);
-    const Launch launch{
-        .grid = dim3(ceil_div(product.y.columns, int64_t{tiling.block_strips()} * kStripRows),
-                     tiling.cluster, ceil_div(product.x.rows, tiling.x_rows)),
-        .block = dim3(kWarpSize, tiling.team_warps, tiling.teams),
-        .cluster = dim3(1, tiling.cluster),
-        .shared_bytes = args.memory.total_bytes,
-        .dependent = dependent};
+    const Launch launch{.grid = dim3(tiling.parts(product.layout), tiling.cluster,
+                                     ceil_div(product.x.rows, tiling.x_rows)),
+                        .block = dim3(kWarpSize, tiling.team_warps, tiling.teams),
+                        .cluster = dim3(1, tiling.cluster),
+                        .shared_bytes = args.memory.total_bytes,
+                        .dependent = dependent};
     launch_kernel(find_kernel(mma_kernels(), variant(tiling.x_rows)), launch, stream, args);
   }
 
@@ -73,24 +96,35 @@ struct Enqueue {
   }
 };
 
-bool has_plain_output(const GemmCall &call) {
+Output output_of(const GemmCall &call) {
   const Matrix &y = call.y;
-  return y.type == call.x.type && call.addend.data == nullptr && y.columns % 2 == 0 &&
-         y.row_stride % 2 == 0 && is_aligned(y.data, 4);
+  if (y.type != call.x.type || call.addend.data != nullptr) {
+    return Output::kGeneral;
+  }
+  const bool whole_pairs = y.columns % 2 == 0 && y.row_stride % 2 == 0 && is_aligned(y.data, 4);
+  return whole_pairs ? Output::kPairs : Output::kHalves;
+}
+
+// Multiplies the staged terms of a float32 x as rows of their own, and then adds up each three.
+void enqueue_terms(const Product &product, void *sums_memory, const Tiling &tiling, bool dependent,
+                   cudaStream_t stream) {
+  Matrix sums{sums_memory, DType::kFloat32, product.x.rows, product.y.columns,
+              round_up(product.y.columns, kFinishedColumns)};
+  Product terms = product;
+  terms.y = sums;
+  terms.bias = terms.addend = {};
+  terms.output = Output::kGeneral;
+  std::visit(Enqueue{terms, dependent, stream}, tiling);
+
+  sums.rows = product.y.rows;
+  sums.row_stride *= kFloat32Terms;
+  enqueue_finishing({product, sums, kFloat32Terms, terms.y.row_stride}, dependent, stream);
 }
 
 }  // namespace
 
 Problem problem_of(const PackedWeights &weights, const GemmCall &call) {
-  const Matrix &x = call.x;
-  constexpr int64_t kMaxRowBytes = int64_t{1} << 40;  // of a tensor map
-  const int64_t row_bytes = x.row_stride * size_of(x.type);
-  const bool stride_aligned =
-      x.rows == 1 || (row_bytes % kInputAlignment == 0 && row_bytes < kMaxRowBytes);
-  // Kernels copy whole pieces, and half of one could be the end of the caller's buffer.
-  const bool whole_pieces = x.columns * size_of(x.type) % kInputAlignment == 0;
-  return {weights.format, x.type, x.rows,
-          is_aligned(x.data, kInputAlignment) && stride_aligned && whole_pieces};
+  return {weights.format, call.x.type, call.x.rows, has_aligned_rows(call.x)};
 }
 
 Product product_of(const PackedWeights &weights, const GemmCall &call, int64_t first_row,
@@ -102,7 +136,7 @@ Product product_of(const PackedWeights &weights, const GemmCall &call, int64_t f
           .y = call.y.slice(first_row, rows),
           .bias = call.bias,
           .addend = call.addend.slice(first_row, rows),
-          .plain_output = has_plain_output(call)};
+          .output = output_of(call)};
 }
 
 void enqueue_product(const PackedWeights &weights, const GemmCall &call, const Plan &plan,
@@ -111,13 +145,24 @@ void enqueue_product(const PackedWeights &weights, const GemmCall &call, const P
     const int64_t rows = std::min(plan.slice_rows, call.x.rows - first);
     Product product = product_of(weights, call, first, rows);
     if (plan.stages_x()) {
-      const Matrix staged{call.workspace, call.x.type, rows, weights.format.stored_k,
-                          plan.staged_row_stride};
-      enqueue_staging({product.x, weights.column_map, staged}, dependent_launch, stream);
+      const Matrix staged{call.workspace, plan.finishes() ? DType::kBFloat16 : call.x.type,
+                          rows * plan.terms, weights.format.stored_k, plan.staged_row_stride};
+      enqueue_staging(weights, product.x, staged, dependent_launch, stream);
       product.x = staged;
     }
-    std::visit(Enqueue{product, weights.format.codec, dependent_launch, stream}, plan.tiling);
+    if (plan.finishes()) {
+      enqueue_terms(product, static_cast<char *>(call.workspace) + plan.sums_at(), plan.tiling,
+                    dependent_launch, stream);
+    } else {
+      std::visit(Enqueue{product, dependent_launch, stream}, plan.tiling);
+    }
   }
+}
+
+void enqueue_finishing(const FinishingArgs &args, bool dependent_launch, cudaStream_t stream) {
+  Launch launch = launch_for_items(args.sums.rows * ceil_div(args.sums.columns, kFinishedColumns));
+  launch.dependent = dependent_launch;
+  launch_kernel(finishing_kernel(), launch, stream, args);
 }
 
 }  // namespace qk::cuda

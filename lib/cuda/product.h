@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "kernels/finishing.h"
 #include "lib/core/backend.h"
 #include "lib/cuda/planner.h"
 
@@ -17,5 +18,7 @@ Product product_of(const PackedWeights &weights, const GemmCall &call, int64_t f
 // The call's workspace is large enough for the plan.
 void enqueue_product(const PackedWeights &weights, const GemmCall &call, const Plan &plan,
                      bool dependent_launch, cudaStream_t stream);
+
+void enqueue_finishing(const FinishingArgs &args, bool dependent_launch, cudaStream_t stream);
 
 }  // namespace qk::cuda

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/tile_access.h"
+#include "kernels/spans.h"
 
 namespace qk::cuda {
 namespace {
@@ -28,8 +28,7 @@ void for_each_value(const WeightFormat &format, SomeRecords &records, Visit visi
   }
 }
 
-// Weights with one span a row and offsets have records in their slabs. Only the first is written
-// yet.
+// For weights with one span a row that have records in their slabs. Only the first is written yet.
 void repeat_first_records(const TileLayout &layout, Records &records) {
   const int64_t bytes = int64_t{kBandStrips} * layout.record_bytes;
   for (int64_t slab = 0; slab < int64_t{layout.bands} * layout.tiles; ++slab) {
@@ -40,16 +39,24 @@ void repeat_first_records(const TileLayout &layout, Records &records) {
 }
 
 void write_gains(const WeightFormat &format, const Parameters &parameters, Records &records) {
+  const TileLayout layout(format);
+  const double reach = reach_of(layout);
   const int64_t spans = format.spans();
+  double largest_of_all = 0;
   for (int64_t row = 0; row < format.n; ++row) {
     double largest = 0;
     for (int64_t i = row * spans; i < (row + 1) * spans; ++i) {
       largest =
-          std::max(largest, std::fabs(double{parameters.scales[i]}) * (1 << format.bits()) +
+          std::max(largest, std::fabs(double{parameters.scales[i]}) * reach +
                                 (format.has_offsets() ? std::fabs(parameters.offsets[i]) : 0));
     }
-    store_float(records.table.data(), DType::kFloat32, row, gain_for(largest));
+    if (!layout.per_channel()) {
+      store_float(records.table.data(), DType::kFloat32, row, gain_for(largest));
+    }
+    largest_of_all = std::max(largest_of_all, largest);
   }
+  store_float(&records.table[layout.common_gain_at() - layout.table_at], DType::kFloat32, 0,
+              gain_for(largest_of_all));
 }
 
 }  // namespace
@@ -74,11 +81,9 @@ Records write_records(const WeightFormat &format, const Parameters &parameters) 
     }
     ++value;
   });
-  if (!layout.per_channel()) {
-    write_gains(format, parameters, records);
-    if (format.span_columns == 0) {
-      repeat_first_records(layout, records);
-    }
+  write_gains(format, parameters, records);
+  if (!layout.per_channel() && format.span_columns == 0) {
+    repeat_first_records(layout, records);
   }
   return records;
 }

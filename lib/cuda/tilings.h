@@ -1,6 +1,7 @@
 // The ways in which a product can be cut up on a device.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <variant>
@@ -12,6 +13,7 @@
 namespace qk::cuda {
 
 inline constexpr int kMaxCluster = 8;
+inline constexpr int kSchedulers = 4;  // of a multiprocessor
 
 struct DeviceLimits {
   int multiprocessors = 0;
@@ -32,9 +34,16 @@ struct DeviceLimits {
     return (shared_bytes + kReservedBytes) / blocks / kGranule * kGranule - kReservedBytes;
   }
 
+  // Counting registers too, for a block that fits.
+  [[nodiscard]] int resident_blocks(int bytes, int warps, int registers) const {
+    const int most_warps = kSchedulers * (kLaneRegisters / registers);
+    return std::max(std::min(blocks_fitting(bytes), most_warps / warps), 1);
+  }
+
   bool operator==(const DeviceLimits &) const = default;
 
  private:
+  static constexpr int kLaneRegisters = 512;  // of a scheduler
   static constexpr int kGranule = 128;
   static constexpr int kReservedBytes = 1024;  // by CUDA, for each block
 };
@@ -42,7 +51,8 @@ struct DeviceLimits {
 using Tiling = std::variant<mma::Tiling, wgmma::Tiling>;
 
 // All that fit the device and are not plainly wasteful, for one launch of m rows. Never empty.
+// With `exact`, only those that round no weight.
 std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const TileLayout &layout,
-                                      int64_t m);
+                                      int64_t m, bool exact = false);
 
 }  // namespace qk::cuda

@@ -35,6 +35,42 @@ CUDA_TEST("a graph captures the first call, and gives the bits of a direct one",
   }
 }
 
+CUDA_TEST("graphs own their small workspaces, and run side by side", "[graph]") {
+  const PlainWeights plain = random_weights({.k = 1000, .g_idx = GroupIndex::kShuffled});
+  const OwnedWeights weights = pack(context, plain);
+  const OwnedStream streams[] = {create_stream(context), create_stream(context)};
+  // Later rounds get the memory of earlier ones.
+  for (uint64_t round = 0; round < 3; ++round) {
+    const Product first(context, weights.get(), {.m = 2, .seed = round});
+    const Product larger(context, weights.get(), {.m = 30, .transposed = true, .seed = round});
+    const Product beside(context, weights.get(), {.m = 2, .seed = round + 10});
+    const Graph graph(streams[0].get(), [&] {
+      first.enqueue(streams[0].get());
+      larger.enqueue(streams[0].get());
+    });
+    const Graph other(streams[1].get(), [&] { beside.enqueue(streams[1].get()); });
+    CHECK(other.nodes() == plan_of(weights.get(), beside.args).launches);
+    for (int replay = 0; replay < 10; ++replay) {
+      graph.launch();
+      other.launch();
+    }
+    graph.run();
+    other.run();
+    CHECK(first.fault(plain) + larger.fault(plain) + beside.fault(plain) == "");
+  }
+}
+
+CUDA_TEST("a graph captures a call with a large workspace", "[graph]") {
+  const PlainWeights plain = random_weights({.n = 16, .k = 8192, .g_idx = GroupIndex::kShuffled});
+  const OwnedWeights weights = pack(context, plain);
+  const Product product(context, weights.get(), {.m = 520});
+  const OwnedStream stream = create_stream(context);
+  const Graph graph(stream.get(), [&] { product.enqueue(stream.get()); });
+  graph.run();
+  CHECK(graph.nodes() > plan_of(weights.get(), product.args).launches);
+  CHECK(product.fault(plain) == "");
+}
+
 CUDA_TEST("a graph captures dequantizing", "[graph]") {
   const PlainWeights plain = random_weights({.g_idx = GroupIndex::kUnequal});
   const OwnedWeights weights = pack(context, plain);

@@ -1,4 +1,4 @@
-// Every instantiation of both families, forced in turn, so that none is reachable only through the
+// Every instantiation of each family, forced in turn, so that none is reachable only through the
 // planner's choices. The mma.sync kernels that older cards use run on Hopper too.
 
 #include "lib/api/handles.h"
@@ -29,7 +29,9 @@ WeightsSpec weights_for(const cuda::Variant &variant, Random &random) {
                    .scale_type = random.pick({QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32}),
                    .zeros = random.pick({Zeros::kNone, Zeros::kInteger}),
                    .seed = random.bits()};
-  if (variant.mode == cuda::ScaleMode::kChannel) {
+  if (is_codebook(variant.codec)) {
+    spec.codebook = QK_CODEBOOK_E8P12 + spec.bits - 2;
+  } else if (variant.mode == cuda::ScaleMode::kChannel) {
     spec.group_size = QK_PER_CHANNEL;
   } else if (variant.mode == cuda::ScaleMode::kGeneral) {
     spec.group_size = random.pick<int64_t>({16, 32, 64, 128, QK_PER_CHANNEL});
@@ -86,12 +88,24 @@ cuda::Tiling wgmma_tiling(const cuda::Variant &variant, const WeightsSpec &spec,
                              .paired = paired};
 }
 
+void check_twice(qk_context *context, const qk_weights *weights, const PlainWeights &plain,
+                 const CallSpec &call) {
+  const Product product(context, weights, call);
+  CAPTURE(call, plan_of(weights, product.args).kernel);
+  const HostMatrix first = product.run();
+  const std::string fault = product.fault(plain);
+  INFO(fault);
+  REQUIRE(fault.empty());
+  product.reset();
+  REQUIRE((product.run() == first));
+}
+
 template <typename Args, typename MakeTiling>
 void check_family(ForcedContext &forced, const std::vector<cuda::Instantiation<Args>> &family,
-                  MakeTiling make_tiling, int bits, DType x_type) {
-  Random random(bits + static_cast<int>(x_type));
+                  MakeTiling make_tiling, Codec codec) {
+  Random random(static_cast<int>(codec));
   for (const auto &[variant, kernel] : family) {
-    if (bits_of(variant.codec) != bits || variant.x_type != x_type) {
+    if (variant.codec != codec) {
       continue;
     }
     for (const bool split : {false, true}) {
@@ -102,48 +116,77 @@ void check_family(ForcedContext &forced, const std::vector<cuda::Instantiation<A
       const PlainWeights plain = random_weights(spec);
       const OwnedWeights weights = pack(&forced.context, plain);
       REQUIRE(cuda::TileLayout(weights->weights.packed().format).mode == variant.mode);
-      const Product product(&forced.context, weights.get(), call);
-      CAPTURE(spec, call, plan_of(weights.get(), product.args).kernel);
-      const HostMatrix first = product.run();
-      const std::string fault = product.fault(plain);
-      INFO(fault);
-      REQUIRE(fault.empty());
-      product.reset();
-      REQUIRE((product.run() == first));
+      CAPTURE(spec);
+      check_twice(&forced.context, weights.get(), plain, call);
     }
   }
 }
 
-void check_mma(int bits, DType x_type) {
+void check_mma(Codec codec) {
   ForcedContext forced;
-  check_family(forced, cuda::mma_kernels(), mma_tiling, bits, x_type);
+  check_family(forced, cuda::mma_kernels(), mma_tiling, codec);
 }
 
-void check_wgmma(int bits, DType x_type) {
+void check_wgmma(Codec codec) {
   ForcedContext forced;
   if (!forced.limits.has_wgmma) {
     SKIP("wgmma needs a Hopper card, and code for sm_90a");
   }
-  check_family(forced, cuda::wgmma_kernels(), wgmma_tiling, bits, x_type);
+  check_family(forced, cuda::wgmma_kernels(), wgmma_tiling, codec);
+}
+
+// These follow m alone. Each reads the records of every mode.
+void check_transposed(Codec codec) {
+  Random random(static_cast<int>(codec));
+  qk_context usual{cuda::make_backend({})};
+  qk_context without_wgmma{cuda::make_backend({.wgmma = false})};
+  for (auto [variant, kernel] : cuda::transposed_kernels()) {
+    for (const auto mode :
+         {cuda::ScaleMode::kChannel, cuda::ScaleMode::kTile, cuda::ScaleMode::kGeneral}) {
+      if (variant.codec != codec || !cuda::has_mode(codec, mode)) {
+        continue;
+      }
+      variant.mode = mode;
+      const WeightsSpec spec = weights_for(variant, random);
+      CallSpec call = call_for(variant, random);
+      call.transposed = true;
+      call.m =
+          random.integer(variant.x_rows / 2 + 1, variant.x_rows * (variant.x_rows == 16 ? 1 : 2));
+      qk_context *context = cuda::transposed::uses_wgmma(variant.x_rows) ? &usual : &without_wgmma;
+      const PlainWeights plain = random_weights(spec);
+      CAPTURE(spec);
+      check_twice(context, pack(context, plain).get(), plain, call);
+    }
+  }
 }
 
 // Several tests, so that they can run side by side under a sanitizer.
-CUDA_TEST("every mma kernel for int4 and float16", "[kernels]") { check_mma(4, DType::kFloat16); }
-CUDA_TEST("every mma kernel for int4 and bfloat16", "[kernels]") { check_mma(4, DType::kBFloat16); }
-CUDA_TEST("every mma kernel for int8 and float16", "[kernels]") { check_mma(8, DType::kFloat16); }
-CUDA_TEST("every mma kernel for int8 and bfloat16", "[kernels]") { check_mma(8, DType::kBFloat16); }
-CUDA_TEST("every wgmma kernel for int4 and float16", "[kernels]") {
-  check_wgmma(4, DType::kFloat16);
-}
-CUDA_TEST("every wgmma kernel for int4 and bfloat16", "[kernels]") {
-  check_wgmma(4, DType::kBFloat16);
-}
-CUDA_TEST("every wgmma kernel for int8 and float16", "[kernels]") {
-  check_wgmma(8, DType::kFloat16);
-}
-CUDA_TEST("every wgmma kernel for int8 and bfloat16", "[kernels]") {
-  check_wgmma(8, DType::kBFloat16);
-}
+#define QK_TEST_FAMILY(family, codec)                              \
+  CUDA_TEST("every " #family " kernel for " #codec, "[kernels]") { \
+    check_##family(Codec::k##codec);                               \
+  }
+
+QK_TEST_FAMILY(mma, Int2)
+QK_TEST_FAMILY(mma, Int3)
+QK_TEST_FAMILY(mma, Int4)
+QK_TEST_FAMILY(mma, Int8)
+QK_TEST_FAMILY(mma, E8P)
+QK_TEST_FAMILY(mma, E8PResidual3)
+QK_TEST_FAMILY(mma, E8PResidual4)
+QK_TEST_FAMILY(wgmma, Int2)
+QK_TEST_FAMILY(wgmma, Int3)
+QK_TEST_FAMILY(wgmma, Int4)
+QK_TEST_FAMILY(wgmma, Int8)
+QK_TEST_FAMILY(wgmma, E8P)
+QK_TEST_FAMILY(wgmma, E8PResidual3)
+QK_TEST_FAMILY(wgmma, E8PResidual4)
+QK_TEST_FAMILY(transposed, Int2)
+QK_TEST_FAMILY(transposed, Int3)
+QK_TEST_FAMILY(transposed, Int4)
+QK_TEST_FAMILY(transposed, Int8)
+QK_TEST_FAMILY(transposed, E8P)
+QK_TEST_FAMILY(transposed, E8PResidual3)
+QK_TEST_FAMILY(transposed, E8PResidual4)
 
 }  // namespace
 }  // namespace qk::test

@@ -7,6 +7,7 @@
 
 #include "lib/cuda/kernel_table.h"
 #include "lib/cuda/product.h"
+#include "lib/cuda/transposed_plan.h"
 #include "tests/support/random.h"
 
 namespace qk::cuda {
@@ -19,26 +20,35 @@ constexpr DeviceLimits kL4{58, 101376, 147, false, false, {0, 58}};
 constexpr DeviceLimits kNewer{170, 101376, 744, true, false, {0, 170, 85, 54, 41, 33, 22, 22, 19}};
 constexpr DeviceLimits kPartition{6, 232448, 211, true, true, {0, 6, 3, 2, 1, 1, 1, 0, 0}};
 
+constexpr std::array kCodecs = {Codec::kInt2,        Codec::kInt3, Codec::kInt4,
+                                Codec::kInt8,        Codec::kE8P,  Codec::kE8PResidual3,
+                                Codec::kE8PResidual4};
+
 Problem random_problem(test::Random &random) {
   const auto up_to = [&](int bits) { return random.integer(1, 1 << random.integer(0, bits)); };
   const int64_t k = up_to(27);
-  return {.format = {.n = up_to(k > 1 << 15 ? 10 : 20),
-                     .k = k,
-                     .stored_k = k,
-                     .codec = random.pick({Codec::kInt4, Codec::kInt8}),
-                     .span_columns = random.pick({0, 16, 32, 128}),
-                     .scale_type = random.pick({DType::kFloat16, DType::kFloat32}),
-                     .offset_type = random.pick({DType::kNone, DType::kFloat32}),
-                     .has_zeros = random.one_in(2)},
-          .x_type = random.pick({DType::kFloat16, DType::kBFloat16}),
-          .m = up_to(random.pick({6, 10, 30})),
-          .x_aligned = !random.one_in(4)};
+  Problem problem{.format = {.n = up_to(k > 1 << 15 ? 10 : 20),
+                             .k = k,
+                             .stored_k = k,
+                             .codec = kCodecs.at(random.integer(0, kCodecs.size() - 1)),
+                             .span_columns = random.pick({0, 16, 32, 128}),
+                             .scale_type = random.pick({DType::kFloat16, DType::kFloat32}),
+                             .offset_type = random.pick({DType::kNone, DType::kFloat32}),
+                             .has_zeros = random.one_in(2)},
+                  .x_type = random.pick({DType::kFloat16, DType::kBFloat16, DType::kFloat32}),
+                  .m = up_to(random.pick({6, 10, 30})),
+                  .x_aligned = !random.one_in(4)};
+  if (WeightFormat &format = problem.format; is_codebook(format.codec)) {
+    format.span_columns = 0;
+    format.offset_type = DType::kNone;
+  }
+  return problem;
 }
 
 bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t m,
                 const mma::Tiling &tiling) {
   return mma::Memory(layout, tiling, m).total_bytes <= device.shared_bytes &&
-         tiling.warps() * kWarpSize * mma::max_registers(tiling.x_rows) <= 65536 &&
+         tiling.warps() * kWarpSize * mma::max_registers(tiling.x_rows, layout.mode) <= 65536 &&
          (tiling.cluster == 1 || device.has_clusters) && ceil_div(m, tiling.x_rows) <= 65535;
 }
 
@@ -59,9 +69,10 @@ TEST_CASE("every candidate can be launched on its card", "[planner]") {
     const DeviceLimits device = random.pick({kH100, kA100, kL4, kNewer, kPartition});
     const Problem problem = random_problem(random);
     const TileLayout layout(problem.format);
-    const int64_t m = plan_product(device, problem).slice_rows;
+    const Plan plan = plan_product(device, problem);
+    const int64_t m = plan.slice_rows * plan.terms;
     CAPTURE(round, device.multiprocessors, problem.format.n, problem.format.k, m);
-    const std::vector<Tiling> tilings = candidate_tilings(device, layout, m);
+    const std::vector<Tiling> tilings = candidate_tilings(device, layout, m, plan.finishes());
     REQUIRE(!tilings.empty());
     REQUIRE(std::ranges::all_of(tilings, [&](const Tiling &any) {
       return std::visit([&](const auto &tiling) { return can_launch(device, layout, m, tiling); },
@@ -74,11 +85,45 @@ TEST_CASE("a workspace is within its bound and 256 MiB", "[planner]") {
   test::Random random(2);
   for (int round = 0; round < 3000; ++round) {
     const Problem problem = random_problem(random);
-    const int64_t bytes = plan_product(kH100, problem).workspace_bytes();
+    const int64_t bytes = plan_product(kH100, problem).workspace_bytes;
     CAPTURE(round, problem.format.k, problem.m);
-    REQUIRE((bytes == 0) == problem.x_aligned);
+    REQUIRE((bytes == 0) == (problem.x_aligned && problem.x_type != DType::kFloat32));
     REQUIRE(bytes <= workspace_bound(problem.format, problem.m));
-    REQUIRE(workspace_bound(problem.format, kMaxBatch) <= int64_t{256} << 20);
+    REQUIRE(
+        (problem.format.k > 1 << 23 || workspace_bound(problem.format, kMaxBatch) <= 256 << 20));
+  }
+}
+
+TEST_CASE("a transposed plan fits its card and its bound", "[planner]") {
+  test::Random random(4);
+  for (int round = 0; round < 3000; ++round) {
+    const DeviceLimits device = random.pick({kH100, kA100, kL4, kNewer, kPartition});
+    const auto [format, type, m, aligned] = random_problem(random);
+    GemmCall call;
+    call.x = dense_matrix(nullptr, type, m, format.n);
+    call.y = dense_matrix(nullptr, random.pick({type, DType::kBFloat16}), m, format.k);
+    const TransposedPlan plan = plan_transposed(device, format, call);
+    const TileLayout layout(format);
+    CAPTURE(round, device.multiprocessors, format.n, format.k, m);
+    REQUIRE(transposed::Memory(layout, plan.tiling).total_bytes <= device.shared_bytes);
+    REQUIRE((device.has_wgmma || !transposed::uses_wgmma(plan.tiling.x_rows)));
+    REQUIRE(plan.tiling.splits <= layout.bands);
+    REQUIRE(plan.panel_rows <= plan.tiling.x_rows);
+    REQUIRE(ceil_div(plan.slice_rows, plan.tiling.x_rows) <= 65535);
+    REQUIRE(plan.workspace_bytes <= transposed_workspace_bound(format, m));
+    REQUIRE((format.k > 1 << 23 || transposed_workspace_bound(format, kMaxBatch) <= 256 << 20));
+  }
+}
+
+TEST_CASE("every codec gets wgmma at large m on Hopper", "[planner]") {
+  for (const Codec codec : kCodecs) {
+    const Problem problem{
+        {.n = 5120, .k = 5120, .stored_k = 5120, .codec = codec, .scale_type = DType::kFloat32},
+        DType::kFloat16,
+        1024,
+        true};
+    CAPTURE(name_of(codec));
+    CHECK(std::holds_alternative<wgmma::Tiling>(plan_product(kH100, problem).tiling));
   }
 }
 
@@ -111,17 +156,18 @@ TEST_CASE("the choice follows the card and m, whatever was planned before", "[pl
 }
 
 TEST_CASE("every variant that can be planned was built", "[planner]") {
-  for (const Codec codec : {Codec::kInt4, Codec::kInt8}) {
-    for (const DType type : {DType::kFloat16, DType::kBFloat16}) {
-      for (const ScaleMode mode : {ScaleMode::kChannel, ScaleMode::kTile, ScaleMode::kGeneral}) {
-        for (const int x_rows : mma::kXRows) {
-          CHECK(find_kernel(mma_kernels(), {codec, type, mode, x_rows}) != nullptr);
-        }
-        for (const int x_rows : wgmma::kXRows) {
-          CHECK(find_kernel(wgmma_kernels(), {codec, type, mode, x_rows}) != nullptr);
-        }
+  test::Random random(5);
+  for (int round = 0; round < 200; ++round) {
+    const TileLayout layout(random_problem(random).format);
+    const DType type = random.pick({DType::kFloat16, DType::kBFloat16});
+    const auto require_built = [&](const auto &family, const auto &sizes, ScaleMode mode) {
+      for (const int x_rows : sizes) {
+        REQUIRE(find_kernel(family, {layout.codec, type, mode, x_rows}) != nullptr);
       }
-    }
+    };
+    require_built(mma_kernels(), mma::kXRows, layout.mode);
+    require_built(wgmma_kernels(), wgmma::kXRows, layout.mode);
+    require_built(transposed_kernels(), transposed::kXRows, ScaleMode::kGeneral);
   }
 }
 

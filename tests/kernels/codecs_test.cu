@@ -1,58 +1,50 @@
 // The GPU's packing and decoding code, run on the host.
 
 #include <catch2/catch_template_test_macros.hpp>
-#include <numeric>
 #include <vector>
 
-#include "kernels/codecs.cuh"
-#include "kernels/tile_access.h"
+#include "kernels/tile_codes.cuh"
 #include "tests/support/random.h"
 
 namespace qk::cuda {
 namespace {
 
-// One tile, packed from row-major codes.
-std::vector<uint4> pack_tile(Codec codec, const std::vector<uint8_t> &codes) {
-  const TileLayout layout(
-      WeightFormat{.n = kStripRows, .k = kTileColumns, .stored_k = kTileColumns, .codec = codec});
-  std::vector<int64_t> row_bit(kStripRows);
-  std::vector<int64_t> column_bit(kTileColumns);
-  for (int i = 0; i < kTileColumns; ++i) {
-    column_bit[i] = 8 * i;
-    row_bit[i % kStripRows] = 8 * kTileColumns * (i % kStripRows);
+// Of a tile, by rows.
+struct Codes {
+  uint32_t values[kStripRows * kTileColumns];
+
+  QK_HOST_DEVICE uint32_t operator()(int row, int column) const {
+    return values[row * kTileColumns + column];
   }
-  const CodeSource source{.data = codes.data(),
-                          .rows = kStripRows,
-                          .row_bit = row_bit.data(),
-                          .column_bit = column_bit.data()};
-  std::vector<uint4> tile(tile_bytes(layout.bits) / sizeof(uint4));
-  struct Ignore {
-    QK_HOST_DEVICE void operator()(int64_t /*row*/, int64_t /*column*/) const {}
-  };
-  for (int word = 0; word < tile_bytes(layout.bits) / 4; ++word) {
-    pack_word(layout, kTileColumns, source, word, reinterpret_cast<uint8_t *>(tile.data()),
-              Ignore{});
+};
+
+template <typename Codec>
+std::vector<uint4> pack_tile(const Codes &codes) {
+  std::vector<uint4> tile(tile_bytes(Codec::kBits) / sizeof(uint4));
+  for (int lane = 0; lane < kWarpSize; ++lane) {
+    pack_lane<Codec>(tile.data(), lane, codes);
   }
   return tile;
 }
 
 // How many values of a tile's fragments are not code - zero at the place that mma.m16n8k16 defines.
 template <typename Codec, typename Half>
-int count_wrong(const std::vector<uint8_t> &codes, const std::vector<uint4> &tile, int upper_zero,
-                int lower_zero) {
-  const Decoder<Codec, Half> decoder(upper_zero | lower_zero << 8);
+int count_wrong(const Codes &codes, const std::vector<uint4> &tile, int even_zero, int odd_zero) {
+  IntegerDecoder<Codec, Half> decoder;
+  decoder.set_zeros(even_zero | odd_zero << 8);
   int wrong = 0;
   for (int lane = 0; lane < kWarpSize; ++lane) {
     LaneCodes<Codec> lane_codes{};
-    lane_codes.load(reinterpret_cast<const uint8_t *>(tile.data()) + lane * kLaneBytes);
+    lane_codes.load(reinterpret_cast<const uint8_t *>(tile.data()) +
+                    lane * lane_stride(Codec::kBits));
     for (int step = 0; step < kTileSteps; ++step) {
       const Fragment fragment = decoder.decode(lane_codes, step);
       for (int element = 0; element < 8; ++element) {
-        const bool lower = element % 4 >= 2;
-        const int row = 2 * (lane / 4) + (lower ? 1 : 0);
+        const bool odd = element % 4 >= 2;
+        const int row = 2 * (lane / 4) + (odd ? 1 : 0);
         const int column = 16 * step + 2 * (lane % 4) + element % 2 + (element >= 4 ? 8 : 0);
         const auto bits = static_cast<uint16_t>(fragment.pairs[element / 2] >> 16 * (element % 2));
-        const int expected = codes[row * kTileColumns + column] - (lower ? lower_zero : upper_zero);
+        const int expected = static_cast<int>(codes(row, column)) - (odd ? odd_zero : even_zero);
         wrong += load_float(&bits, kTypeOf<Half>, 0) == static_cast<float>(expected) ? 0 : 1;
       }
     }
@@ -60,33 +52,42 @@ int count_wrong(const std::vector<uint8_t> &codes, const std::vector<uint4> &til
   return wrong;
 }
 
-TEMPLATE_TEST_CASE("fragments hold the exact code less its zero point", "[kernels]", Int4, Int8) {
+TEMPLATE_TEST_CASE("fragments hold the exact code less its zero point", "[kernels]", Int2, Int3,
+                   Int4, Int8) {
   constexpr int kTop = (1 << TestType::kBits) - 1;
   test::Random random(1);
   for (int zero = 0; zero <= kTop; ++zero) {
     // Each half of the tile holds every code, in a random order.
-    std::vector<uint8_t> codes(kStripRows * kTileColumns);
-    for (int i = 0; i < std::ssize(codes); ++i) {
-      codes[i] = i & kTop;
-      std::swap(codes[i], codes[random.integer(i & ~kTop, i)]);
+    Codes codes{};
+    for (int i = 0; i < std::ssize(codes.values); ++i) {
+      codes.values[i] = i & kTop;
+      std::swap(codes.values[i], codes.values[random.integer(i & ~kTop, i)]);
     }
-    const std::vector<uint4> tile = pack_tile(TestType::kCodec, codes);
+    const std::vector<uint4> tile = pack_tile<TestType>(codes);
     CAPTURE(zero);
     REQUIRE(count_wrong<TestType, __half>(codes, tile, zero, kTop - zero) == 0);
     REQUIRE(count_wrong<TestType, __nv_bfloat16>(codes, tile, zero, kTop - zero) == 0);
   }
 }
 
-TEST_CASE("a tile's bits and positions map to each other", "[kernels]") {
-  for (const int bits : {4, 8}) {
-    int wrong = 0;
-    for (int bit = 0; bit < 8 * tile_bytes(bits); bit += bits) {
-      const auto [row, column] = position_in_tile(bits, bit / 32, bit % 32);
-      const bool inside = row < kStripRows && column < kTileColumns;
-      wrong += inside && bit_in_tile(bits, row, column) == bit ? 0 : 1;
-    }
-    CHECK(wrong == 0);
+TEMPLATE_TEST_CASE("a tile gives back the codes that went in", "[kernels]", Int2, Int3, Int4, Int8,
+                   E8P<Codec::kE8P>, E8P<Codec::kE8PResidual3>, E8P<Codec::kE8PResidual4>) {
+  constexpr int kCodeColumns = is_codebook(TestType::kCodec) ? kRun : 1;
+  test::Random random(2);
+  Codes codes{};
+  for (int i = 0; i < std::ssize(codes.values); ++i) {
+    codes.values[i] = i % kCodeColumns == 0 ? random.bits() >> (64 - kCodeColumns * TestType::kBits)
+                                            : codes.values[i - 1];
   }
+  const std::vector<uint4> tile = pack_tile<TestType>(codes);
+  int wrong = 0;
+  for (int row = 0; row < kStripRows; ++row) {
+    for (int column = 0; column < kTileColumns; ++column) {
+      const RunCodes<TestType> run(tile.data(), row / 2 * 2, column / kRun);
+      wrong += run.code(row % 2, column % kRun) == codes(row, column) ? 0 : 1;
+    }
+  }
+  CHECK(wrong == 0);
 }
 
 }  // namespace

@@ -38,9 +38,11 @@ class Graph {
     executable_.reset(executable);
   }
 
+  void launch() const { cuda_ok(cudaGraphLaunch(executable_.get(), stream_)); }
+
   // Replays it, and waits.
   void run() const {
-    cuda_ok(cudaGraphLaunch(executable_.get(), stream_));
+    launch();
     cuda_ok(cudaStreamSynchronize(stream_));
   }
 

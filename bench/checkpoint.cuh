@@ -1,0 +1,98 @@
+// Random tensors on the device, as a checkpoint would hold them for one matrix.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <vector>
+
+#include "bench/options.h"
+#include "bench/random.cuh"
+
+namespace qk::bench {
+
+class Checkpoint {
+ public:
+  Checkpoint(const Options &options, Shape shape, int bits) {
+    const auto [n, k] = shape;
+    if (options.codebook) {
+      args_.layout = QK_LAYOUT_QUIP;
+      args_.codebook = QK_CODEBOOK_E8P12 + bits - 2;
+      add("Qidxs", QK_INT64, n, k * bits / 64,
+          random_array(DType::kUInt8, n * k * bits / 8, 0, 256, 1));
+      bare_bytes_ = n * k * bits / 8;
+      return;
+    }
+    args_.layout = QK_LAYOUT_PLAIN;
+    args_.bits = bits;
+    args_.group_size = options.group_size_for(bits);
+    const int64_t group_columns = args_.group_size > 0 ? args_.group_size : k;
+    const int64_t groups = ceil_div(k, group_columns);
+    const float codes = std::ldexp(1.0F, bits);
+    const auto add_groups = [&](const char *name, qk_dtype type, float low, float high) {
+      add(name, type, n, groups,
+          random_array(DType{type}, n * groups, low, high, 10 + tensors_.size()));
+      bare_bytes_ += n * groups * size_of(DType{type});
+    };
+    add("codes", QK_UINT8, n, k, random_array(DType::kUInt8, n * k, 0, codes, 1));
+    bare_bytes_ = n * ceil_div(k * bits, 8);
+    add_groups("scales", options.type, 0.05F / codes, 0.15F / codes);
+    if (options.zeros) {
+      add_groups("zeros", QK_UINT8, 0, codes);
+    }
+    if (options.offsets) {
+      add_groups("offsets", options.type, -0.01F, 0.01F);
+    }
+    if (options.activation_order) {
+      add_shuffled_groups(k, group_columns);
+    }
+  }
+
+  // Of the codes, scales, zero points and offsets, with nothing padded.
+  [[nodiscard]] int64_t bare_bytes() const { return bare_bytes_; }
+
+  [[nodiscard]] qk_weights *pack(qk_context *context) const {
+    const qk_part part{.struct_size = sizeof part,
+                       .tensor_count = static_cast<int32_t>(tensors_.size()),
+                       .tensors = tensors_.data()};
+    qk_pack_args args = args_;
+    args.parts = &part;
+    qk_weights *weights = nullptr;
+    check_status(qk_pack_weights(context, &args, nullptr, &weights));
+    return weights;
+  }
+
+  void move_to_host() {
+    for (qk_tensor &tensor : tensors_) {
+      auto &host =
+          on_host_.emplace_back(tensor.shape[0] * (tensor.rank == 2 ? tensor.shape[1] : 1) *
+                                size_of(DType{tensor.dtype}));
+      check(cudaMemcpy(host.data(), tensor.data, host.size(), cudaMemcpyDefault));
+      tensor.data = host.data();
+    }
+  }
+
+ private:
+  void add(const char *name, qk_dtype type, int64_t rows, int64_t columns, DeviceMemory memory) {
+    tensors_.push_back({sizeof(qk_tensor), type, name, memory.get(), 2, {rows, columns}, {}});
+    on_device_.push_back(std::move(memory));
+  }
+
+  void add_shuffled_groups(int64_t k, int64_t group_columns) {
+    g_idx_.resize(k);
+    for (int64_t column = 0; column < k; ++column) {
+      g_idx_[column] = static_cast<int32_t>(column / group_columns);
+    }
+    std::shuffle(g_idx_.begin(), g_idx_.end(), std::mt19937(1));
+    tensors_.push_back({sizeof(qk_tensor), QK_INT32, "g_idx", g_idx_.data(), 1, {k}, {}});
+  }
+
+  qk_pack_args args_{.struct_size = sizeof args_, .part_count = 1};
+  int64_t bare_bytes_ = 0;
+  std::vector<qk_tensor> tensors_;
+  std::vector<DeviceMemory> on_device_;
+  std::vector<std::vector<uint8_t>> on_host_;
+  std::vector<int32_t> g_idx_;
+};
+
+}  // namespace qk::bench
