@@ -41,6 +41,7 @@ class Decoder:
             model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float16)
             self._prompt = torch.randint(options.vocabulary, (1, CACHED_TOKENS))
         self._model: Any = qkernels.torch.quantize(model.eval(), bits) if bits else model.eval()
+        torch.cuda.empty_cache()  # of the floats that were quantized
         self._cache = transformers.StaticCache(config, max_cache_len=CACHED_TOKENS + TIMED_TOKENS)
         self._compiled_step = torch.compile(
             self._step, mode="reduce-overhead", fullgraph=True, disable=options.eager
