@@ -38,9 +38,11 @@ class Quip(Format):
 
 
 def fused_parts(layer: str, model: Settings) -> dict[str, int]:
-    """The modules that a fused layer stands for, in order, with the rows of each."""
-    if not layer.endswith("qkv_proj"):
+    """The modules that a fused layer stands for, in order, with the rows of each; else none."""
+    if layer.endswith(".upgate_proj"):
         return dict.fromkeys(["up_proj", "gate_proj"], model.get("intermediate_size", int))
+    if not layer.endswith(".qkv_proj"):
+        return {}
     heads = model.get("num_attention_heads", int)
     head_size = model.get("head_dim", int, model.get("hidden_size", int) // max(heads, 1))
     shared = model.get("num_key_value_heads", int, heads) * head_size

@@ -85,10 +85,10 @@ class _Loader:
 
     def place(self, layer: StoredLayer, settings: Settings) -> None:
         name = self._in_model(f"{layer.name}.weight").removesuffix(".weight")
-        parent, _, child = name.rpartition(".")
+        parent = name.rpartition(".")[0]
         n, k = layer.shape
-        is_fused = layer.layout == "quip" and child in ("qkv_proj", "upgate_proj")
-        parts = fused_parts(name, settings) if is_fused and name not in self._modules else {}
+        is_fused = layer.layout == "quip" and name not in self._modules
+        parts = fused_parts(name, settings) if is_fused else {}
         shapes = {f"{parent}.{part}": (rows, k) for part, rows in parts.items()} or {name: (n, k)}
         for replaced, shape in shapes.items():
             self._vacate(replaced, shape, layer.name)
