@@ -118,10 +118,11 @@ def main() -> None:
         error = relative_error(y, reference)
         if not error <= ERROR_BOUNDS[args.dtype]:
             raise SystemExit(f"m = {m}: the result differs from numpy's by {error:.1e}")
+        plan = packed[0].plan(m, dtype, transpose=args.transpose)
         gflops = 2e-9 * m * args.n * args.k / ours
         print(
             f"{m:5} {ours * 1e3:12.3f} {theirs * 1e3:10.3f} {theirs / ours:8.2f}x "
-            f"{gflops:8.1f} {error:8.1e}  {packed[0].plan(m, dtype, transpose=args.transpose).kernel}"
+            f"{gflops:8.1f} {error:8.1e}  {plan.kernel}"
         )
 
 

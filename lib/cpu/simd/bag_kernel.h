@@ -146,7 +146,7 @@ class BagPooler {
 
   static Floats pooled(Floats sums, Floats values) {
     if constexpr (kMax) {
-      return (values > sums) | (sums != sums) ? values : sums;  // NOLINT(misc-redundant-*)
+      return ((values > sums) | (sums != sums)) ? values : sums;  // NOLINT(misc-redundant-*)
     }
     return sums + values;
   }
