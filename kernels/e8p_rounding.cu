@@ -5,10 +5,10 @@ namespace qk::cuda {
 namespace {
 
 // The searches go through the tables in step, which suits constant memory.
-__constant__ const e8p::Tables kTables = e8p::kTables;
+__constant__ e8p::Tables tables = e8p::kTables;
 
 __global__ void round_to_codebook(const __grid_constant__ e8p::RoundingTask task) {
-  for_each_index(task.count, [&](int64_t index) { task.round(kTables, index); });
+  for_each_index(task.count, [&](int64_t index) { task.round(tables, index); });
 }
 
 }  // namespace

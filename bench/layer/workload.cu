@@ -1,0 +1,185 @@
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <random>
+#include <string>
+
+#include "bench/layer/workload.h"
+#include "bench/random.cuh"
+#include "bench/timing.h"
+
+namespace qk::bench {
+namespace {
+
+int64_t most_elements(const Options &options, Shape shape) {
+  return std::ranges::max(options.batches) * std::max(shape.n, shape.k);
+}
+
+// By the Box-Muller method.
+__global__ void fill_gaussian(float *values, int64_t count) {
+  cuda::for_each_index(count, [&](int64_t i) {
+    values[i] = sqrtf(-2 * logf(1 - uniform(i, 1))) * cospif(2 * uniform(i, 2));
+  });
+}
+
+}  // namespace
+
+Context create_context(qk_device_type type, uint64_t flags) {
+  const qk_context_options options{
+      .struct_size = sizeof options, .device_type = type, .flags = flags};
+  qk_context *context = nullptr;
+  check_status(qk_create(&options, &context));
+  return {context, qk_destroy};
+}
+
+LayerWorkload::LayerWorkload(qk_context *context, const Options &options, Shape shape,
+                             qk_codebook codebook)
+    : context_(context),
+      cpu_(create_context(QK_DEVICE_CPU)),
+      options_(options),
+      shape_(shape),
+      codebook_(codebook),
+      x_(random_array(DType{options.type}, most_elements(options, shape), -1, 1, 4)),
+      y_(allocate(most_elements(options, shape) * 2)) {
+  const auto [n, k] = shape;
+  std::mt19937 engine(1);
+  std::vector<uint32_t> codes(n * k / 8);
+  const int unused_bits = 8 * (QK_CODEBOOK_E8P12_RVQ4B - codebook);
+  std::ranges::generate(codes, [&] { return engine() >> unused_bits; });
+  std::vector<float> scales(k + n);
+  std::ranges::generate(scales, [&] { return std::normal_distribution<float>(0, 0.1)(engine); });
+
+  std::vector<qk_tensor> tensors = {
+      {sizeof(qk_tensor), QK_INT32, "codes", codes.data(), 2, {n, k / 8}, {}}};
+  bare_ = pack(tensors);
+  tensors.push_back({sizeof(qk_tensor), QK_FLOAT32, "SU", scales.data(), 1, {k}, {}});
+  tensors.push_back({sizeof(qk_tensor), QK_FLOAT32, "SV", scales.data() + k, 1, {n}, {}});
+  layer_ = pack(tensors);
+}
+
+double LayerWorkload::time_layer(int64_t m, bool own_workspace) const {
+  return time_product(layer_, m, own_workspace);
+}
+
+double LayerWorkload::time_bare(int64_t m) const { return time_product(bare_, m, true); }
+
+double LayerWorkload::time_transform(int64_t m, int64_t length) const {
+  const qk_hadamard_args args{.struct_size = sizeof args,
+                              .x_type = options_.type,
+                              .m = m,
+                              .length = length,
+                              .x = x_.get(),
+                              .y = y_.get()};
+  check(cudaMemset(y_.get(), 0xff, m * length * 2));  // NaN
+  const double microseconds = time_calls(1, options_.milliseconds, [&](int, cudaStream_t stream) {
+    check_status(qk_hadamard(context_, &args, stream));
+  });
+  check_rows(m, {length, length}, [&](const void *x, float *y) {
+    const qk_hadamard_args row{sizeof row, options_.type, QK_FLOAT32, 0, 1, length, x, 0, y, 0};
+    return qk_hadamard(cpu_.get(), &row, nullptr);
+  });
+  return microseconds;
+}
+
+std::pair<double, double> LayerWorkload::time_quantizing() const {
+  const int64_t count = shape_.n * shape_.k;
+  const DeviceMemory floats = allocate(count * 4);
+  fill_gaussian<<<4096, 256>>>(static_cast<float *>(floats.get()), count);
+  const std::vector<float> given = download<float>(floats.get(), count);
+  const qk_tensor tensor{sizeof tensor,        QK_FLOAT32, nullptr, floats.get(), 2,
+                         {shape_.n, shape_.k}, {}};
+  const qk_quantize_args args{.struct_size = sizeof args, .weight = &tensor, .codebook = codebook_};
+
+  qk_weights *made = nullptr;
+  const auto start = std::chrono::steady_clock::now();
+  check_status(qk_quantize_weights(context_, &args, nullptr, &made));
+  const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
+  const Weights weights(made, qk_destroy_weights);
+
+  check_status(qk_dequantize(made, &tensor, nullptr));
+  const std::vector<float> found = download<float>(floats.get(), count);
+  double error = 0;
+  double size = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    error += (found[i] - given[i]) * (found[i] - given[i]);
+    size += given[i] * given[i];
+  }
+  return {time.count(), error / size};
+}
+
+LayerWorkload::Copies LayerWorkload::pack(const std::vector<qk_tensor> &tensors) const {
+  const qk_part part{.struct_size = sizeof part,
+                     .tensor_count = static_cast<int32_t>(tensors.size()),
+                     .tensors = tensors.data()};
+  const qk_pack_args args{.struct_size = sizeof args,
+                          .layout = QK_LAYOUT_QUIP,
+                          .parts = &part,
+                          .part_count = 1,
+                          .codebook = codebook_};
+  Copies copies;
+  qk_weights *weights = nullptr;
+  check_status(qk_pack_weights(cpu_.get(), &args, nullptr, &weights));
+  copies.on_cpu.reset(weights);
+  check_status(qk_pack_weights(context_, &args, nullptr, &weights));
+  copies.on_gpu.emplace_back(weights, qk_destroy_weights);
+
+  const void *block = nullptr;
+  int64_t size = 0;
+  check_status(qk_get_block(weights, &block, &size));
+  while (std::ssize(copies.on_gpu) < copies_to_rotate(size)) {
+    void *copy = copies.blocks.emplace_back(allocate(size)).get();
+    check(cudaMemcpy(copy, block, size, cudaMemcpyDefault));
+    check_status(qk_attach_weights(context_, copy, size, QK_BLOCK_EARLY_READS, nullptr, &weights));
+    copies.on_gpu.emplace_back(weights, qk_destroy_weights);
+  }
+  return copies;
+}
+
+double LayerWorkload::time_product(const Copies &copies, int64_t m, bool own_workspace) const {
+  qk_gemm_args args{
+      .struct_size = sizeof args, .x_type = options_.type, .m = m, .x = x_.get(), .y = y_.get()};
+  qk_gemm_plan plan{.struct_size = sizeof plan};
+  check_status(qk_plan_gemm(copies.on_gpu.front().get(), &args, &plan));
+  args.workspace_size = own_workspace ? plan.workspace_size : 0;
+  const DeviceMemory workspace = allocate(args.workspace_size);
+  args.workspace = workspace.get();
+
+  check(cudaMemset(y_.get(), 0xff, m * shape_.n * 2));  // NaN
+  const double microseconds =
+      time_calls(static_cast<int>(copies.on_gpu.size()), options_.milliseconds,
+                 [&](int copy, cudaStream_t stream) {
+                   check_status(qk_gemm(copies.on_gpu[copy].get(), &args, stream));
+                 });
+  check_rows(m, shape_, [&](const void *x, float *y) {
+    const qk_gemm_args row{.struct_size = sizeof row,
+                           .x_type = options_.type,
+                           .y_type = QK_FLOAT32,
+                           .m = 1,
+                           .x = x,
+                           .y = y};
+    return qk_gemm(copies.on_cpu.get(), &row, nullptr);
+  });
+  return microseconds;
+}
+
+void LayerWorkload::check_rows(
+    int64_t m, Shape shape, const std::function<qk_status(const void *x, float *y)> &on_cpu) const {
+  for (const int64_t row : {int64_t{0}, m - 1}) {
+    const auto x = download<uint16_t>(static_cast<uint16_t *>(x_.get()) + row * shape.k, shape.k);
+    const auto y = download<uint16_t>(static_cast<uint16_t *>(y_.get()) + row * shape.n, shape.n);
+    std::vector<float> expected(shape.n);
+    check_status(on_cpu(x.data(), expected.data()));
+    double error = 0;
+    double size = 0;
+    for (int64_t i = 0; i < shape.n; ++i) {
+      error = std::hypot(error, load_float(y.data(), DType{options_.type}, i) - expected[i]);
+      size = std::hypot(size, expected[i]);
+    }
+    if (!(error <= size * (options_.type == QK_FLOAT16 ? 1e-3 : 5e-3))) {
+      throw std::runtime_error("row " + std::to_string(row) + " of " + std::to_string(m) +
+                               " is wrong: the relative error is " + std::to_string(error / size));
+    }
+  }
+}
+
+}  // namespace qk::bench
