@@ -5,12 +5,16 @@
 #include <set>
 #include <string>
 
+#include "bench/baselines.h"
 #include "bench/layer/workload.h"
 
 namespace qk::bench {
 namespace {
 
 void run(const Options &options) {
+  if (options.type == QK_FLOAT32) {
+    throw std::invalid_argument("this benchmark takes float16 and bfloat16");
+  }
   const Context context =
       create_context(QK_DEVICE_CUDA, options.dependent_launch ? 0 : QK_CONTEXT_NO_DEPENDENT_LAUNCH);
   qk_context_info info{};
@@ -36,6 +40,9 @@ void run(const Options &options) {
       if (timed_lengths.insert(length).second) {
         for (const int64_t m : options.batches) {
           report("hadamard", {length, length}, m, workload.time_transform(m, length));
+          if (options.baselines) {
+            report("copy", {length, length}, m, time_copying(2 * m * length, options));
+          }
         }
       }
     }

@@ -11,8 +11,12 @@
 namespace qk::bench {
 namespace {
 
-int64_t most_elements(const Options &options, Shape shape) {
-  return std::ranges::max(options.batches) * std::max(shape.n, shape.k);
+template <typename Element>
+std::vector<Element> download(const DeviceMemory &memory, int64_t first, int64_t count) {
+  std::vector<Element> host(count);
+  check(cudaMemcpy(host.data(), static_cast<Element *>(memory.get()) + first,
+                   count * sizeof(Element), cudaMemcpyDefault));
+  return host;
 }
 
 // By the Box-Muller method.
@@ -39,8 +43,8 @@ LayerWorkload::LayerWorkload(qk_context *context, const Options &options, Shape 
       options_(options),
       shape_(shape),
       codebook_(codebook),
-      x_(random_array(DType{options.type}, most_elements(options, shape), -1, 1, 4)),
-      y_(allocate(most_elements(options, shape) * 2)) {
+      x_(random_array(DType{options.type}, std::ranges::max(options.batches) * shape.k, -1, 1, 4)),
+      y_(allocate(std::ranges::max(options.batches) * shape.n * 2)) {
   const auto [n, k] = shape;
   std::mt19937 engine(1);
   std::vector<uint32_t> codes(n * k / 8);
@@ -64,18 +68,24 @@ double LayerWorkload::time_layer(int64_t m, bool own_workspace) const {
 double LayerWorkload::time_bare(int64_t m) const { return time_product(bare_, m, true); }
 
 double LayerWorkload::time_transform(int64_t m, int64_t length) const {
-  const qk_hadamard_args args{.struct_size = sizeof args,
-                              .x_type = options_.type,
-                              .m = m,
-                              .length = length,
-                              .x = x_.get(),
-                              .y = y_.get()};
-  check(cudaMemset(y_.get(), 0xff, m * length * 2));  // NaN
-  const double microseconds = time_calls(1, options_.milliseconds, [&](int, cudaStream_t stream) {
-    check_status(qk_hadamard(context_, &args, stream));
-  });
-  check_rows(m, {length, length}, [&](const void *x, float *y) {
-    const qk_hadamard_args row{sizeof row, options_.type, QK_FLOAT32, 0, 1, length, x, 0, y, 0};
+  // Few rows stay in the L2 cache, as they would in a model. Many must not.
+  const int64_t bytes = m * length * 2;
+  const int copies = std::min(copies_to_rotate(2 * bytes), 16);
+  const DeviceMemory x = random_array(DType{options_.type}, copies * m * length, -1, 1, 4);
+  const DeviceMemory y = allocate(copies * bytes);
+  check(cudaMemset(y.get(), 0xff, bytes));  // NaN
+  const double microseconds =
+      time_calls(copies, options_.milliseconds, [&](int copy, cudaStream_t stream) {
+        const qk_hadamard_args args{.struct_size = sizeof args,
+                                    .x_type = options_.type,
+                                    .m = m,
+                                    .length = length,
+                                    .x = static_cast<char *>(x.get()) + copy * bytes,
+                                    .y = static_cast<char *>(y.get()) + copy * bytes};
+        check_status(qk_hadamard(context_, &args, stream));
+      });
+  check_rows(x, y, m, {length, length}, [&](const void *in, float *out) {
+    const qk_hadamard_args row{sizeof row, options_.type, QK_FLOAT32, 0, 1, length, in, 0, out, 0};
     return qk_hadamard(cpu_.get(), &row, nullptr);
   });
   return microseconds;
@@ -85,7 +95,7 @@ std::pair<double, double> LayerWorkload::time_quantizing() const {
   const int64_t count = shape_.n * shape_.k;
   const DeviceMemory floats = allocate(count * 4);
   fill_gaussian<<<4096, 256>>>(static_cast<float *>(floats.get()), count);
-  const std::vector<float> given = download<float>(floats.get(), count);
+  const std::vector<float> given = download<float>(floats, 0, count);
   const qk_tensor tensor{sizeof tensor,        QK_FLOAT32, nullptr, floats.get(), 2,
                          {shape_.n, shape_.k}, {}};
   const qk_quantize_args args{.struct_size = sizeof args, .weight = &tensor, .codebook = codebook_};
@@ -97,7 +107,7 @@ std::pair<double, double> LayerWorkload::time_quantizing() const {
   const Weights weights(made, qk_destroy_weights);
 
   check_status(qk_dequantize(made, &tensor, nullptr));
-  const std::vector<float> found = download<float>(floats.get(), count);
+  const std::vector<float> found = download<float>(floats, 0, count);
   double error = 0;
   double size = 0;
   for (int64_t i = 0; i < count; ++i) {
@@ -150,7 +160,7 @@ double LayerWorkload::time_product(const Copies &copies, int64_t m, bool own_wor
                  [&](int copy, cudaStream_t stream) {
                    check_status(qk_gemm(copies.on_gpu[copy].get(), &args, stream));
                  });
-  check_rows(m, shape_, [&](const void *x, float *y) {
+  check_rows(x_, y_, m, shape_, [&](const void *x, float *y) {
     const qk_gemm_args row{.struct_size = sizeof row,
                            .x_type = options_.type,
                            .y_type = QK_FLOAT32,
@@ -162,11 +172,11 @@ double LayerWorkload::time_product(const Copies &copies, int64_t m, bool own_wor
   return microseconds;
 }
 
-void LayerWorkload::check_rows(
-    int64_t m, Shape shape, const std::function<qk_status(const void *x, float *y)> &on_cpu) const {
+void LayerWorkload::check_rows(const DeviceMemory &all_x, const DeviceMemory &all_y, int64_t m,
+                               Shape shape, const RowOnCpu &on_cpu) const {
   for (const int64_t row : {int64_t{0}, m - 1}) {
-    const auto x = download<uint16_t>(static_cast<uint16_t *>(x_.get()) + row * shape.k, shape.k);
-    const auto y = download<uint16_t>(static_cast<uint16_t *>(y_.get()) + row * shape.n, shape.n);
+    const auto x = download<uint16_t>(all_x, row * shape.k, shape.k);
+    const auto y = download<uint16_t>(all_y, row * shape.n, shape.n);
     std::vector<float> expected(shape.n);
     check_status(on_cpu(x.data(), expected.data()));
     double error = 0;

@@ -34,6 +34,7 @@ class LayerWorkload {
 
  private:
   using Weights = std::unique_ptr<qk_weights, decltype(&qk_destroy_weights)>;
+  using RowOnCpu = std::function<qk_status(const void *x, float *y)>;
 
   struct Copies {
     Weights on_cpu{nullptr, qk_destroy_weights};
@@ -43,8 +44,8 @@ class LayerWorkload {
 
   [[nodiscard]] Copies pack(const std::vector<qk_tensor> &tensors) const;
   [[nodiscard]] double time_product(const Copies &copies, int64_t m, bool own_workspace) const;
-  void check_rows(int64_t m, Shape shape,
-                  const std::function<qk_status(const void *x, float *y)> &on_cpu) const;
+  void check_rows(const DeviceMemory &all_x, const DeviceMemory &all_y, int64_t m, Shape shape,
+                  const RowOnCpu &on_cpu) const;
 
   qk_context *context_;
   Context cpu_;

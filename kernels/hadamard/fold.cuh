@@ -26,7 +26,7 @@ __device__ __forceinline__ void transform_line(Run &run) {
   butterflies<kRun, 1>(run.at);
 #pragma unroll
   for (int distance = 1; distance < kLine / kRun; distance *= 2) {
-    const float sign = (threadIdx.x & distance) != 0 ? -1 : 1;
+    const float sign = (threadIdx.x & distance) != 0 ? -1.0F : 1.0F;
 #pragma unroll
     for (float &value : run.at) {
       value = fmaf(value, sign, __shfl_xor_sync(~0U, value, distance));
@@ -41,61 +41,65 @@ class Fold {
 
   // In every other line the quads of a run change places, so that eight lanes, each with a run,
   // reach all the banks.
-  [[nodiscard]] __device__ float4 &quad(int piece, int index) const {
-    return quads_[piece * (split_.pitch() / 4) + (index ^ (index >> 3 & 1))];
+  [[nodiscard]] __device__ float4 *quad(unsigned piece, unsigned index) const {
+    return quads_ + piece * pitch() + (index ^ (index >> 3 & 1));
   }
 
-  [[nodiscard]] __device__ Run read(int piece, int at) const {
-    return bit_cast<Run>(Quads{quad(piece, at / 4), quad(piece, at / 4 + 1)});
+  [[nodiscard]] __device__ unsigned pitch() const { return split_.pitch / 4; }
+
+  [[nodiscard]] __device__ Run read(unsigned piece, unsigned at) const {
+    return bit_cast<Run>(Quads{*quad(piece, at / 4), *quad(piece, at / 4 + 1)});
   }
 
-  __device__ void write(int piece, int at, const Run &run) const {
+  __device__ void write(unsigned piece, unsigned at, const Run &run) const {
     const auto quads = bit_cast<Quads>(run);
-    quad(piece, at / 4) = quads.low;
-    quad(piece, at / 4 + 1) = quads.high;
+    *quad(piece, at / 4) = quads.low;
+    *quad(piece, at / 4 + 1) = quads.high;
   }
 
   // The levels between lines, three at a time. It begins and ends with a barrier.
   __device__ void transform_stretches() const {
     __syncthreads();
 #pragma unroll 1
-    for (int level = kLineShift; level < split_.padded_shift; level += 3) {
-      const int left = split_.padded_shift - level;
-      if (left >= 3) {
-        pass<3>(level);
-      } else if (left == 2) {
+    for (unsigned level = kLineShift; level < split_.padded_shift;) {
+      const unsigned left = split_.padded_shift - level;
+      if (left == 1) {
+        pass<1>(level);
+      } else if (left == 2 || left == 4) {
         pass<2>(level);
       } else {
-        pass<1>(level);
+        pass<3>(level);
       }
-      __syncthreads();
     }
   }
 
  private:
   template <int kLevels>
-  __device__ void pass(int first_level) const {
+  __device__ void pass(unsigned &level) const {
     constexpr int kCount = 1 << kLevels;
-    const int stride = 1 << (first_level - 2);  // in quads
-    const int piece_shift = split_.padded_shift - 2 - kLevels;
+    const unsigned stride = 1 << (level - 2);  // in quads
+    const unsigned piece_shift = split_.padded_shift - 2 - kLevels;
 #pragma unroll 1
-    for (int task = threadIdx.x; task < split_.order << piece_shift; task += blockDim.x) {
-      const int piece = task >> piece_shift;
-      const int place = task - (piece << piece_shift);
-      const int first = (place & -stride) * kCount + (place & (stride - 1));
+    for (unsigned task = threadIdx.x; task < split_.order << piece_shift; task += blockDim.x) {
+      const unsigned piece = task >> piece_shift;
+      const unsigned place = task - (piece << piece_shift);
+      const unsigned first = (place & -stride) * kCount + (place & (stride - 1));
+      float4 *const starts[] = {quad(piece, first), quad(piece, first + stride)};
       float values[kCount * 4];
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
-        const float4 loaded = quad(piece, first + i * stride);
+        const float4 loaded = starts[i % 2][(i - i % 2) * stride];
         memcpy(values + 4 * i, &loaded, sizeof loaded);
       }
       butterflies<kCount, 4>(values);
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
-        quad(piece, first + i * stride) = {values[4 * i], values[4 * i + 1], values[4 * i + 2],
-                                           values[4 * i + 3]};
+        const float *quad = values + 4 * i;
+        starts[i % 2][(i - i % 2) * stride] = {quad[0], quad[1], quad[2], quad[3]};
       }
     }
+    __syncthreads();
+    level += kLevels;
   }
 
   const Split &split_;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
-#include <vector>
 
 #include "kernels/kernel.h"
 #include "lib/core/hadamard.h"
@@ -14,7 +14,7 @@ inline constexpr int kRunShift = 3;
 inline constexpr int kRun = 1 << kRunShift;  // neighbouring columns that a thread reads or writes
 inline constexpr int kLineShift = 5;
 inline constexpr int kLine = 1 << kLineShift;  // floats that fill the banks of shared memory
-inline constexpr int kMixedPieces = 16;        // that a warp computes at a time
+inline constexpr int kTilePieces = 16;         // of the result, in one product by H
 inline constexpr int kMaxThreads = 512;
 inline constexpr int kMaxFold = 16384;  // floats
 inline constexpr int kMaxSharedBytes = 80 << 10;
@@ -23,30 +23,30 @@ inline constexpr int kMaxSharedBytes = 80 << 10;
 //
 //   the fold, a stretch a row | H, unless the order is 1 | each warp's peak
 struct Split {
-  int order;
-  int part_shift;
-  int width_shift;   // of a stretch
-  int padded_shift;  // zeros fill a short stretch up to a line
+  unsigned order;
+  unsigned part_shift;
+  unsigned width_shift;   // of a stretch
+  unsigned padded_shift;  // zeros fill a short stretch up to a line
+  unsigned parts;
+  unsigned width;
+  unsigned runs;   // of the fold
+  unsigned pitch;  // a run more than a stretch, which puts four stretches on different banks
+  unsigned sign_words;
 
-  Split(int pieces, int piece_shift, int parts_shift)
-      : order(pieces),
+  Split(int64_t length, int parts_shift)
+      : order(hadamard::order_of(length)),
         part_shift(parts_shift),
-        width_shift(piece_shift - parts_shift),
-        padded_shift(std::max(width_shift, kLineShift)) {}
+        width_shift(std::countr_zero(static_cast<uint64_t>(length / order)) - part_shift),
+        padded_shift(std::max<unsigned>(width_shift, kLineShift)),
+        parts(1 << part_shift),
+        width(1 << width_shift),
+        runs(order << (padded_shift - kRunShift)),
+        pitch((1 << padded_shift) + kRun),
+        sign_words(order == 1 ? 0 : round_up(order, 2 * kTilePieces) * hadamard::Signs::kRowWords) {
+  }
 
-  [[nodiscard]] QK_HOST_DEVICE int parts() const { return 1 << part_shift; }
-  [[nodiscard]] QK_HOST_DEVICE int width() const { return 1 << width_shift; }
-  [[nodiscard]] QK_HOST_DEVICE int runs() const { return order << (padded_shift - kRunShift); }
-  // The padding puts a column of four neighbouring stretches on different banks.
-  [[nodiscard]] QK_HOST_DEVICE int pitch() const { return (1 << padded_shift) + kRun; }
-  [[nodiscard]] QK_HOST_DEVICE int mixes() const {
-    return (order + kMixedPieces - 1) / kMixedPieces;
-  }
-  [[nodiscard]] QK_HOST_DEVICE int sign_words() const {
-    return order == 1 ? 0 : mixes() * kMixedPieces * hadamard::Signs::kRowWords;
-  }
   [[nodiscard]] int shared_bytes() const {
-    return 4 * (order * pitch() + sign_words() + kMaxThreads / kWarpSize);
+    return static_cast<int>(4 * (order * pitch + sign_words + kMaxThreads / kWarpSize));
   }
 };
 
@@ -55,7 +55,7 @@ struct Args {
   hadamard::Transform call;  // its factor includes 1 / sqrt(length)
   Split split;
   const hadamard::Signs *signs;
-  int rounds;  // the most runs of the fold that one thread takes
+  bool pairs_tiles;  // a warp takes two: less work, but fewer warps share it
   bool precedes_product;
 };
 

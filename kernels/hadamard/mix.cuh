@@ -20,55 +20,63 @@ __device__ __forceinline__ void multiply_add_tf32(float (&sums)[4], const uint32
         "r"(bit_cast<uint32_t>(b_high)));
 }
 
-__device__ __forceinline__ float beyond_tf32(float value) {
-  return value - bit_cast<float>(bit_cast<uint32_t>(value) & ~0x1fffU);
+__device__ __forceinline__ float leading_bits(float value) {
+  return bit_cast<float>(bit_cast<uint32_t>(value) & ~0x1fffU);
 }
 
 // 1 or, if the bit is set, -1.
-__device__ __forceinline__ uint32_t sign_at(uint32_t bits, int bit) {
+__device__ __forceinline__ uint32_t sign_at(uint32_t bits, unsigned bit) {
   return splice(bits << (31 - bit), 0x80000000, bit_cast<uint32_t>(1.0F));
 }
 
-// Run lane % 4 of a line, in the pieces lane / 4 and lane / 4 + 8 of sixteen.
-struct MixedRuns {
-  Run upper;
-  Run lower;
-};
-
-// One line of sixteen pieces of the result. The whole warp calls this.
+// One line of the result, in some tiles from `first_piece` on. The whole warp calls this, and
+// runs[i] is run lane % 4 of that line in piece first_piece + lane / 4 + 8 * i.
 //
 // Product j takes element j of each of the line's eight quads, so a lane loads whole quads, and its
 // sums of all four products are a run.
-__device__ __forceinline__ MixedRuns mix(const Fold &fold, const uint32_t *signs, int order,
-                                         int first_piece, int line) {
-  constexpr int kRowWords = hadamard::Signs::kRowWords;
-  const int group = threadIdx.x % kWarpSize / 4;
-  const int member = threadIdx.x % 4;
-  const uint32_t *row = signs + (first_piece + group) * kRowWords;
-  const int quad = line * kLine / 4 + group;
-  float sums[4][4] = {};
-#pragma unroll 2
-  for (int piece = member; piece < order; piece += 8) {  // orders are multiples of 4
-    const uint32_t upper = row[piece / 32] >> piece % 32;
-    const uint32_t lower = row[8 * kRowWords + piece / 32] >> piece % 32;
-    const uint32_t a[] = {sign_at(upper, 0), sign_at(lower, 0), sign_at(upper, 4),
-                          sign_at(lower, 4)};
-    const float4 low = fold.quad(piece, quad);
-    const float4 high = piece + 4 < order ? fold.quad(piece + 4, quad) : float4{};
+template <int kTiles>
+__device__ __forceinline__ void mix(Run (&runs)[2 * kTiles], const Fold &fold,
+                                    const uint32_t *signs, unsigned order, unsigned first_piece,
+                                    unsigned line) {
+  constexpr int kRowBytes = sizeof(hadamard::Signs::rows[0]);
+  const unsigned group = threadIdx.x % kWarpSize / 4;
+  const unsigned member = threadIdx.x % 4;
+  const auto *bytes = reinterpret_cast<const uint8_t *>(signs) + (first_piece + group) * kRowBytes;
+  const float4 *quads = fold.quad(member, line * kLine / 4 + group);
+  float sums[kTiles][4][4] = {};
+
+  const auto add_pieces = [&](float4 low, float4 high) {
     const float2 b[] = {{low.x, high.x}, {low.y, high.y}, {low.z, high.z}, {low.w, high.w}};
 #pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      multiply_add_tf32(sums[j], a, beyond_tf32(b[j].x), beyond_tf32(b[j].y));
-      multiply_add_tf32(sums[j], a, b[j].x, b[j].y);
+    for (int tile = 0; tile < kTiles; ++tile) {
+      const uint32_t upper = bytes[tile * kTilePieces * kRowBytes];
+      const uint32_t lower = bytes[(tile * kTilePieces + 8) * kRowBytes];
+      const uint32_t a[] = {sign_at(upper, member), sign_at(lower, member),
+                            sign_at(upper, member + 4), sign_at(lower, member + 4)};
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        multiply_add_tf32(sums[tile][j], a, leading_bits(b[j].x), leading_bits(b[j].y));
+      }
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        multiply_add_tf32(sums[tile][j], a, b[j].x - leading_bits(b[j].x),
+                          b[j].y - leading_bits(b[j].y));
+      }
+    }
+  };
+#pragma unroll 1
+  for (unsigned step = 0; step < order / 8; ++step, ++bytes, quads += 8 * fold.pitch()) {
+    add_pieces(quads[0], quads[4 * fold.pitch()]);
+  }
+  add_pieces(quads[0], {});  // every order is four times an odd number
+
+#pragma unroll
+  for (int run = 0; run < 2 * kTiles; ++run) {
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      runs[run].at[i] = sums[run / 2][i % 4][run % 2 * 2 + i / 4];
     }
   }
-  MixedRuns runs;
-#pragma unroll
-  for (int i = 0; i < kRun; ++i) {
-    runs.upper.at[i] = sums[i % 4][i / 4];
-    runs.lower.at[i] = sums[i % 4][2 + i / 4];
-  }
-  return runs;
 }
 
 }  // namespace qk::cuda::transform

@@ -16,6 +16,13 @@ struct Run {
     }
   }
 
+  __device__ void multiply(float factor) {
+#pragma unroll
+    for (float &value : at) {
+      value *= factor;
+    }
+  }
+
   __device__ void add(const Run &terms, float factor = 1) {
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
@@ -24,14 +31,47 @@ struct Run {
   }
 };
 
+// Where a run lies in a block's fold, or in its part of y.
+struct Place {
+  unsigned piece;
+  unsigned at;
+
+  [[nodiscard]] __device__ unsigned column(const Split &split, unsigned part) const {
+    return (piece * split.parts + part) * split.width + at;
+  }
+  // Of its columns that exist; this may be negative, or more than a run.
+  [[nodiscard]] __device__ int count(const Split &split) const {
+    return static_cast<int>(split.width - at);
+  }
+};
+
 struct Quads {
   float4 low;
   float4 high;
 };
 
-__device__ __forceinline__ Matrix as_row(const float *vector) {
-  return {const_cast<float *>(vector), DType::kFloat32};
-}
+// One row of an operand, which may be absent.
+struct Row {
+  char *data;
+  DType type;
+  int64_t stride;
+
+  __device__ Row(const Matrix &matrix, unsigned row)
+      : data(static_cast<char *>(matrix.data) +
+             row * matrix.row_stride * (matrix.type == DType::kFloat32 ? 4 : 2)),
+        type(matrix.type),
+        stride(matrix.column_stride) {}
+
+  __device__ Row(const float *vector)
+      : data(reinterpret_cast<char *>(const_cast<float *>(vector))),
+        type(DType::kFloat32),
+        stride(1) {}
+
+  template <typename Vector>
+  [[nodiscard]] __device__ Vector &run(unsigned column) const {
+    return reinterpret_cast<Vector *>(data)[column / kRun];
+  }
+};
 
 __device__ __forceinline__ Run widen_run(const uint4 &pairs, DType type) {
   const float2 values[] = {widen(pairs.x, type), widen(pairs.y, type), widen(pairs.z, type),
@@ -50,15 +90,8 @@ template <DType kXType>
 struct AlignedRuns {
   using Fetched = std::conditional_t<kXType == DType::kFloat32, Quads, uint4>;
 
-  template <typename Vector>
-  static __device__ Vector &run_at(const Matrix &matrix, int64_t row, int column) {
-    char *first =
-        static_cast<char *>(matrix.data) + row * matrix.row_stride * (sizeof(Vector) / kRun);
-    return reinterpret_cast<Vector *>(first)[static_cast<unsigned>(column) / kRun];
-  }
-
-  static __device__ Fetched fetch(const Matrix &x, int64_t row, int column, int /*count*/) {
-    return run_at<Fetched>(x, row, column);
+  static __device__ Fetched fetch(const Row &x, unsigned column, int /*count*/) {
+    return x.run<Fetched>(column);
   }
 
   static __device__ Run widened(const Fetched &fetched) {
@@ -69,23 +102,21 @@ struct AlignedRuns {
     }
   }
 
-  static __device__ Run read(const Matrix &matrix, int64_t row, int column, int /*count*/) {
-    if (matrix.type == DType::kFloat32) {
-      const Quads quads = run_at<Quads>(matrix, row, column);
+  static __device__ Run read(const Row &row, unsigned column, int /*count*/) {
+    if (row.type == DType::kFloat32) {
+      const Quads quads = row.run<Quads>(column);
       return bit_cast<Run>(quads);
     }
-    const uint4 pairs = run_at<uint4>(matrix, row, column);
-    return widen_run(pairs, matrix.type);
+    const uint4 pairs = row.run<uint4>(column);
+    return widen_run(pairs, row.type);
   }
 
-  static __device__ void write(const Matrix &y, int64_t row, int column, int /*count*/,
-                               const Run &run) {
+  static __device__ void write(const Row &y, unsigned column, int /*count*/, const Run &run) {
     if (y.type == DType::kFloat32) {
-      run_at<Quads>(y, row, column) = bit_cast<Quads>(run);
-    } else if (y.type == DType::kFloat16) {
-      run_at<uint4>(y, row, column) = narrow_run<__half>(run);
+      y.run<Quads>(column) = bit_cast<Quads>(run);
     } else {
-      run_at<uint4>(y, row, column) = narrow_run<__nv_bfloat16>(run);
+      y.run<uint4>(column) =
+          y.type == DType::kFloat16 ? narrow_run<__half>(run) : narrow_run<__nv_bfloat16>(run);
     }
   }
 };
@@ -94,29 +125,28 @@ struct AlignedRuns {
 struct LooseRuns {
   using Fetched = Run;
 
-  static __device__ Run read(const Matrix &matrix, int64_t row, int column, int count) {
+  static __device__ __noinline__ Run read(Row row, unsigned column, int count) {
     Run run{};
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
       if (i < count) {
-        run.at[i] = matrix.load(row, column + i);
+        run.at[i] = load_float(row.data, row.type, (column + i) * row.stride);
       }
     }
     return run;
   }
 
-  static __device__ Run fetch(const Matrix &x, int64_t row, int column, int count) {
-    return read(x, row, column, count);
+  static __device__ Run fetch(const Row &x, unsigned column, int count) {
+    return read(x, column, count);
   }
 
   static __device__ Run widened(const Run &fetched) { return fetched; }
 
-  static __device__ void write(const Matrix &y, int64_t row, int column, int count,
-                               const Run &run) {
+  static __device__ __noinline__ void write(Row y, unsigned column, int count, Run run) {
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
       if (i < count) {
-        y.store(row, column + i, run.at[i]);
+        store_float(y.data, y.type, (column + i) * y.stride, run.at[i]);
       }
     }
   }

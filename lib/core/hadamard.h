@@ -29,7 +29,7 @@ void require_length(int64_t length, std::string_view name);
 
 // H or its transpose. A set bit stands for -1.
 struct Signs {
-  static constexpr int kRows = 176;  // whole operands of the tensor cores
+  static constexpr int kRows = 192;  // whole operands of the tensor cores
   static constexpr int kRowWords = 6;
 
   uint32_t rows[kRows][kRowWords];

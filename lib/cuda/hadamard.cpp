@@ -1,7 +1,7 @@
 #include "lib/cuda/hadamard.h"
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <cmath>
 
 #include "lib/cuda/runtime.h"
@@ -18,7 +18,7 @@ bool has_aligned_runs(const hadamard::Transform &call, const Split &split) {
            (matrix.column_stride == 1 && is_aligned(matrix.data, kAlignment) &&
             (matrix.rows == 1 || matrix.row_stride * size_of(matrix.type) % kAlignment == 0));
   };
-  return split.width() >= transform::kLine &&
+  return split.width >= transform::kLine &&
          std::ranges::all_of(std::array{call.x, call.y, call.bias, call.addend}, aligned) &&
          is_aligned(call.before, kAlignment) && is_aligned(call.after, kAlignment) &&
          is_aligned(call.bias_factors, kAlignment);
@@ -27,25 +27,27 @@ bool has_aligned_runs(const hadamard::Transform &call, const Split &split) {
 }  // namespace
 
 TransformPlan plan_transform(int multiprocessors, int64_t rows, int64_t length) {
-  const int order = hadamard::order_of(length);
-  const int piece_shift = std::countr_zero(static_cast<uint64_t>(length / order));
-  const auto halved = [&](const Split &split) {
-    return Split(order, piece_shift, split.part_shift + 1);
+  Split split(length, 0);
+  const auto halve = [&] { split = Split(length, static_cast<int>(split.part_shift) + 1); };
+  const auto threads_for = [&](int runs_each, int64_t most) {
+    return static_cast<int>(std::min(round_up(ceil_div(split.runs, runs_each), kWarpSize), most));
   };
-  Split split(order, piece_shift, 0);
-  while (split.runs() * transform::kRun > transform::kMaxFold) {
-    split = halved(split);
+  while (split.runs * transform::kRun > transform::kMaxFold) {
+    halve();
   }
-  if (rows * split.parts() > multiprocessors) {
-    constexpr int kRounds = 4;
-    return {split, static_cast<int>(round_up(ceil_div(split.runs(), 2 * kRounds), kWarpSize))};
+  // With many rows, small blocks in different phases keep a multiprocessor busy.
+  if (rows * split.parts > multiprocessors) {
+    return {split, threads_for(4, transform::kMaxThreads / 2),
+            split.order > transform::kTilePieces};
   }
-  while (split.runs() > transform::kMaxThreads && split.width() > transform::kLine &&
-         rows * split.parts() * 2 <= multiprocessors) {
-    split = halved(split);
+  // With few, more parts shorten every phase but the first, which they lengthen.
+  constexpr unsigned kMostParts = 16;
+  constexpr unsigned kFewRuns = 224;
+  while (split.runs > kFewRuns && split.parts < kMostParts && split.width > transform::kLine &&
+         2 * rows * split.parts <= multiprocessors) {
+    halve();
   }
-  return {split, static_cast<int>(
-                     std::min<int64_t>(round_up(split.runs(), kWarpSize), transform::kMaxThreads))};
+  return {split, threads_for(1, transform::kMaxThreads), false};
 }
 
 Transforms::Transforms(Job &job, int multiprocessors, bool dependent_launch)
@@ -63,18 +65,19 @@ Transforms::Transforms(Job &job, int multiprocessors, bool dependent_launch)
 
 void Transforms::enqueue(const hadamard::Transform &call, cudaStream_t stream) const {
   const int64_t length = call.x.columns;
-  const auto [split, threads] = plan_transform(multiprocessors_, call.x.rows, length);
+  const auto [split, threads, pairs_tiles] = plan_transform(multiprocessors_, call.x.rows, length);
   const Kernel<transform::Args> kernel = transform::find_kernel(
       has_aligned_runs(call, split) ? call.x.type : DType::kNone, call.before != nullptr);
 
-  transform::Args args{.call = call,
-                       .split = split,
-                       .signs = signs_ + hadamard::signs_index(split.order, call.transposed),
-                       .rounds = static_cast<int>(ceil_div(split.runs(), threads)),
-                       .precedes_product = call.before != nullptr};
+  transform::Args args{
+      .call = call,
+      .split = split,
+      .signs = signs_ + hadamard::signs_index(static_cast<int>(split.order), call.transposed),
+      .pairs_tiles = pairs_tiles,
+      .precedes_product = call.before != nullptr};
   args.call.factor /= std::sqrt(static_cast<float>(length));
   // Only long rows have parts, and no memory holds enough of those to overflow the grid.
-  const Launch launch{.grid = dim3(call.x.rows * split.parts()),
+  const Launch launch{.grid = dim3(call.x.rows * split.parts),
                       .block = dim3(threads),
                       .cluster = dim3(),
                       .shared_bytes = split.shared_bytes(),

@@ -11,6 +11,7 @@ namespace qk::cuda {
 struct TransformPlan {
   transform::Split split;
   int threads;
+  bool pairs_tiles;
 };
 
 // A pure function, which calls no CUDA.

@@ -1,4 +1,4 @@
-"""QuIP#'s codebooks, layouts and layer in double precision, straight from docs/e8p.md."""
+"""QuIP#'s codebooks, layouts and layer in double precision, from their definitions alone."""
 
 import functools
 from itertools import product
