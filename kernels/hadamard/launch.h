@@ -50,7 +50,8 @@ struct Split {
   }
 };
 
-// The grid has a block for each part of each row, with a row's parts together.
+// The grid is (each part of each row, shares). A part's blocks all make the same fold, and share
+// out the product by H.
 struct Args {
   hadamard::Transform call;  // its factor includes 1 / sqrt(length)
   Split split;

@@ -82,7 +82,7 @@ __global__ void __maxnreg__(80) transform_rows(const __grid_constant__ Args args
   if (kHasBefore && call.peaks_removed != nullptr) {
     const float peak = warp_peak(peaks[min(threadIdx.x % kWarpSize, blockDim.x / kWarpSize - 1)]);
     factor /= peak;
-    if (part == 0 && threadIdx.x == 0) {
+    if (part == 0 && blockIdx.y == 0 && threadIdx.x == 0) {
       call.peaks_removed[row] = peak;
     }
   }

@@ -31,9 +31,9 @@ class Writer {
     const unsigned lane = threadIdx.x % kWarpSize;
     const unsigned lines_shift = split_.padded_shift - kLineShift;
 #pragma unroll 1
-    for (unsigned task = uniform(threadIdx.x / kWarpSize);
+    for (unsigned task = uniform(threadIdx.x / kWarpSize) * gridDim.y + blockIdx.y;
          (task >> lines_shift) * kTiles * kTilePieces < split_.order;
-         task += blockDim.x / kWarpSize) {
+         task += blockDim.x / kWarpSize * gridDim.y) {
       const unsigned first_piece = (task >> lines_shift) * kTiles * kTilePieces;
       const unsigned line = task & ((1 << lines_shift) - 1);
       Run runs[2 * kTiles];

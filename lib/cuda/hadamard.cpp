@@ -47,7 +47,13 @@ TransformPlan plan_transform(int multiprocessors, int64_t rows, int64_t length) 
          2 * rows * split.parts <= multiprocessors) {
     halve();
   }
-  return {split, threads_for(1, transform::kMaxThreads), false};
+  // Large orders leave few parts, and more of H than one multiprocessor's tensor cores should take.
+  constexpr int kTensorCores = 4;
+  const int64_t tiles = ceil_div(split.order, transform::kTilePieces);
+  const int64_t tasks = tiles > 2 ? tiles * ceil_div(split.width, transform::kLine) : 1;
+  const int64_t shares =
+      std::min(ceil_div(tasks, kTensorCores), multiprocessors / (rows * split.parts));
+  return {split, threads_for(1, transform::kMaxThreads), false, static_cast<int>(shares)};
 }
 
 Transforms::Transforms(Job &job, int multiprocessors, bool dependent_launch)
@@ -65,7 +71,8 @@ Transforms::Transforms(Job &job, int multiprocessors, bool dependent_launch)
 
 void Transforms::enqueue(const hadamard::Transform &call, cudaStream_t stream) const {
   const int64_t length = call.x.columns;
-  const auto [split, threads, pairs_tiles] = plan_transform(multiprocessors_, call.x.rows, length);
+  const auto [split, threads, pairs_tiles, shares] =
+      plan_transform(multiprocessors_, call.x.rows, length);
   const Kernel<transform::Args> kernel = transform::find_kernel(
       has_aligned_runs(call, split) ? call.x.type : DType::kNone, call.before != nullptr);
 
@@ -77,7 +84,7 @@ void Transforms::enqueue(const hadamard::Transform &call, cudaStream_t stream) c
       .precedes_product = call.before != nullptr};
   args.call.factor /= std::sqrt(static_cast<float>(length));
   // Only long rows have parts, and no memory holds enough of those to overflow the grid.
-  const Launch launch{.grid = dim3(call.x.rows * split.parts),
+  const Launch launch{.grid = dim3(call.x.rows * split.parts, shares),
                       .block = dim3(threads),
                       .cluster = dim3(),
                       .shared_bytes = split.shared_bytes(),

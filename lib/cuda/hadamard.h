@@ -11,7 +11,8 @@ namespace qk::cuda {
 struct TransformPlan {
   transform::Split split;
   int threads;
-  bool pairs_tiles;
+  bool pairs_tiles = false;
+  int shares = 1;
 };
 
 // A pure function, which calls no CUDA.
