@@ -26,7 +26,7 @@ bool has_aligned_runs(const hadamard::Transform &call, const Split &split) {
 
 }  // namespace
 
-TransformPlan plan_transform(int multiprocessors, int64_t rows, int64_t length) {
+TransformPlan plan_transform(int multiprocessors, int64_t rows, int64_t length, bool has_before) {
   Split split(length, 0);
   const auto halve = [&] { split = Split(length, static_cast<int>(split.part_shift) + 1); };
   const auto threads_for = [&](int runs_each, int64_t most) {
@@ -40,11 +40,14 @@ TransformPlan plan_transform(int multiprocessors, int64_t rows, int64_t length) 
     return {split, threads_for(4, transform::kMaxThreads / 2),
             split.order > transform::kTilePieces};
   }
-  // With few, more parts shorten every phase but the first, which they lengthen.
-  constexpr unsigned kMostParts = 16;
-  constexpr unsigned kFewRuns = 224;
-  while (split.runs > kFewRuns && split.parts < kMostParts && split.width > transform::kLine &&
-         2 * rows * split.parts <= multiprocessors) {
+  // With few, more parts shorten every phase but the first, which they lengthen. They lengthen it
+  // more when the multipliers are read too.
+  const auto gains = [&] {
+    constexpr unsigned kFewRuns = 96;
+    return split.runs > transform::kMaxThreads ||
+           (split.runs > kFewRuns && split.parts < (has_before ? 4 : 8));
+  };
+  while (gains() && split.width > transform::kLine && 2 * rows * split.parts <= multiprocessors) {
     halve();
   }
   // Large orders leave few parts, and more of H than one multiprocessor's tensor cores should take.
@@ -72,7 +75,7 @@ Transforms::Transforms(Job &job, int multiprocessors, bool dependent_launch)
 void Transforms::enqueue(const hadamard::Transform &call, cudaStream_t stream) const {
   const int64_t length = call.x.columns;
   const auto [split, threads, pairs_tiles, shares] =
-      plan_transform(multiprocessors_, call.x.rows, length);
+      plan_transform(multiprocessors_, call.x.rows, length, call.before != nullptr);
   const Kernel<transform::Args> kernel = transform::find_kernel(
       has_aligned_runs(call, split) ? call.x.type : DType::kNone, call.before != nullptr);
 

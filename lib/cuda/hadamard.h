@@ -16,7 +16,7 @@ struct TransformPlan {
 };
 
 // A pure function, which calls no CUDA.
-TransformPlan plan_transform(int multiprocessors, int64_t rows, int64_t length);
+TransformPlan plan_transform(int multiprocessors, int64_t rows, int64_t length, bool has_before);
 
 // Use it with its device current.
 class Transforms {

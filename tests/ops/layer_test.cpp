@@ -107,7 +107,7 @@ CUDA_TEST("a graph captures a layer's first call", "[layer][graph]") {
     const OwnedWeights weights = layer.pack(create_context(QK_DEVICE_CUDA).get());
     const Product product(context, weights.get(), {.m = 2, .own_workspace = own_workspace});
     const Graph graph(stream.get(), [&] { product.enqueue(stream.get()); });
-    CHECK((graph.nodes() == plan_of(weights.get(), product.args).launches) == own_workspace);
+    CHECK(graph.nodes() == plan_of(weights.get(), product.args).launches);
     graph.run();
     CHECK(layer.explains(product));
     const HostMatrix replayed = product.y.download();
