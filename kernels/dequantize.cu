@@ -55,7 +55,9 @@ __global__ void __launch_bounds__(kRunThreads)
   const int column = static_cast<int>(tile) * kTileColumns + kRun * place.run;
   for (int strip = static_cast<int>(blockIdx.y); strip * kStripRows < args.out.rows;
        strip += static_cast<int>(gridDim.y)) {
-    RunWeights<Codec> weights(args.layout, args.payload, args.first_strip + strip, tile, place);
+    RunWeights<Codec> weights(
+        args.layout, args.payload + args.layout.codes_at(args.first_strip + strip, tile),
+        args.payload + args.layout.record_at(args.first_strip + strip, tile), place);
 #pragma unroll
     for (int odd = 0; odd < 2; ++odd) {
       const int row = strip * kStripRows + place.even_row + odd;

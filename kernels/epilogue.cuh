@@ -4,6 +4,7 @@
 #include "kernels/codecs/pair.cuh"
 #include "kernels/product.h"
 #include "kernels/ptx/store.cuh"
+#include "kernels/staging.h"
 
 namespace qk::cuda {
 
@@ -17,6 +18,10 @@ class LaneOutput {
         first_row_(first_row + 2 * (lane % 4)),
         rows_(column_ < product.y.columns ? rows - 2 * (lane % 4) : 0),
         plain_(static_cast<Half *>(product.y.data) + first_row_ * product.y.row_stride + column_) {
+    if (product.output == Output::kFromTerms) {
+      first_row_ /= kTermRows;
+      rows_ = lane % 4 == 0 ? (rows_ + kTermRows - 1) / kTermRows : 0;
+    }
     if (product.bias.data != nullptr && rows_ > 0) {
       bias_ = load(product.bias, 0);
     }
@@ -29,8 +34,10 @@ class LaneOutput {
       write_plain<Output::kPairs>(patch, sums);
       return;
     }
+    const int first =
+        patch * (product_.output == Output::kFromTerms ? kPatchXRows / kTermRows : kPatchXRows);
 #pragma unroll 1
-    for (int row = patch * kPatchXRows; row < min(patch * kPatchXRows + 2, rows_); ++row) {
+    for (int row = first; row < min(first + 2, rows_); ++row) {
       write_row(first_row_ + row, row % 2 == 0 ? float2{sums.x, sums.z} : float2{sums.y, sums.w});
     }
   }
@@ -107,6 +114,19 @@ class LaneOutput {
 // A lane's sums of a patch, each times the factor of its row of W.
 __device__ __forceinline__ float4 scaled_patch(const float *sums, float2 factors) {
   return {sums[0] * factors.x, sums[1] * factors.x, sums[2] * factors.y, sums[3] * factors.y};
+}
+
+// By a whole warp. A patch holds the terms of two rows of y, whose sums go to each quad's first
+// lane.
+__device__ __forceinline__ float4 add_terms(const float4 &sums, int lane) {
+  const auto add = [lane](float first, float second) {
+    float sum = lane % 2 == 0 ? first + second : first;
+    sum += __shfl_xor_sync(~0U, sum, 1);
+    return float2{sum, __shfl_xor_sync(~0U, sum, 2)};
+  };
+  const float2 even = add(sums.x, sums.y);
+  const float2 odd = add(sums.z, sums.w);
+  return {even.x, even.y, odd.x, odd.y};
 }
 
 }  // namespace qk::cuda

@@ -26,6 +26,26 @@ __device__ void finish_element(const FinishingArgs &args, uint32_t row, uint32_t
   product.y.store(row, column, sum);
 }
 
+__device__ float4 add_up(const float *terms, int count, int64_t stride) {
+  constexpr int kInFlight = 8;
+  float4 sums = {};
+#pragma unroll 1
+  for (int first = 0; first < count; first += kInFlight) {
+    float4 values[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      values[i] = first + i < count
+                      ? *reinterpret_cast<const float4 *>(terms + (first + i) * stride)
+                      : float4{};
+    }
+#pragma unroll
+    for (const float4 &value : values) {
+      sums = {sums.x + value.x, sums.y + value.y, sums.z + value.z, sums.w + value.w};
+    }
+  }
+  return sums;
+}
+
 __global__ void finish(const __grid_constant__ FinishingArgs args) {
   allow_next_kernel();
   wait_for_previous_kernel();
@@ -36,20 +56,12 @@ __global__ void finish(const __grid_constant__ FinishingArgs args) {
     const uint32_t row = static_cast<uint32_t>(index) / row_items;
     const uint32_t first = static_cast<uint32_t>(index) % row_items * kFinishedColumns;
     const float *terms = static_cast<const float *>(args.sums.data) + args.sums.index(row, first);
-    float sums[kFinishedColumns] = {};
-#pragma unroll 4
-    for (int term = 0; term < args.terms; ++term) {
-      const float4 values = *reinterpret_cast<const float4 *>(terms + term * args.term_stride);
-      sums[0] += values.x;
-      sums[1] += values.y;
-      sums[2] += values.z;
-      sums[3] += values.w;
-    }
-#pragma unroll
-    for (int i = 0; i < kFinishedColumns; ++i) {
-      if (first + i < columns) {
-        finish_element(args, row, first + i, sums[i]);
-      }
+    float4 sums = add_up(terms, args.terms, args.term_stride);
+    // Most calls are over in a microsecond, so short code matters more than unrolled.
+#pragma unroll 1
+    for (uint32_t within = first; within < min(first + kFinishedColumns, columns); ++within) {
+      finish_element(args, row, within, sums.x);
+      sums = {sums.y, sums.z, sums.w, 0};
     }
   });
 }

@@ -27,6 +27,7 @@ enum class Output : int32_t {
   kPairs,  // all its pairs of elements are whole and aligned
   kHalves,
   kGeneral,
+  kFromTerms,  // likewise, but x has kTermRows rows for each of y, as staging.h makes them
 };
 
 // The operands of y = x * W^T + bias + addend.

@@ -18,10 +18,10 @@ template <typename Codec>
 struct RunWeights {
   float rows[2][kRun];
 
-  __device__ RunWeights(const TileLayout &layout, const uint8_t *payload, uint32_t strip,
-                        uint32_t tile, RunPlace place) {
-    const RunCodes<Codec> codes(payload + layout.codes_at(strip, tile), place.even_row, place.run);
-    const uint8_t *record = payload + layout.record_at(strip, tile);
+  // From a tile's codes and its record.
+  __device__ RunWeights(const TileLayout &layout, const uint8_t *tile, const uint8_t *record,
+                        RunPlace place) {
+    const RunCodes<Codec> codes(tile, place.even_row, place.run);
     const int index = layout.index_in_record(place.even_row, kRun * place.run);
 #pragma unroll
     for (int odd = 0; odd < 2; ++odd) {

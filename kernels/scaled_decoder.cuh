@@ -37,13 +37,14 @@ class ScaledDecoder {
   // For one strip. Reads the payload.
   __device__ ScaledDecoder(const Product &product, const LanePlaces &places, int strip, int lane)
       : ScaledDecoder(product.layout, 1) {
-    const uint8_t *entry = product.payload + product.layout.table_entry_at(strip);
+    const uint8_t *payload = product.payload;
     if constexpr (Config::kMode == ScaleMode::kChannel) {
-      const LaneRecord record(places, entry);
+      const LaneRecord record(places, payload + layout_.channel_record_at(strip));
       record.set_zeros(integers_, 0);
       row_values_ = record.scales(0);
     } else {
-      row_values_ = reinterpret_cast<const float2 *>(entry)[lane / 4];
+      row_values_ = reinterpret_cast<const float2 *>(
+          payload + layout_.gain_at(int64_t{strip} * kStripRows))[lane / 4];
     }
   }
 

@@ -41,7 +41,7 @@ __device__ void write_piece(const Matrix &staged, int64_t row, int column,
       tops[i] = static_cast<uint16_t>(bit_cast<uint32_t>(values[i]) >> 16);
       values[i] = isinf(values[i]) ? 0 : values[i] - bfloat16_to_float(tops[i]);
     }
-    write_piece(staged, row * kFloat32Terms + term, column, tops);
+    write_piece(staged, row * kTermRows + term, column, tops);
   }
 }
 

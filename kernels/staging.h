@@ -14,6 +14,7 @@ namespace qk::cuda {
 
 inline constexpr int kStagedColumns = 8;  // that one thread writes at a time
 inline constexpr int kFloat32Terms = 3;
+inline constexpr int kTermRows = 4;  // the last holds anything, and keeps the terms within a patch
 
 // The grid is (rows of x, any number of blocks that share a row).
 struct StagingArgs {

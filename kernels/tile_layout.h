@@ -1,7 +1,8 @@
 // The packed layout that every GPU kernel reads.
 //
-//   payload: slabs[band][tile], a table with an entry for each strip, the gain of all rows
+//   payload: slabs[band][tile], then a table
 //   slab:    codes[4 strips], then records[4 strips]
+//   table:   gains[row], the least of those, then records[strip] if they are not in the slabs
 //
 // A *strip* is 16 rows of W, which a warp multiplies; a *band* is four strips, for a warpgroup. A
 // *tile* is 128 stored columns of a strip, and a *slab* is the same of a band: one contiguous copy.
@@ -19,7 +20,9 @@
 // *chunk*, which a warp reads with one instruction. At three bits its six words lie together.
 //
 // A *record* holds a tile's scales, then its offsets, then its zero points, each as [span][16
-// rows]. Rows and columns beyond the edge are zero bits. ScaleMode says what the table holds.
+// rows]. Rows and columns beyond the edge are zero bits. Weights with one span a row have one
+// record for each strip, in the table. A row's *gain* is the float32 power of two that brings its
+// largest weight near the top of float16, for kernels that round scaled weights.
 #pragma once
 
 #include <cstdint>
@@ -44,13 +47,9 @@ inline constexpr int kChunkBytes = kLaneBytes * kWarpSize;
 static_assert(kStepColumns == kMinSpan && kTileColumns == kMaxSpan);
 
 enum class ScaleMode : int32_t {
-  // One span a row and no offsets. Slabs have no records: the table has one for each strip.
-  kChannel,
-  // One span a tile and no offsets. The table has a float32 *gain* for each row: the power of two
-  // that brings its largest weight near the top of float16, for kernels that round scaled weights.
-  kTile,
-  // Spans of any length, and perhaps offsets. The table has gains.
-  kGeneral,
+  kChannel,  // one span a row and no offsets; the others read a record for every tile
+  kTile,     // one span a tile and no offsets
+  kGeneral,  // spans of any length, and perhaps offsets
 };
 
 QK_HOST_DEVICE constexpr int tile_bytes(int bits) { return kStripRows * kTileColumns * bits / 8; }
@@ -59,7 +58,7 @@ QK_HOST_DEVICE constexpr int tile_bytes(int bits) { return kStripRows * kTileCol
 QK_HOST_DEVICE constexpr int lane_stride(int bits) { return bits == 3 ? 24 : kLaneBytes; }
 
 // Codebooks have one scale a row. Narrow integers are too coarse for that to be worth kernels of
-// its own, so they repeat such a scale in every tile.
+// its own.
 QK_HOST_DEVICE constexpr bool has_mode(Codec codec, ScaleMode mode) {
   const bool per_channel = mode == ScaleMode::kChannel;
   return is_codebook(codec) ? per_channel : !per_channel || bits_of(codec) >= 4;
@@ -70,7 +69,7 @@ QK_HOST_DEVICE constexpr int codebook_bytes(Codec codec) {
   return is_codebook(codec) ? (codec == Codec::kE8PResidual3 ? 33 : 32) << 10 : 0;
 }
 
-// In a slab, with every plane that the mode allows in its widest type.
+// For a tile, with every plane that the mode allows in its widest type.
 QK_HOST_DEVICE constexpr int max_record_bytes(ScaleMode mode) {
   if (mode == ScaleMode::kGeneral) {
     return kTileSteps * kStripRows * (4 + 4 + 1);
@@ -108,6 +107,7 @@ struct TileLayout {
   DType scale_type = DType::kNone;
   DType offset_type = DType::kNone;
   bool has_zeros = false;
+  bool per_channel = false;  // one span a row
   PairFormat scale_pairs;
   PairFormat offset_pairs;
 
@@ -116,6 +116,7 @@ struct TileLayout {
   int32_t zeros_in_record = 0;
   int32_t record_bytes = 0;  // a multiple of 16
   int32_t slab_bytes = 0;
+  int32_t shared_slab_bytes = 0;  // with the records that the mode reads, wherever they come from
   int64_t table_at = 0;
 
   TileLayout() = default;
@@ -128,27 +129,29 @@ struct TileLayout {
         scale_type(format.scale_type),
         offset_type(format.offset_type),
         has_zeros(format.has_zeros),
+        per_channel(format.span_columns == 0),
         scale_pairs(scale_type),
         offset_pairs(offset_type) {
-    const int span_columns = format.span_columns == 0 ? kTileColumns : format.span_columns;
+    const int span_columns = per_channel ? kTileColumns : format.span_columns;
     while ((kStepColumns << span_shift) < span_columns) {
       ++span_shift;
     }
     if (span_columns < kTileColumns || has_offsets()) {
       mode = ScaleMode::kGeneral;
-    } else if (format.span_columns != 0 || !has_mode(codec, ScaleMode::kChannel)) {
+    } else if (!per_channel || !has_mode(codec, ScaleMode::kChannel)) {
       mode = ScaleMode::kTile;
     }
     const int values = kTileColumns / span_columns * kStripRows;
     offsets_in_record = values * size_of(scale_type);
     zeros_in_record = offsets_in_record + values * size_of(offset_type);
     record_bytes = zeros_in_record + (has_zeros ? values : 0);
-    slab_bytes = kBandStrips * (tile_bytes(bits) + (per_channel() ? 0 : record_bytes));
+    slab_bytes = kBandStrips * (tile_bytes(bits) + (per_channel ? 0 : record_bytes));
+    shared_slab_bytes =
+        kBandStrips * (tile_bytes(bits) + (mode == ScaleMode::kChannel ? 0 : record_bytes));
     table_at = slab_at(bands, 0);
   }
 
   [[nodiscard]] QK_HOST_DEVICE bool has_offsets() const { return offset_type != DType::kNone; }
-  [[nodiscard]] QK_HOST_DEVICE bool per_channel() const { return mode == ScaleMode::kChannel; }
   [[nodiscard]] QK_HOST_DEVICE int slab_codes_bytes() const {
     return kBandStrips * tile_bytes(bits);
   }
@@ -159,19 +162,24 @@ struct TileLayout {
   [[nodiscard]] QK_HOST_DEVICE int64_t codes_at(int64_t strip, int64_t tile) const {
     return slab_at(strip / kBandStrips, tile) + strip % kBandStrips * tile_bytes(bits);
   }
-  [[nodiscard]] QK_HOST_DEVICE int64_t table_entry_at(int64_t strip) const {
-    return table_at + strip * (per_channel() ? record_bytes : kStripRows * int{sizeof(float)});
+  [[nodiscard]] QK_HOST_DEVICE int64_t gain_at(int64_t row) const {
+    return table_at + row * int{sizeof(float)};
+  }
+  // For the transposed product, whose sums mix the rows.
+  [[nodiscard]] QK_HOST_DEVICE int64_t common_gain_at() const {
+    return gain_at(int64_t{bands} * kBandRows);
+  }
+  [[nodiscard]] QK_HOST_DEVICE int64_t channel_record_at(int64_t strip) const {
+    return common_gain_at() + kLaneBytes + strip * record_bytes;
   }
   [[nodiscard]] QK_HOST_DEVICE int64_t record_at(int64_t strip, int64_t tile) const {
-    return per_channel() ? table_entry_at(strip)
-                         : slab_at(strip / kBandStrips, tile) + slab_codes_bytes() +
-                               strip % kBandStrips * record_bytes;
+    return per_channel ? channel_record_at(strip)
+                       : slab_at(strip / kBandStrips, tile) + slab_codes_bytes() +
+                             strip % kBandStrips * record_bytes;
   }
-  // The least of the rows' gains, for the transposed product, whose sums mix the rows.
-  [[nodiscard]] QK_HOST_DEVICE int64_t common_gain_at() const {
-    return table_entry_at(int64_t{bands} * kBandStrips);
+  [[nodiscard]] int64_t payload_bytes() const {
+    return channel_record_at(per_channel ? int64_t{bands} * kBandStrips : 0);
   }
-  [[nodiscard]] int64_t payload_bytes() const { return common_gain_at() + kLaneBytes; }
 
   // The index, within each array of its tile's record, of the value for a row and stored column.
   [[nodiscard]] QK_HOST_DEVICE int index_in_record(int64_t row, int64_t column) const {

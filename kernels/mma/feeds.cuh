@@ -38,7 +38,7 @@ class WeightFeed {
       }
     }
     codes_ += args_.round_bytes;
-    records_ += args_.round_bytes;
+    records_ += args_.round_record_bytes;
   }
 
  private:

@@ -39,7 +39,7 @@ class IntegerSums {
     }
     if constexpr (kPerChannel) {
       for (int strip = 0; strip < kWarpStrips; ++strip) {
-        const int64_t at = layout_.table_entry_at(place.first_strip + strip);
+        const int64_t at = layout_.channel_record_at(place.first_strip + strip);
         scales_[strip] =
             WholeTile::start(decoders_[strip], {places_, args.product.payload + at}, 0);
       }

@@ -90,8 +90,11 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
   for (int i = 0; i < kWarpStrips * Config::kPatches; ++i) {
     const int strip = i / Config::kPatches;
     const int patch = i % Config::kPatches;
-    split.patch(place.team, place.warp * kWarpStrips + strip, patch)[place.lane] =
-        sums.patch(strip, patch);
+    float4 values = sums.patch(strip, patch);
+    if (!kIsFloat16<typename Config::Half> && args.product.output == Output::kFromTerms) {
+      values = add_terms(values, place.lane);
+    }
+    split.patch(place.team, place.warp * kWarpStrips + strip, patch)[place.lane] = values;
   }
   split.finish(args.product, static_cast<int>(blockIdx.x) * split.strips, place.first_x_row,
                place.x_rows, warp, place.lane);

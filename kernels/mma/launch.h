@@ -66,7 +66,8 @@ struct Memory {
   Memory(const TileLayout &layout, const Tiling &tiling, int64_t m)
       : x_rows(scales_weights(tiling.x_rows) || m > tiling.x_rows ? tiling.x_rows
                                                                   : static_cast<int>(m)),
-        warp_bytes(static_cast<int>(round_up(layout.slab_bytes / kBandStrips * kWarpStrips, 128))),
+        warp_bytes(
+            static_cast<int>(round_up(layout.shared_slab_bytes / kBandStrips * kWarpStrips, 128))),
         team_bytes(x_rows * kXRowBytes + tiling.team_warps * warp_bytes),
         stage_bytes(tiling.teams * team_bytes),
         ring_bytes(kStages * stage_bytes),
@@ -86,10 +87,11 @@ struct Args {
   Tiling tiling;
   Memory memory;
   int team_shift;
-  int rounds;            // the most tiles along k that one team takes
-  int64_t round_bytes;   // from one of a warp's slabs to its next
-  int round_x_bytes;     // and from one of a team's tiles of x to its next
-  int64_t step_x_bytes;  // past the rows of x that a team copies at a time
+  int rounds;                  // the most tiles along k that one team takes
+  int64_t round_bytes;         // from one of a warp's slabs to its next
+  int64_t round_record_bytes;  // likewise for its records
+  int round_x_bytes;           // and from one of a team's tiles of x to its next
+  int64_t step_x_bytes;        // past the rows of x that a team copies at a time
 
   Args(const Product &operands, const Tiling &chosen)
       : product(operands),
@@ -98,6 +100,7 @@ struct Args {
         team_shift(std::countr_zero(static_cast<unsigned>(tiling.teams))),
         rounds(static_cast<int>(ceil_div(product.layout.tiles, tiling.k_slices()))),
         round_bytes(product.layout.slab_at(0, tiling.k_slices())),
+        round_record_bytes(product.layout.per_channel ? 0 : round_bytes),
         round_x_bytes(tiling.k_slices() * Memory::kXRowBytes),
         step_x_bytes(int64_t{4} * tiling.team_warps * product.x.row_stride * 2) {}
 };

@@ -50,6 +50,14 @@ __device__ __forceinline__ void copy16_async_padded(void *shared, const void *gl
                : "memory");
 }
 
+// Likewise for four aligned bytes, which become zeros unless `in_bounds`.
+__device__ __forceinline__ void copy4_async_or_zero(void *shared, const void *global,
+                                                    bool in_bounds) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(shared)),
+               "l"(global), "r"(in_bounds ? 4 : 0)
+               : "memory");
+}
+
 // Shares a copy of contiguous 16-byte pieces among some threads.
 __device__ __forceinline__ void copy_async(uint8_t *shared, const void *global, int bytes,
                                            int thread, int threads) {

@@ -1,6 +1,7 @@
 // What the host needs to know of the kernels of the transposed product, y = x * W.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <vector>
@@ -21,9 +22,10 @@ QK_HOST_DEVICE constexpr int max_registers(int x_rows) {
 }
 
 struct Tiling {
-  int x_rows = 0;       // one of kXRows, or kFloatRows
-  int block_tiles = 1;  // along k, which share their panels of x
-  int splits = 1;       // ranges of bands, each with sums of its own
+  int x_rows = 0;              // one of kXRows, or kFloatRows
+  int block_tiles = 1;         // along k, which share their panels of x
+  int splits = 1;              // ranges of bands, each with sums of its own
+  int least_shared_bytes = 0;  // more than it needs, to limit the blocks on a multiprocessor
 };
 
 // x in the workspace, ready to be copied to shared memory: panels[block of rows][band]. Within each
@@ -54,7 +56,8 @@ struct Memory {
             round_up(layout.slab_codes_bytes() + kBandStrips * layout.record_bytes, 128))),
         stage_bytes(static_cast<int>(
             round_up(slabs_at + tiling.block_tiles * slab_bytes, kPanelAlignment))),
-        total_bytes(codebook_bytes(layout.codec) + kStages * stage_bytes) {}
+        total_bytes(std::max(codebook_bytes(layout.codec) + kStages * stage_bytes,
+                             tiling.least_shared_bytes)) {}
 };
 
 // The grid is (blocks along k, splits, blocks of rows), and a block is (32, kQuarters,

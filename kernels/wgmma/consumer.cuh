@@ -26,7 +26,7 @@ class Consumer {
         weights_(shared, args.memory.weights, team_),
         x_(shared, args.memory.x, team_) {
     const TileLayout &layout = args.product.layout;
-    const int slab_at = warp_ / kBandStrips * layout.slab_bytes;
+    const int slab_at = warp_ / kBandStrips * layout.shared_slab_bytes;
     const int strip = warp_ % kBandStrips;
     codes_at_ =
         kept(slab_at + strip * Config::kTileBytes + lane_ * lane_stride(Config::Codec::kBits));

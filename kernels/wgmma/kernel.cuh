@@ -52,7 +52,7 @@ __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
       shrink_registers<32>();
     }
     if (warp == consumer_warps && lane == 0) {
-      produce_weights(args, weights);
+      produce_weights<Config>(args, weights);
     } else if (warp == consumer_warps + 1 && lane == 0) {
       produce_x<Config>(args, x);
     }

@@ -88,7 +88,7 @@ struct Memory {
 
   Memory(const TileLayout &layout, const Tiling &tiling)
       : x{tiling.x_slots, slot_panels(tiling.x_rows) * tiling.x_rows * kPanelRowBytes},
-        weights{tiling.weight_slots, tiling.block_bands(layout) * layout.slab_bytes} {
+        weights{tiling.weight_slots, tiling.block_bands(layout) * layout.shared_slab_bytes} {
     const int sums_bytes =
         tiling.teams * tiling.block_bands(layout) * kBandRows * tiling.x_rows * 4;
     weights.slots_at = x.slots * x.slot_bytes;

@@ -15,6 +15,7 @@ __device__ __forceinline__ void for_each_task(const Args &args, Body body) {
   }
 }
 
+template <typename Config>
 __device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
   const TileLayout &layout = args.product.layout;
   const TileRange tiles(layout);
@@ -26,11 +27,17 @@ __device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
     const uint8_t *slab = args.product.payload + layout.slab_at(task.first_band, tiles.begin);
 #pragma unroll 1
     for (int tile = tiles.begin; tile < tiles.end; ++tile, slab += layout.slab_bytes) {
-      ring.start_filling(task.bands * layout.slab_bytes);
+      ring.start_filling(task.bands * layout.shared_slab_bytes);
 #pragma unroll 1
       for (int band = 0; band < task.bands; ++band) {
-        copy_bulk(ring.slot() + band * layout.slab_bytes, slab + layout.slab_at(band, 0),
-                  layout.slab_bytes, ring.full(), policy);
+        const uint32_t to = ring.slot() + band * layout.shared_slab_bytes;
+        copy_bulk(to, slab + layout.slab_at(band, 0), layout.slab_bytes, ring.full(), policy);
+        if (Config::kMode != ScaleMode::kChannel && layout.per_channel) {
+          const int64_t first_strip = int64_t{task.first_band + band} * kBandStrips;
+          copy_bulk(to + layout.slab_bytes,
+                    args.product.payload + layout.channel_record_at(first_strip),
+                    kBandStrips * layout.record_bytes, ring.full(), l2_policy(false));
+        }
       }
       ring.advance();
     }

@@ -1,6 +1,13 @@
 #include "lib/core/dtype.h"
 
+#include <qkernels.h>
+
 namespace qk {
+
+static_assert(DType{QK_FLOAT16} == DType::kFloat16 && DType{QK_BFLOAT16} == DType::kBFloat16 &&
+              DType{QK_FLOAT32} == DType::kFloat32 && DType{QK_UINT8} == DType::kUInt8 &&
+              DType{QK_INT8} == DType::kInt8 && DType{QK_INT32} == DType::kInt32 &&
+              DType{QK_INT64} == DType::kInt64);
 
 std::ostream &operator<<(std::ostream &out, DType type) {
   switch (type) {

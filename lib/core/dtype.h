@@ -1,8 +1,6 @@
 // Element types, and access to elements whose type is known only at run time.
 #pragma once
 
-#include <qkernels.h>
-
 #include <cstdint>
 #include <ostream>
 
@@ -10,15 +8,17 @@
 
 namespace qk {
 
+// The values of qk_dtype. Kernels include this, and need not be rebuilt when the public header
+// changes.
 enum class DType : int32_t {
   kNone = 0,
-  kFloat16 = QK_FLOAT16,
-  kBFloat16 = QK_BFLOAT16,
-  kFloat32 = QK_FLOAT32,
-  kUInt8 = QK_UINT8,
-  kInt8 = QK_INT8,
-  kInt32 = QK_INT32,
-  kInt64 = QK_INT64,
+  kFloat16 = 1,
+  kBFloat16 = 2,
+  kFloat32 = 3,
+  kUInt8 = 4,
+  kInt8 = 5,
+  kInt32 = 6,
+  kInt64 = 7,
 };
 
 // 0 for kNone and for values that name no type.

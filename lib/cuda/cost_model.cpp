@@ -18,13 +18,15 @@ namespace {
 // from choosing by them; docs/performance.md says how.
 struct Costs {
   double memory_factor;
-  double l2_byte;     // for the whole card; its power comes out of the clock
-  double tile;        // for one scheduler to decode a strip's tile at 4 bits
-  double wider_tile;  // more at 8 bits
-  double lookups;     // more for a codebook, whose residual then doubles it all
-  double x_row;       // to multiply that tile by a row of x
-  double lone_warp;   // factor: what a scheduler loses with only one warp
-  double round;       // from one of a warp's tiles to its next
+  double l2_byte;        // for the whole card; its power comes out of the clock
+  double tile;           // for one scheduler to decode a strip's tile at 4 bits
+  double wider_tile;     // more at 8 bits
+  double lookups;        // more for a codebook, whose residual then doubles it all
+  double lone_lookups;   // and more for lone_warp
+  double round_lookups;  // and for round
+  double x_row;          // to multiply that tile by a row of x
+  double lone_warp;      // factor: what a scheduler loses with only one warp
+  double round;          // from one of a warp's tiles to its next
   double round_x_row;
   double round_scales;  // more where each tile has scales
   double dram_latency;
@@ -37,20 +39,15 @@ struct Costs {
   double pairing;
   double no_overlap;      // when the next kernel's blocks cannot start beside this one's
   double overlap_factor;  // when they can, since they then spread less evenly
-
-  [[nodiscard]] double decoding(const TileLayout &layout) const {
-    if (is_codebook(layout.codec)) {
-      return (tile + lookups) * (has_residual(layout.codec) ? 2 : 1);
-    }
-    return tile + (layout.bits == 8 ? wider_tile : 0);
-  }
 };
 
 constexpr Costs kMmaCosts{.memory_factor = 0.916,
                           .l2_byte = 5e-6,
                           .tile = 195,
                           .wider_tile = 56,
-                          .lookups = 80,
+                          .lookups = 82,
+                          .lone_lookups = 0.8,
+                          .round_lookups = 640,
                           .x_row = 8.55,
                           .lone_warp = 0.474,
                           .round = 0,
@@ -61,7 +58,7 @@ constexpr Costs kMmaCosts{.memory_factor = 0.916,
                           .idle_round = 1750,
                           .sums_kilobyte = 62.8,
                           .cluster = 3433,
-                          .cluster_block = 0,
+                          .cluster_block = 150,
                           .cluster_kilobyte = 8.8,
                           .pairing = 0,
                           .no_overlap = 839,
@@ -71,7 +68,9 @@ constexpr Costs kWgmmaCosts{.memory_factor = 0.828,
                             .l2_byte = 2.31e-05,
                             .tile = 269,
                             .wider_tile = 16,
-                            .lookups = 100,
+                            .lookups = 110,
+                            .lone_lookups = 0.75,
+                            .round_lookups = 460,
                             .x_row = 3.9,
                             .lone_warp = 0.031,
                             .round = 239,
@@ -182,12 +181,17 @@ double estimate(const DeviceLimits &device, const TileLayout &layout, int64_t m,
       real(work.tasks) * x_rows * layout.tiles * 2 * kTileColumns / (work.paired ? 2 : 1);
   const double scheduler_tiles = real(persistent ? work.persistent_strips : busiest * work.strips) *
                                  work.teams * rounds / kSchedulers;
+  const double lookups = is_codebook(layout.codec) ? 1 : 0;
+  const double planes = has_residual(layout.codec) ? 2 : 1;
+  const double decoding =
+      planes * (costs.tile + lookups * costs.lookups + (layout.bits == 8 ? costs.wider_tile : 0));
   // Decoding and multiplying overlap, but only in part.
-  const double tile_cycles =
-      std::hypot(costs.decoding(layout), costs.x_row * work.x_rows) *
-      (1 + costs.lone_warp * kSchedulers / real(work.working_warps * together));
+  const double tile_cycles = std::hypot(decoding, costs.x_row * work.x_rows) *
+                             (1 + (costs.lone_warp + lookups * costs.lone_lookups) * kSchedulers /
+                                      real(work.working_warps * together));
   const double round_cycles = costs.round + costs.round_x_row * work.x_rows +
-                              (layout.per_channel() ? 0 : costs.round_scales);
+                              planes * lookups * costs.round_lookups +
+                              (layout.mode == ScaleMode::kChannel ? 0 : costs.round_scales);
   const double streaming =
       blended_maximum({costs.memory_factor * weight_bytes / device.memory_bytes_per_cycle,
                        scheduler_tiles * tile_cycles, waves * rounds * round_cycles,

@@ -147,7 +147,7 @@ class CudaBackend final : public Backend {
       enqueue_cublas_product(*cublas_, weights, call, plan, stream);
     } else {
       const Plan plan = planner_(limits_, problem_of(weights, call));
-      const Pool::Buffer pooled = provide_workspace(call, plan.workspace_bytes, stream);
+      const Pool::Buffer pooled = provide_workspace(call, plan.workspace_bytes(), stream);
       enqueue_product(weights, call, plan, dependent_launch_, stream);
     }
   }

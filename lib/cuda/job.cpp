@@ -114,7 +114,7 @@ class CudaJob final : public Job {
     auto *bytes = static_cast<uint8_t *>(payload);
     check(cudaMemsetAsync(payload, 0, layout.table_at, stream_.get()), "clearing a block");
     copy(bytes + layout.table_at, records.table.data(), std::ssize(records.table));
-    if (!layout.per_channel()) {
+    if (!layout.per_channel) {
       scatter(slab_records(layout, bytes), records.in_slabs.data());
     }
   }
@@ -137,7 +137,7 @@ class CudaJob final : public Job {
     auto *bytes = static_cast<uint8_t *>(const_cast<void *>(weights.payload));
     Records records(layout);
     copy(records.table.data(), bytes + layout.table_at, std::ssize(records.table));
-    if (!layout.per_channel()) {
+    if (!layout.per_channel) {
       const Matrix from = slab_records(layout, bytes);
       check(cudaMemcpy2DAsync(records.in_slabs.data(), from.columns, from.data, from.row_stride,
                               from.columns, from.rows, cudaMemcpyDefault, stream_.get()),

@@ -94,7 +94,7 @@ DeviceLimits load_kernels(int device) {
     load(pack_kernel(codec));
     load(dequantize_kernel(codec, false));
     load(dequantize_kernel(codec, true));
-    load(transposed::float_kernel(codec));
+    load_preferring_shared_memory(transposed::float_kernel(codec), 0);
   }
   load_preferring_shared_memory(staging_kernel(DType::kFloat16), limits.shared_bytes);
   load_preferring_shared_memory(transposed::panel_kernel(), limits.shared_bytes);

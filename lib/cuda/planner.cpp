@@ -6,7 +6,6 @@
 #include <string>
 #include <tuple>
 
-#include "kernels/finishing.h"
 #include "kernels/staging.h"
 #include "lib/core/error.h"
 #include "lib/cuda/cost_model.h"
@@ -15,18 +14,10 @@ namespace qk::cuda {
 namespace {
 
 constexpr int64_t kMaxLaunchRows =
-    int64_t{1} << 17;  // so that their terms, in blocks of 8, fit a grid's depth
+    int64_t{1} << 16;  // so that their terms, in blocks of 8, fit a grid's depth
 
 int64_t staged_row_stride(const WeightFormat &format) {
   return round_up(format.stored_k, kStagedColumns);
-}
-
-// For each row of x.
-int64_t workspace_row_bytes(const WeightFormat &format, DType x_type) {
-  const int64_t staged = 2 * staged_row_stride(format);
-  return x_type == DType::kFloat32
-             ? kFloat32Terms * (staged + 4 * round_up(format.n, kFinishedColumns))
-             : staged;
 }
 
 Tiling cheapest_tiling(const DeviceLimits &device, const TileLayout &layout, int64_t m,
@@ -48,12 +39,13 @@ Tiling remembered_tiling(const DeviceLimits &device, const TileLayout &layout, i
                          bool exact) {
   constexpr size_t kMostRemembered = 8192;
   thread_local DeviceLimits remembered_device;
-  thread_local std::map<std::tuple<int64_t, int, int, int, Codec, bool>, Tiling> remembered;
+  thread_local std::map<std::tuple<int64_t, int, int, int, int, Codec, bool>, Tiling> remembered;
   if (device != remembered_device || remembered.size() == kMostRemembered) {
     remembered.clear();
     remembered_device = device;
   }
-  const std::tuple key(m, layout.bands, layout.tiles, layout.slab_bytes, layout.codec, exact);
+  const std::tuple key(m, layout.bands, layout.tiles, layout.slab_bytes, layout.shared_slab_bytes,
+                       layout.codec, exact);
   auto found = remembered.find(key);
   if (found == remembered.end()) {
     found = remembered.emplace(key, cheapest_tiling(device, layout, m, exact)).first;
@@ -77,36 +69,33 @@ std::string describe_kernel(const Problem &problem, const Tiling &any) {
 
 Plan plan_product(const DeviceLimits &device, const Problem &problem) {
   Plan plan = plan_with_tiling(problem, {});
-  plan.tiling = remembered_tiling(device, TileLayout(problem.format), plan.slice_rows * plan.terms,
-                                  plan.finishes());
+  plan.tiling = remembered_tiling(device, TileLayout(problem.format),
+                                  plan.slice_rows * plan.staged_rows, plan.has_terms());
   return plan;
 }
 
 Plan plan_with_tiling(const Problem &problem, const Tiling &tiling) {
   Plan plan{tiling, std::min(problem.m, kMaxLaunchRows)};
-  plan.terms = problem.x_type == DType::kFloat32 ? kFloat32Terms : 1;
-  if (!problem.x_aligned || problem.format.has_column_map || plan.terms > 1) {
+  plan.staged_rows = problem.x_type == DType::kFloat32 ? kTermRows : 1;
+  if (!problem.x_aligned || problem.format.has_column_map || plan.has_terms()) {
     plan.staged_row_stride = staged_row_stride(problem.format);
-    const int64_t row_bytes = workspace_row_bytes(problem.format, problem.x_type);
-    const int64_t fitting = std::max<int64_t>(kStagingBudget / row_bytes, 1);
+    const int64_t fitting =
+        std::max<int64_t>(kStagingBudget / (2 * plan.staged_row_stride * plan.staged_rows), 1);
     // Equal slices, so that the last suits the tiling too.
     plan.slice_rows = ceil_div(problem.m, ceil_div(problem.m, std::min(fitting, plan.slice_rows)));
-    plan.workspace_bytes = plan.slice_rows * row_bytes;
   }
   return plan;
 }
 
 int64_t workspace_bound(const WeightFormat &format, int64_t max_m) {
-  const int64_t row_bytes = workspace_row_bytes(format, DType::kFloat32);
+  const int64_t row_bytes = 2 * staged_row_stride(format) * kTermRows;
   return std::min(max_m * row_bytes, std::max(kStagingBudget, row_bytes));
 }
 
 GemmSummary summarize(const Problem &problem, const Plan &plan) {
-  const int64_t launches = ceil_div(problem.m, plan.slice_rows) *
-                           (1 + (plan.stages_x() ? 1 : 0) + (plan.finishes() ? 1 : 0));
-  return {concat(plan.stages_x() ? "staging + " : "", describe_kernel(problem, plan.tiling),
-                 plan.finishes() ? " + finishing" : ""),
-          static_cast<int>(std::min<int64_t>(launches, INT32_MAX)), plan.workspace_bytes};
+  const int64_t launches = ceil_div(problem.m, plan.slice_rows) * (plan.stages_x() ? 2 : 1);
+  return {concat(plan.stages_x() ? "staging + " : "", describe_kernel(problem, plan.tiling)),
+          static_cast<int>(std::min<int64_t>(launches, INT32_MAX)), plan.workspace_bytes()};
 }
 
 }  // namespace qk::cuda

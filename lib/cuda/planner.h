@@ -19,17 +19,17 @@ struct Problem {
 // A larger workspace is avoided by multiplying in slices of rows. One row may exceed this.
 inline constexpr int64_t kStagingBudget = int64_t{32} << 20;
 
-// The workspace holds:   staged x, if any | for float32, the sums of each of its terms
 struct Plan {
   Tiling tiling;
   int64_t slice_rows = 0;         // of x, for each launch
-  int terms = 1;                  // staged rows for each of those
+  int staged_rows = 1;            // for each of those: kTermRows if x is float32
   int64_t staged_row_stride = 0;  // 0 if x is read where it lies
-  int64_t workspace_bytes = 0;
 
   [[nodiscard]] bool stages_x() const { return staged_row_stride != 0; }
-  [[nodiscard]] bool finishes() const { return terms > 1; }
-  [[nodiscard]] int64_t sums_at() const { return slice_rows * terms * staged_row_stride * 2; }
+  [[nodiscard]] bool has_terms() const { return staged_rows > 1; }
+  [[nodiscard]] int64_t workspace_bytes() const {
+    return slice_rows * staged_rows * staged_row_stride * 2;
+  }
 };
 
 Plan plan_product(const DeviceLimits &device, const Problem &problem);

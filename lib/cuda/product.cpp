@@ -98,27 +98,14 @@ struct Enqueue {
 
 Output output_of(const GemmCall &call) {
   const Matrix &y = call.y;
+  if (call.x.type == DType::kFloat32) {
+    return Output::kFromTerms;
+  }
   if (y.type != call.x.type || call.addend.data != nullptr) {
     return Output::kGeneral;
   }
   const bool whole_pairs = y.columns % 2 == 0 && y.row_stride % 2 == 0 && is_aligned(y.data, 4);
   return whole_pairs ? Output::kPairs : Output::kHalves;
-}
-
-// Multiplies the staged terms of a float32 x as rows of their own, and then adds up each three.
-void enqueue_terms(const Product &product, void *sums_memory, const Tiling &tiling, bool dependent,
-                   cudaStream_t stream) {
-  Matrix sums{sums_memory, DType::kFloat32, product.x.rows, product.y.columns,
-              round_up(product.y.columns, kFinishedColumns)};
-  Product terms = product;
-  terms.y = sums;
-  terms.bias = terms.addend = {};
-  terms.output = Output::kGeneral;
-  std::visit(Enqueue{terms, dependent, stream}, tiling);
-
-  sums.rows = product.y.rows;
-  sums.row_stride *= kFloat32Terms;
-  enqueue_finishing({product, sums, kFloat32Terms, terms.y.row_stride}, dependent, stream);
 }
 
 }  // namespace
@@ -145,17 +132,12 @@ void enqueue_product(const PackedWeights &weights, const GemmCall &call, const P
     const int64_t rows = std::min(plan.slice_rows, call.x.rows - first);
     Product product = product_of(weights, call, first, rows);
     if (plan.stages_x()) {
-      const Matrix staged{call.workspace, plan.finishes() ? DType::kBFloat16 : call.x.type,
-                          rows * plan.terms, weights.format.stored_k, plan.staged_row_stride};
+      const Matrix staged{call.workspace, plan.has_terms() ? DType::kBFloat16 : call.x.type,
+                          rows * plan.staged_rows, weights.format.stored_k, plan.staged_row_stride};
       enqueue_staging(weights, product.x, staged, dependent_launch, stream);
       product.x = staged;
     }
-    if (plan.finishes()) {
-      enqueue_terms(product, static_cast<char *>(call.workspace) + plan.sums_at(), plan.tiling,
-                    dependent_launch, stream);
-    } else {
-      std::visit(Enqueue{product, dependent_launch, stream}, plan.tiling);
-    }
+    std::visit(Enqueue{product, dependent_launch, stream}, plan.tiling);
   }
 }
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/spans.h"
-
 namespace qk::cuda {
 namespace {
 
@@ -17,8 +15,8 @@ void for_each_value(const WeightFormat &format, SomeRecords &records, Visit visi
     for (int64_t span = 0, spans = format.spans(); span < spans; ++span) {
       const int64_t column = span * format.span_columns;
       const int index = layout.index_in_record(row, column);
-      if (layout.per_channel()) {
-        visit(&records.table[strip * layout.record_bytes], index);
+      if (layout.per_channel) {
+        visit(&records.table[layout.channel_record_at(strip) - layout.table_at], index);
         continue;
       }
       const int64_t slab = strip / kBandStrips * layout.tiles + column / kTileColumns;
@@ -28,14 +26,18 @@ void for_each_value(const WeightFormat &format, SomeRecords &records, Visit visi
   }
 }
 
-// For weights with one span a row that have records in their slabs. Only the first is written yet.
-void repeat_first_records(const TileLayout &layout, Records &records) {
-  const int64_t bytes = int64_t{kBandStrips} * layout.record_bytes;
-  for (int64_t slab = 0; slab < int64_t{layout.bands} * layout.tiles; ++slab) {
-    if (slab % layout.tiles != 0) {
-      std::copy_n(&records.in_slabs[(slab - 1) * bytes], bytes, &records.in_slabs[slab * bytes]);
-    }
+// No weight is larger than this times its scale, but for offsets.
+double reach_of(const TileLayout &layout) {
+  if (is_codebook(layout.codec)) {
+    return has_residual(layout.codec) ? 4 + 4 / double{layout.residual_scale} : 4;
   }
+  return 1 << layout.bits;
+}
+
+// The power of two that brings weights up to this size just below 2^15, so that float16 holds both
+// them and far smaller ones. Both it and its reciprocal are normal.
+float gain_for(double largest) {
+  return std::ldexp(1.0F, largest == 0 ? 0 : std::clamp(14 - std::ilogb(largest), -126, 126));
 }
 
 void write_gains(const WeightFormat &format, const Parameters &parameters, Records &records) {
@@ -50,9 +52,7 @@ void write_gains(const WeightFormat &format, const Parameters &parameters, Recor
           std::max(largest, std::fabs(double{parameters.scales[i]}) * reach +
                                 (format.has_offsets() ? std::fabs(parameters.offsets[i]) : 0));
     }
-    if (!layout.per_channel()) {
-      store_float(records.table.data(), DType::kFloat32, row, gain_for(largest));
-    }
+    store_float(records.table.data(), DType::kFloat32, row, gain_for(largest));
     largest_of_all = std::max(largest_of_all, largest);
   }
   store_float(&records.table[layout.common_gain_at() - layout.table_at], DType::kFloat32, 0,
@@ -82,9 +82,6 @@ Records write_records(const WeightFormat &format, const Parameters &parameters) 
     ++value;
   });
   write_gains(format, parameters, records);
-  if (!layout.per_channel() && format.span_columns == 0) {
-    repeat_first_records(layout, records);
-  }
   return records;
 }
 

@@ -18,7 +18,7 @@ void add_with_limited_room(const DeviceLimits &device, const TileLayout &layout,
   const int64_t own = ceil_div(tiling.tasks(layout, m) * tiling.cluster, device.multiprocessors);
   for (const int64_t room : {own, 2 * own}) {
     const bool limits = device.has_clusters && fitting > room;
-    tiling.least_shared_bytes = limits ? device.shared_bytes_for(static_cast<int>(room)) : 0;
+    tiling.least_shared_bytes = limits ? device.shared_bytes_limiting(static_cast<int>(room)) : 0;
     if (fitting > 0) {
       tilings.emplace_back(tiling);
     }

@@ -34,6 +34,12 @@ struct DeviceLimits {
     return (shared_bytes + kReservedBytes) / blocks / kGranule * kGranule - kReservedBytes;
   }
 
+  // What a block asks for to keep out any beyond this many. It leaves room for the small kernels
+  // that stage and finish.
+  [[nodiscard]] int shared_bytes_limiting(int blocks) const {
+    return shared_bytes_for(blocks) - 4 * kReservedBytes / blocks / kGranule * kGranule;
+  }
+
   // Counting registers too, for a block that fits.
   [[nodiscard]] int resident_blocks(int bytes, int warps, int registers) const {
     const int most_warps = kSchedulers * (kLaneRegisters / registers);

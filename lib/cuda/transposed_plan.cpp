@@ -36,6 +36,13 @@ int block_x_rows(const DeviceLimits &device, int64_t rows) {
   return chosen;
 }
 
+int64_t blocks_on_busiest(const DeviceLimits &device, const TileLayout &layout, int64_t rows,
+                          const transposed::Tiling &tiling) {
+  return ceil_div(
+      ceil_div(layout.tiles, tiling.block_tiles) * ceil_div(rows, tiling.x_rows) * tiling.splits,
+      device.multiprocessors);
+}
+
 // More splits fill the card more evenly, but each has sums to write and to read again.
 double estimate_cycles(const DeviceLimits &device, const TileLayout &layout, int64_t rows,
                        const transposed::Tiling &tiling, int resident) {
@@ -45,9 +52,7 @@ double estimate_cycles(const DeviceLimits &device, const TileLayout &layout, int
   constexpr double kStartSlabs = 3;       // what starting and ending a block costs
   constexpr double kSumsPerCycle = 300;   // for the whole card
   const auto real = [](int64_t value) { return static_cast<double>(value); };
-  const int64_t blocks =
-      ceil_div(layout.tiles, tiling.block_tiles) * ceil_div(rows, tiling.x_rows) * tiling.splits;
-  const int64_t busiest = ceil_div(blocks, device.multiprocessors);
+  const int64_t busiest = blocks_on_busiest(device, layout, rows, tiling);
   const double slabs = real(busiest * tiling.block_tiles) *
                        (real(ceil_div(layout.bands, tiling.splits)) + kStartSlabs);
   const int64_t sums = tiling.splits == 1 ? 0 : rows * tiling.splits * layout.tiles * kTileColumns;
@@ -62,7 +67,7 @@ transposed::Tiling choose_tiling(const DeviceLimits &device, const WeightFormat 
   const int most_splits = static_cast<int>(std::clamp<int64_t>(
       rows_fitting(sums_row_bytes(format)) / rows, 1, std::min(layout.bands, kMaxSplits)));
   if (x_type == DType::kFloat32) {
-    constexpr int kResident = 8;
+    constexpr int kResident = 6;  // blocks, whatever the codec
     const int64_t tasks = layout.tiles * ceil_div(rows, transposed::kFloatRows);
     const int64_t splits = int64_t{kResident} * device.multiprocessors / tasks;
     return {transposed::kFloatRows, 1,
@@ -81,6 +86,11 @@ transposed::Tiling choose_tiling(const DeviceLimits &device, const WeightFormat 
     return estimate_cycles(device, layout, rows, {tiling.x_rows, tiling.block_tiles, splits},
                            resident);
   });
+  // Blocks that start early go wherever there is room, and would crowd some multiprocessors.
+  if (const int64_t busiest = blocks_on_busiest(device, layout, rows, tiling);
+      device.has_clusters && busiest < resident) {
+    tiling.least_shared_bytes = device.shared_bytes_limiting(static_cast<int>(busiest));
+  }
   return tiling;
 }
 

@@ -70,9 +70,9 @@ TEST_CASE("every candidate can be launched on its card", "[planner]") {
     const Problem problem = random_problem(random);
     const TileLayout layout(problem.format);
     const Plan plan = plan_product(device, problem);
-    const int64_t m = plan.slice_rows * plan.terms;
+    const int64_t m = plan.slice_rows * plan.staged_rows;
     CAPTURE(round, device.multiprocessors, problem.format.n, problem.format.k, m);
-    const std::vector<Tiling> tilings = candidate_tilings(device, layout, m, plan.finishes());
+    const std::vector<Tiling> tilings = candidate_tilings(device, layout, m, plan.has_terms());
     REQUIRE(!tilings.empty());
     REQUIRE(std::ranges::all_of(tilings, [&](const Tiling &any) {
       return std::visit([&](const auto &tiling) { return can_launch(device, layout, m, tiling); },
@@ -85,7 +85,7 @@ TEST_CASE("a workspace is within its bound and 256 MiB", "[planner]") {
   test::Random random(2);
   for (int round = 0; round < 3000; ++round) {
     const Problem problem = random_problem(random);
-    const int64_t bytes = plan_product(kH100, problem).workspace_bytes;
+    const int64_t bytes = plan_product(kH100, problem).workspace_bytes();
     CAPTURE(round, problem.format.k, problem.m);
     REQUIRE((bytes == 0) == (problem.x_aligned && problem.x_type != DType::kFloat32));
     REQUIRE(bytes <= workspace_bound(problem.format, problem.m));
