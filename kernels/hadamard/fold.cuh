@@ -57,45 +57,54 @@ class Fold {
     *quad(piece, at / 4 + 1) = quads.high;
   }
 
-  // The levels between lines, three at a time. It begins and ends with a barrier.
+  // The levels between lines, in as few passes as registers allow: shared memory's bandwidth is the
+  // kernel's limit. It begins and ends with a barrier.
   __device__ void transform_stretches() const {
     __syncthreads();
 #pragma unroll 1
     for (unsigned level = kLineShift; level < split_.padded_shift;) {
       const unsigned left = split_.padded_shift - level;
       if (left == 1) {
-        pass<1>(level);
-      } else if (left == 2 || left == 4) {
-        pass<2>(level);
+        pass<1, float4>(level);
+      } else if (left == 2) {
+        pass<2, float4>(level);
+      } else if (left == 4 || left > 6) {
+        pass<4, float2>(level);
       } else {
-        pass<3>(level);
+        pass<3, float4>(level);
       }
     }
   }
 
  private:
-  template <int kLevels>
+  template <int kLevels, typename Vector>
   __device__ void pass(unsigned &level) const {
     constexpr int kCount = 1 << kLevels;
-    const unsigned stride = 1 << (level - 2);  // in quads
-    const unsigned piece_shift = split_.padded_shift - 2 - kLevels;
+    constexpr int kFloats = sizeof(Vector) / sizeof(float);
+    const unsigned stride = 1 << level;
+    const unsigned piece_shift = split_.padded_shift - kLevels;
 #pragma unroll 1
-    for (unsigned task = threadIdx.x; task < split_.order << piece_shift; task += blockDim.x) {
+    for (unsigned task = threadIdx.x * kFloats; task < split_.order << piece_shift;
+         task += blockDim.x * kFloats) {
       const unsigned piece = task >> piece_shift;
       const unsigned place = task - (piece << piece_shift);
       const unsigned first = (place & -stride) * kCount + (place & (stride - 1));
-      float4 *const starts[] = {quad(piece, first), quad(piece, first + stride)};
-      float values[kCount * 4];
+      const auto vector = [&](int i) -> Vector & {
+        auto *start = reinterpret_cast<float *>(quad(piece, (first + i % 2 * stride) / 4));
+        return *reinterpret_cast<Vector *>(start + place % 4 + (i - i % 2) * stride);
+      };
+      Vector vectors[kCount];
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
-        const float4 loaded = starts[i % 2][(i - i % 2) * stride];
-        memcpy(values + 4 * i, &loaded, sizeof loaded);
+        vectors[i] = vector(i);
       }
-      butterflies<kCount, 4>(values);
+      float values[kCount * kFloats];
+      memcpy(values, vectors, sizeof values);
+      butterflies<kCount, kFloats>(values);
+      memcpy(vectors, values, sizeof values);
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
-        const float *quad = values + 4 * i;
-        starts[i % 2][(i - i % 2) * stride] = {quad[0], quad[1], quad[2], quad[3]};
+        vector(i) = vectors[i];
       }
     }
     __syncthreads();

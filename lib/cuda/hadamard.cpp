@@ -35,9 +35,13 @@ TransformPlan plan_transform(int multiprocessors, int64_t rows, int64_t length, 
   while (split.runs * transform::kRun > transform::kMaxFold) {
     halve();
   }
-  // With many rows, small blocks in different phases keep a multiprocessor busy.
+  // With many rows, small blocks in different phases keep a multiprocessor busy. Halving them
+  // pays only if there are no multipliers to read twice.
   if (rows * split.parts > multiprocessors) {
-    return {split, threads_for(4, transform::kMaxThreads / 2),
+    if (!has_before && split.order > 1 && split.runs * transform::kRun > transform::kMaxFold / 2) {
+      halve();
+    }
+    return {split, threads_for(split.order == 1 ? 4 : 8, transform::kMaxThreads / 2),
             split.order > transform::kTilePieces};
   }
   // With few, more parts shorten every phase but the first, which they lengthen. They lengthen it
