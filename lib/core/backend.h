@@ -74,6 +74,9 @@ class Job {
   // between its elements. Each may be in host or device memory.
   virtual void scatter(const Matrix &destination, const void *dense_source) = 0;
 
+  // Refuses what scatter() would, for a call that must not fail after its first write.
+  virtual void require_reachable(const Matrix & /*destination*/) const {}
+
   // Starts a payload: zeroes all of it, then writes the [n, spans] parameters.
   virtual void pack_parameters(const WeightFormat &format, const Parameters &parameters,
                                void *payload) = 0;

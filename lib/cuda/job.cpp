@@ -98,13 +98,18 @@ class CudaJob final : public Job {
         destination.copy_from_dense(source, element);
       }
     } else {
-      require(attributes_of(destination.data).device == device_,
-              "a tensor to be written lies on another device, so it must be dense");
+      require_reachable(destination);
       const OnDevice<uint8_t> source = on_device(static_cast<const uint8_t *>(dense_source), bytes);
       launch_kernel(scatter_kernel(), launch_for_items(elements), stream_.get(),
                     {source.data, destination});
       stream_.finish();
     }
+  }
+
+  void require_reachable(const Matrix &destination) const override {
+    require(destination.is_dense() || host_can_address(destination.data) ||
+                attributes_of(destination.data).device == device_,
+            "a tensor to be written lies on another device, so it must be dense");
   }
 
   void pack_parameters(const WeightFormat &format, const Parameters &parameters,

@@ -4,6 +4,7 @@
 
 #include "lib/core/e8p.h"
 #include "lib/core/error.h"
+#include "lib/ops/operands.h"
 #include "lib/ops/weights.h"
 
 namespace qk {
@@ -41,7 +42,8 @@ std::vector<int32_t> group_of_column(Job &job, const Weights &weights,
   for (int64_t place = 0; place < format.stored_k; ++place) {
     const int64_t column = format.has_column_map ? column_map[place] : place;
     if (column != kPadding) {
-      groups.at(column) = group_of_span[format.span_columns == 0 ? 0 : place / format.span_columns];
+      require(column >= 0 && column < format.k, "the block is damaged");
+      groups[column] = group_of_span[format.span_columns == 0 ? 0 : place / format.span_columns];
     }
   }
   return groups;
@@ -68,13 +70,23 @@ void write_by_group(Job &job, const Matrix &out, const std::vector<Value> &by_sp
   job.scatter(out, dense.data());
 }
 
-void await_memory(const Weights &weights, Job &job, std::initializer_list<Matrix> results) {
+// Strided tensors may interleave, so they are taken to overlap only if they begin together.
+bool share_memory(const Matrix &a, const Matrix &b) {
+  return a.data == b.data || (a.is_dense() && b.is_dense() && extents_meet(a, b));
+}
+
+// Checks every result before any is written, and waits for the work that may still be using them.
+void prepare_results(const Weights &weights, Job &job, std::initializer_list<Matrix> results) {
   if (!weights.owns_block()) {
     job.await(weights.block());
   }
   for (const Matrix &out : results) {
     if (out.data != nullptr) {
       require(!weights.block_meets(out), "a tensor to be written overlaps the weights' block");
+      for (const Matrix &earlier : std::span(results.begin(), &out)) {
+        require(!share_memory(out, earlier), "two tensors to be written overlap, at ", out.data);
+      }
+      job.require_reachable(out);
       job.await(out.data);
     }
   }
@@ -98,7 +110,7 @@ void unpack_quip(const Weights &weights, Job &job, const TensorSet &tensors) {
   const Matrix sv = destination(tensors, "SV", scale_type, 0, format.n, "[n]");
   const Matrix fuse_scales = destination(tensors, "fuse_scales", scale_type, 0, format.n, "[n]");
 
-  await_memory(weights, job, {codes, su, sv, fuse_scales});
+  prepare_results(weights, job, {codes, su, sv, fuse_scales});
   write_codes(weights, job, codes);
   if (format.has_transforms) {
     const LayerScales scales = weights.layer_scales();
@@ -123,12 +135,14 @@ void unpack_plain(const Weights &weights, Job &job, const TensorSet &tensors) {
   const Matrix offsets = by_group("offsets", format.offset_type);
   const Matrix g_idx = destination(tensors, "g_idx", DType::kInt32, 0, format.k, "[k]");
 
-  await_memory(weights, job, {codes, scales, zeros, offsets, g_idx});
+  prepare_results(weights, job, {codes, scales, zeros, offsets, g_idx});
   const auto group_of_span =
       read_table(job, weights, weights.sections().group_of_span, format.spans());
   for (const int32_t group : group_of_span) {
     require(group >= 0 && group < weights.header().groups, "the block is damaged");
   }
+  const std::vector<int32_t> groups =
+      g_idx.data == nullptr ? std::vector<int32_t>() : group_of_column(job, weights, group_of_span);
   write_codes(weights, job, codes);
   if (scales.data != nullptr || zeros.data != nullptr || offsets.data != nullptr) {
     const Parameters parameters = job.unpack_parameters(weights.packed());
@@ -137,7 +151,7 @@ void unpack_plain(const Weights &weights, Job &job, const TensorSet &tensors) {
     write_by_group(job, offsets, parameters.offsets, group_of_span);
   }
   if (g_idx.data != nullptr) {
-    job.scatter(g_idx, group_of_column(job, weights, group_of_span).data());
+    job.scatter(g_idx, groups.data());
   }
 }
 
