@@ -5,26 +5,36 @@
  *
  * Rules that hold for every call:
  *
- * Failure   A call that fails returns a status other than QK_OK, and qk_last_error() names the
- *           argument, its value and the rule. Bad arguments are refused before anything is
- *           written or enqueued. The library never prints, aborts or throws.
+ * Failure   A call that fails returns a status other than QK_OK and makes no handle, and
+ *           qk_last_error() names the argument, its value and the rule. Bad arguments, unknown
+ *           constants and flags among them, are refused before anything is written or enqueued,
+ *           and the context stays usable. A pointer may be NULL only where that is said. The
+ *           library never prints, aborts or throws.
+ * Owners    A call that makes a handle, memory or a stream returns it in its last argument, and the
+ *           caller gives it up, once, when no other thread is using it. Structs, names and lists
+ *           are read before a call returns. The library never frees the caller's memory.
  * Structs   Zero a struct, set struct_size to its sizeof, then set the fields you need: zero is
- *           the default in every field, or is refused. Structs only grow at their end. One that
- *           is longer than the library knows is accepted if the unknown tail is zero. The
- *           elements of an array of structs lie struct_size bytes apart.
- * Units     Sizes are in bytes. Shapes and strides are in elements. Pointers to elements need
- *           only the alignment of one element.
+ *           the default in every field, or is refused. A struct to be filled needs its struct_size
+ *           too. Structs have no padding, and grow only at their end, in multiples of 8 bytes. One
+ *           that is longer than the library knows is QK_UNSUPPORTED unless the unknown tail is
+ *           zero; in one to be filled, that tail is zeroed. The elements of an array of structs
+ *           lie struct_size bytes apart.
+ * Units     Sizes are in bytes. Shapes and strides are in elements. Pointers to elements need only
+ *           the alignment of one element. *Device memory* is host memory for a CPU context; for a
+ *           CUDA context it is its own device's, or managed or pinned memory.
  * Threads   Any number of threads and streams may share a context, its weights and its tables. The
  *           calling thread's current CUDA device is left as it was found.
  * Streams   A *compute* call only enqueues work on its stream and may be captured in a CUDA
- *           graph; keep its buffers alive until the stream has run it. A *blocking* call starts
- *           after the work already in its stream, returns when it is complete and keeps no
- *           pointer to its inputs; it never synchronizes the whole device. NULL is the default
- *           stream, which a blocking call on pageable host memory alone does not wait for. A CPU
- *           context ignores streams, and its calls are complete when they return.
+ *           graph; keep its weights and buffers alive until that work has run. A *blocking* call
+ *           starts after the work already in its stream, returns when it is complete and keeps no
+ *           pointer to its sources; it never synchronizes the whole device, and is refused while
+ *           its stream is capturing. NULL is the default stream, which a blocking call on pageable
+ *           host memory alone does not wait for. Calls that take no stream leave no work running.
+ *           A CPU context ignores streams, and its calls are complete when they return.
  * Limits    n and k are at most 2^27, or 2^22 in a whole QuIP# layer, and m at most 2^31 - 1. A
  *           table has at most 2^31 - 1 rows, less than 2^31 bytes apart, of at most 2^20 columns.
- *           One call pools at most 2^30 bags and 2^32 indices. */
+ *           One call pools at most 2^30 bags and 2^32 indices. A list has at most 64 tensors, or
+ *           2^16 parts, tables or features. No buffer spans more than 2^56 bytes. */
 
 #ifndef QKERNELS_H
 #define QKERNELS_H
@@ -56,13 +66,13 @@ enum {
   QK_DEVICE_UNAVAILABLE = 4, /* no such device, no driver, an old driver or an old card */
   QK_CUDA_ERROR = 5,         /* CUDA failed, possibly in earlier work on the device */
   QK_INTERNAL_ERROR = 6,     /* a fault in the library */
-  QK_BAD_INDEX = 7           /* an embedding call ran, but skipped a bad index or offset */
+  QK_BAD_INDEX = 7           /* a compute call ran, but skipped a bad index or offset */
 };
 
 /* The version of the loaded library: 10000 * major + 100 * minor + patch. */
 QK_API int32_t qk_version(void);
 
-/* The name of a status, such as "QK_INVALID_ARGUMENT". Never NULL. */
+/* The name of a status, such as "QK_INVALID_ARGUMENT". The text is static, and never NULL. */
 QK_API const char *qk_status_string(qk_status status);
 
 /* Why this thread's latest failed call failed, or "" if none has. The text is valid until the
@@ -95,7 +105,7 @@ typedef struct qk_context_options {
   uint32_t struct_size;
   qk_device_type device_type;
   int32_t device_index; /* the CUDA ordinal */
-  int32_t cpu_threads;  /* for a CPU context; 0: one for each CPU this process may run on */
+  int32_t cpu_threads;  /* of a CPU context, up to 1024; 0: one for each CPU it may run on */
   uint64_t flags;       /* QK_CONTEXT_* */
   /* From this m upward, a CUDA context dequantizes into the workspace and calls cuBLAS, which
    * qk_create then opens. 0: never. */
@@ -107,36 +117,40 @@ typedef struct qk_context_info {
   qk_device_type device_type; /* QK_DEVICE_CPU or QK_DEVICE_CUDA */
   int32_t device_index;
   int32_t processors;      /* multiprocessors of a GPU, or threads of a CPU context */
-  const char *device_name; /* lives as long as the context */
+  const char *device_name; /* valid until qk_destroy */
 } qk_context_info;
 
-/* Creates a context. NULL options are the defaults. */
+/* Creates a context, for qk_destroy. NULL options are the defaults. Returns QK_DEVICE_UNAVAILABLE
+ * if the device cannot be used, and QK_UNSUPPORTED if cuBLAS is asked for and is missing. */
 QK_API qk_status qk_create(const qk_context_options *options, qk_context **context);
 
 /* Gives up the handle; NULL is allowed. Weights and tables made with it remain usable. Giving up
  * the last of all those handles waits for work on the device. */
 QK_API qk_status qk_destroy(qk_context *context);
 
-/* Fills `info`, whose struct_size the caller has set. */
+/* Fills `info`. */
 QK_API qk_status qk_get_context_info(const qk_context *context, qk_context_info *info);
 
 /* ---- Memory and streams, for callers with no CUDA binding -------------------------------- */
 
-/* Allocates on the context's device, aligned to 256 bytes. A size of 0 gives NULL. */
+/* Allocates device memory, aligned to 256 bytes, for qk_free. A size of 0 gives NULL. */
 QK_API qk_status qk_allocate(qk_context *context, int64_t size, void **memory);
 
-/* Frees memory from qk_allocate, after waiting for work on the device. NULL is allowed. */
+/* Frees memory from qk_allocate on this context, after waiting for work on the device. `memory`
+ * may be NULL. */
 QK_API qk_status qk_free(qk_context *context, void *memory);
 
 /* Copies between host and device memory, in any direction, in the order of `stream`. Call
- * qk_synchronize before the host reads `destination` or changes `source`. */
+ * qk_synchronize before the host reads `destination` or changes `source`. The two must not overlap.
+ * With a size of 0 they may be NULL. */
 QK_API qk_status qk_copy(qk_context *context, void *destination, const void *source, int64_t size,
                          qk_stream stream);
 
-/* Creates a stream that does not synchronize with the default one. A CPU context gives NULL. */
+/* Creates a stream, for qk_destroy_stream, that does not synchronize with the default one. A CPU
+ * context gives NULL. Calls take any other stream of the context's device just as well. */
 QK_API qk_status qk_create_stream(qk_context *context, qk_stream *stream);
 
-/* Destroys a stream once its work is complete, without waiting for that. NULL is allowed. */
+/* Destroys a stream once its work is complete, without waiting for that. `stream` may be NULL. */
 QK_API qk_status qk_destroy_stream(qk_context *context, qk_stream stream);
 
 /* Waits for the work in `stream`, and reports a failure in it. Returns QK_BAD_INDEX, once, if an
@@ -156,14 +170,14 @@ enum {
   QK_INT64 = 7
 };
 
-/* A view of the caller's memory. Blocking calls take host or device memory, and tell which. */
+/* A view of the caller's memory. Blocking calls take host or device memory, and find out which. */
 typedef struct qk_tensor {
   uint32_t struct_size;
   qk_dtype dtype;
-  const char *name; /* its name in the layout, such as "scales"; needed only in a list */
-  void *data;       /* written only where a call says so */
-  int64_t rank;     /* at most 4 */
-  int64_t shape[4];
+  const char *name;   /* its name in the layout, such as "scales"; needed only in a list */
+  void *data;         /* written only where a call says so */
+  int64_t rank;       /* at most 4 */
+  int64_t shape[4];   /* positive, up to the rank */
   int64_t strides[4]; /* not negative; all zero: dense, with the last dimension fastest */
 } qk_tensor;
 
@@ -264,16 +278,18 @@ typedef struct qk_pack_args {
   int32_t part_count;
   int32_t bits;       /* 2, 3, 4 or 8; this and the next may be 0 where the layout tells them */
   int64_t group_size; /* columns that share a scale, or QK_PER_CHANNEL; the last may be short */
-  void *block;        /* the caller's device memory, sized by qk_query_sizes; NULL: the library's */
+  /* Device memory, sized and aligned as qk_query_sizes says, that the caller keeps alive while the
+   * weights are in use. NULL, with a block_size of 0: the library allocates the block. */
+  void *block;
   int64_t block_size;
-  uint64_t block_flags; /* QK_BLOCK_* */
-  qk_zero_rule zero_rule;
-  qk_codebook codebook;
-  double residual_scale; /* what a codebook's residual is divided by; 0: its usual value */
+  uint64_t block_flags;   /* QK_BLOCK_* */
+  qk_zero_rule zero_rule; /* for QK_LAYOUT_GPTQ, else 0 */
+  qk_codebook codebook;   /* for QK_LAYOUT_QUIP, else 0 */
+  double residual_scale;  /* what a codebook's residual is divided by; 0: its usual value */
 } qk_pack_args;
 
-/* Blocking. Packs quantized tensors as they are, from host or device memory. Bad input leaves the
- * caller's block unchanged.
+/* Blocking. Packs quantized tensors as they are, from host or device memory, and makes a handle for
+ * qk_destroy_weights. Bad input, in the tensors' values too, leaves the caller's block unchanged.
  *
  * Packing into a block that is in use replaces its values. Handles and captured graphs on that
  * block stay valid if the groups of the columns and the qk_weights_format are the same. Compare the
@@ -297,22 +313,24 @@ typedef struct qk_quantize_args {
   uint32_t seed;
 } qk_quantize_args;
 
-/* Blocking. Rounds floats, from host or device memory, to the nearest code, and packs them. Each
- * group takes the range, out of several up to its extremes, with the least squared error. A whole
- * layer takes the one scale with the least on a sample. */
+/* Blocking. Rounds floats, from host or device memory, to the nearest code, and packs them as
+ * qk_pack_weights does. Each group takes the range, out of several up to its extremes, with the
+ * least squared error. A whole layer takes the one scale with the least on a sample. */
 QK_API qk_status qk_quantize_weights(qk_context *context, const qk_quantize_args *args,
                                      qk_stream stream, qk_weights **weights);
 
-/* Blocking. Makes a handle on a copy of a block, in the caller's device memory, reading only its
- * header. A block from another build, or for another type of device, is refused. */
-QK_API qk_status qk_attach_weights(qk_context *context, void *block, int64_t block_size,
+/* Blocking. Makes a handle, for qk_destroy_weights, on a copy of a block. The copy stays the
+ * caller's, as a block in qk_pack_args does, and only its header is read now. A block from another
+ * build, or for another type of device, is refused. */
+QK_API qk_status qk_attach_weights(qk_context *context, const void *block, int64_t block_size,
                                    uint64_t block_flags, qk_stream stream, qk_weights **weights);
 
 /* Gives up the handle; NULL is allowed. A block of the library's is freed, after waiting for work
  * on the device. */
 QK_API qk_status qk_destroy_weights(qk_weights *weights);
 
-/* Where the block lies and how large it is. Either result may be NULL. */
+/* Where the block lies in device memory, and how large it is. A block of the library's lasts as
+ * long as the handle. Either result may be NULL. */
 QK_API qk_status qk_get_block(const qk_weights *weights, const void **block, int64_t *block_size);
 
 /* The tensors that hold some weights in the plain layout or, with a codebook, in QuIP#'s. */
@@ -332,15 +350,15 @@ typedef struct qk_weights_format {
   double residual_scale;  /* 0: no residual */
 } qk_weights_format;
 
-/* Fills `format`, whose struct_size the caller has set. Zero points are kept as QK_UINT8. If any
- * was not one of the codes, the remainders have moved into float32 offsets. If all were
- * 2^(bits - 1), they are kept only by the plain layout and by qk_quantize_weights. */
+/* Fills `format`. Zero points are kept as QK_UINT8. If any was not one of the codes, the remainders
+ * have moved into float32 offsets. If all were 2^(bits - 1), they are kept only by the plain layout
+ * and by qk_quantize_weights. */
 QK_API qk_status qk_get_weights_format(const qk_weights *weights, qk_weights_format *format);
 
 /* Blocking. Writes the tensors named in the list, in host or device memory, with the types and
  * shapes that qk_get_weights_format tells ("g_idx" is int32). Together they pack to the same
  * weights. With a codebook they are "codes" and, for a whole layer, float32 "SU" [k], "SV" [n] and
- * "fuse_scales" [n]. */
+ * "fuse_scales" [n]. The tensors must not overlap. One on another GPU must be dense. */
 QK_API qk_status qk_unpack_weights(const qk_weights *weights, const qk_tensor *tensors,
                                    int32_t tensor_count, qk_stream stream);
 
@@ -354,14 +372,14 @@ typedef struct qk_sizes {
   uint32_t struct_size;
   int32_t alignment; /* of a block and of a workspace; it divides 256 */
   int64_t block_size;
-  int64_t workspace_size; /* enough for every product of up to max_m rows */
+  int64_t workspace_size; /* enough for every qk_gemm of up to max_m rows */
 } qk_sizes;
 
-/* Fills `sizes`, whose struct_size the caller has set, with upper bounds for any weights of this
- * format. For a shard that begins inside a group, give a group_size of 0 and the number of groups
- * that it touches. uint8 zero points are taken to be codes; if they may be larger, give float32
- * offsets too. With a codebook, only n, k and has_transforms matter. With n and k up to 2^23, no
- * workspace is larger than 256 MiB, or 321 MiB for a whole layer. */
+/* Fills `sizes` with upper bounds for any weights of this format. For a shard that begins inside a
+ * group, give a group_size of 0 and the number of groups that it touches. uint8 zero points are
+ * taken to be codes; if they may be larger, give float32 offsets too. With a codebook, only n, k
+ * and has_transforms matter. With n and k up to 2^23, no workspace is larger than 256 MiB, or
+ * 321 MiB for a whole layer. */
 QK_API qk_status qk_query_sizes(const qk_context *context, const qk_weights_format *format,
                                 int64_t max_m, qk_sizes *sizes);
 
@@ -372,7 +390,7 @@ enum {
   QK_GEMM_TRANSPOSED = 1
 };
 
-/* On a CUDA device, every pointer is to device, managed or pinned memory. Rows are contiguous. */
+/* Every pointer is to device memory. Rows are contiguous. With an m of 0, x and y may be NULL. */
 typedef struct qk_gemm_args {
   uint32_t struct_size;
   qk_dtype x_type;       /* QK_FLOAT16, QK_BFLOAT16 or QK_FLOAT32 */
@@ -386,23 +404,25 @@ typedef struct qk_gemm_args {
   const void *bias;      /* [n], or NULL */
   const void *addend;    /* [m, n], or NULL */
   int64_t addend_stride; /* 0: n */
-  /* NULL: the context's pool serves, in stream order. Otherwise the call allocates nothing. Its
-   * contents matter neither before nor after the call; calls that may overlap each need one. */
+  /* NULL, with a size of 0: the context's pool serves, in stream order. Otherwise it is aligned as
+   * qk_query_sizes says, and the call allocates nothing. Its contents matter neither before nor
+   * after the call; calls that may overlap each need one. */
   void *workspace;
   int64_t workspace_size;
   uint64_t flags; /* QK_GEMM_* */
 } qk_gemm_args;
 
 /* Compute. y = x * W^T + bias + addend, summed in float32 and rounded once. The same call on the
- * same device gives the same bits every time; a row's bits may differ with m.
+ * same device gives the same bits every time; a row's bits may differ with m. A NaN or an infinity
+ * in a row of x reaches only that row of y.
  *
  * A whole QuIP# layer needs a workspace on every device. With 16-bit x, its two transforms and its
  * matrix pass each row on as float16, scaled so that it cannot overflow. */
 QK_API qk_status qk_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_stream stream);
 
-/* qk_gemm for 4-bit integers, 8-bit integers and the E8P codebooks, with dense x and y, and x, bias
- * and y all of `dtype`: QK_FLOAT16 or QK_BFLOAT16. The bias may be NULL. Other weights are
- * refused. */
+/* Compute. qk_gemm for 4-bit integers, 8-bit integers and the E8P codebooks, at any m, with dense x
+ * and y, and x, bias and y all of `dtype`: QK_FLOAT16 or QK_BFLOAT16. The bias may be NULL. Other
+ * weights are refused. */
 QK_API qk_status qk_gemm_w4a16(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
                                const void *bias, void *y, qk_stream stream);
 QK_API qk_status qk_gemm_w8a16(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
@@ -417,21 +437,22 @@ typedef struct qk_gemm_plan {
   char kernel[96];        /* for people to read; the names change between releases */
 } qk_gemm_plan;
 
-/* Fills `plan`, whose struct_size the caller has set, with what qk_gemm would do. Pointers in
- * `args` matter only for their alignment and may be NULL. */
+/* Fills `plan` with what qk_gemm would do. Pointers in `args` matter only for their alignment, and
+ * may be NULL. */
 QK_API qk_status qk_plan_gemm(const qk_weights *weights, const qk_gemm_args *args,
                               qk_gemm_plan *plan);
 
 /* ---- Hadamard transforms ---------------------------------------------------------------- */
 
-/* On a CUDA device, x and y are in device, managed or pinned memory. Rows are contiguous. */
+/* x and y are in device memory, or may be NULL with an m of 0. Rows are contiguous. */
 typedef struct qk_hadamard_args {
   uint32_t struct_size;
   qk_dtype x_type;    /* QK_FLOAT16, QK_BFLOAT16 or QK_FLOAT32 */
   qk_dtype y_type;    /* any of those; 0: x_type */
   int32_t transposed; /* 1: apply U^T, which undoes U */
   int64_t m;          /* 0 does nothing */
-  /* A power of two times 1, 12, 20, 28, 36, 52, 60, 108, 116, 124, 140, 156 or 172, up to 2^22. */
+  /* At most 2^22: a power of two r times an order of 1, 12, 20, 28, 36, 52, 60, 108, 116, 124, 140,
+   * 156 or 172. */
   int64_t length;
   const void *x;    /* [m, length] */
   int64_t x_stride; /* between rows; 0: length */
@@ -440,8 +461,9 @@ typedef struct qk_hadamard_args {
 } qk_hadamard_args;
 
 /* Compute. Each row of y is U times that row of x, computed in float32 and rounded once. U is
- * QuIP#'s orthogonal matrix, which docs/e8p.md defines: for a power of two, the Walsh-Hadamard
- * matrix in natural order, divided by sqrt(length). */
+ * orthogonal. With length = r * order, and H the Hadamard matrix of that order that QuIP# uses,
+ *
+ *   U[u, v] = H[u / r, v / r] * (-1)^popcount((u % r) & (v % r)) / sqrt(length). */
 QK_API qk_status qk_hadamard(qk_context *context, const qk_hadamard_args *args, qk_stream stream);
 
 /* ---- Embedding tables ------------------------------------------------------------------- */
@@ -480,8 +502,8 @@ typedef struct qk_embedding_args {
 QK_API qk_status qk_quantize_embedding(qk_context *context, const qk_embedding_args *args,
                                        const qk_tensor *weight, qk_stream stream);
 
-/* Makes a handle on rows and a mapping in device, managed or pinned memory, without touching them.
- * They stay the caller's, who keeps them alive and may change them in stream order. */
+/* Makes a handle, for qk_destroy_embedding, on rows and a mapping in device memory, without
+ * touching them. The caller keeps them alive, and may change them in stream order. */
 QK_API qk_status qk_attach_embedding(qk_context *context, const qk_embedding_args *args,
                                      qk_embedding_table **table);
 
@@ -524,8 +546,7 @@ typedef struct qk_fault {
  * number i = f * bag_count + b, and holds the positions from offsets[i] up to offsets[i + 1].
  * Row b of y holds that bag of every feature, side by side. A bag with no rows gives zeros.
  *
- * `tables` and `feature_tables` are in host memory, and are read before the call returns. On a CUDA
- * device, every other pointer is to device, managed or pinned memory. */
+ * `tables` and `feature_tables` are in host memory; every other pointer is to device memory. */
 typedef struct qk_embedding_bag_args {
   uint32_t struct_size;
   qk_pooling pooling;
@@ -539,7 +560,7 @@ typedef struct qk_embedding_bag_args {
   int32_t include_last_offset; /* 1: one more offset ends the last bag; 0: index_count does */
   int64_t bag_count;           /* 0 does nothing */
   int64_t index_count;
-  const void *indices;
+  const void *indices; /* may be NULL with an index_count of 0 */
   /* NULL: the bags share the indices equally. With one index a bag, that is a plain lookup, which
    * gives the values of qk_dequantize_embedding. */
   const void *offsets;
@@ -559,8 +580,8 @@ typedef struct qk_embedding_bag_args {
  * returns QK_BAD_INDEX from its next qk_synchronize, and a CPU context from this call. */
 QK_API qk_status qk_embedding_bag(const qk_embedding_bag_args *args, qk_stream stream);
 
-/* qk_embedding_bag for sums over one 4-bit or 8-bit table, with bag_count offsets and a dense y.
- * `offsets` and `sample_weights` may be NULL. A table of another width is refused. */
+/* Compute. qk_embedding_bag for sums over one 4-bit or 8-bit table, with bag_count offsets and a
+ * dense y. `offsets` and `sample_weights` may be NULL. A table of another width is refused. */
 QK_API qk_status qk_embedding_bag_4bit(const qk_embedding_table *table, int64_t bag_count,
                                        int64_t index_count, const int64_t *indices,
                                        const int64_t *offsets, const float *sample_weights,

@@ -4,6 +4,7 @@ target_sources(qkernels_objects PRIVATE
   api/embedding.cpp
   api/gemm.cpp
   api/hadamard.cpp
+  api/handles.cpp
   api/tensors.cpp
   api/weights.cpp
   core/bags.cpp

@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <new>
 
+#include "lib/core/tensor.h"
+
 namespace qk::api {
 namespace {
 
@@ -36,9 +38,20 @@ size_t checked_struct_size(const void *given, std::string_view name) {
   require(given != nullptr, name, " is NULL");
   uint32_t size = 0;
   std::memcpy(&size, given, sizeof size);
-  require(size > 0 && size % 4 == 0 && size <= kLargest, name, " has a struct_size of ", size,
+  // Every struct's size is a multiple of 8. Any other could cut a pointer in half.
+  require(size > 0 && size % 8 == 0 && size <= kLargest, name, " has a struct_size of ", size,
           ", but it must be set to the sizeof the struct");
   return size;
+}
+
+void require_count(int64_t count, int64_t limit, std::string_view name) {
+  require(count >= 1 && count <= limit, name, " has a count of ", count,
+          ", but must have from 1 to ", limit, " elements");
+}
+
+void require_size(int64_t size, std::string_view name) {
+  require(size >= 0 && size <= kMaxExtentBytes, name, " is ", size, ", but must be from 0 to ",
+          kMaxExtentBytes);
 }
 
 }  // namespace qk::api

@@ -32,6 +32,13 @@ Target &non_null(Target *pointer, std::string_view name) {
   return *pointer;
 }
 
+// A count that was never set must be refused before its list is read.
+inline constexpr int64_t kMaxListLength = 1 << 16;
+void require_count(int64_t count, int64_t limit, std::string_view name);
+
+// Of a buffer, in bytes.
+void require_size(int64_t size, std::string_view name);
+
 // The caller's struct_size, refused if no release could have had it.
 size_t checked_struct_size(const void *given, std::string_view name);
 
@@ -53,8 +60,9 @@ Struct read_struct(const Struct *given, std::string_view name) {
 }
 
 template <typename Struct>
-std::vector<Struct> read_structs(const Struct *given, int64_t count, std::string_view name) {
-  require(count >= 1, name, " has a count of ", count, ", but needs at least one element");
+std::vector<Struct> read_structs(const Struct *given, int64_t count, int64_t limit,
+                                 std::string_view name) {
+  require_count(count, limit, name);
   const size_t stride = checked_struct_size(given, name);
   std::vector<Struct> elements;
   for (int64_t i = 0; i < count; ++i) {

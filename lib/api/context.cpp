@@ -4,19 +4,17 @@
 
 #include "lib/api/boundary.h"
 #include "lib/api/handles.h"
+#include "lib/ops/operands.h"
 
 using qk::require;
+using qk::api::checked;
 using qk::api::guarded;
 using qk::api::non_null;
+using qk::api::require_size;
 
 namespace {
 
-qk::Backend &backend_of(const qk_context *context) { return *non_null(context, "context").backend; }
-
-void require_size(int64_t size) {
-  require(size >= 0 && size <= qk::kMaxExtentBytes, "size is ", size, ", but must be from 0 to ",
-          qk::kMaxExtentBytes);
-}
+qk::Backend &backend_of(const qk_context *context) { return *checked(context, "context").backend; }
 
 }  // namespace
 
@@ -34,7 +32,7 @@ qk_status qk_create(const qk_context_options *options, qk_context **context) {
 }
 
 qk_status qk_destroy(qk_context *context) {
-  return guarded(__func__, [&] { delete context; });
+  return guarded(__func__, [&] { qk::api::destroy(context, "context"); });
 }
 
 qk_status qk_get_context_info(const qk_context *context, qk_context_info *info) {
@@ -49,7 +47,7 @@ qk_status qk_allocate(qk_context *context, int64_t size, void **memory) {
   return guarded(__func__, [&] {
     qk::Backend &backend = backend_of(context);
     void *&result = non_null(memory, "memory");
-    require_size(size);
+    require_size(size, "size");
     result = size == 0 ? nullptr : backend.allocate(size);
   });
 }
@@ -67,10 +65,12 @@ qk_status qk_copy(qk_context *context, void *destination, const void *source, in
                   qk_stream stream) {
   return guarded(__func__, [&] {
     qk::Backend &backend = backend_of(context);
-    require_size(size);
+    require_size(size, "size");
     if (size > 0) {
       require(destination != nullptr, "destination is NULL");
       require(source != nullptr, "source is NULL");
+      require(!qk::extents_meet(qk::byte_range(destination, size), qk::byte_range(source, size)),
+              "destination overlaps source");
       backend.copy(destination, source, size, stream);
     }
   });

@@ -9,26 +9,30 @@
 #include "lib/ops/embedding_bag.h"
 
 using qk::require;
+using qk::api::checked;
 using qk::api::guarded;
+using qk::api::kMaxListLength;
 using qk::api::non_null;
 using qk::api::read_struct;
 using qk::api::read_tensor;
 
 namespace {
 
-qk::TableRequest read_table_request(const qk_embedding_args *given) {
-  const qk_embedding_args args = read_struct(given, "args");
-  return {
-      args.layout, args.bits, args.dim, read_tensor(args.rows, "rows"),
-      args.mapping == nullptr ? std::nullopt : std::optional(read_tensor(args.mapping, "mapping"))};
+// Without the mapping, which only attaching reads.
+qk::TableRequest read_table_request(const qk_embedding_args &args) {
+  return {args.layout, args.bits, args.dim, read_tensor(args.rows, "rows"), std::nullopt};
 }
 
 std::vector<const qk::EmbeddingTable *> read_tables(const qk_embedding_bag_args &args) {
-  require(args.table_count >= 1, "table_count is ", args.table_count, ", but must be positive");
+  constexpr qk::api::Kind kTable = qk_embedding_table::kKind;
+  require(args.table_count >= 1 && args.table_count <= kMaxListLength, "table_count is ",
+          args.table_count, ", but must be from 1 to ", kMaxListLength);
   require(args.tables != nullptr, "tables is NULL");
   std::vector<const qk::EmbeddingTable *> tables;
   for (int32_t i = 0; i < args.table_count; ++i) {
-    require(args.tables[i] != nullptr, "tables[", i, "] is NULL");
+    if (!qk::api::has_kind(args.tables[i], kTable)) {
+      qk::api::refuse_handle(args.tables[i], kTable, qk::concat("tables[", i, "]"));
+    }
     tables.push_back(&args.tables[i]->table);
   }
   return tables;
@@ -37,7 +41,7 @@ std::vector<const qk::EmbeddingTable *> read_tables(const qk_embedding_bag_args 
 void flat_bag(int bits, const qk_embedding_table *table, int64_t bag_count, int64_t index_count,
               const int64_t *indices, const int64_t *offsets, const float *sample_weights, float *y,
               qk_stream stream) {
-  const qk::EmbeddingTable &ours = non_null(table, "table").table;
+  const qk::EmbeddingTable &ours = checked(table, "table").table;
   require(ours.view.format.bits == bits, "table has ", ours.view.format.bits,
           "-bit rows, but this call takes ", bits, " bits; qk_embedding_bag takes any");
   qk_embedding_bag_args args{};
@@ -57,8 +61,8 @@ void flat_bag(int bits, const qk_embedding_table *table, int64_t bag_count, int6
 qk_status qk_quantize_embedding(qk_context *context, const qk_embedding_args *args,
                                 const qk_tensor *weight, qk_stream stream) {
   return guarded(__func__, [&] {
-    qk::Backend &backend = *non_null(context, "context").backend;
-    const qk::TableRequest request = read_table_request(args);
+    qk::Backend &backend = *checked(context, "context").backend;
+    const qk::TableRequest request = read_table_request(read_struct(args, "args"));
     const qk::Tensor floats = read_tensor(weight, "weight");
     qk::quantize_embedding(*backend.start_job(stream), request, floats);
   });
@@ -67,20 +71,25 @@ qk_status qk_quantize_embedding(qk_context *context, const qk_embedding_args *ar
 qk_status qk_attach_embedding(qk_context *context, const qk_embedding_args *args,
                               qk_embedding_table **table) {
   return guarded(__func__, [&] {
-    const auto &backend = non_null(context, "context").backend;
+    const auto &backend = checked(context, "context").backend;
     qk_embedding_table *&result = non_null(table, "table");
-    result = new qk_embedding_table{qk::attach_embedding(backend, read_table_request(args))};
+    const qk_embedding_args ours = read_struct(args, "args");
+    qk::TableRequest request = read_table_request(ours);
+    if (ours.mapping != nullptr) {
+      request.mapping = read_tensor(ours.mapping, "mapping");
+    }
+    result = new qk_embedding_table{qk::attach_embedding(backend, request)};
   });
 }
 
 qk_status qk_destroy_embedding(qk_embedding_table *table) {
-  return guarded(__func__, [&] { delete table; });
+  return guarded(__func__, [&] { qk::api::destroy(table, "table"); });
 }
 
 qk_status qk_dequantize_embedding(const qk_embedding_table *table, const qk_tensor *out,
                                   qk_stream stream) {
   return guarded(__func__, [&] {
-    const qk::EmbeddingTable &ours = non_null(table, "table").table;
+    const qk::EmbeddingTable &ours = checked(table, "table").table;
     qk::dequantize_embedding(ours, read_tensor(out, "out"), stream);
   });
 }
@@ -88,6 +97,8 @@ qk_status qk_dequantize_embedding(const qk_embedding_table *table, const qk_tens
 qk_status qk_embedding_bag(const qk_embedding_bag_args *args, qk_stream stream) {
   return guarded(__func__, [&] {
     const qk_embedding_bag_args ours = read_struct(args, "args");
+    require(ours.feature_count >= 0 && ours.feature_count <= kMaxListLength, "feature_count is ",
+            ours.feature_count, ", but must be from 0 to ", kMaxListLength);
     qk::embedding_bag(read_tables(ours), ours, stream);
   });
 }

@@ -5,15 +5,15 @@
 #include "lib/api/boundary.h"
 #include "lib/api/handles.h"
 
+using qk::api::checked;
 using qk::api::guarded;
-using qk::api::non_null;
 using qk::api::read_struct;
 
 namespace {
 
 void flat_gemm(qk::Codec codec, const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
                const void *bias, void *y, qk_stream stream) {
-  const qk::Weights &ours = non_null(weights, "weights").weights;
+  const qk::Weights &ours = checked(weights, "weights").weights;
   const qk::WeightFormat &format = ours.packed().format;
   qk::require(format.codec == codec || (is_codebook(format.codec) && is_codebook(codec)),
               "weights has ", name_of(format.codec), " codes, but this call takes ", name_of(codec),
@@ -33,7 +33,7 @@ void flat_gemm(qk::Codec codec, const qk_weights *weights, qk_dtype dtype, int64
 
 qk_status qk_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_stream stream) {
   return guarded(__func__, [&] {
-    const qk::Weights &ours = non_null(weights, "weights").weights;
+    const qk::Weights &ours = checked(weights, "weights").weights;
     qk::gemm(ours, read_struct(args, "args"), stream);
   });
 }
@@ -58,10 +58,14 @@ qk_status qk_matvec_e8p(const qk_weights *weights, qk_dtype dtype, int64_t m, co
 
 qk_status qk_plan_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_gemm_plan *plan) {
   return guarded(__func__, [&] {
-    const qk::Weights &ours = non_null(weights, "weights").weights;
+    const qk::Weights &ours = checked(weights, "weights").weights;
     const qk::GemmSummary summary = qk::summarize_gemm(ours, read_struct(args, "args"));
     qk_gemm_plan result{0, summary.launches, summary.workspace_bytes, {}};
-    summary.kernel.copy(result.kernel, sizeof result.kernel - 1);
+    // The name ends with a zero even in a struct that ends inside it.
+    constexpr size_t kNameAt = offsetof(qk_gemm_plan, kernel);
+    const size_t size = std::clamp(qk::api::checked_struct_size(plan, "plan"), kNameAt + 1,
+                                   kNameAt + sizeof result.kernel);
+    summary.kernel.copy(result.kernel, size - kNameAt - 1);
     qk::api::write_struct(result, plan, "plan");
   });
 }

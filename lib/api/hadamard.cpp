@@ -7,7 +7,7 @@
 
 qk_status qk_hadamard(qk_context *context, const qk_hadamard_args *args, qk_stream stream) {
   return qk::api::guarded(__func__, [&] {
-    qk::Backend &backend = *qk::api::non_null(context, "context").backend;
+    qk::Backend &backend = *qk::api::checked(context, "context").backend;
     qk::hadamard_transform(backend, qk::api::read_struct(args, "args"), stream);
   });
 }

@@ -43,9 +43,10 @@ Tensor read_tensor(const qk_tensor *tensor, std::string_view name) {
 }
 
 TensorSet read_tensors(const qk_tensor *tensors, int64_t count, std::string_view list_name) {
+  constexpr int64_t kMaxTensors = 64;
   TensorSet set;
   int64_t index = 0;
-  for (const qk_tensor &tensor : read_structs(tensors, count, list_name)) {
+  for (const qk_tensor &tensor : read_structs(tensors, count, kMaxTensors, list_name)) {
     require(tensor.name != nullptr, list_name, "[", index++, "].name is NULL");
     set.add(checked_tensor(tensor, tensor.name));
   }

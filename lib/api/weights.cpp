@@ -6,6 +6,7 @@
 #include "lib/ops/gemm.h"
 
 using qk::require;
+using qk::api::checked;
 using qk::api::guarded;
 using qk::api::non_null;
 using qk::api::read_struct;
@@ -15,6 +16,7 @@ namespace {
 qk::Placement read_placement(void *block, int64_t size, uint64_t flags) {
   require((flags & ~uint64_t{QK_BLOCK_EARLY_READS}) == 0, "block_flags is ", flags,
           ", which holds a bit that is no QK_BLOCK_* flag");
+  qk::api::require_size(size, "block_size");
   require(block != nullptr || size == 0, "block is NULL, but block_size is ", size);
   return {block, size, (flags & QK_BLOCK_EARLY_READS) != 0};
 }
@@ -29,7 +31,8 @@ qk::PackRequest read_pack_request(const qk_pack_args *given) {
                           args.zero_rule,
                           args.codebook,
                           args.residual_scale};
-  for (const qk_part &part : qk::api::read_structs(args.parts, args.part_count, "parts")) {
+  for (const qk_part &part :
+       qk::api::read_structs(args.parts, args.part_count, qk::api::kMaxListLength, "parts")) {
     const std::string list_name = qk::concat("parts[", request.parts.size(), "].tensors");
     request.parts.push_back({qk::api::read_tensors(part.tensors, part.tensor_count, list_name),
                              {part.first_row, part.row_count},
@@ -56,7 +59,7 @@ qk::QuantizeRequest read_quantize_request(const qk_quantize_args *given) {
 template <typename Operation, typename Request>
 void make_weights(Operation operation, const qk_context *context, const Request &request,
                   qk_stream stream, qk_weights **weights) {
-  const auto &backend = non_null(context, "context").backend;
+  const auto &backend = checked(context, "context").backend;
   qk_weights *&result = non_null(weights, "weights");
   result = new qk_weights{operation(backend, *backend->start_job(stream), request)};
 }
@@ -77,21 +80,23 @@ qk_status qk_quantize_weights(qk_context *context, const qk_quantize_args *args,
   });
 }
 
-qk_status qk_attach_weights(qk_context *context, void *block, int64_t block_size,
+qk_status qk_attach_weights(qk_context *context, const void *block, int64_t block_size,
                             uint64_t block_flags, qk_stream stream, qk_weights **weights) {
   return guarded(__func__, [&] {
-    make_weights(qk::attach_weights, context, read_placement(block, block_size, block_flags),
-                 stream, weights);
+    // Only packing writes a block.
+    const qk::Placement placement =
+        read_placement(const_cast<void *>(block), block_size, block_flags);
+    make_weights(qk::attach_weights, context, placement, stream, weights);
   });
 }
 
 qk_status qk_destroy_weights(qk_weights *weights) {
-  return guarded(__func__, [&] { delete weights; });
+  return guarded(__func__, [&] { qk::api::destroy(weights, "weights"); });
 }
 
 qk_status qk_get_block(const qk_weights *weights, const void **block, int64_t *block_size) {
   return guarded(__func__, [&] {
-    const qk::Weights &ours = non_null(weights, "weights").weights;
+    const qk::Weights &ours = checked(weights, "weights").weights;
     if (block != nullptr) {
       *block = ours.block();
     }
@@ -103,7 +108,7 @@ qk_status qk_get_block(const qk_weights *weights, const void **block, int64_t *b
 
 qk_status qk_get_weights_format(const qk_weights *weights, qk_weights_format *format) {
   return guarded(__func__, [&] {
-    const qk::BlockHeader &header = non_null(weights, "weights").weights.header();
+    const qk::BlockHeader &header = checked(weights, "weights").weights.header();
     qk::api::write_struct(qk::describe_format(header), format, "format");
   });
 }
@@ -111,7 +116,7 @@ qk_status qk_get_weights_format(const qk_weights *weights, qk_weights_format *fo
 qk_status qk_unpack_weights(const qk_weights *weights, const qk_tensor *tensors,
                             int32_t tensor_count, qk_stream stream) {
   return guarded(__func__, [&] {
-    const qk::Weights &ours = non_null(weights, "weights").weights;
+    const qk::Weights &ours = checked(weights, "weights").weights;
     const qk::TensorSet wanted = qk::api::read_tensors(tensors, tensor_count, "tensors");
     qk::unpack_weights(ours, *ours.backend().start_job(stream), wanted);
   });
@@ -119,7 +124,7 @@ qk_status qk_unpack_weights(const qk_weights *weights, const qk_tensor *tensors,
 
 qk_status qk_dequantize(const qk_weights *weights, const qk_tensor *out, qk_stream stream) {
   return guarded(__func__, [&] {
-    const qk::Weights &ours = non_null(weights, "weights").weights;
+    const qk::Weights &ours = checked(weights, "weights").weights;
     qk::dequantize(ours, qk::api::read_tensor(out, "out"), stream);
   });
 }
@@ -127,7 +132,7 @@ qk_status qk_dequantize(const qk_weights *weights, const qk_tensor *out, qk_stre
 qk_status qk_query_sizes(const qk_context *context, const qk_weights_format *format, int64_t max_m,
                          qk_sizes *sizes) {
   return guarded(__func__, [&] {
-    const qk::Backend &backend = *non_null(context, "context").backend;
+    const qk::Backend &backend = *checked(context, "context").backend;
     const qk::WeightFormat largest = qk::largest_format(read_struct(format, "format"));
     require(max_m >= 0 && max_m <= qk::kMaxBatch, "max_m is ", max_m, ", but must be from 0 to ",
             qk::kMaxBatch);

@@ -26,7 +26,6 @@ void require_index_count(int64_t count) {
 
 std::vector<Feature> features_of(Tables tables, const qk_embedding_bag_args &args) {
   const int32_t count = args.feature_count == 0 ? args.table_count : args.feature_count;
-  require(count >= 1, "feature_count is ", count, ", but must not be negative");
   require(args.feature_tables != nullptr || count == args.table_count, "feature_count is ", count,
           ", but without feature_tables it must be table_count, ", args.table_count);
   std::vector<Feature> features;

@@ -129,6 +129,9 @@ void dequantize_embedding(const EmbeddingTable &table, const Tensor &out, qk_str
   const Matrix y = floats_for(table.view, out);
   require_separate_rows(y, "out");
   require(!overlap(y, bytes_of(table.view)), "out overlaps the table's rows");
+  require(!overlap(y, byte_range(table.view.mapping,
+                                 table.view.mapping_size * int64_t{sizeof(int32_t)})),
+          "out overlaps the table's mapping");
   table.backend->require_addressable(y.data, "out");
 
   // It is a lookup of every stored row.

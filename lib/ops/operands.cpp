@@ -35,8 +35,8 @@ Matrix operand(const char *name, const void *data, DType type, int64_t rows, int
 }
 
 void require_workspace(const void *workspace, int64_t size) {
-  require(size >= 0 && (workspace != nullptr || size == 0), "workspace_size is ", size,
-          ", but must not be negative, and must be 0 if workspace is NULL");
+  require(size >= 0 && size <= (workspace == nullptr ? 0 : kMaxExtentBytes), "workspace_size is ",
+          size, ", but must be from 0 to ", kMaxExtentBytes, ", and 0 if workspace is NULL");
   require(is_aligned(workspace, kAllocationAlignment), "workspace is at ", workspace,
           ", but must be aligned to ", kAllocationAlignment, " bytes");
 }
@@ -63,8 +63,8 @@ bool overlap(const Matrix &a, const Matrix &b) {
   return b_begin < a.columns * size_of(a.type) || b_begin + b.columns * size_of(b.type) > pitch;
 }
 
-Matrix byte_range(void *data, int64_t bytes) {
-  return dense_matrix(bytes == 0 ? nullptr : data, DType::kUInt8, 1, bytes);
+Matrix byte_range(const void *data, int64_t bytes) {
+  return dense_matrix(bytes == 0 ? nullptr : const_cast<void *>(data), DType::kUInt8, 1, bytes);
 }
 
 }  // namespace qk

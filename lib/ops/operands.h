@@ -25,6 +25,6 @@ bool extents_meet(const Matrix &a, const Matrix &b);
 // Exact, unless both have several rows and their strides differ: then interleaving counts too.
 bool overlap(const Matrix &a, const Matrix &b);
 
-Matrix byte_range(void *data, int64_t bytes);
+Matrix byte_range(const void *data, int64_t bytes);
 
 }  // namespace qk
