@@ -379,7 +379,7 @@ typedef struct qk_sizes {
  * group, give a group_size of 0 and the number of groups that it touches. uint8 zero points are
  * taken to be codes; if they may be larger, give float32 offsets too. With a codebook, only n, k
  * and has_transforms matter. With n and k up to 2^23, no workspace is larger than 256 MiB, or
- * 321 MiB for a whole layer. */
+ * 322 MiB for a whole layer. */
 QK_API qk_status qk_query_sizes(const qk_context *context, const qk_weights_format *format,
                                 int64_t max_m, qk_sizes *sizes);
 

@@ -1,6 +1,7 @@
 #include "lib/ops/layer.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "lib/core/codebook.h"
 #include "lib/core/error.h"
@@ -38,15 +39,10 @@ int64_t row_bytes(const WeightFormat &format, DType type) {
   return (format.n + format.k) * size_of(type) + size_of(DType::kFloat32);
 }
 
-// As few slices as fit, all about equal, in whole blocks of the product's kernels.
+// A power of two fills the GPU in whole waves of blocks, where equal slices often would not.
 int64_t slice_rows_for(int64_t m, int64_t bytes_a_row) {
-  constexpr int64_t kBlockRows = 128;
   const int64_t fitting = std::max<int64_t>(kLayerSliceBudget / bytes_a_row, 1);
-  if (m <= fitting) {
-    return m;
-  }
-  const int64_t step = fitting < kBlockRows ? 1 : kBlockRows;
-  return round_up(ceil_div(m, ceil_div(m, fitting / step * step)), step);
+  return m <= fitting ? m : static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(fitting)));
 }
 
 // The workspace is:   the product's x | its y | each row's peak | the product's own workspace

@@ -120,7 +120,7 @@ def test_sizes_are_bounds(ctx, rng):
         for dtype in ("float16", "float32"):
             for transpose in (False, True):
                 needed = weights.plan(m, dtype, transpose=transpose).workspace_size
-                assert 0 < needed <= sizes.workspace_size <= 321 * 2**20
+                assert 0 < needed <= sizes.workspace_size <= 322 * 2**20
 
 
 BAD_TENSORS = {
