@@ -8,6 +8,7 @@ _BITS = 4
 
 class Awq(Format):
     MARKER = "qweight"
+    COMPANION = "qzeros"
 
     def __init__(self, settings: Settings) -> None:
         settings.choice(("bits", "w_bit"), (_BITS,))

@@ -16,7 +16,7 @@ from .files import Entry, LazyTensors, find_tensors, read_json
 from .layer import Format, Module, StoredLayer
 from .quip import Quip
 from .settings import Settings
-from .state import State, missing_from
+from .state import State, looks_saved, missing_from
 
 # Where config.json may describe the quantization.
 QUANTIZATION_KEYS = ("quantization_config", "compression_config", "quip_params")
@@ -55,6 +55,7 @@ class Checkpoint:
             elif tensor == State.MARKER and not missing_from(module):
                 self._add(State(), module)
         _require_no_codes(self._others, folder)
+        _require_no_remains(self._others, form)
         self.tensors: Mapping[str, NDArray[Any]] = LazyTensors(self._others)
 
     def _add(self, form: Format, module: Module) -> None:
@@ -119,3 +120,12 @@ def _require_no_codes(entries: Mapping[str, Entry], folder: Path) -> None:
     for name in entries:
         if name.rpartition(".")[2] in _MARKERS:
             raise Error(f"{name} is quantized, but no config in {folder} describes such a tensor")
+
+
+def _require_no_remains(entries: Mapping[str, Entry], form: Format | None) -> None:
+    for name in entries:
+        prefix, _, tensor = name.rpartition(".")
+        module = Module(prefix, entries)
+        lost = [form.MARKER] if form and tensor == form.COMPANION else []
+        if lost := lost or (missing_from(module) if looks_saved(module) else []):
+            raise Error(f"the folder has {name}, but not the {prefix}.{lost[0]} that goes with it")

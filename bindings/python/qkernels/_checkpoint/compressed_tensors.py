@@ -16,10 +16,12 @@ METHOD = "compressed-tensors"
 
 _BITS = (4, 8)
 _FORMAT = "pack-quantized"
+_ORDERS_WITH_G_IDX = ("group", "dynamic", "true")
 
 
 class CompressedTensors(Format):
     MARKER = "weight_packed"
+    COMPANION = "weight_shape"
 
     def __init__(self, settings: Settings) -> None:
         settings.choice("format", (_FORMAT, "mixed-precision"))
@@ -45,6 +47,8 @@ class CompressedTensors(Format):
         n, k = module.take_integers("weight_shape", 2)
         if not symmetric:
             module.take("weight_zero_point")
+        if str(settings.values.get("actorder")).lower() in _ORDERS_WITH_G_IDX:
+            module.take("weight_g_idx")
         module.take_any("weight_zero_point", "weight_g_idx")
 
         group_size = k // scales[1] if len(scales) == 2 and scales[1] > 1 else -1

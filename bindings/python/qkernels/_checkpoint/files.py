@@ -1,6 +1,7 @@
 """The JSON and safetensors files of a folder. Nothing else in it is ever opened."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -41,7 +42,10 @@ class Entry:
     def read(self) -> NDArray[Any]:
         # A file that stayed open would keep every page that had been read from it resident.
         with _opened(self.file) as content:
-            array: NDArray[Any] = content.get_tensor(self.name)
+            try:
+                array: NDArray[Any] = content.get_tensor(self.name)
+            except ValueError as error:  # numpy limits the rank, and the sizes of an empty array
+                raise Error(f"{self.name} in {self.file} cannot be an array: {error}") from None
         return array
 
 
@@ -157,7 +161,7 @@ def _opened(file: Path) -> Iterator[Any]:
 
 
 def _require_file(file: Path) -> None:
-    if not file.is_file():
+    if not os.path.isfile(file):  # Path.is_file raises for a name that is too long
         raise Error(f"{file} is missing")
 
 

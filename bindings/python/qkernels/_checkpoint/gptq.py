@@ -21,6 +21,7 @@ def version_of(settings: Settings, default: str = "gptq") -> int:
 
 class Gptq(Format):
     MARKER = "qweight"
+    COMPANION = "qzeros"
 
     def __init__(self, settings: Settings) -> None:
         settings.choice("bits", _BITS)
@@ -43,14 +44,14 @@ class Gptq(Format):
             )
         module.take("scales")
         module.take_any("g_idx")
+        act_order = settings.get("desc_act", bool, False)
+        if act_order and zeros.shape[0] > 1 and not settings.get("static_groups", bool, False):
+            module.take("g_idx")
         if self._version == 1 and self._gptqmodel is None:
             self._warn_of_lost_zeros(zeros, bits)
 
         k = words * 32 // bits
-        symmetric, act_order = (
-            settings.get("sym", bool, True),
-            settings.get("desc_act", bool, False),
-        )
+        symmetric = settings.get("sym", bool, True)
         scheme = f"GPTQ v{self._version}, {describe(bits, group_size, symmetric, act_order)}"
         rule = self._zero_rule(bits)
         return module.layer(
@@ -90,6 +91,6 @@ class Gptq(Format):
 def _gptqmodel_release(settings: Settings) -> int | None:
     """The major version of GPTQModel, if that wrote the folder."""
     for writer in settings.section("meta").texts("quantizer"):
-        if match := re.match(r"gptqmodel:v?([0-9]+)", writer, re.IGNORECASE):
+        if match := re.match(r"gptqmodel:v?([0-9]{1,9})", writer, re.IGNORECASE):
             return int(match[1])
     return None

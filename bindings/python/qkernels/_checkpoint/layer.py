@@ -88,6 +88,7 @@ class Format(ABC):
     """A way to store layers. Making one checks the settings that hold for them all."""
 
     MARKER: ClassVar[str]  # the tensor that every quantized module has
+    COMPANION: ClassVar[str]  # another, which without the first is what remains of a layer
 
     @abstractmethod
     def layer(self, module: Module) -> StoredLayer: ...

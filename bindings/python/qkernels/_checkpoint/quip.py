@@ -10,6 +10,7 @@ _VERSIONS = {"E8P12": 1, "E8P12RVQ3B": 0, "E8P12RVQ4B": 1}
 
 class Quip(Format):
     MARKER = "Qidxs"
+    COMPANION = "SU"
 
     def __init__(self, settings: Settings, model: Settings) -> None:
         self._codebook = settings.choice("codebook", _VERSIONS)
@@ -25,7 +26,8 @@ class Quip(Format):
         n, _ = module.take("Qidxs", rank=2).shape
         (k,) = module.take("SU", rank=1).shape
         module.take("SV")
-        module.take_any("Wscale", "codebook_id")
+        module.take("Wscale")
+        module.take_any("codebook_id")
         if self._settings.get("rescale_WH", bool, False):
             module.take("scaleWH")
         params: dict[str, Any] = {"codebook": self._codebook}

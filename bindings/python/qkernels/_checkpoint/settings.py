@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
@@ -33,7 +34,7 @@ class Settings:
         value = self.values.get(name, default)
         if value is None:
             raise Error(f"{self.place} has no {name}")
-        if kind is float and type(value) is int:
+        if kind is float and type(value) is int and abs(value) <= sys.float_info.max:
             value = float(value)
         if kind is bool and isinstance(value, str):
             value = {"true": True, "false": False}.get(value.lower(), value)
@@ -75,7 +76,7 @@ class Settings:
     def matches(self, pattern: str, layer: str) -> bool:
         try:
             return re.match(pattern, layer) is not None
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise Error(f"{self.place} has the bad pattern {pattern!r}: {error}") from None
 
     def _spelling(self, names: str | tuple[str, ...]) -> str:

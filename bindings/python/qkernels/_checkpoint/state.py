@@ -35,6 +35,12 @@ def missing_from(names: Container[str]) -> list[str]:
     return [name for name in needed if name not in names]
 
 
+def looks_saved(names: Container[str]) -> bool:
+    """Whether these are the tensors of a layer, or most of them. One name alone may be chance."""
+    telling = any(name in names for name in ("codes", "bits", "codebook_id"))
+    return telling and sum(name in names for name in NAMES) > 1
+
+
 def unpacked(state: Mapping[str, Array]) -> tuple[str, dict[str, Array], dict[str, Any]]:
     """(layout, tensors, params) for `Context.pack_weights`."""
     tensors = {name: state[name] for name in _TENSORS if name in state}
