@@ -215,6 +215,32 @@ def test_a_head_that_transformers_renames_ties_or_lacks(tmp_path, family):
         assert 0 < distance(model, reference) < 0.02
 
 
+FALCON = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4}
+T5 = {"d_model": 64, "d_kv": 16, "d_ff": 64, "num_layers": 1, "decoder_start_token_id": 0}
+
+
+@pytest.mark.parametrize(
+    ("family", "sizes"),
+    [
+        ("FalconForCausalLM", FALCON),
+        ("FalconForCausalLM", FALCON | {"bias": True, "new_decoder_architecture": True}),
+        ("T5ForConditionalGeneration", T5),
+        ("T5ForConditionalGeneration", T5 | {"feed_forward_proj": "gated-gelu"}),
+    ],
+)
+def test_models_that_read_their_layers_weights(device, tmp_path, family, sizes):
+    kind, out = getattr(transformers, family), tmp_path / "out"
+    reference = kind(kind.config_class(**sizes, vocab_size=VOCABULARY)).eval()
+    reference.save_pretrained(tmp_path / "model")
+    assert main(["quantize", str(tmp_path / "model"), str(out), "--bits=8", "--device=cpu"]) == 0
+    expected = reference(TOKENS, labels=TOKENS).logits
+    for dtype in (torch.float32, torch.float16):
+        model, tokens = from_pretrained(out, device, dtype), TOKENS.to(device)
+        actual = model(tokens, labels=tokens).logits.float().cpu()
+        assert 0 < (actual - expected).norm() < 0.03 * expected.norm()
+        assert len(generate(model)[0]) > 8
+
+
 @pytest.mark.parametrize("method", ["gptq", "fused quip"])
 def test_a_model_is_saved_copied_and_moved(device, folder, tmp_path, method):
     model = from_pretrained(METHODS[method](folder).save(), device)
