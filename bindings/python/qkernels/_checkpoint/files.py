@@ -1,7 +1,6 @@
 """The JSON and safetensors files of a folder. Nothing else in it is ever opened."""
 
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -161,7 +160,11 @@ def _opened(file: Path) -> Iterator[Any]:
 
 
 def _require_file(file: Path) -> None:
-    if not os.path.isfile(file):  # Path.is_file raises for a name that is too long
+    try:
+        is_there = file.is_file()
+    except OSError as error:
+        raise Error(f"cannot read {file}: {error.strerror}") from None
+    if not is_there:
         raise Error(f"{file} is missing")
 
 
