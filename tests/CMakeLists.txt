@@ -1,4 +1,5 @@
 include(${PROJECT_SOURCE_DIR}/cmake/catch2.cmake)
+include(api/bad_input/names.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp *.cu)
 if(NOT QK_HAS_CUDA)

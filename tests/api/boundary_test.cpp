@@ -1,11 +1,9 @@
 // What lets a program and a library of different releases meet: statuses, messages and structs.
 #include <array>
-#include <cstddef>
-#include <cstring>
 #include <future>
 
 #include "tests/support/backends.h"
-#include "tests/support/product.h"
+#include "tests/support/plain_weights.h"
 #include "tests/support/refusal.h"
 
 namespace qk::test {
@@ -54,35 +52,6 @@ TEST_CASE("the last error belongs to its thread, and outlasts a success", "[api]
   CHECK(qk_last_error() == ours);
 }
 
-BACKEND_TEST("a shorter struct gets defaults for the rest", "[api]") {
-  const PlainWeights plain = random_weights({});
-  PackCall call(plain);
-  call.args.struct_size = offsetof(qk_pack_args, block);
-  call.args.block_size = -1;
-  call.part.struct_size = offsetof(qk_part, first_row);
-  call.part.first_row = -1;
-  const OwnedWeights weights = call.run(context);
-
-  Product product(context, weights.get(), {});
-  product.args.struct_size = offsetof(qk_gemm_args, y_stride);
-  product.args.y_stride = product.args.workspace_size = -1;
-  product.enqueue();
-  CHECK(product.fault(plain) == "");
-}
-
-BACKEND_TEST("a longer struct is accepted only if its tail is zero", "[api]") {
-  const PlainWeights plain = random_weights({});
-  const OwnedWeights weights = pack(context, plain);
-  const Product product(context, weights.get(), {});
-  Longer args(product.args);
-  args.added = int64_t{1} << 62;
-  CHECK_THAT(qk_gemm(weights.get(), &args.known, nullptr),
-             Refused({"args", "struct_size"}, QK_UNSUPPORTED));
-  args.added = 0;
-  ok(qk_gemm(weights.get(), &args.known, nullptr));
-  CHECK(product.fault(plain) == "");
-}
-
 BACKEND_TEST("the elements of an array lie struct_size bytes apart", "[api]") {
   const PlainWeights plain = random_weights({});
   PackCall call(plain);
@@ -103,49 +72,6 @@ BACKEND_TEST("the elements of an array lie struct_size bytes apart", "[api]") {
   tensors[1].known.struct_size = sizeof(qk_tensor);
   CHECK_THAT(qk_pack_weights(context, &call.args, nullptr, &weights),
              Refused({"tensors[1]", "struct_size"}));
-}
-
-BACKEND_TEST("a result fills just the room that the caller has", "[api]") {
-  const OwnedWeights weights = pack(context, random_weights({}));
-  auto shorter = sized<qk_weights_format>();
-  shorter.struct_size = offsetof(qk_weights_format, k);
-  shorter.k = -1;
-  ok(qk_get_weights_format(weights.get(), &shorter));
-  CHECK(shorter.struct_size == offsetof(qk_weights_format, k));
-  CHECK(shorter.n == 48);
-  CHECK(shorter.k == -1);
-
-  Longer longer(qk_weights_format{});
-  longer.added = -1;
-  ok(qk_get_weights_format(weights.get(), &longer.known));
-  CHECK(longer.known.k == 256);
-  CHECK(longer.added == 0);
-}
-
-BACKEND_TEST("a struct_size that was never set is refused", "[api][refusal]") {
-  const OwnedWeights weights = pack(context, random_weights({}));
-  const qk_weights_format good_format = format_of(weights.get());
-  const auto check_with = [&](uint32_t size) {
-    const auto refused = [size]<typename Struct>(Struct unset, auto call) {
-      unset.struct_size = size;
-      CHECK_THAT(call(&unset), Refused({"struct_size"}));
-    };
-    qk_weights *const w = weights.get();
-    qk_context *new_context = nullptr;
-    qk_weights *new_weights = nullptr;
-    refused(qk_context_options{}, [&](auto *s) { return qk_create(s, &new_context); });
-    refused(qk_context_info{}, [&](auto *s) { return qk_get_context_info(context, s); });
-    refused(qk_pack_args{},
-            [&](auto *s) { return qk_pack_weights(context, s, nullptr, &new_weights); });
-    refused(qk_quantize_args{},
-            [&](auto *s) { return qk_quantize_weights(context, s, nullptr, &new_weights); });
-    refused(qk_weights_format{}, [&](auto *s) { return qk_get_weights_format(w, s); });
-    refused(qk_tensor{}, [&](auto *s) { return qk_dequantize(w, s, nullptr); });
-    refused(qk_sizes{}, [&](auto *s) { return qk_query_sizes(context, &good_format, 1, s); });
-    refused(qk_gemm_args{}, [&](auto *s) { return qk_gemm(w, s, nullptr); });
-  };
-  check_with(0);
-  check_with(UINT32_MAX);
 }
 
 }  // namespace

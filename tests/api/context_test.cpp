@@ -109,27 +109,5 @@ BACKEND_TEST("running out of memory is reported, and leaves no trace", "[memory]
   check_product(context, {});
 }
 
-BACKEND_TEST("the calls on memory and streams refuse bad arguments", "[memory][refusal]") {
-  void *memory = nullptr;
-  qk_stream stream = nullptr;
-  auto info = sized<qk_context_info>();
-  CHECK_THAT(qk_allocate(context, -1, &memory), Refused({"size", "-1"}));
-  CHECK_THAT(qk_allocate(context, 1, nullptr), Refused({"memory", "NULL"}));
-  CHECK_THAT(qk_copy(context, &memory, &stream, -8, nullptr), Refused({"size", "-8"}));
-  CHECK_THAT(qk_copy(context, nullptr, &stream, 1, nullptr), Refused({"destination", "NULL"}));
-  CHECK_THAT(qk_copy(context, &memory, nullptr, 1, nullptr), Refused({"source", "NULL"}));
-  CHECK_THAT(qk_create_stream(context, nullptr), Refused({"stream is NULL"}));
-  CHECK_THAT(qk_get_context_info(context, nullptr), Refused({"info is NULL"}));
-
-  const Refused no_context({"context is NULL"});
-  CHECK_THAT(qk_get_context_info(nullptr, &info), no_context);
-  CHECK_THAT(qk_allocate(nullptr, 1, &memory), no_context);
-  CHECK_THAT(qk_free(nullptr, &memory), no_context);
-  CHECK_THAT(qk_copy(nullptr, &memory, &stream, 1, nullptr), no_context);
-  CHECK_THAT(qk_create_stream(nullptr, &stream), no_context);
-  CHECK_THAT(qk_destroy_stream(nullptr, stream), no_context);
-  CHECK_THAT(qk_synchronize(nullptr, stream), no_context);
-}
-
 }  // namespace
 }  // namespace qk::test

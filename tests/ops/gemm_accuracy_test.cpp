@@ -113,29 +113,5 @@ BACKEND_TEST("the output is rounded once", "[gemm][accuracy]") {
   }
 }
 
-BACKEND_TEST("a NaN or an infinity in x stays in its row", "[gemm][accuracy]") {
-  for (const GroupIndex g_idx : {GroupIndex::kNone, GroupIndex::kUnequal}) {
-    const OwnedWeights weights = pack(context, random_weights({.n = 40, .k = 200, .g_idx = g_idx}));
-    for (const CallSpec &call :
-         in_both_directions({{.m = 4}, {.m = 13}, {.m = 40}, {.m = 5, .x_type = QK_FLOAT32}})) {
-      CAPTURE(g_idx, call);
-      // In the first column, which a kernel that reads past the row before would meet.
-      HostMatrix x = random_matrix(call.x_type, call.m, call.transposed ? 40 : 200, 1);
-      const HostMatrix clean = Product(context, weights.get(), call, x).run();
-      x.set(1, 0, std::nan(""));
-      x.set(3, 0, HUGE_VAL);
-      const HostMatrix y = Product(context, weights.get(), call, x).run();
-
-      int64_t wrong = 0;
-      for (int64_t i = 0; i < call.m; ++i) {
-        for (int64_t j = 0; j < y.columns; ++j) {
-          wrong += i == 1 || i == 3 ? std::isfinite(y.at(i, j)) : y.at(i, j) != clean.at(i, j);
-        }
-      }
-      CHECK(wrong == 0);
-    }
-  }
-}
-
 }  // namespace
 }  // namespace qk::test

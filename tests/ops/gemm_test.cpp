@@ -4,6 +4,7 @@
 #include "tests/support/backends.h"
 #include "tests/support/product.h"
 #include "tests/support/random.h"
+#include "tests/support/reference.h"
 
 namespace qk::test {
 namespace {
@@ -227,6 +228,23 @@ BACKEND_TEST("products with long sums repeat their bits in any workspace", "[gem
       }
     }
   }
+}
+
+BACKEND_TEST("x and y may be different columns of one matrix", "[gemm]") {
+  const PlainWeights plain = random_weights({});
+  const OwnedWeights weights = pack(context, plain);
+  const DeviceMatrix both(context, random_matrix(QK_FLOAT16, 8, 256 + 48, 1));
+  auto args = sized<qk_gemm_args>();
+  args.x_type = QK_FLOAT16;
+  args.m = 8;
+  args.x = both.data();
+  args.y = both.data() + 256 * element_bytes(QK_FLOAT16);
+  args.x_stride = args.y_stride = both.initial().stride;
+  ok(qk_gemm(weights.get(), &args, nullptr));
+  const HostMatrix after = both.download();
+  const HostMatrix x = cropped(both.initial(), {0, 8}, {0, 256});
+  CHECK(cropped(after, {0, 8}, {0, 256}) == x);
+  CHECK(product_fault(cropped(after, {0, 8}, {256, 48}), x, plain) == "");
 }
 
 BACKEND_TEST("the flat calls give the bits of qk_gemm", "[gemm]") {

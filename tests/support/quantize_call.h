@@ -24,4 +24,12 @@ struct QuantizeCall {
   qk_quantize_args args = sized<qk_quantize_args>();
 };
 
+inline OwnedWeights quantize_to_layer(qk_context *context, const qk_tensor &floats) {
+  QuantizeCall call(floats);
+  call.args.bits = 0;
+  call.args.group_size = 0;
+  call.args.codebook = QK_CODEBOOK_E8P12;
+  return call.run(context);
+}
+
 }  // namespace qk::test

@@ -1,0 +1,12 @@
+# The tests of bad input fail if the header has a call or a struct that their tables lack.
+set(header ${PROJECT_SOURCE_DIR}/include/qkernels.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+function(give_names source macro pattern)
+  file(READ ${header} text)
+  string(REGEX MATCHALL "${pattern}" names "${text}")
+  list(TRANSFORM names REPLACE "${pattern}" "\\1")
+  list(JOIN names "," names)
+  set_source_files_properties(${source} PROPERTIES COMPILE_DEFINITIONS ${macro}="${names}")
+endfunction()
+give_names(api/bad_input/refusal_test.cpp QK_HEADER_CALLS "(qk_[a-z0-9_]+)\\(")
+give_names(api/bad_input/struct_size_test.cpp QK_HEADER_STRUCTS "struct (qk_[a-z0-9_]+) {")

@@ -1,0 +1,160 @@
+#include "tests/api/bad_input/scene.h"
+
+#include <algorithm>
+#include <cstddef>
+
+#include "lib/ops/block.h"
+#include "tests/support/quantize_call.h"
+
+namespace qk::test {
+namespace {
+
+template <typename Value>
+Bytes bytes_of(const Value &value) {
+  const auto *first = reinterpret_cast<const uint8_t *>(&value);
+  return {first, first + sizeof value};
+}
+
+Bytes block_bytes(qk_context *context, const qk_weights *weights) {
+  const Block block = block_of(weights);
+  Bytes bytes(block.size);
+  copy(context, bytes.data(), block.data, block.size);
+  return bytes;
+}
+
+Bytes with_byte_changed(Bytes bytes, size_t at) {
+  bytes.at(at) ^= 1;
+  return bytes;
+}
+
+template <typename Struct>
+void make_unwritten(Passed<Struct> &result) {
+  std::ranges::fill(result.view().bytes.subspan(sizeof result.struct_size), kUnwritten);
+}
+
+}  // namespace
+
+Scene::Scene(qk_context *given)
+    : context(given),
+      plain(random_weights({.n = kN, .k = kK})),
+      floats(random_matrix(QK_FLOAT16, kN, kK, 1)),
+      int4(pack(context, plain)),
+      int8(pack(context, random_weights({.n = kN, .k = kK, .bits = 8}))),
+      layer(quantize_to_layer(context, floats.tensor())),
+      pruned_table(context, {.rows = kN, .dim = kK, .bits = 4, .pruned = true}),
+      byte_table(context, {.rows = kN, .dim = kK, .bits = 8}),
+      other_context(create_context(QK_DEVICE_CPU)),
+      other_table(other_context.get(), {}),
+      x(context, random_matrix(QK_FLOAT16, kM, kK, 2)),
+      bias(context, random_matrix(QK_FLOAT16, 1, kN, 3)),
+      addend(context, random_matrix(QK_FLOAT16, kM, kN, 4)),
+      indices(context, bytes_of(std::array<int64_t, kIndices>{3, 1, 4, 1, 5, 9, 2, 6})),
+      offsets(context, bytes_of(std::array<int64_t, 2 * kM>{0, 1, 2, 3, 4, 5, 6, 7})),
+      sample_weights(context, random_matrix(QK_FLOAT32, 1, kIndices, 5)),
+      out(context, std::ssize(floats.bytes)),
+      workspace(context, 4096),
+      block(context, sizes_for(context, format_of(int4.get()), 0).block_size),
+      block_copy(context, block_bytes(context, int4.get())),
+      foreign_block(context,
+                    with_byte_changed(block_copy.download(), offsetof(BlockHeader, build_id))),
+      damaged_block(context,
+                    with_byte_changed(block_copy.download(), offsetof(BlockHeader, format))) {}
+
+void Scene::reset() const {
+  out.upload(Bytes(out.size(), kUnwritten));
+  block.upload(Bytes(block.size(), kUnwritten));
+}
+
+std::vector<Bytes> Scene::memory() const {
+  return {out.download(),
+          block.download(),
+          workspace.download(),
+          x.download().bytes,
+          indices.download(),
+          pruned_table.rows.download().bytes,
+          pruned_table.mapping.download().bytes,
+          block_bytes(context, int4.get())};
+}
+
+Results::~Results() {
+  if (context != unset<qk_context>()) {
+    qk_destroy(context);
+  }
+  if (has_weights()) {
+    qk_destroy_weights(weights);
+  }
+  if (table != unset<qk_embedding_table>()) {
+    qk_destroy_embedding(table);
+  }
+  if (memory != unset<void>()) {
+    qk_free(owner_, memory);
+  }
+  if (stream != unset<CUstream_st>()) {
+    qk_destroy_stream(owner_, stream);
+  }
+}
+
+Arguments::Arguments(const Scene &given) : scene(given) {
+  uint8_t *const y = scene.out.data();
+  out.data = rows.data = y;
+  unpacked[0].data = y;
+  unpacked[1].data = y + Scene::kN * Scene::kK;
+
+  for (qk_tensor *matrix : std::array<qk_tensor *, 3>{&out, &rows, &unpacked[1]}) {
+    matrix->strides[0] = matrix->shape[1];  // spelt out, so that one can be changed alone
+    matrix->strides[1] = 1;
+  }
+
+  mapping.dtype = QK_INT32;
+  mapping.data = scene.pruned_table.mapping.data();
+  mapping.rank = 1;
+  mapping.shape[0] = scene.pruned_table.index_limit();
+
+  options.device_type = QK_DEVICE_CPU;
+  options.cpu_threads = 1;
+
+  part.tensors = sources.data();
+  part.tensor_count = 2;
+  pack.layout = QK_LAYOUT_PLAIN;
+  pack.parts = &part;
+  pack.part_count = 1;
+  quantize.weight = &weight;
+  pack.bits = quantize.bits = scene.plain.bits;
+  pack.group_size = quantize.group_size = scene.plain.group_size;
+  pack.block = quantize.block = scene.block.data();
+  pack.block_size = quantize.block_size = scene.block.size();
+
+  gemm.x_type = hadamard.x_type = QK_FLOAT16;
+  gemm.m = hadamard.m = Scene::kM;
+  gemm.x = hadamard.x = scene.x.data();
+  gemm.y = hadamard.y = bag.y = y;
+  gemm.bias = scene.bias.data();
+  gemm.addend = scene.addend.data();
+  hadamard.length = Scene::kK;
+
+  bag.tables = tables.data();
+  bag.table_count = 2;
+  bag.feature_tables = feature_tables.data();
+  bag.index_type = QK_INT64;
+  bag.bag_count = Scene::kM;
+  bag.index_count = Scene::kIndices;
+  bag.indices = scene.indices.data();
+  bag.offsets = scene.offsets.data();
+  bag.sample_weights = reinterpret_cast<const float *>(scene.sample_weights.data());
+
+  make_unwritten(info);
+  make_unwritten(told_format);
+  make_unwritten(sizes);
+  make_unwritten(plan);
+}
+
+void Arguments::replace_handles(void *handle) {
+  context = static_cast<qk_context *>(handle);
+  weights = int8 = layer = static_cast<qk_weights *>(handle);
+  tables.fill(static_cast<qk_embedding_table *>(handle));
+  to_destroy = handle;
+}
+
+Bytes Arguments::image() const { return bytes_of(*this); }
+
+}  // namespace qk::test
