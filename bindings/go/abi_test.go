@@ -3,12 +3,20 @@ package qkernels
 import (
 	"errors"
 	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"reflect"
 	"regexp"
 	"strings"
 	"testing"
 )
+
+const header = "../../include/qkernels.h"
 
 func snakeCase(name string) string {
 	return strings.ToLower(regexp.MustCompile("[A-Z]").ReplaceAllString(name, "_$0"))
@@ -49,14 +57,67 @@ func TestAgreesWithTheHeader(t *testing.T) {
 		for _, field := range reflect.VisibleFields(layout) {
 			claim("offsetof(%s, %s) == %d", name, snakeCase(field.Name), field.Offset)
 			claim("sizeof(((%s *)0)->%s) == %d", name, snakeCase(field.Name), field.Type.Size())
+			claim("_Generic(((%s *)0)->%s, double: 1, default: 0) == %t", name,
+				snakeCase(field.Name), field.Type.Kind() == reflect.Float64)
 		}
 	}
 
-	compiler := exec.Command("cc", "-fsyntax-only", "-include", "stddef.h",
-		"-include", "../../include/qkernels.h", "-xc", "-")
+	compiler := exec.Command("cc", "-fsyntax-only", "-include", "stddef.h", "-include", "stdbool.h",
+		"-include", header, "-xc", "-")
 	compiler.Stdin = strings.NewReader(source.String())
 	if output, err := compiler.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
+	}
+}
+
+// argumentCounts tells, for each receiver of a `call` in the package, how many it is given.
+func argumentCounts(t *testing.T) map[string][]int {
+	counts := map[string][]int{}
+	paths, _ := filepath.Glob("*.go")
+	for _, path := range paths {
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		ast.Inspect(file, func(node ast.Node) bool {
+			if call, ok := node.(*ast.CallExpr); ok {
+				if receiver, ok := strings.CutSuffix(types.ExprString(call.Fun), ".call"); ok {
+					counts[receiver] = append(counts[receiver], len(call.Args))
+				}
+			}
+			return true
+		})
+	}
+	return counts
+}
+
+// Calls go through one signature, so no compiler counts their arguments.
+func TestCallsHaveTheHeadersParameters(t *testing.T) {
+	text, err := os.ReadFile(header)
+	if err != nil {
+		t.Fatal(err)
+	}
+	counts := argumentCounts(t)
+	counts["qk.packWeights"], counts["qk.quantizeWeights"] = counts["f"], counts["f"]
+	for _, field := range reflect.VisibleFields(reflect.TypeOf(qk)) {
+		name := "qk_" + snakeCase(field.Name)
+		found := regexp.MustCompile(`QK_API [^(]*\b` + name + `\(([^)]*)\)`).FindSubmatch(text)
+		if found == nil {
+			t.Fatalf("the header has no %s", name)
+		}
+		parameters := string(found[1])
+		if regexp.MustCompile(`(float|double) \w`).MatchString(parameters) {
+			t.Errorf("%s takes a float, which call cannot pass", name)
+		}
+		given := counts["qk."+field.Name]
+		if (len(given) == 0) != (parameters == "void") {
+			t.Errorf("%s(%s) is given %v arguments", name, parameters, given)
+		}
+		for _, count := range given {
+			if count != strings.Count(parameters, ",")+1 {
+				t.Errorf("%s(%s) is given %d arguments", name, parameters, count)
+			}
+		}
 	}
 }
 

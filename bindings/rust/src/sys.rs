@@ -65,12 +65,12 @@ macro_rules! sized_structs {
         }
     )*
 
-        /// Each struct's name and size, then each field's name, offset and size.
+        /// Each struct's name and size, then each field's name, offset and type.
         #[cfg(test)]
-        const LAYOUTS: &[(&str, usize, &[(&str, usize, usize)])] = &[$((
+        const LAYOUTS: &[(&str, usize, &[(&str, usize, &str)])] = &[$((
             stringify!($name),
             size_of::<$name>(),
-            &[$((stringify!($field), std::mem::offset_of!($name, $field), size_of::<$type>())),*],
+            &[$((stringify!($field), std::mem::offset_of!($name, $field), stringify!($type))),*],
         )),*];
     };
 }
@@ -185,6 +185,11 @@ macro_rules! functions {
                 },)*})
             }
         }
+
+        /// Each function's name, and the types of its result and its parameters.
+        #[cfg(test)]
+        const SIGNATURES: &[(&str, &str, &[&str])] =
+            &[$((stringify!($name), stringify!($result), &[$(stringify!($parameter)),*])),*];
     };
 }
 
@@ -212,6 +217,32 @@ mod tests {
     use std::io::Write;
     use std::process::{Command, Stdio};
 
+    fn in_c(rust: &str) -> String {
+        let rust = rust.trim();
+        if let Some(target) = rust.strip_prefix("*const") {
+            return format!("{} const *", in_c(target));
+        }
+        if let Some(target) = rust.strip_prefix("*mut") {
+            return format!("{} *", in_c(target));
+        }
+        if let Some((element, length)) = rust.trim_matches(['[', ']']).split_once(';') {
+            return format!("{}[{length}]", in_c(element));
+        }
+        match rust {
+            "i32" => "int32_t",
+            "u32" => "uint32_t",
+            "i64" => "int64_t",
+            "u64" => "uint64_t",
+            "f64" => "double",
+            other => other.trim_start_matches("c_"),
+        }
+        .into()
+    }
+
+    fn has_type(expression: &str, c_type: &str) -> String {
+        format!("__builtin_types_compatible_p(__typeof__({expression}), {c_type})")
+    }
+
     /// Restates this file as assertions about the header, for a C compiler to check.
     #[test]
     fn agrees_with_the_header() {
@@ -224,10 +255,15 @@ mod tests {
         }
         for (name, size, fields) in super::LAYOUTS {
             claims.push(format!("sizeof({name}) >= {size}"));
-            for (field, offset, size) in *fields {
+            for (field, offset, rust) in *fields {
                 claims.push(format!("offsetof({name}, {field}) == {offset}"));
-                claims.push(format!("sizeof((({name} *)0)->{field}) == {size}"));
+                claims.push(has_type(&format!("(({name} *)0)->{field}"), &in_c(rust)));
             }
+        }
+        for (name, result, parameters) in super::SIGNATURES {
+            let list: Vec<_> = parameters.iter().map(|rust| in_c(rust)).collect();
+            let list = if list.is_empty() { "void".into() } else { list.join(", ") };
+            claims.push(has_type(name, &format!("{}({list})", in_c(result))));
         }
 
         let header = concat!(env!("CARGO_MANIFEST_DIR"), "/../../include/qkernels.h");
