@@ -4,8 +4,10 @@ set(strict -Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wundef -Wpadded -Werr
 set(header ${PROJECT_SOURCE_DIR}/include/qkernels.h)
 add_test(NAME header_as_c99
   COMMAND ${CMAKE_C_COMPILER} -std=c99 -Wstrict-prototypes ${strict} -x c ${header})
-add_test(NAME header_as_cxx11
-  COMMAND ${CMAKE_CXX_COMPILER} -std=c++11 -Wold-style-cast ${strict} -x c++ ${header})
+foreach(year 11 20)
+  add_test(NAME header_as_cxx${year}
+    COMMAND ${CMAKE_CXX_COMPILER} -std=c++${year} -Wold-style-cast ${strict} -x c++ ${header})
+endforeach()
 
 add_executable(c_caller c_caller.c)
 target_link_libraries(c_caller PRIVATE qkernels)

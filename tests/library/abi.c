@@ -3,6 +3,10 @@
 #include <stddef.h>
 
 #define VALUE(name, value) _Static_assert((name) == (value), #name " has changed")
+#define STRUCT(type, first_size)                                                            \
+  _Static_assert(offsetof(type, struct_size) == 0 && sizeof((type *)0)->struct_size == 4 && \
+                     sizeof(type) >= (first_size) && sizeof(type) % 8 == 0,                 \
+                 #type " has shrunk, or has not grown by a multiple of 8")
 #define FIELD(type, field, offset, size)                                                  \
   _Static_assert(offsetof(type, field) == (offset) && sizeof((type *)0)->field == (size), \
                  #type "." #field " has moved")
@@ -55,17 +59,20 @@ VALUE(QK_FAULT_INDEX, 1);
 VALUE(QK_FAULT_OFFSET, 2);
 VALUE(QK_FAULT_MAPPING, 3);
 
+STRUCT(qk_context_options, 32);
 FIELD(qk_context_options, device_type, 4, 4);
 FIELD(qk_context_options, device_index, 8, 4);
 FIELD(qk_context_options, cpu_threads, 12, 4);
 FIELD(qk_context_options, flags, 16, 8);
 FIELD(qk_context_options, cublas_min_m, 24, 8);
 
+STRUCT(qk_context_info, 24);
 FIELD(qk_context_info, device_type, 4, 4);
 FIELD(qk_context_info, device_index, 8, 4);
 FIELD(qk_context_info, processors, 12, 4);
 FIELD(qk_context_info, device_name, 16, 8);
 
+STRUCT(qk_tensor, 96);
 FIELD(qk_tensor, dtype, 4, 4);
 FIELD(qk_tensor, name, 8, 8);
 FIELD(qk_tensor, data, 16, 8);
@@ -73,6 +80,7 @@ FIELD(qk_tensor, rank, 24, 8);
 FIELD(qk_tensor, shape, 32, 32);
 FIELD(qk_tensor, strides, 64, 32);
 
+STRUCT(qk_part, 48);
 FIELD(qk_part, tensor_count, 4, 4);
 FIELD(qk_part, tensors, 8, 8);
 FIELD(qk_part, first_row, 16, 8);
@@ -80,6 +88,7 @@ FIELD(qk_part, row_count, 24, 8);
 FIELD(qk_part, first_column, 32, 8);
 FIELD(qk_part, column_count, 40, 8);
 
+STRUCT(qk_pack_args, 72);
 FIELD(qk_pack_args, layout, 4, 4);
 FIELD(qk_pack_args, parts, 8, 8);
 FIELD(qk_pack_args, part_count, 16, 4);
@@ -92,6 +101,7 @@ FIELD(qk_pack_args, zero_rule, 56, 4);
 FIELD(qk_pack_args, codebook, 60, 4);
 FIELD(qk_pack_args, residual_scale, 64, 8);
 
+STRUCT(qk_quantize_args, 64);
 FIELD(qk_quantize_args, bits, 4, 4);
 FIELD(qk_quantize_args, weight, 8, 8);
 FIELD(qk_quantize_args, group_size, 16, 8);
@@ -103,6 +113,7 @@ FIELD(qk_quantize_args, block_flags, 48, 8);
 FIELD(qk_quantize_args, codebook, 56, 4);
 FIELD(qk_quantize_args, seed, 60, 4);
 
+STRUCT(qk_weights_format, 72);
 FIELD(qk_weights_format, bits, 4, 4);
 FIELD(qk_weights_format, n, 8, 8);
 FIELD(qk_weights_format, k, 16, 8);
@@ -116,10 +127,12 @@ FIELD(qk_weights_format, codebook, 56, 4);
 FIELD(qk_weights_format, has_transforms, 60, 4);
 FIELD(qk_weights_format, residual_scale, 64, 8);
 
+STRUCT(qk_sizes, 24);
 FIELD(qk_sizes, alignment, 4, 4);
 FIELD(qk_sizes, block_size, 8, 8);
 FIELD(qk_sizes, workspace_size, 16, 8);
 
+STRUCT(qk_gemm_args, 104);
 FIELD(qk_gemm_args, x_type, 4, 4);
 FIELD(qk_gemm_args, y_type, 8, 4);
 FIELD(qk_gemm_args, bias_type, 12, 4);
@@ -135,10 +148,12 @@ FIELD(qk_gemm_args, workspace, 80, 8);
 FIELD(qk_gemm_args, workspace_size, 88, 8);
 FIELD(qk_gemm_args, flags, 96, 8);
 
+STRUCT(qk_gemm_plan, 112);
 FIELD(qk_gemm_plan, launches, 4, 4);
 FIELD(qk_gemm_plan, workspace_size, 8, 8);
 FIELD(qk_gemm_plan, kernel, 16, 96);
 
+STRUCT(qk_hadamard_args, 64);
 FIELD(qk_hadamard_args, x_type, 4, 4);
 FIELD(qk_hadamard_args, y_type, 8, 4);
 FIELD(qk_hadamard_args, transposed, 12, 4);
@@ -149,17 +164,20 @@ FIELD(qk_hadamard_args, x_stride, 40, 8);
 FIELD(qk_hadamard_args, y, 48, 8);
 FIELD(qk_hadamard_args, y_stride, 56, 8);
 
+STRUCT(qk_embedding_args, 40);
 FIELD(qk_embedding_args, layout, 4, 4);
 FIELD(qk_embedding_args, bits, 8, 8);
 FIELD(qk_embedding_args, dim, 16, 8);
 FIELD(qk_embedding_args, rows, 24, 8);
 FIELD(qk_embedding_args, mapping, 32, 8);
 
+STRUCT(qk_fault, 32);
 FIELD(qk_fault, kind, 4, 4);
 FIELD(qk_fault, position, 8, 8);
 FIELD(qk_fault, value, 16, 8);
 FIELD(qk_fault, feature, 24, 8);
 
+STRUCT(qk_embedding_bag_args, 128);
 FIELD(qk_embedding_bag_args, pooling, 4, 4);
 FIELD(qk_embedding_bag_args, tables, 8, 8);
 FIELD(qk_embedding_bag_args, feature_tables, 16, 8);
