@@ -35,47 +35,52 @@ OwnedWeights pack_columns(qk_context *context, const PlainWeights &plain, Range 
   return call.run(context);
 }
 
+std::vector<WeightsSpec> in_every_codec(const WeightsSpec &shape) {
+  std::vector<WeightsSpec> specs;
+  for (const int bits : kEveryWidth) {
+    specs.emplace_back(shape).bits = bits;
+  }
+  for (const qk_codebook codebook : kEveryCodebook) {
+    specs.emplace_back(shape).codebook = codebook;
+  }
+  return specs;
+}
+
 // An awkward shape must not fall back to a kernel that copies its operands first.
-void check_direct_product(qk_context *context, const WeightsSpec &spec) {
-  INFO(spec);
-  const PlainWeights plain = random_weights(spec);
-  const OwnedWeights weights = pack(context, plain);
-  check_product(context, weights.get(), plain, {.m = 24});
-  const Product product(context, weights.get(), {.m = 2});
-  product.enqueue();
-  CHECK(product.fault(plain) == "");
-  if (info_of(context).device_type == QK_DEVICE_CUDA) {
-    CHECK(plan_of(weights.get(), product.args).launches == 1);
-  }
-}
-
-BACKEND_TEST("fault: a shape that is not a multiple of the tile", "[faults][heavy]") {
-  for (const int bits : kEveryWidth) {
-    check_direct_product(context, {.n = 576, .k = 7168, .bits = bits});
-    check_direct_product(context, {.n = 4672, .k = 4544, .bits = bits});
-  }
-}
-
-BACKEND_TEST("fault: an odd n, as in a vocabulary", "[faults][heavy]") {
-  for (const int bits : kEveryWidth) {
-    check_direct_product(context, {.n = 32016, .bits = bits});
-    check_direct_product(context, {.n = 50257, .bits = bits});
-  }
-}
-
-BACKEND_TEST("fault: a tiny n", "[faults]") {
-  for (const int bits : kEveryWidth) {
-    for (const int64_t n : {1, 24, 48}) {
-      check_direct_product(context, {.n = n, .k = 2048, .bits = bits});
+void check_direct_products(qk_context *context, const WeightsSpec &shape) {
+  for (const WeightsSpec &spec : in_every_codec(shape)) {
+    INFO(spec);
+    const PlainWeights plain = random_weights(spec);
+    const OwnedWeights weights = pack(context, plain);
+    check_product(context, weights.get(), plain, {.m = 24});
+    const Product product(context, weights.get(), {.m = 2});
+    product.enqueue();
+    CHECK(product.fault(plain) == "");
+    if (info_of(context).device_type == QK_DEVICE_CUDA) {
+      CHECK(plan_of(weights.get(), product.args).launches == 1);
     }
   }
 }
 
-BACKEND_TEST("fault: a short last group", "[faults]") {
-  for (const int bits : kEveryWidth) {
-    check_direct_product(context, {.n = 16, .k = 10944, .bits = bits});
-    check_direct_product(context, {.k = 192, .bits = bits});
+BACKEND_TEST("fault: a shape that is not a multiple of the tile", "[faults][heavy]") {
+  check_direct_products(context, {.n = 576, .k = 7168});
+  check_direct_products(context, {.n = 4672, .k = 4544});
+}
+
+BACKEND_TEST("fault: an odd n, as in a vocabulary", "[faults][heavy]") {
+  check_direct_products(context, {.n = 32016});
+  check_direct_products(context, {.n = 50257});
+}
+
+BACKEND_TEST("fault: a tiny n", "[faults]") {
+  for (const int64_t n : {1, 24, 48}) {
+    check_direct_products(context, {.n = n, .k = 2048});
   }
+}
+
+BACKEND_TEST("fault: a short last group", "[faults]") {
+  check_direct_products(context, {.n = 16, .k = 10944});
+  check_direct_products(context, {.k = 192});
 }
 
 BACKEND_TEST("fault: a shard that starts inside a group", "[faults][heavy]") {
@@ -145,10 +150,10 @@ BACKEND_TEST("fault: partial sums kept in 16 bits", "[faults]") {
 }
 
 BACKEND_TEST("fault: results that change from run to run", "[faults][heavy]") {
-  for (const int bits : kEveryWidth) {
-    const OwnedWeights weights = pack(context, random_weights({.n = 64, .k = 4096, .bits = bits}));
+  for (const WeightsSpec &spec : in_every_codec({.n = 64, .k = 4096})) {
+    const OwnedWeights weights = pack(context, random_weights(spec));
     for (const int64_t m : {2, 17}) {
-      CAPTURE(bits, m);
+      CAPTURE(spec, m);
       const Product product(context, weights.get(), {.m = m, .y_type = QK_FLOAT32});
       const HostMatrix first = product.run();
       int different = 0;
@@ -161,8 +166,8 @@ BACKEND_TEST("fault: results that change from run to run", "[faults][heavy]") {
 }
 
 BACKEND_TEST("fault: output that is read before it is written", "[faults]") {
-  for (const int bits : kEveryWidth) {
-    const OwnedWeights weights = pack(context, random_weights({.k = 2048, .bits = bits}));
+  for (const WeightsSpec &spec : in_every_codec({.k = 2048})) {
+    const OwnedWeights weights = pack(context, random_weights(spec));
     for (const int64_t m : {1, 24}) {
       const Product product(context, weights.get(), {.m = m});
       const HostMatrix over_nans = product.run();
