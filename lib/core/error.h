@@ -24,6 +24,7 @@ template <typename... Pieces>
 std::string concat(const Pieces &...pieces) {
   std::ostringstream text;
   text.imbue(std::locale::classic());  // the host program's locale must not group our digits
+  text.exceptions(std::ios::badbit);   // or running out of memory would cut the text short
   (text << ... << pieces);
   return text.str();
 }

@@ -116,7 +116,8 @@ void require_length(int64_t length, std::string_view name) {
 }
 
 std::span<const Signs, kSignsCount> all_signs() {
-  static const std::vector<Signs> all = make_signs();
+  // Never destroyed: other threads may still be transforming while the process exits.
+  static const auto &all = *new std::vector<Signs>(make_signs());
   return std::span<const Signs, kSignsCount>(all);
 }
 
