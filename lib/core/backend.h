@@ -121,8 +121,9 @@ class Backend {
   // Unlike allocate(), this neither waits nor spoils a capture.
   virtual Temporary lend(int64_t bytes, qk_stream stream) = 0;
 
-  // Refuses memory that this device's kernels cannot address.
-  virtual void require_addressable(const void *memory, const char *name) const = 0;
+  // Refuses memory that this device's kernels cannot address. Only a compute call gives its stream.
+  virtual void require_addressable(const void *memory, const char *name,
+                                   qk_stream stream) const = 0;
 
   virtual std::unique_ptr<Job> start_job(qk_stream callers_stream) = 0;
 

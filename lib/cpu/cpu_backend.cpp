@@ -33,7 +33,8 @@ class CpuBackend final : public Backend {
   Temporary lend(int64_t bytes, qk_stream /*stream*/) override { return allocate_host(bytes); }
 
   // Only CUDA could tell its memory from the host's, and a CPU context must not start CUDA.
-  void require_addressable(const void * /*memory*/, const char * /*name*/) const override {}
+  void require_addressable(const void * /*memory*/, const char * /*name*/,
+                           qk_stream /*stream*/) const override {}
 
   std::unique_ptr<Job> start_job(qk_stream /*callers_stream*/) override {
     return make_job(pool_, kernels_);

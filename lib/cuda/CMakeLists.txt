@@ -13,6 +13,7 @@ target_sources(qkernels_objects PRIVATE
   job.cpp
   kernel_table.cpp
   planner.cpp
+  pointer_check.cpp
   pool.cpp
   product.cpp
   records.cpp

@@ -49,24 +49,18 @@ cudaDataType type_of(const Matrix &matrix) {
 
 }  // namespace
 
-Cublas::Cublas(int device) : device_(device) {
+Cublas::Cublas() {
   check_cublas(cublas().create(&handle_));
   cublas().set_math_mode(handle_, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
 }
 
-Cublas::~Cublas() {
-  try {
-    const BlockingScope scope(device_);
-    cublas().destroy(handle_);
-  } catch (const Error &) {  // NOLINT(bugprone-empty-catch)
-    // CUDA has shut down, and the handle with it.
-  }
-}
+Cublas::~Cublas() { cublas().destroy(handle_); }
 
 void Cublas::multiply(const Matrix &x, const Matrix &w, const Matrix &y, void *workspace,
                       cudaStream_t stream) {
   const float one = 1;
   const float zero = 0;
+  const UnrelatedToCapture unrelated;  // cuBLAS may allocate when it first meets a shape
   const std::scoped_lock lock(mutex_);
   check_cublas(cublas().set_stream(handle_, stream));
   check_cublas(cublas().set_workspace(handle_, workspace, kWorkspaceBytes));

@@ -13,8 +13,8 @@ class Cublas {
  public:
   static constexpr int64_t kWorkspaceBytes = int64_t{32} << 20;  // what it asks for on Hopper
 
-  // With the device current.
-  explicit Cublas(int device);
+  // Make and destroy it within a BlockingScope.
+  Cublas();
   ~Cublas();
   Cublas(const Cublas &) = delete;
   Cublas &operator=(const Cublas &) = delete;
@@ -24,7 +24,6 @@ class Cublas {
                 cudaStream_t stream);
 
  private:
-  int device_;
   std::mutex mutex_;  // the stream and the workspace are state of the handle
   cublasHandle_t handle_ = nullptr;
 };

@@ -1,6 +1,7 @@
 #include "lib/cuda/cuda_backend.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "lib/core/codebook.h"
@@ -13,6 +14,7 @@
 #include "lib/cuda/hadamard.h"
 #include "lib/cuda/job.h"
 #include "lib/cuda/kernel_table.h"
+#include "lib/cuda/pointer_check.h"
 #include "lib/cuda/pool.h"
 #include "lib/cuda/product.h"
 #include "lib/cuda/runtime.h"
@@ -29,7 +31,7 @@ DeviceLimits usable_limits(int device, const Options &options) {
 
 class CudaBackend final : public Backend {
  public:
-  // With the device current.
+  // Within a BlockingScope.
   CudaBackend(DeviceDescription device, const Options &options)
       : device_(std::move(device)),
         limits_(usable_limits(device_.index, options)),
@@ -39,12 +41,22 @@ class CudaBackend final : public Backend {
         planner_(options.planner ? options.planner : plan_product),
         dependent_launch_(options.dependent_launch && limits_.has_clusters),
         cublas_min_m_(options.cublas_min_m),
-        cublas_(cublas_min_m_ > 0 ? std::make_unique<Cublas>(device_.index) : nullptr),
-        faults_(device_.index),
+        cublas_(cublas_min_m_ > 0 ? std::make_unique<Cublas>() : nullptr),
         transforms_(*cuda::start_job(device_.index, pool_, nullptr), limits_.multiprocessors,
                     dependent_launch_) {
     load_embedding_kernels();
   }
+
+  ~CudaBackend() override {
+    try {
+      closing_scope_.emplace(device_.index);
+    } catch (const std::exception &) {
+      // CUDA has shut down or failed. It refuses what follows, but cuBLAS might crash.
+      [[maybe_unused]] const Cublas *abandoned = cublas_.release();
+    }
+  }
+  CudaBackend(const CudaBackend &) = delete;
+  CudaBackend &operator=(const CudaBackend &) = delete;
 
   [[nodiscard]] const DeviceDescription &device() const override { return device_; }
 
@@ -95,15 +107,8 @@ class CudaBackend final : public Backend {
     return {loan, loan->buffer.get()};
   }
 
-  void require_addressable(const void *memory, const char *name) const override {
-    const DeviceScope scope(device_.index);
-    const cudaPointerAttributes where = attributes_of(memory);
-    require(where.type != cudaMemoryTypeDevice || where.device == device_.index, name,
-            " is in the memory of CUDA device ", where.device, ", but this context is on device ",
-            device_.index);
-    require(where.type != cudaMemoryTypeUnregistered && where.devicePointer == memory, name,
-            " is in host memory, at ", memory,
-            ", but a CUDA context needs device, managed or pinned memory");
+  void require_addressable(const void *memory, const char *name, qk_stream stream) const override {
+    cuda::require_addressable(device_.index, memory, name, stream);
   }
 
   std::unique_ptr<Job> start_job(qk_stream callers_stream) override {
@@ -201,6 +206,7 @@ class CudaBackend final : public Backend {
     return pooled;
   }
 
+  std::optional<BlockingScope> closing_scope_;  // first, so that the rest is destroyed within it
   DeviceDescription device_;
   DeviceLimits limits_;
   Pool pool_;
@@ -208,7 +214,7 @@ class CudaBackend final : public Backend {
   bool dependent_launch_;
   int64_t cublas_min_m_;
   std::unique_ptr<Cublas> cublas_;
-  FaultRecord faults_;
+  FaultRecord faults_;  // after the pool: destroying it waits for the work that uses the pool
   Transforms transforms_;
 };
 

@@ -23,6 +23,21 @@ cudaError_t count_devices(int &count) {
   return result;
 }
 
+const char *remedy_for(cudaError_t failure_to_start) {
+  switch (failure_to_start) {
+    case cudaErrorNoDevice:
+      return "check CUDA_VISIBLE_DEVICES, give a container access to the GPU, or use the CPU";
+    case cudaErrorSystemDriverMismatch:
+    case cudaErrorCompatNotSupportedOnDevice:
+      return "restart the machine if the driver was just updated, and take any other libcuda.so.1 "
+             "out of LD_LIBRARY_PATH";
+    case cudaErrorInitializationError:
+      return "if this process was forked after its parent used CUDA, spawn it instead";
+    default:
+      return "see what nvidia-smi says, or use the CPU";
+  }
+}
+
 }  // namespace
 
 bool machine_has_gpu() {
@@ -34,6 +49,10 @@ bool machine_has_gpu() {
 DeviceDescription find_device(int index) {
   int count = 0;
   const cudaError_t result = count_devices(count);
+  if (result == cudaErrorStubLibrary) {
+    fail(QK_DEVICE_UNAVAILABLE, "libcuda.so.1 is the toolkit's stub, and not a driver; take its ",
+         "folder out of LD_LIBRARY_PATH, or use the CPU");
+  }
   if (driver_version() == 0) {
     fail(QK_DEVICE_UNAVAILABLE, "no NVIDIA driver was found; install one, or use the CPU");
   }
@@ -43,10 +62,12 @@ DeviceDescription find_device(int index) {
          "; update the driver, or build with an older toolkit");
   }
   if (result != cudaSuccess) {
-    fail(QK_DEVICE_UNAVAILABLE, "CUDA cannot start: ", cudaGetErrorString(result));
+    fail(QK_DEVICE_UNAVAILABLE, "CUDA cannot start: ", cudaGetErrorString(result), "; ",
+         remedy_for(result));
   }
   if (index >= count) {
-    fail(QK_DEVICE_UNAVAILABLE, "device_index is ", index, ", but CUDA sees ", count, " device(s)");
+    fail(QK_DEVICE_UNAVAILABLE, "device_index is ", index, ", but CUDA sees ", count,
+         " device(s); count from 0, and check CUDA_VISIBLE_DEVICES");
   }
 
   cudaDeviceProp properties{};
@@ -54,6 +75,10 @@ DeviceDescription find_device(int index) {
   if (properties.major < 8) {
     fail(QK_DEVICE_UNAVAILABLE, properties.name, " has compute capability ", properties.major, ".",
          properties.minor, ", but the kernels need 8.0 or later; use another card, or the CPU");
+  }
+  if (properties.memoryPoolsSupported == 0) {
+    fail(QK_DEVICE_UNAVAILABLE, properties.name, " has no stream-ordered memory; on a virtual ",
+         "GPU enable unified memory, or use the CPU");
   }
   return {QK_DEVICE_CUDA, index, properties.multiProcessorCount, properties.name};
 }

@@ -12,6 +12,7 @@ struct Driver {
   SharedLibrary library{QK_DEVICE_UNAVAILABLE, "a CUDA context needs the driver", {"libcuda.so.1"}};
   decltype(&cuCtxGetCurrent) get_current_context = library.find("cuCtxGetCurrent");
   decltype(&cuCtxSetCurrent) set_current_context = library.find("cuCtxSetCurrent");
+  decltype(&cuPointerGetAttributes) get_pointer_attributes = library.find("cuPointerGetAttributes");
   decltype(&cuTensorMapEncodeTiled) encode_tensor_map = library.find("cuTensorMapEncodeTiled");
 };
 

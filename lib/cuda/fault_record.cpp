@@ -1,25 +1,20 @@
 #include "lib/cuda/fault_record.h"
 
 #include <atomic>
-#include <exception>
 
 #include "kernels/embedding/launch.h"
 #include "lib/cuda/runtime.h"
 
 namespace qk::cuda {
 
-FaultRecord::FaultRecord(int device) : device_(device) {
+FaultRecord::FaultRecord() {
   check(cudaHostAlloc(reinterpret_cast<void **>(&record_), sizeof *record_, cudaHostAllocMapped),
         "allocating the record of faults");
   *record_ = {};
 }
 
 FaultRecord::~FaultRecord() {
-  try {
-    const BlockingScope scope(device_);
-    cudaFreeHost(record_);            // waits for kernels that may still write to it
-  } catch (const std::exception &) {  // NOLINT(bugprone-empty-catch): CUDA has shut down already
-  }
+  cudaFreeHost(record_);  // waits for kernels that may still write to it
 }
 
 void FaultRecord::report() {

@@ -1,5 +1,5 @@
 // A context's record of faults, for the embedding calls that bring none. It is in pinned memory,
-// so checking it costs no copy. Make it with the context's device current.
+// so checking it costs no copy. Make and destroy it within a BlockingScope.
 #pragma once
 
 #include <qkernels.h>
@@ -10,7 +10,7 @@ namespace qk::cuda {
 
 class FaultRecord {
  public:
-  explicit FaultRecord(int device);
+  FaultRecord();
   ~FaultRecord();
   FaultRecord(const FaultRecord &) = delete;
   FaultRecord &operator=(const FaultRecord &) = delete;
@@ -21,7 +21,6 @@ class FaultRecord {
   void report();
 
  private:
-  int device_;
   qk_fault *record_ = nullptr;
   std::mutex mutex_;
 };

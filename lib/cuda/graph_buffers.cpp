@@ -31,7 +31,6 @@ void give_to_graph(const Reference &buffer, cudaGraph_t graph) {
 
 GraphBuffers::~GraphBuffers() {
   if (own_stream_ != nullptr) {
-    const UnrelatedToCapture unrelated;
     for (const Reference &buffer : buffers_) {
       cudaFreeAsync(buffer->memory, own_stream_);
     }

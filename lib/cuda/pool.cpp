@@ -3,34 +3,39 @@
 #include "lib/cuda/runtime.h"
 
 namespace qk::cuda {
+namespace {
 
-Pool::Pool(int device, uint64_t kept_bytes) {
+cudaMemPool_t create_pool(int device) {
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location = {cudaMemLocationTypeDevice, device};
-  check(cudaMemPoolCreate(&pool_, &properties), "creating the workspace pool");
-  cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept_bytes);
-  // Never make one stream wait for another just to reuse its memory.
-  int allowed = 0;
-  cudaMemPoolSetAttribute(pool_, cudaMemPoolReuseAllowInternalDependencies, &allowed);
-  graph_buffers_ = std::make_unique<GraphBuffers>(pool_);
+  cudaMemPool_t pool = nullptr;
+  check(cudaMemPoolCreate(&pool, &properties), "creating the workspace pool");
+  return pool;
 }
 
-Pool::~Pool() {
-  const UnrelatedToCapture unrelated;
-  graph_buffers_.reset();
-  cudaMemPoolDestroy(pool_);  // CUDA defers this until work in flight has freed its buffers
+}  // namespace
+
+Pool::Pool(int device, uint64_t kept_bytes)
+    : pool_(create_pool(device), cudaMemPoolDestroy), graph_buffers_(pool_.get()) {
+  check(cudaMemPoolSetAttribute(pool_.get(), cudaMemPoolAttrReleaseThreshold, &kept_bytes),
+        "setting up the workspace pool");
+  // Never make one stream wait for another just to reuse its memory.
+  int allowed = 0;
+  check(cudaMemPoolSetAttribute(pool_.get(), cudaMemPoolReuseAllowInternalDependencies, &allowed),
+        "setting up the workspace pool");
 }
 
 Pool::Buffer Pool::allocate(int64_t bytes, cudaStream_t stream) const {
   const UnrelatedToCapture unrelated;
   if (bytes <= GraphBuffers::kMaxBytes) {
-    if (GraphBuffers::Buffer *borrowed = graph_buffers_->borrow(bytes, stream)) {
+    if (GraphBuffers::Buffer *borrowed = graph_buffers_.borrow(bytes, stream)) {
       return {borrowed->memory, GiveBack{stream, borrowed}};
     }
   }
   void *memory = nullptr;
-  check(cudaMallocFromPoolAsync(&memory, bytes, pool_, stream), "allocating temporary memory");
+  check(cudaMallocFromPoolAsync(&memory, bytes, pool_.get(), stream),
+        "allocating temporary memory");
   return {memory, GiveBack{stream, nullptr}};
 }
 

@@ -1,5 +1,5 @@
-// A context's stream-ordered memory, for workspaces and the temporaries of packing. Use it with the
-// context's device current.
+// A context's stream-ordered memory, for workspaces and the temporaries of packing. Make and
+// destroy it within a BlockingScope, and use it with the context's device current.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -24,15 +24,13 @@ class Pool {
 
   // Up to `kept_bytes` stay with the pool between calls. The rest goes back to the device.
   Pool(int device, uint64_t kept_bytes);
-  ~Pool();
-  Pool(const Pool &) = delete;
-  Pool &operator=(const Pool &) = delete;
 
   [[nodiscard]] Buffer allocate(int64_t bytes, cudaStream_t stream) const;
 
  private:
-  cudaMemPool_t pool_ = nullptr;
-  std::unique_ptr<GraphBuffers> graph_buffers_;
+  // CUDA defers destroying a pool until work in flight has freed its buffers.
+  std::unique_ptr<CUmemPoolHandle_st, cudaError_t (*)(cudaMemPool_t)> pool_;
+  mutable GraphBuffers graph_buffers_;
 };
 
 }  // namespace qk::cuda

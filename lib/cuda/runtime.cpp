@@ -12,6 +12,10 @@ namespace qk::cuda {
 void check(cudaError_t result, const char *doing) {
   if (result != cudaSuccess) {
     cudaGetLastError();  // it has been reported; a later call must not find it again
+    if (result == cudaErrorDevicesUnavailable) {
+      fail(QK_DEVICE_UNAVAILABLE, "the device is reserved for another process, or closed to all; ",
+           "end that process, or see the compute mode in nvidia-smi");
+    }
     fail(result == cudaErrorMemoryAllocation ? QK_OUT_OF_MEMORY : QK_CUDA_ERROR, "CUDA reported ",
          cudaGetErrorName(result), " (", cudaGetErrorString(result), ") while ", doing);
   }
@@ -38,10 +42,14 @@ DeviceScope::~DeviceScope() {
   }
 }
 
-void wait_for_stream(cudaStream_t stream) {
+bool is_capturing(cudaStream_t stream) {
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   check(cudaStreamIsCapturing(stream, &capture), "looking at the stream");
-  require(capture == cudaStreamCaptureStatusNone,
+  return capture != cudaStreamCaptureStatusNone;
+}
+
+void wait_for_stream(cudaStream_t stream) {
+  require(!is_capturing(stream),
           "stream is capturing a graph, but this call blocks; only compute calls can be captured");
   check(cudaStreamSynchronize(stream), "waiting for the stream");
 }

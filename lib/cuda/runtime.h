@@ -41,9 +41,11 @@ class UnrelatedToCapture {
 // Both of the above, for calls that allocate or wait.
 struct BlockingScope {
   explicit BlockingScope(int device) : device_scope(device) {}
+  DeviceScope device_scope;  // first, or the next would start CUDA on the thread's default device
   UnrelatedToCapture unrelated;
-  DeviceScope device_scope;
 };
+
+bool is_capturing(cudaStream_t stream);
 
 // Refuses a stream that is capturing, which a wait would spoil.
 void wait_for_stream(cudaStream_t stream);

@@ -61,7 +61,7 @@ void require_usable(const Backend &backend, const Placement &placement, int64_t 
           ", but must be aligned to ", kAllocationAlignment, " bytes");
   require(placement.size >= bytes, "block_size is ", placement.size, ", but these weights need ",
           bytes, " bytes; qk_query_sizes gives a bound");
-  backend.require_addressable(placement.block, "block");
+  backend.require_addressable(placement.block, "block", nullptr);
 }
 
 }  // namespace qk

@@ -85,7 +85,7 @@ Matrix vector_of(const char *name, const void *data, DType type, int64_t count) 
   return operand(name, count == 0 ? nullptr : data, type, 1, count, 0);
 }
 
-void require_usable_memory(const Backend &backend, const BagCall &call) {
+void require_usable_memory(const Backend &backend, const BagCall &call, qk_stream stream) {
   using Named = std::pair<const char *, Matrix>;
   const Bags &bags = call.bags;
   require(bags.indices.data != nullptr || bags.index_count == 0, "indices is NULL");
@@ -113,7 +113,7 @@ void require_usable_memory(const Backend &backend, const BagCall &call) {
   }
   for (const auto &[name, buffer] : buffers) {
     if (buffer.data != nullptr) {
-      backend.require_addressable(buffer.data, name);
+      backend.require_addressable(buffer.data, name, stream);
     }
   }
 }
@@ -127,7 +127,7 @@ void embedding_bag(Tables tables, const qk_embedding_bag_args &args, qk_stream s
   const BagCall call{describe_bags(features, args), features, args.fault, args.workspace,
                      args.workspace_size};
   if (args.bag_count > 0) {
-    require_usable_memory(backend, call);
+    require_usable_memory(backend, call, stream);
     backend.embedding_bag(call, stream);
   }
 }

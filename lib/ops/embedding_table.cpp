@@ -97,7 +97,7 @@ Matrix bytes_of(const TableView &table) {
 EmbeddingTable attach_embedding(const std::shared_ptr<Backend> &backend,
                                 const TableRequest &request) {
   TableView view = view_of_rows(request);
-  backend->require_addressable(view.data, "rows");
+  backend->require_addressable(view.data, "rows", nullptr);
   if (const std::optional<Tensor> &mapping = request.mapping) {
     mapping->require_type({DType::kInt32});
     const int64_t size = mapping->shape[0];
@@ -105,7 +105,7 @@ EmbeddingTable attach_embedding(const std::shared_ptr<Backend> &backend,
             "tensor 'mapping' has a rank of ", mapping->rank, ", with ", size,
             " entries at a stride of ", mapping->strides[0],
             ", but must be a contiguous vector of less than 2^31");
-    backend->require_addressable(mapping->data, "mapping");
+    backend->require_addressable(mapping->data, "mapping", nullptr);
     view.mapping = static_cast<const int32_t *>(mapping->data);
     view.mapping_size = static_cast<int32_t>(size);
   }
@@ -132,7 +132,7 @@ void dequantize_embedding(const EmbeddingTable &table, const Tensor &out, qk_str
   require(!overlap(y, byte_range(table.view.mapping,
                                  table.view.mapping_size * int64_t{sizeof(int32_t)})),
           "out overlaps the table's mapping");
-  table.backend->require_addressable(y.data, "out");
+  table.backend->require_addressable(y.data, "out", stream);
 
   // It is a lookup of every stored row.
   Feature all{table.view};

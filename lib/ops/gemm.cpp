@@ -29,7 +29,7 @@ GemmCall describe_call(const WeightFormat &format, const qk_gemm_args &args) {
           .transposed = transposed};
 }
 
-void require_usable_memory(const Weights &weights, const GemmCall &call) {
+void require_usable_memory(const Weights &weights, const GemmCall &call, qk_stream stream) {
   require(call.x.data != nullptr, "x is NULL");
   require(call.y.data != nullptr, "y is NULL");
   const bool in_place = call.addend.data == call.y.data &&
@@ -54,7 +54,7 @@ void require_usable_memory(const Weights &weights, const GemmCall &call) {
                                                            {"workspace", workspace.data}};
   for (const auto &[name, data] : buffers) {
     if (data != nullptr) {
-      weights.backend().require_addressable(data, name);
+      weights.backend().require_addressable(data, name, stream);
     }
   }
 }
@@ -66,7 +66,7 @@ void gemm(const Weights &weights, const qk_gemm_args &args, qk_stream stream) {
   if (args.m == 0) {
     return;
   }
-  require_usable_memory(weights, call);
+  require_usable_memory(weights, call, stream);
   if (weights.packed().format.has_transforms) {
     run_layer(weights, call, stream);
   } else {

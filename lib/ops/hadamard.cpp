@@ -21,8 +21,8 @@ void hadamard_transform(Backend &backend, const qk_hadamard_args &args, qk_strea
   require(x.data != nullptr, "x is NULL");
   require(y.data != nullptr, "y is NULL");
   require(!overlap(y, x), "y overlaps x, but the transform cannot work in place");
-  backend.require_addressable(x.data, "x");
-  backend.require_addressable(y.data, "y");
+  backend.require_addressable(x.data, "x", stream);
+  backend.require_addressable(y.data, "y", stream);
   backend.transform({.x = x, .y = y, .transposed = args.transposed == 1}, stream);
 }
 

@@ -60,7 +60,7 @@ void dequantize(const Weights &weights, const Tensor &out, qk_stream stream) {
   const Matrix matrix = out.matrix(format.n, format.k, "[n, k]");
   require_distinct_elements(matrix, out.name);
   require(!weights.block_meets(matrix), "tensor 'out' overlaps the weights' block");
-  weights.backend().require_addressable(out.data, "out->data");
+  weights.backend().require_addressable(out.data, "out->data", stream);
   if (format.has_transforms) {
     dequantize_layer(weights, matrix, stream);
   } else {
