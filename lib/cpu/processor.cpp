@@ -11,6 +11,7 @@ namespace qk::cpu {
 
 std::string processor_name() {
   std::ifstream cpuinfo("/proc/cpuinfo");
+  cpuinfo.exceptions(std::ios::badbit);  // or running out of memory would pass for its end
   for (std::string line; std::getline(cpuinfo, line);) {
     const size_t colon = line.find(": ");
     if (line.starts_with("model name") && colon != std::string::npos) {
