@@ -6,13 +6,23 @@ if(NOT QK_HAS_CUDA)
   list(FILTER sources EXCLUDE REGEX "^(cuda|kernels)/|\\.cu$")
 endif()
 
-add_executable(qkernels_tests ${sources})
-target_link_libraries(qkernels_tests PRIVATE qkernels_objects Catch2::Catch2)
-if(QK_HAS_CUDA)
-  target_link_libraries(qkernels_tests PRIVATE CUDA::cudart_static)
-endif()
+list(FILTER sources EXCLUDE REGEX "^stress/")
+set(support ${sources})
+list(FILTER support INCLUDE REGEX "^support/")
+list(FILTER support EXCLUDE REGEX "_test\\.cpp$")
+list(REMOVE_ITEM sources ${support})
+
+add_library(qkernels_test_support OBJECT ${support})
+target_link_libraries(qkernels_test_support PUBLIC qkernels_objects Catch2::Catch2)
 # Test sources take far longer to optimize than to run.
-target_compile_options(qkernels_tests PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
+target_compile_options(qkernels_test_support PUBLIC
+  $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
+
+add_executable(qkernels_tests ${sources})
+target_link_libraries(qkernels_tests PRIVATE qkernels_objects qkernels_test_support)
 add_test(NAME suite COMMAND qkernels_tests)
 
 add_subdirectory(library)
+if(NOT QK_SANITIZER) # which has allocators of its own
+  add_subdirectory(stress)
+endif()

@@ -45,7 +45,7 @@ class Roadblock {
 };
 
 // Heavy, like the next, because a sanitizer makes launches wait.
-CUDA_TEST("a compute call does not wait for its stream", "[streams][heavy]") {
+CUDA_TEST("a compute call does not wait for its stream", "[streams][heavy][alone]") {
   const PlainWeights plain = random_weights({});
   const OwnedWeights weights = pack(context, plain);
   const OwnedStream stream = create_stream(context);
@@ -61,7 +61,7 @@ CUDA_TEST("a compute call does not wait for its stream", "[streams][heavy]") {
   }
 }
 
-CUDA_TEST("a blocking call does not wait for other streams", "[streams][heavy]") {
+CUDA_TEST("a blocking call does not wait for other streams", "[streams][heavy][alone]") {
   const PlainWeights plain = random_weights({});
   const HostMatrix floats = random_matrix(QK_FLOAT16, 16, 256, 1);
   const OwnedStream busy = create_stream(context);

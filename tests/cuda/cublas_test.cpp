@@ -3,17 +3,19 @@
 #include "lib/cuda/cublas_product.h"
 #include "tests/support/backends.h"
 #include "tests/support/cuda_graph.h"
+#include "tests/support/far_rows.h"
 #include "tests/support/product.h"
+#include "tests/support/reference.h"
 
 namespace qk::test {
 namespace {
 
 constexpr int64_t kThreshold = 20;
 
-OwnedContext cublas_context() {
+OwnedContext cublas_context(int64_t min_m = kThreshold) {
   auto options = sized<qk_context_options>();
   options.device_type = QK_DEVICE_CUDA;
-  options.cublas_min_m = kThreshold;
+  options.cublas_min_m = min_m;
   qk_context *context = nullptr;
   const qk_status status = qk_create(&options, &context);
   if (status == QK_UNSUPPORTED) {
@@ -62,6 +64,22 @@ CUDA_TEST("products through cuBLAS take every option", "[cublas][heavy]") {
 CUDA_TEST("cuBLAS multiplies large weights in slices", "[cublas][heavy]") {
   check_products(cublas_context().get(), {.n = 70000, .k = 1024},
                  {{.m = 24}, {.m = 800, .bias_type = QK_FLOAT16}});
+}
+
+CUDA_TEST("cuBLAS takes rows more than 2^31 elements apart", "[cublas][heavy]") {
+  constexpr int64_t kStride = (int64_t{1} << 31) + 8;
+  const OwnedContext own = cublas_context(2);
+  const PlainWeights plain = random_weights({});
+  const OwnedWeights weights = pack(own.get(), plain);
+  const Product product(own.get(), weights.get(), {.m = 2});
+  const FarRows x(own.get(), product.x.initial(), kStride);
+  const FarRows y(own.get(), product.y.initial(), kStride);
+  qk_gemm_args args = product.args;
+  args.x = x.data();
+  args.y = y.data();
+  args.x_stride = args.y_stride = kStride;
+  ok(qk_gemm(weights.get(), &args, nullptr));
+  CHECK(product_fault(y.download(), product.x.initial(), plain, {}, {}, false) == "");
 }
 
 CUDA_TEST("a graph captures the first call through cuBLAS", "[cublas][heavy]") {

@@ -1,0 +1,121 @@
+#include "tests/stress/calls.h"
+
+#include "lib/core/error.h"
+#include "tests/support/quip_layer.h"
+
+namespace qk::test {
+namespace {
+
+constexpr int64_t kOutputs = 192;
+constexpr int64_t kInputs = 640;
+
+// Enqueues `function` with a copy of `args` that has another y.
+template <typename Args, typename Function>
+auto with_any_y(const Args &args, Function function) {
+  return [args, function](void *y, qk_stream stream) {
+    Args redirected = args;
+    redirected.y = y;
+    return function(&redirected, stream);
+  };
+}
+
+}  // namespace
+
+MixedCalls::MixedCalls(qk_context *context, const std::vector<int64_t> &batch_sizes)
+    : context_(context), batch_sizes_(batch_sizes) {
+  std::vector<WeightsSpec> specs = {
+      {.bits = 2, .group_size = 64, .zeros = Zeros::kInteger},
+      {.bits = 3, .group_size = 32, .scale_type = QK_FLOAT32, .zeros = Zeros::kFloat},
+      {.bits = 4},
+      {.bits = 4, .zeros = Zeros::kInteger, .g_idx = GroupIndex::kShuffled},
+      {.bits = 8, .group_size = QK_PER_CHANNEL, .scale_type = QK_BFLOAT16}};
+  for (const qk_codebook codebook : kEveryCodebook) {
+    specs.push_back({.codebook = codebook});
+    add_weights(concat("layer with codebook ", codebook),
+                QuipLayer(kOutputs, kInputs, codebook).pack(context));
+  }
+  for (WeightsSpec &spec : specs) {
+    spec.n = kOutputs;
+    spec.k = kInputs;
+    add_weights(concat(spec), pack(context, random_weights(spec)));
+  }
+  add_transform(4096, 1);
+  add_transform(int64_t{172} * 32, 3);
+  add_tables();
+}
+
+void MixedCalls::add_weights(const std::string &name, OwnedWeights weights) {
+  const qk_weights *handle = weights_.emplace_back(std::move(weights)).get();
+  Random random(weights_.size());
+  for (const int64_t m : batch_sizes_) {
+    for (const bool transposed : {false, true}) {
+      add_product(name, handle,
+                  {.m = m,
+                   .transposed = transposed,
+                   .x_type = random.pick<qk_dtype>({QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32}),
+                   .bias_type = random.pick<qk_dtype>({0, QK_FLOAT16}),
+                   .addend = random.pick({Addend::kNone, Addend::kSeparate}),
+                   .x_shift = random.one_in(4) ? 1 : 0,
+                   .seed = random.bits()});
+    }
+  }
+  const HostMatrix values = blank_matrix(QK_FLOAT16, kOutputs, kInputs);
+  calls_.push_back({"dequantizing " + name, std::ssize(values.bytes),
+                    [handle, shape = values.tensor()](void *y, qk_stream stream) {
+                      qk_tensor out = shape;
+                      out.data = y;
+                      return qk_dequantize(handle, &out, stream);
+                    }});
+}
+
+void MixedCalls::add_product(const std::string &name, const qk_weights *weights,
+                             const CallSpec &spec) {
+  const Product &product = products_.emplace_back(context_, weights, spec);
+  calls_.push_back({concat(name, "; ", spec), std::ssize(product.y.initial().bytes),
+                    with_any_y(product.args, std::bind_front(qk_gemm, weights))});
+}
+
+void MixedCalls::add_transform(int64_t length, int64_t m) {
+  const DeviceMatrix &x = inputs_.emplace_back(context_, random_matrix(QK_FLOAT16, m, length, 1));
+  auto args = sized<qk_hadamard_args>();
+  args.x_type = QK_FLOAT16;
+  args.m = m;
+  args.length = length;
+  args.x = x.data();
+  calls_.push_back({concat("transform of ", length), std::ssize(x.initial().bytes),
+                    with_any_y(args, std::bind_front(qk_hadamard, context_))});
+}
+
+void MixedCalls::add_tables() {
+  const Table &fused = tables_.emplace_back(context_, TableSpec{.rows = 300});
+  const Table &pruned = tables_.emplace_back(
+      context_, TableSpec{.dim = 40, .bits = 8, .layout = QK_ROWS_TBE, .pruned = true});
+  for (const Features &features : {Features{&fused}, Features{&fused, &pruned}}) {
+    add_bags("short bags", features, random_batch(features, {3, 0, 20, 1, 7, 40}));
+    add_bags("long bags", features, random_batch(features, {2, 1500, 700, 9}));
+    Batch lookups = random_batch(features, std::vector<int64_t>(32, 1));
+    lookups.pass_offsets = false;
+    add_bags("lookups", features, lookups);
+  }
+  const HostMatrix values = blank_matrix(QK_FLOAT32, fused.spec.rows, fused.spec.dim);
+  calls_.push_back({"dequantizing a table", std::ssize(values.bytes),
+                    [&fused, shape = values.tensor()](void *y, qk_stream stream) {
+                      qk_tensor out = shape;
+                      out.data = y;
+                      return qk_dequantize_embedding(fused.handle.get(), &out, stream);
+                    }});
+}
+
+void MixedCalls::add_bags(const std::string &name, const Features &features, const Batch &batch) {
+  const BagCall &call = bags_.emplace_back(context_, features, batch);
+  calls_.push_back({concat(name, " of ", features.size(), " features"),
+                    std::ssize(call.y.initial().bytes), with_any_y(call.args, qk_embedding_bag)});
+}
+
+Bytes result_of(qk_context *context, const Call &call) {
+  const DeviceBuffer y(context, call.y_bytes);
+  ok(call.enqueue(y.data(), nullptr));
+  return y.download();
+}
+
+}  // namespace qk::test

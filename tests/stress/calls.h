@@ -1,0 +1,48 @@
+// Compute calls of every kind, each of which writes a dense y wherever it is told to.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tests/support/embeddings.h"
+#include "tests/support/product.h"
+
+namespace qk::test {
+
+struct Call {
+  std::string name;
+  int64_t y_bytes;
+  std::function<qk_status(void *y, qk_stream stream)> enqueue;  // any thread may call it
+};
+
+// Owns the calls' weights, tables and inputs, but not the context.
+class MixedCalls {
+ public:
+  // There are products by every kind of weights for each of `batch_sizes`.
+  MixedCalls(qk_context *context, const std::vector<int64_t> &batch_sizes);
+
+  [[nodiscard]] const std::vector<Call> &all() const { return calls_; }
+
+ private:
+  void add_weights(const std::string &name, OwnedWeights weights);
+  void add_product(const std::string &name, const qk_weights *weights, const CallSpec &spec);
+  void add_transform(int64_t length, int64_t m);
+  void add_tables();
+  void add_bags(const std::string &name, const Features &features, const Batch &batch);
+
+  qk_context *context_;
+  std::vector<int64_t> batch_sizes_;
+  std::vector<OwnedWeights> weights_;
+  std::deque<Product> products_;
+  std::deque<DeviceMatrix> inputs_;
+  std::deque<Table> tables_;
+  std::deque<BagCall> bags_;
+  std::vector<Call> calls_;
+};
+
+// Runs a call alone, and gives the bytes of y.
+Bytes result_of(qk_context *context, const Call &call);
+
+}  // namespace qk::test
