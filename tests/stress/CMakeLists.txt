@@ -1,5 +1,7 @@
 # Programs apart from the suite, since one replaces the allocators and the other ends its processes.
 
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/..) # beside the suite
+
 add_executable(qkernels_stress_tests
   allocation_test.cpp calls.cpp ledger.cpp lifetime_test.cpp load_test.cpp)
 target_link_libraries(qkernels_stress_tests PRIVATE qkernels_objects qkernels_test_support)
