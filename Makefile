@@ -23,12 +23,14 @@ demo: .venv/has-build .venv/has-demo
 	$(bin)/cmake --build $(build) --target qkernels
 	$(bin)/python examples/demo/demo.py $(ARGS)
 
-# The suite runs outside CTest, which would hide what it skipped.
+# The suites run outside CTest, which would hide what they skipped.
 test: .venv/has-build .venv/has-test
 	$(configure) -DQK_BUILD_TESTS=ON
 	$(bin)/cmake --build $(build)
 	$(bin)/ctest --test-dir $(build) --exclude-regex suite --output-on-failure --no-tests=error
 	$(build)/tests/qkernels_tests
+	$(build)/tests/qkernels_stress_tests
+	$(build)/tests/qkernels_exit_tests
 	$(bin)/python -m pytest
 
 # One for each of the dependency groups in pyproject.toml.
