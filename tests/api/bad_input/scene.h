@@ -94,7 +94,7 @@ class Results {
   template <typename Target>
   static Target *unset() {
     static std::max_align_t marker;
-    return static_cast<Target *>(static_cast<void *>(&marker));
+    return reinterpret_cast<Target *>(&marker);
   }
 
   qk_context *owner_;
