@@ -4,7 +4,6 @@
 #include "kernels/codecs/pair.cuh"
 #include "kernels/product.h"
 #include "kernels/ptx/store.cuh"
-#include "kernels/staging.h"
 
 namespace qk::cuda {
 

@@ -22,12 +22,17 @@ inline constexpr int kPanelSteps = kPanelColumns / kStepColumns;
 inline constexpr int kPatchXRows = 8;
 inline constexpr int kPatchBytes = kStripRows * kPatchXRows * 4;
 
+// A float32 is exactly the sum of three bfloat16 *terms*, which the tensor cores multiply by whole
+// codes without rounding. Each row of such an x is staged as this many: the three, and one that
+// holds anything and keeps them within a patch.
+inline constexpr int kTermRows = 4;
+
 // How y can be written. The first two are for a y of x's type, with no addend.
 enum class Output : int32_t {
   kPairs,  // all its pairs of elements are whole and aligned
   kHalves,
   kGeneral,
-  kFromTerms,  // likewise, but x has kTermRows rows for each of y, as staging.h makes them
+  kFromTerms,  // likewise, but x has kTermRows rows for each of y
 };
 
 // The operands of y = x * W^T + bias + addend.

@@ -34,7 +34,7 @@ __device__ void write_piece(const Matrix &staged, int64_t row, int column,
 __device__ void write_piece(const Matrix &staged, int64_t row, int column,
                             float (&values)[kStagedColumns]) {
 #pragma unroll
-  for (int term = 0; term < kFloat32Terms; ++term) {
+  for (int term = 0; term < kTermRows - 1; ++term) {
     uint16_t tops[kStagedColumns];
 #pragma unroll
     for (int i = 0; i < kStagedColumns; ++i) {
@@ -46,42 +46,62 @@ __device__ void write_piece(const Matrix &staged, int64_t row, int column,
 }
 
 template <typename Element>
-__global__ void stage_rows(const __grid_constant__ StagingArgs args) {
+__device__ void stage_piece(const StagingArgs &args, const Element *from, const Columns &columns,
+                            int64_t row, int column) {
+  Element values[kStagedColumns];
+#pragma unroll
+  for (int i = 0; i < kStagedColumns; ++i) {
+    // Under a condition, each load would work out its address from the start.
+    const Element value = from[max(columns.of[i], 0)];
+    values[i] = columns.of[i] == kPadding ? 0 : value;
+  }
+  write_piece(args.staged, row, column, values);
+}
+
+// With few rows the product waits for this, so as little as possible follows this kernel's own
+// wait.
+template <typename Element>
+__global__ void stage_pieces(const __grid_constant__ StagingArgs args) {
   allow_next_kernel();  // the product can fetch its first weights meanwhile
   if (!args.early_reads) {
     wait_for_previous_kernel();
   }
-  auto column = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * kStagedColumns;
-  Columns columns = columns_from(args, column);
-  wait_for_previous_kernel();
-
-  const Element *row = static_cast<const Element *>(args.x.data) + args.x.index(blockIdx.x, 0);
-  if (args.through_shared) {
-    copy_async(dynamic_shared_memory(), row, static_cast<int>(args.x.columns * sizeof(Element)),
-               static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x));
-    commit_copies();
-    wait_for_copies<0>();
-    __syncthreads();
-    row = reinterpret_cast<const Element *>(dynamic_shared_memory());
+  const auto column = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x) * kStagedColumns;
+  if (column >= args.staged.columns) {
+    return;
   }
-  while (column < args.staged.columns) {
-    const int next = column + static_cast<int>(gridDim.y * blockDim.x) * kStagedColumns;
-    const Columns next_columns = columns_from(args, next);
-    Element values[kStagedColumns];
-#pragma unroll
-    for (int i = 0; i < kStagedColumns; ++i) {
-      values[i] = columns.of[i] == kPadding ? 0 : row[columns.of[i]];
-    }
-    write_piece(args.staged, blockIdx.x, column, values);
-    column = next;
-    columns = next_columns;
+  const Columns columns = columns_from(args, column);
+  const Element *from = static_cast<const Element *>(args.x.data) + args.x.index(blockIdx.y, 0);
+  wait_for_previous_kernel();
+  stage_piece(args, from, columns, blockIdx.y, column);
+}
+
+__global__ void stage_through_shared(const __grid_constant__ StagingArgs args) {
+  allow_next_kernel();
+  wait_for_previous_kernel();
+  const auto thread = static_cast<int>(threadIdx.x);
+  const auto threads = static_cast<int>(blockDim.x);
+  uint8_t *row = dynamic_shared_memory();
+  copy_async(row, static_cast<const uint16_t *>(args.x.data) + args.x.index(blockIdx.x, 0),
+             2 * static_cast<int>(args.x.columns), thread, threads);
+  commit_copies();
+  Columns next = columns_from(args, thread * kStagedColumns);
+  wait_for_copies<0>();
+  __syncthreads();
+  for (int column = thread * kStagedColumns; column < args.staged.columns;
+       column += threads * kStagedColumns) {
+    const Columns columns = next;
+    next = columns_from(args, column + threads * kStagedColumns);
+    stage_piece(args, reinterpret_cast<const uint16_t *>(row), columns, blockIdx.x, column);
   }
 }
 
 }  // namespace
 
 Kernel<StagingArgs> staging_kernel(DType x_type) {
-  return x_type == DType::kFloat32 ? stage_rows<float> : stage_rows<uint16_t>;
+  return x_type == DType::kFloat32 ? stage_pieces<float> : stage_pieces<uint16_t>;
 }
+
+Kernel<StagingArgs> shared_staging_kernel() { return stage_through_shared; }
 
 }  // namespace qk::cuda

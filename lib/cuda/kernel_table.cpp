@@ -97,6 +97,7 @@ DeviceLimits load_kernels(int device) {
     load_preferring_shared_memory(transposed::float_kernel(codec), 0);
   }
   load_preferring_shared_memory(staging_kernel(DType::kFloat16), limits.shared_bytes);
+  load_preferring_shared_memory(shared_staging_kernel(), limits.shared_bytes);
   load_preferring_shared_memory(transposed::panel_kernel(), limits.shared_bytes);
   load_preferring_shared_memory(finishing_kernel(), limits.shared_bytes);
   load_preferring_shared_memory(staging_kernel(DType::kFloat32), limits.shared_bytes);

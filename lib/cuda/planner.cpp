@@ -13,8 +13,8 @@
 namespace qk::cuda {
 namespace {
 
-constexpr int64_t kMaxLaunchRows =
-    int64_t{1} << 16;  // so that their terms, in blocks of 8, fit a grid's depth
+constexpr int64_t kMaxLaunchRows = int64_t{1} << 18;  // so that blocks of 8 fit a grid's depth
+constexpr int64_t kMaxStagedRows = 65535;             // a grid's height
 
 int64_t staged_row_stride(const WeightFormat &format) {
   return round_up(format.stored_k, kStagedColumns);
@@ -82,7 +82,7 @@ Plan plan_with_tiling(const Problem &problem, const Tiling &tiling) {
     const int64_t fitting =
         std::max<int64_t>(kStagingBudget / (2 * plan.staged_row_stride * plan.staged_rows), 1);
     // Equal slices, so that the last suits the tiling too.
-    plan.slice_rows = ceil_div(problem.m, ceil_div(problem.m, std::min(fitting, plan.slice_rows)));
+    plan.slice_rows = ceil_div(problem.m, ceil_div(problem.m, std::min(fitting, kMaxStagedRows)));
   }
   return plan;
 }

@@ -25,21 +25,19 @@ void enqueue_staging(const PackedWeights &weights, const Matrix &x, const Matrix
                      bool dependent, cudaStream_t stream) {
   constexpr int64_t kLeastSharedRows = 32;  // with a block for each, fewer leave the card idle
   constexpr int64_t kMostSharedBytes = 96 << 10;
-  constexpr int64_t kMaxGridRows = 65535;
+  const StagingArgs args{x, weights.column_map, weights.early_reads, staged};
   const int64_t row_bytes = x.columns * size_of(x.type);
-  const bool through_shared = weights.column_map != nullptr && size_of(x.type) == 2 &&
-                              x.rows >= kLeastSharedRows && row_bytes <= kMostSharedBytes &&
-                              has_aligned_rows(x);
-  const int threads = through_shared ? 512 : 128;
-  const int64_t row_blocks =
-      through_shared ? 1 : ceil_div(staged.row_stride, int64_t{threads} * kStagedColumns);
-  const Launch launch{.grid = dim3(x.rows, std::min(row_blocks, kMaxGridRows)),
-                      .block = dim3(threads),
-                      .cluster = {},
-                      .shared_bytes = through_shared ? static_cast<int>(row_bytes) : 0,
-                      .dependent = dependent};
-  launch_kernel(staging_kernel(x.type), launch, stream,
-                {x, weights.column_map, weights.early_reads, through_shared, staged});
+  if (weights.column_map != nullptr && size_of(x.type) == 2 && x.rows >= kLeastSharedRows &&
+      row_bytes <= kMostSharedBytes && has_aligned_rows(x)) {
+    launch_kernel(shared_staging_kernel(),
+                  {dim3(x.rows), dim3(512), {}, static_cast<int>(row_bytes), dependent}, stream,
+                  args);
+    return;
+  }
+  // A few rows are spread thin, since a multiprocessor serves scattered reads one by one.
+  const int threads = x.rows <= 4 ? 64 : 128;
+  const dim3 grid(ceil_div(staged.row_stride, int64_t{threads} * kStagedColumns), x.rows);
+  launch_kernel(staging_kernel(x.type), {grid, dim3(threads), {}, 0, dependent}, stream, args);
 }
 
 // Writes the tensor map with which the copy engine cuts panels of `rows` rows out of x.
