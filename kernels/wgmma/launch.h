@@ -102,7 +102,7 @@ struct Memory {
 // The grid is (blocks, cluster).
 struct Args {
   // A CUtensorMap of x, whose box is box_rows of a panel.
-  alignas(64) std::array<uint64_t, 16> x_map{};
+  alignas(128) std::array<uint64_t, 16> x_map{};
   Product product;
   Tiling tiling;
   Schedule schedule;

@@ -21,19 +21,9 @@ int attribute_of(int device, cudaDeviceAttr attribute) {
 }
 
 template <typename Args>
-void load_preferring_shared_memory(Kernel<Args> kernel, int shared_bytes) {
-  load_with_shared_memory(kernel, shared_bytes);
-  // Room for the next kernel's blocks beside this one's is worth more than L1, which copies bypass.
-  check(cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel),
-                             cudaFuncAttributePreferredSharedMemoryCarveout,
-                             cudaSharedmemCarveoutMaxShared),
-        "preferring shared memory to L1");
-}
-
-template <typename Args>
 void load_family(const std::vector<Instantiation<Args>> &family, int shared_bytes) {
   for (const auto &[variant, kernel] : family) {
-    load_preferring_shared_memory(kernel, shared_bytes);
+    load_with_shared_memory(kernel, shared_bytes);
   }
 }
 
@@ -50,10 +40,11 @@ int count_resident_clusters(int size, int shared_bytes) {
   return count;
 }
 
-// Joins kernels_of<codec>() for every codec of this build.
+// Joins kernels_of<codec>() for every codec of this build. The result is never destroyed, since
+// other threads may still multiply while the process exits.
 template <typename Args, typename KernelsOf>
-std::vector<Instantiation<Args>> for_built_codecs(KernelsOf kernels_of) {
-  std::vector<Instantiation<Args>> all;
+const std::vector<Instantiation<Args>> &for_built_codecs(KernelsOf kernels_of) {
+  auto &all = *new std::vector<Instantiation<Args>>;
   [&]<Codec... kCodecs>() {
     (std::ranges::copy(kernels_of.template operator()<kCodecs>(), std::back_inserter(all)), ...);
   }.template operator()<QK_BUILT_CODECS>();
@@ -63,19 +54,19 @@ std::vector<Instantiation<Args>> for_built_codecs(KernelsOf kernels_of) {
 }  // namespace
 
 const std::vector<Instantiation<mma::Args>> &mma_kernels() {
-  static const auto all =
+  static const auto &all =
       for_built_codecs<mma::Args>([]<Codec kCodec> { return mma::kernels_for<kCodec>(); });
   return all;
 }
 
 const std::vector<Instantiation<wgmma::Args>> &wgmma_kernels() {
-  static const auto all =
+  static const auto &all =
       for_built_codecs<wgmma::Args>([]<Codec kCodec> { return wgmma::kernels_for<kCodec>(); });
   return all;
 }
 
 const std::vector<Instantiation<transposed::Args>> &transposed_kernels() {
-  static const auto all = for_built_codecs<transposed::Args>(
+  static const auto &all = for_built_codecs<transposed::Args>(
       []<Codec kCodec> { return transposed::kernels_for<kCodec>(); });
   return all;
 }
@@ -94,13 +85,13 @@ DeviceLimits load_kernels(int device) {
     load(pack_kernel(codec));
     load(dequantize_kernel(codec, false));
     load(dequantize_kernel(codec, true));
-    load_preferring_shared_memory(transposed::float_kernel(codec), 0);
+    load_with_shared_memory(transposed::float_kernel(codec), 0);
   }
-  load_preferring_shared_memory(staging_kernel(DType::kFloat16), limits.shared_bytes);
-  load_preferring_shared_memory(shared_staging_kernel(), limits.shared_bytes);
-  load_preferring_shared_memory(transposed::panel_kernel(), limits.shared_bytes);
-  load_preferring_shared_memory(finishing_kernel(), limits.shared_bytes);
-  load_preferring_shared_memory(staging_kernel(DType::kFloat32), limits.shared_bytes);
+  load_with_shared_memory(staging_kernel(DType::kFloat16), limits.shared_bytes);
+  load_with_shared_memory(shared_staging_kernel(), limits.shared_bytes);
+  load_with_shared_memory(transposed::panel_kernel(), limits.shared_bytes);
+  load_with_shared_memory(finishing_kernel(), limits.shared_bytes);
+  load_with_shared_memory(staging_kernel(DType::kFloat32), limits.shared_bytes);
   load(quantize_kernel());
   load(rounding_kernel());
   load(scatter_kernel());

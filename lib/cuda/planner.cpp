@@ -38,17 +38,26 @@ Tiling cheapest_tiling(const DeviceLimits &device, const TileLayout &layout, int
 Tiling remembered_tiling(const DeviceLimits &device, const TileLayout &layout, int64_t m,
                          bool exact) {
   constexpr size_t kMostRemembered = 8192;
-  thread_local DeviceLimits remembered_device;
-  thread_local std::map<std::tuple<int64_t, int, int, int, int, Codec, bool>, Tiling> remembered;
-  if (device != remembered_device || remembered.size() == kMostRemembered) {
-    remembered.clear();
-    remembered_device = device;
+  // The main thread's objects are destroyed before the program's exit handlers, which may multiply.
+  thread_local bool forgotten = false;
+  struct Choices {
+    DeviceLimits device;
+    std::map<std::tuple<int64_t, int, int, int, int, Codec, bool>, Tiling> tilings;
+    ~Choices() { forgotten = true; }
+  };
+  if (forgotten) {
+    return cheapest_tiling(device, layout, m, exact);
+  }
+  thread_local Choices choices;
+  if (device != choices.device || choices.tilings.size() == kMostRemembered) {
+    choices.tilings.clear();
+    choices.device = device;
   }
   const std::tuple key(m, layout.bands, layout.tiles, layout.slab_bytes, layout.shared_slab_bytes,
                        layout.codec, exact);
-  auto found = remembered.find(key);
-  if (found == remembered.end()) {
-    found = remembered.emplace(key, cheapest_tiling(device, layout, m, exact)).first;
+  auto found = choices.tilings.find(key);
+  if (found == choices.tilings.end()) {
+    found = choices.tilings.emplace(key, cheapest_tiling(device, layout, m, exact)).first;
   }
   return found->second;
 }
