@@ -137,7 +137,7 @@ void Workload::check_result(int64_t m, void *weights, DType weights_type) const 
   }
   const double allowed =
       std::max(promised_error(options_.type), promised_error(static_cast<qk_dtype>(weights_type)));
-  if (!(error <= size * allowed && size > 0)) {
+  if (!(error < size * allowed)) {
     throw std::runtime_error(std::string(plan(m).kernel) + " is wrong at m = " + std::to_string(m) +
                              ": the relative error is " + std::to_string(error / size));
   }

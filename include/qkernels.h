@@ -202,7 +202,8 @@ enum {
    *   "offsets"  optional; float16, bfloat16 or float32 [n, groups]
    *   "g_idx"    optional; int32 or int64 [k]
    *
-   * It needs `bits`, and `group_size` unless there is a g_idx or a single group. */
+   * It needs `bits`, and `group_size` unless there is a single group or a g_idx, which overrides
+   * it. */
   QK_LAYOUT_PLAIN = 1,
   /* Other projects' layouts, under their own tensor names. docs/layouts.md lists the tensors. */
   QK_LAYOUT_VECQUANT = 2,           /* needs `bits` */
@@ -285,7 +286,7 @@ typedef struct qk_pack_args {
   uint64_t block_flags;   /* QK_BLOCK_* */
   qk_zero_rule zero_rule; /* for QK_LAYOUT_GPTQ, else 0 */
   qk_codebook codebook;   /* for QK_LAYOUT_QUIP, else 0 */
-  double residual_scale;  /* what a codebook's residual is divided by; 0: its usual value */
+  double residual_scale;  /* what a codebook's residual is divided by; 0 or less: as usual */
 } qk_pack_args;
 
 /* Blocking. Packs quantized tensors as they are, from host or device memory, and makes a handle for
@@ -378,8 +379,8 @@ typedef struct qk_sizes {
 /* Fills `sizes` with upper bounds for any weights of this format. For a shard that begins inside a
  * group, give a group_size of 0 and the number of groups that it touches. uint8 zero points are
  * taken to be codes; if they may be larger, give float32 offsets too. With a codebook, only n, k
- * and has_transforms matter. With n and k up to 2^23, no workspace is larger than 256 MiB, or
- * 322 MiB for a whole layer. */
+ * and has_transforms matter. While n, and k with each group padded to 16 columns, are at most 2^23,
+ * no workspace is larger than 256 MiB, or 322 MiB for a whole layer. */
 QK_API qk_status qk_query_sizes(const qk_context *context, const qk_weights_format *format,
                                 int64_t max_m, qk_sizes *sizes);
 

@@ -7,12 +7,6 @@
 namespace qk::cuda {
 namespace {
 
-template <typename Half>
-__device__ uint4 narrow_run(const float (&values)[kRun]) {
-  return {narrow<Half>(values[0], values[1]), narrow<Half>(values[2], values[3]),
-          narrow<Half>(values[4], values[5]), narrow<Half>(values[6], values[7])};
-}
-
 // False if the run is not contiguous and aligned in `out`.
 __device__ bool write_whole_run(const DequantizeArgs &args, int row, int column,
                                 const float (&values)[kRun]) {

@@ -132,7 +132,7 @@ struct TileLayout {
         per_channel(format.span_columns == 0),
         scale_pairs(scale_type),
         offset_pairs(offset_type) {
-    const int span_columns = per_channel ? kTileColumns : format.span_columns;
+    const int span_columns = format.span_columns == 0 ? kTileColumns : format.span_columns;
     while ((kStepColumns << span_shift) < span_columns) {
       ++span_shift;
     }

@@ -54,6 +54,12 @@ __device__ __forceinline__ Pair narrow(float low, float high) {
   }
 }
 
+template <typename Half>
+__device__ __forceinline__ uint4 narrow_run(const float (&values)[8]) {
+  return {narrow<Half>(values[0], values[1]), narrow<Half>(values[2], values[3]),
+          narrow<Half>(values[4], values[5]), narrow<Half>(values[6], values[7])};
+}
+
 __device__ __forceinline__ float2 widen(Pair pair, DType type) {
   return type == DType::kFloat16
              ? __half22float2(bit_cast<__half2>(pair))

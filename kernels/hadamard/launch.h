@@ -57,7 +57,6 @@ struct Args {
   Split split;
   const hadamard::Signs *signs;
   bool pairs_tiles;  // a warp takes two: less work, but fewer warps share it
-  bool precedes_product;
 };
 
 // `x_type` is kNone for the kernel that takes any type and strides. The others need every operand's

@@ -79,12 +79,6 @@ __device__ __forceinline__ Run widen_run(const uint4 &pairs, DType type) {
   return bit_cast<Run>(values);
 }
 
-template <typename Half>
-__device__ __forceinline__ uint4 narrow_run(const Run &run) {
-  return {narrow<Half>(run.at[0], run.at[1]), narrow<Half>(run.at[2], run.at[3]),
-          narrow<Half>(run.at[4], run.at[5]), narrow<Half>(run.at[6], run.at[7])};
-}
-
 // Whole, aligned runs. x is fetched and widened apart, so that more loads fit in registers.
 template <DType kXType>
 struct AlignedRuns {
@@ -115,8 +109,8 @@ struct AlignedRuns {
     if (y.type == DType::kFloat32) {
       y.run<Quads>(column) = bit_cast<Quads>(run);
     } else {
-      y.run<uint4>(column) =
-          y.type == DType::kFloat16 ? narrow_run<__half>(run) : narrow_run<__nv_bfloat16>(run);
+      y.run<uint4>(column) = y.type == DType::kFloat16 ? narrow_run<__half>(run.at)
+                                                       : narrow_run<__nv_bfloat16>(run.at);
     }
   }
 };

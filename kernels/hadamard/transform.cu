@@ -52,7 +52,7 @@ __global__ void __maxnreg__(80) transform_rows(const __grid_constant__ Args args
   auto *signs = reinterpret_cast<uint32_t *>(memory + split.order * split.pitch);
   auto *peaks = reinterpret_cast<float *>(signs + split.sign_words);
 
-  if (args.precedes_product) {
+  if constexpr (kHasBefore) {
     allow_next_kernel();  // the product can fetch its first weights meanwhile
   }
   if (row == 0) {

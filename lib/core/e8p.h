@@ -29,6 +29,11 @@ QK_HOST_DEVICE constexpr int nibble(uint32_t word, int coordinate) {
   return static_cast<int>(word >> shift_of(coordinate) & 15);
 }
 
+// Adds to a coordinate. Unsigned arithmetic lets a negative step borrow from the nibble's 8.
+QK_HOST_DEVICE constexpr uint32_t moved(uint32_t word, int coordinate, int halves) {
+  return word + (static_cast<uint32_t>(halves) << shift_of(coordinate));
+}
+
 // Words. In shapes and small_residuals, each nibble is 8 plus twice its coordinate.
 struct Tables {
   uint32_t shapes[256];
@@ -39,11 +44,6 @@ struct Tables {
 namespace definition {
 
 inline constexpr uint32_t kOrigin = 0x88888888;
-
-// Unsigned arithmetic lets a negative step borrow from the nibble's 8.
-constexpr uint32_t moved(uint32_t word, int coordinate, int halves) {
-  return word + (static_cast<uint32_t>(halves) << shift_of(coordinate));
-}
 
 // Appends, in lexicographic order, the vectors of these `steps` (in halves) whose squared length is
 // at most `room` quarters and which `keeps` accepts.

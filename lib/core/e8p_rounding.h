@@ -25,11 +25,6 @@ inline constexpr uint32_t kOnes = 0x11111111;
 
 QK_HOST_DEVICE int halves_of(uint32_t word, int coordinate) { return nibble(word, coordinate) - 8; }
 
-// As in Tables, for a coordinate that is so far zero.
-QK_HOST_DEVICE uint32_t with_halves(uint32_t word, int coordinate, int halves) {
-  return word + (static_cast<uint32_t>(halves) << shift_of(coordinate));
-}
-
 // The word must be in the table.
 QK_HOST_DEVICE uint32_t index_of(const uint32_t (&table)[256], uint32_t word) {
   uint32_t index = 0;
@@ -79,11 +74,11 @@ QK_HOST_DEVICE Candidate pattern(const Magnitudes &target, int threes, bool five
   const int first_three = five ? 1 : 0;
   if (five) {
     candidate.cost += 6 - 4 * target.largest(0);
-    candidate.shape = with_halves(candidate.shape, target.descending[0], 4);
+    candidate.shape = moved(candidate.shape, target.descending[0], 4);
   }
   for (int rank = first_three; rank < first_three + threes; ++rank) {
     candidate.cost += 2 - 2 * target.largest(rank);
-    candidate.shape = with_halves(candidate.shape, target.descending[rank], 2);
+    candidate.shape = moved(candidate.shape, target.descending[rank], 2);
   }
   if ((target.negatives + threes) % 2 != 0) {
     candidate.cost += 2 * target.largest(kColumns - 1);
@@ -100,7 +95,7 @@ QK_HOST_DEVICE Candidate listed_shape(const Magnitudes &target, uint32_t shape) 
     const int halves = abs(halves_of(shape, e));
     const float product = static_cast<float>(halves) * target.of[e];
     candidate.cost += static_cast<float>(halves - 1) + target.of[e] - product;
-    candidate.shape = with_halves(candidate.shape, e, halves - 1);
+    candidate.shape = moved(candidate.shape, e, halves - 1);
     candidate.wrong_sign = product < cheapest_flip ? e : candidate.wrong_sign;
     cheapest_flip = product < cheapest_flip ? product : cheapest_flip;
   }
@@ -145,7 +140,7 @@ QK_HOST_DEVICE uint32_t code_of(const Tables &tables, const Candidate &best, con
   }
   uint32_t shape = best.shape;
   if (halves % 4 != 0) {  // the table has this shape with its last coordinate negated
-    shape = with_halves(shape, kColumns - 1, -2 * halves_of(shape, kColumns - 1));
+    shape = moved(shape, kColumns - 1, -2 * halves_of(shape, kColumns - 1));
     flips ^= 1U << shift_of(kColumns - 1) / 4;
   }
   return index_of(tables.shapes, shape) << 8 | (flips ^ (lowered ? 1 : 0));
@@ -168,7 +163,6 @@ QK_HOST_DEVICE uint32_t nearest_code(const Tables &tables, const Vector &target)
 
 // The same for the 3-bit codebook's residuals, which are zero or one of four kinds.
 QK_HOST_DEVICE uint32_t nearest_small_residual(const Tables &tables, const Vector &target) {
-  using rounding::with_halves;
   const rounding::Magnitudes magnitudes(target);
   const auto sign = [&](int e) { return target.at[e] < 0 ? -1 : 1; };
   const int first = magnitudes.descending[0];
@@ -178,12 +172,12 @@ QK_HOST_DEVICE uint32_t nearest_small_residual(const Tables &tables, const Vecto
   uint32_t halves = kZero;
   for (int e = 0; e < kColumns; ++e) {
     const bool wrong = magnitudes.negatives % 2 != 0 && e == magnitudes.descending[kColumns - 1];
-    halves = with_halves(halves, e, wrong ? -sign(e) : sign(e));
+    halves = moved(halves, e, wrong ? -sign(e) : sign(e));
   }
   const int axis = first == kColumns - 1 && sign(first) < 0 ? second : first;  // that one is absent
   const uint32_t candidates[] = {
-      halves, with_halves(with_halves(kZero, first, 2 * sign(first)), second, 2 * sign(second)),
-      with_halves(kZero, axis, 4 * sign(axis))};
+      halves, moved(moved(kZero, first, 2 * sign(first)), second, 2 * sign(second)),
+      moved(kZero, axis, 4 * sign(axis))};
 
   uint32_t best = kZero;
   float least_cost = 0;

@@ -87,8 +87,7 @@ void Transforms::enqueue(const hadamard::Transform &call, cudaStream_t stream) c
       .call = call,
       .split = split,
       .signs = signs_ + hadamard::signs_index(static_cast<int>(split.order), call.transposed),
-      .pairs_tiles = pairs_tiles,
-      .precedes_product = call.before != nullptr};
+      .pairs_tiles = pairs_tiles};
   args.call.factor /= std::sqrt(static_cast<float>(length));
   // Only long rows have parts, and no memory holds enough of those to overflow the grid.
   const Launch launch{.grid = dim3(call.x.rows * split.parts, shares),

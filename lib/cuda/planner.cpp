@@ -42,7 +42,7 @@ Tiling remembered_tiling(const DeviceLimits &device, const TileLayout &layout, i
   thread_local bool forgotten = false;
   struct Choices {
     DeviceLimits device;
-    std::map<std::tuple<int64_t, int, int, int, int, Codec, bool>, Tiling> tilings;
+    std::map<std::tuple<int64_t, int, int, int, int, Codec, ScaleMode, bool>, Tiling> tilings;
     ~Choices() { forgotten = true; }
   };
   if (forgotten) {
@@ -54,7 +54,7 @@ Tiling remembered_tiling(const DeviceLimits &device, const TileLayout &layout, i
     choices.device = device;
   }
   const std::tuple key(m, layout.bands, layout.tiles, layout.slab_bytes, layout.shared_slab_bytes,
-                       layout.codec, exact);
+                       layout.codec, layout.mode, exact);
   auto found = choices.tilings.find(key);
   if (found == choices.tilings.end()) {
     found = choices.tilings.emplace(key, cheapest_tiling(device, layout, m, exact)).first;

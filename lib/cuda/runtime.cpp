@@ -82,11 +82,12 @@ void allow_shared_memory(const void *kernel, int bytes) {
         "preferring shared memory to L1");
 }
 
-Launch launch_for_items(int64_t count, int block_threads) {
+Launch launch_for_items(int64_t count) {
+  constexpr int kBlockThreads = 128;
   constexpr int64_t kMaxBlocks = 1 << 16;
   Launch launch;
-  launch.grid.x = static_cast<unsigned>(std::min(ceil_div(count, block_threads), kMaxBlocks));
-  launch.block.x = block_threads;
+  launch.grid.x = static_cast<unsigned>(std::min(ceil_div(count, kBlockThreads), kMaxBlocks));
+  launch.block.x = kBlockThreads;
   return launch;
 }
 

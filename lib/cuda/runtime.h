@@ -78,7 +78,7 @@ struct Launch {
 };
 
 // For a kernel that shares `count` items among a grid of any size.
-Launch launch_for_items(int64_t count, int block_threads = 128);
+Launch launch_for_items(int64_t count);
 
 void launch_untyped(const void *kernel, const Launch &launch, cudaStream_t stream, void *args);
 

@@ -15,8 +15,7 @@ GemmCall describe_call(const WeightFormat &format, const qk_gemm_args &args) {
   const bool transposed = (args.flags & QK_GEMM_TRANSPOSED) != 0;
   const int64_t inputs = transposed ? format.n : format.k;
   const int64_t outputs = transposed ? format.k : format.n;
-  const auto x_type = DType{args.x_type};
-  require(is_float(x_type), "x_type is ", x_type, ", but must be float16, bfloat16 or float32");
+  const DType x_type = float_type_or(args.x_type, DType::kNone, "x_type");
   const DType y_type = float_type_or(args.y_type, x_type, "y_type");
   const DType bias_type = float_type_or(args.bias_type, x_type, "bias_type");
   require_workspace(args.workspace, args.workspace_size);

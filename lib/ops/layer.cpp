@@ -22,11 +22,12 @@ struct Middle {
   Middle(const WeightFormat &format, const Matrix &x) {
     constexpr float kLargestSum = 0x1p15F;
     constexpr float kLargestCodeword = 2.75F;
-    constexpr float kLeastPeak = 0x1p-5F;  // below it, a lone outlier would spread into subnormals
+    constexpr float kLeastFloat16Peak =
+        0x1p-5F;  // below it, a lone outlier would spread into subnormals
     const float largest_weight =
         kLargestCodeword * (has_residual(format.codec) ? 1 + 1 / format.residual_scale() : 1);
     const float safe_peak = kLargestSum / (largest_weight * static_cast<float>(x.columns));
-    if (x.type != DType::kFloat32 && safe_peak >= kLeastPeak) {
+    if (x.type != DType::kFloat32 && safe_peak >= kLeastFloat16Peak) {
       type = DType::kFloat16;
       peak = safe_peak;
     }

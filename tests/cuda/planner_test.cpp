@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
+#include <future>
 
 #include "lib/cuda/kernel_table.h"
 #include "lib/cuda/product.h"
@@ -153,6 +154,34 @@ TEST_CASE("the choice follows the card and m, whatever was planned before", "[pl
   CHECK(takes_wgmma(kH100, 128));
   CHECK_FALSE(takes_wgmma(kA100, 128));
   CHECK(takes_wgmma(kH100, 128));
+}
+
+// Otherwise the same call could sum in another order, and give other bits, on another thread.
+TEST_CASE("a plan does not depend on which weights a thread has met", "[planner]") {
+  std::vector<Problem> problems;
+  for (const int64_t n : {2048, 5120, 14336}) {
+    for (const int span_columns : {0, 64, 128}) {
+      for (const DType scale_type : {DType::kFloat16, DType::kFloat32}) {
+        for (const DType offset_type : {DType::kNone, DType::kFloat16}) {
+          problems.push_back({{.n = n,
+                               .k = 2048,
+                               .stored_k = 2048,
+                               .span_columns = span_columns,
+                               .scale_type = scale_type,
+                               .offset_type = offset_type},
+                              DType::kFloat16,
+                              1,
+                              true});
+        }
+      }
+    }
+  }
+  const auto kernel_of = [](const Problem &problem) {
+    return summarize(problem, plan_product(kH100, problem)).kernel;
+  };
+  for (const Problem &problem : problems) {
+    REQUIRE(kernel_of(problem) == std::async(std::launch::async, kernel_of, problem).get());
+  }
 }
 
 TEST_CASE("every variant that can be planned was built", "[planner]") {
