@@ -45,7 +45,7 @@ TEST_CASE("the reference wants ordinary weights exactly", "[support]") {
   CHECK(weights_fault(values, plain).starts_with("W[1, 2]"));
 }
 
-TEST_CASE("a write outside a matrix is noticed", "[support]") {
+TEST_CASE("a write outside a matrix is noticed", "[support][guards]") {
   const OwnedContext context = create_context(QK_DEVICE_CPU);
   for (const int offset : {-1, 3, 7}) {
     const DeviceMatrix matrix(context.get(), blank_matrix(QK_UINT8, 2, 3, 1));
