@@ -9,6 +9,8 @@ set(QK_CUDA_ARCHITECTURES "80-real;90a-real;90-virtual" CACHE STRING
     "GPU architectures; name one, such as 90a-real, for a quick build")
 set(QK_CUDA_CODECS "Int2;Int3;Int4;Int8;E8P;E8PResidual3;E8PResidual4" CACHE STRING
     "Codecs that get product kernels on the GPU; name one for a quick build")
+set(QK_SANITIZER "" CACHE STRING
+    "For tests: address, with undefined behaviour and the fuzzers, or thread")
 option(QK_BUILD_TESTS "Build the test suite" OFF)
 option(QK_BUILD_BENCH "Build the GPU benchmark" OFF)
 option(QK_INSTALL "Install the library, its header and its packages" ${PROJECT_IS_TOP_LEVEL})
@@ -29,6 +31,9 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${QK_WERROR})
 
 include(cmake/cuda.cmake)
+if(QK_SANITIZER)
+  include(cmake/sanitizers.cmake)
+endif()
 find_package(Threads REQUIRED)
 
 # Everything in the library. Tests and the benchmark link these objects, to reach what the shared

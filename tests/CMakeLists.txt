@@ -6,7 +6,7 @@ if(NOT QK_HAS_CUDA)
   list(FILTER sources EXCLUDE REGEX "^(cuda|kernels)/|\\.cu$")
 endif()
 
-list(FILTER sources EXCLUDE REGEX "^stress/")
+list(FILTER sources EXCLUDE REGEX "^(fuzz|stress)/")
 set(support ${sources})
 list(FILTER support INCLUDE REGEX "^support/")
 list(FILTER support EXCLUDE REGEX "_test\\.cpp$")
@@ -23,6 +23,19 @@ target_link_libraries(qkernels_tests PRIVATE qkernels_objects qkernels_test_supp
 add_test(NAME suite COMMAND qkernels_tests)
 
 add_subdirectory(library)
-if(NOT QK_SANITIZER) # which has allocators of its own
-  add_subdirectory(stress)
+add_subdirectory(stress)
+
+if(QK_SANITIZER)
+  # Compiling is most of what a run under a sanitizer costs.
+  set(standard_headers <algorithm> <cmath> <functional> <memory> <span> <sstream> <vector>)
+  target_precompile_headers(qkernels_objects PRIVATE ${standard_headers})
+  target_precompile_headers(qkernels_tests PRIVATE ${standard_headers}
+    <catch2/catch_test_macros.hpp> <catch2/matchers/catch_matchers.hpp>)
+  target_compile_options(qkernels_tests PRIVATE -O0)
+  target_compile_options(qkernels_stress_tests PRIVATE -O0)
+  # The thread sanitizer's operator new cannot be replaced, and takes the place of this program's.
+  target_link_options(qkernels_stress_tests PRIVATE LINKER:--allow-multiple-definition)
+endif()
+if(QK_SANITIZER STREQUAL address)
+  add_subdirectory(fuzz)
 endif()

@@ -1,0 +1,81 @@
+// The calls that take weights apart: attaching a copy of their block, unpacking and dequantizing.
+
+#include <cmath>
+
+#include "lib/ops/block.h"
+#include "tests/fuzz/checks.h"
+#include "tests/fuzz/layouts.h"
+
+namespace qk::fuzz {
+namespace {
+
+void attach_copy(Arena &arena, const qk_weights *weights) {
+  Choices &choices = arena.choices;
+  const test::Block block = test::block_of(weights);
+  const auto *first = static_cast<const uint8_t *>(block.data);
+  std::vector<uint8_t> bytes(first, first + block.size);
+  const int64_t harm = choices.between(0, 7);
+  int64_t lead = 0;
+  if (harm == 1) {
+    bytes[choices.between(0, sizeof(BlockHeader) - 1)] ^= choices.between(1, 255);
+  } else if (harm == 2) {
+    bytes.resize(choices.coin() ? choices.between(0, 255) : block.size - choices.between(1, 255));
+  } else if (harm == 3) {
+    lead = choices.between(1, 255);
+  }
+  auto *copy = static_cast<uint8_t *>(arena.allocate(lead + std::ssize(bytes), true)) + lead;
+  std::ranges::copy(bytes, copy);
+  arena.expect_intact(true);
+
+  const bool harmed = harm >= 1 && harm <= 3;
+  choices.note_spoilt(harmed);
+  const int64_t size = choices.spoils() ? choices.among<int64_t>({-1, INT64_MIN}) : bytes.size();
+  const uint64_t flags = choices.number(choices.between(0, QK_BLOCK_EARLY_READS));
+  qk_weights *attached = nullptr;
+  if (accepted(arena, "qk_attach_weights",
+               qk_attach_weights(context(), copy, size, flags, nullptr, &attached))) {
+    const test::OwnedWeights owner(attached);
+    expect(!harmed, "a block that is cut, misplaced or has a damaged header is refused");
+    expect(same_values(dequantize(attached), dequantize(weights)), "a copy has the same values");
+  }
+}
+
+void unpack_some(Arena &arena, const qk_weights *weights) {
+  Choices &choices = arena.choices;
+  qk_weights_format format = test::format_of(weights);
+  if (choices.spoils()) {  // asks for tensors that the weights may not have
+    format.zero_type = QK_UINT8;
+    format.offset_type = QK_FLOAT32;
+    format.has_transforms = 1;
+  }
+  std::vector<qk_tensor> tensors = unpacked_outputs(arena, format);
+  tensors.erase(tensors.begin(), tensors.begin() + choices.between(0, std::ssize(tensors) - 1));
+  const auto count = static_cast<int32_t>(tensors.size());
+  if (accepted(arena, "qk_unpack_weights",
+               qk_unpack_weights(weights, arena.place(tensors), count, nullptr))) {
+    std::ranges::for_each(tensors, expect_finite);
+  }
+}
+
+void dequantize_anywhere(Arena &arena, const qk_weights *weights) {
+  const qk_weights_format format = test::format_of(weights);
+  const qk_tensor out = arena.output(nullptr, arena.choices.float_type(), {format.n, format.k});
+  if (accepted(arena, "qk_dequantize", qk_dequantize(weights, arena.place(out), nullptr))) {
+    const auto is_close = [](double value, float exact) {
+      return std::abs(value - exact) <= std::abs(exact) / 256 + 1e-7;
+    };
+    expect(std::ranges::equal(values_of(out), dequantize(weights), is_close),
+           "strides and types change dequantized values only by rounding");
+  }
+}
+
+}  // namespace
+
+void fuzz(Arena &arena) {
+  const test::OwnedWeights weights = choose_weights(arena);
+  attach_copy(arena, weights.get());
+  unpack_some(arena, weights.get());
+  dequantize_anywhere(arena, weights.get());
+}
+
+}  // namespace qk::fuzz
