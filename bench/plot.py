@@ -6,6 +6,7 @@ python bench/plot.py bench/results/h100.csv bench/results/h100-peers.csv docs/pe
 import argparse
 import csv
 from collections import defaultdict
+from collections.abc import Container
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -29,11 +30,13 @@ PEERS = {
 FLOPS_PER_MICROSECOND = 790e6  # what a large float16 product reaches on an H100 or H200
 
 
-def read_timings(path: Path) -> Timings:
+def read_timings(path: Path, shapes: Container[Shape] | None = None) -> Timings:
     timings: Timings = defaultdict(lambda: defaultdict(dict))
     with path.open(newline="", encoding="utf-8-sig") as file:
         for row in csv.DictReader(file):
-            timings[row["kernel"]][int(row["m"])][int(row["n"]), int(row["k"])] = float(row["us"])
+            shape = int(row["n"]), int(row["k"])
+            if shapes is None or shape in shapes:
+                timings[row["kernel"]][int(row["m"])][shape] = float(row["us"])
     return timings
 
 
@@ -50,8 +53,9 @@ def limit(peers: Timings, bits: int, m: int, shape: Shape) -> float:
 def print_table(ours: Timings, peers: Timings) -> None:
     print("| kernel | m | µs | best peer, µs | speed-up | on the worst shape |")
     print("|---|---|---|---|---|---|")
-    for name in (name for name in ours if name.startswith("qkernels_w")):
-        bits = int(name.removeprefix("qkernels_w")[0])
+    for bits, name in (
+        (bits, f"qkernels_w{bits}{how}") for bits in PEERS for how in ("", "_serial")
+    ):
         for m, times in sorted(ours[name].items()):
             best = [best_peer(peers, bits, m, shape) for shape in times]
             ratios = [peer / time for peer, time in zip(best, times.values(), strict=True)]
@@ -90,7 +94,8 @@ def main() -> None:
     parser.add_argument("peers", type=Path, help="timings from the same model of card")
     parser.add_argument("picture", type=Path, help="the file to draw, such as plot.svg")
     arguments = parser.parse_args()
-    ours, peers = read_timings(arguments.results), read_timings(arguments.peers)
+    peers = read_timings(arguments.peers)
+    ours = read_timings(arguments.results, peers["cublas_fp16"][1])
     print_table(ours, peers)
 
     figure = Figure(figsize=(10, 4.2), layout="constrained")
