@@ -11,7 +11,7 @@ namespace {
 // Visits the elements in the order of their indices, below those that `index` holds before `axis`.
 void require_finite(const Tensor &tensor, std::array<int64_t, Tensor::kMaxRank> &index, int axis,
                     int64_t first) {
-  const bool is_last = axis + 1 >= tensor.rank;
+  const bool is_last = axis + 1 >= std::min(tensor.rank, Tensor::kMaxRank);
   const int64_t size = tensor.rank == 0 ? 1 : tensor.shape[axis];
   for (int64_t i = 0; i < size; ++i) {
     index[axis] = i;
