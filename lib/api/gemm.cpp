@@ -60,7 +60,8 @@ qk_status qk_plan_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_g
   return guarded(__func__, [&] {
     const qk::Weights &ours = checked(weights, "weights").weights;
     const qk::GemmSummary summary = qk::summarize_gemm(ours, read_struct(args, "args"));
-    qk_gemm_plan result{0, summary.launches, summary.workspace_bytes, {}};
+    const auto launches = static_cast<int32_t>(std::min<int64_t>(summary.launches, INT32_MAX));
+    qk_gemm_plan result{0, launches, summary.workspace_bytes, {}};
     // The name ends with a zero even in a struct that ends inside it.
     constexpr size_t kNameAt = offsetof(qk_gemm_plan, kernel);
     const size_t size = std::clamp(qk::api::checked_struct_size(plan, "plan"), kNameAt + 1,

@@ -4,6 +4,7 @@
 #include "lib/api/handles.h"
 #include "lib/api/tensors.h"
 #include "lib/ops/gemm.h"
+#include "lib/ops/operands.h"
 
 using qk::require;
 using qk::api::checked;
@@ -134,8 +135,7 @@ qk_status qk_query_sizes(const qk_context *context, const qk_weights_format *for
   return guarded(__func__, [&] {
     const qk::Backend &backend = *checked(context, "context").backend;
     const qk::WeightFormat largest = qk::largest_format(read_struct(format, "format"));
-    require(max_m >= 0 && max_m <= qk::kMaxBatch, "max_m is ", max_m, ", but must be from 0 to ",
-            qk::kMaxBatch);
+    qk::require_batch(max_m, "max_m");
     qk::api::write_struct({.struct_size = 0,
                            .alignment = qk::kAllocationAlignment,
                            .block_size = qk::block_sections(backend, largest).end,

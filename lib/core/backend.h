@@ -11,6 +11,7 @@
 #include "lib/core/bags.h"
 #include "lib/core/code_source.h"
 #include "lib/core/e8p_rounding.h"
+#include "lib/core/error.h"
 #include "lib/core/hadamard.h"
 #include "lib/core/matrix.h"
 #include "lib/core/quantize.h"
@@ -40,9 +41,17 @@ struct GemmCall {
   bool transposed = false;
 };
 
+inline constexpr const char *kGemmWorkspaceQuery = "qk_plan_gemm or qk_query_sizes";
+
+// Refuses a caller's workspace that is too small. `query` names the calls that tell the size.
+inline void require_workspace_bytes(int64_t given, int64_t needed, const char *query) {
+  require(given >= needed, "workspace_size is ", given, ", but this call needs ", needed,
+          " bytes; ask ", query);
+}
+
 struct GemmSummary {
   std::string kernel;
-  int launches = 0;
+  int64_t launches = 0;
   int64_t workspace_bytes = 0;
 };
 

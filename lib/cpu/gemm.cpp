@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <functional>
 
+#include "lib/cpu/element.h"
+
 namespace qk::cpu {
 namespace {
 
@@ -17,10 +19,6 @@ using Buffer = std::array<float, kBufferFloats>;
 
 constexpr int64_t kTasksPerThread = 4;     // so that a thread that is late or slow delays little
 constexpr int64_t kMinTaskWork = 1 << 16;  // multiplications; fewer do not pay for handing over
-
-void *element(const Matrix &matrix, int64_t row, int64_t column) {
-  return static_cast<std::byte *>(matrix.data) + matrix.index(row, column) * size_of(matrix.type);
-}
 
 struct Range {
   int64_t first;

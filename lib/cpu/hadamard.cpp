@@ -8,6 +8,8 @@
 #include <bit>
 #include <cmath>
 
+#include "lib/cpu/element.h"
+
 namespace qk::cpu {
 namespace {
 
@@ -144,7 +146,7 @@ class Transformer {
     }
     const Matrix &y = call_.y;
     if (y.column_stride == 1) {
-      kernels_.narrow(sums, run_, y.type, address_of(y, row, column));
+      kernels_.narrow(sums, run_, y.type, element(y, row, column));
       return;
     }
     for (int64_t i = 0; i < run_; ++i) {
@@ -154,16 +156,12 @@ class Transformer {
 
   void read(const Matrix &matrix, int64_t row, int64_t column, float *values) const {
     if (matrix.column_stride == 1) {
-      kernels_.widen(address_of(matrix, row, column), matrix.type, run_, values);
+      kernels_.widen(element(matrix, row, column), matrix.type, run_, values);
       return;
     }
     for (int64_t i = 0; i < run_; ++i) {
       values[i] = matrix.load(row, column + i);
     }
-  }
-
-  static void *address_of(const Matrix &matrix, int64_t row, int64_t column) {
-    return static_cast<char *>(matrix.data) + matrix.index(row, column) * size_of(matrix.type);
   }
 
   const KernelSet &kernels_;

@@ -27,8 +27,8 @@ CublasPlan::CublasPlan(const WeightFormat &format, int64_t m, bool writes_y)
 GemmSummary CublasPlan::summary(const WeightFormat &format, int64_t m) const {
   const int64_t launches =
       ceil_div(format.n, w_rows) * (1 + ceil_div(m, x_rows) * (direct ? 1 : 2));
-  return {direct ? "dequantize + cuBLAS" : "dequantize + cuBLAS + finishing",
-          static_cast<int>(std::min<int64_t>(launches, INT32_MAX)), workspace_bytes};
+  return {direct ? "dequantize + cuBLAS" : "dequantize + cuBLAS + finishing", launches,
+          workspace_bytes};
 }
 
 CublasPlan plan_cublas(const WeightFormat &format, const GemmCall &call) {

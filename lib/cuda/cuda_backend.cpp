@@ -195,10 +195,9 @@ class CudaBackend final : public Backend {
   // Checks the caller's workspace or, if there is none, lends the call one from the pool.
   template <typename Call>
   Pool::Buffer provide_workspace(Call &call, int64_t needed, cudaStream_t stream,
-                                 const char *query = "qk_plan_gemm or qk_query_sizes") const {
+                                 const char *query = kGemmWorkspaceQuery) const {
     if (call.workspace != nullptr || needed == 0) {
-      require(call.workspace_bytes >= needed, "workspace_size is ", call.workspace_bytes,
-              ", but this call needs ", needed, " bytes; ask ", query);
+      require_workspace_bytes(call.workspace_bytes, needed, query);
       return nullptr;
     }
     Pool::Buffer pooled = pool_.allocate(needed, stream);

@@ -1,10 +1,12 @@
 #include "lib/cuda/planner.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <map>
 #include <string>
 #include <tuple>
+#include <type_traits>
 
 #include "kernels/staging.h"
 #include "lib/core/error.h"
@@ -35,29 +37,32 @@ Tiling cheapest_tiling(const DeviceLimits &device, const TileLayout &layout, int
 }
 
 // Choosing takes longer than a launch, and a model repeats a few shapes for ever.
-Tiling remembered_tiling(const DeviceLimits &device, const TileLayout &layout, int64_t m,
+Tiling remembered_tiling(const DeviceLimits &device, const WeightFormat &format, int64_t m,
                          bool exact) {
   constexpr size_t kMostRemembered = 8192;
+  // The whole format, so that the key cannot miss something that the cost model reads.
+  using FormatBytes = std::array<uint64_t, sizeof(WeightFormat) / sizeof(uint64_t)>;
+  static_assert(std::has_unique_object_representations_v<WeightFormat>);
   // The main thread's objects are destroyed before the program's exit handlers, which may multiply.
   thread_local bool forgotten = false;
   struct Choices {
     DeviceLimits device;
-    std::map<std::tuple<int64_t, int, int, int, int, Codec, ScaleMode, bool>, Tiling> tilings;
+    std::map<std::tuple<int64_t, bool, FormatBytes>, Tiling> tilings;
     ~Choices() { forgotten = true; }
   };
   if (forgotten) {
-    return cheapest_tiling(device, layout, m, exact);
+    return cheapest_tiling(device, TileLayout(format), m, exact);
   }
   thread_local Choices choices;
   if (device != choices.device || choices.tilings.size() == kMostRemembered) {
     choices.tilings.clear();
     choices.device = device;
   }
-  const std::tuple key(m, layout.bands, layout.tiles, layout.slab_bytes, layout.shared_slab_bytes,
-                       layout.codec, layout.mode, exact);
+  const std::tuple key(m, exact, bit_cast<FormatBytes>(format));
   auto found = choices.tilings.find(key);
   if (found == choices.tilings.end()) {
-    found = choices.tilings.emplace(key, cheapest_tiling(device, layout, m, exact)).first;
+    found =
+        choices.tilings.emplace(key, cheapest_tiling(device, TileLayout(format), m, exact)).first;
   }
   return found->second;
 }
@@ -78,8 +83,8 @@ std::string describe_kernel(const Problem &problem, const Tiling &any) {
 
 Plan plan_product(const DeviceLimits &device, const Problem &problem) {
   Plan plan = plan_with_tiling(problem, {});
-  plan.tiling = remembered_tiling(device, TileLayout(problem.format),
-                                  plan.slice_rows * plan.staged_rows, plan.has_terms());
+  plan.tiling = remembered_tiling(device, problem.format, plan.slice_rows * plan.staged_rows,
+                                  plan.has_terms());
   return plan;
 }
 
@@ -104,7 +109,7 @@ int64_t workspace_bound(const WeightFormat &format, int64_t max_m) {
 GemmSummary summarize(const Problem &problem, const Plan &plan) {
   const int64_t launches = ceil_div(problem.m, plan.slice_rows) * (plan.stages_x() ? 2 : 1);
   return {concat(plan.stages_x() ? "staging + " : "", describe_kernel(problem, plan.tiling)),
-          static_cast<int>(std::min<int64_t>(launches, INT32_MAX)), plan.workspace_bytes()};
+          launches, plan.workspace_bytes()};
 }
 
 }  // namespace qk::cuda

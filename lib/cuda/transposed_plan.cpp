@@ -110,7 +110,7 @@ GemmSummary TransposedPlan::summary(const WeightFormat &format, const GemmCall &
   return {concat("transposed ", panel_rows != 0 ? family : "fma", " ", name_of(format.codec), " ",
                  call.x.type, " ", tiling.block_tiles * kTileColumns, "x", tiling.x_rows,
                  ", n split ", tiling.splits, direct ? "" : " + finishing"),
-          static_cast<int>(std::min<int64_t>(launches, INT32_MAX)), workspace_bytes};
+          launches, workspace_bytes};
 }
 
 TransposedPlan plan_transposed(const DeviceLimits &device, const WeightFormat &format,

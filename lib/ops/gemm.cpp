@@ -8,8 +8,7 @@ namespace qk {
 namespace {
 
 GemmCall describe_call(const WeightFormat &format, const qk_gemm_args &args) {
-  require(args.m >= 0 && args.m <= kMaxBatch, "m is ", args.m, ", but must be from 0 to ",
-          kMaxBatch);
+  require_batch(args.m, "m");
   require((args.flags & ~uint64_t{QK_GEMM_TRANSPOSED}) == 0, "flags is ", args.flags,
           ", which holds a bit that is no QK_GEMM_* flag");
   const bool transposed = (args.flags & QK_GEMM_TRANSPOSED) != 0;

@@ -6,8 +6,7 @@
 namespace qk {
 
 void hadamard_transform(Backend &backend, const qk_hadamard_args &args, qk_stream stream) {
-  require(args.m >= 0 && args.m <= kMaxBatch, "m is ", args.m, ", but must be from 0 to ",
-          kMaxBatch);
+  require_batch(args.m, "m");
   hadamard::require_length(args.length, "length");
   require(args.transposed == 0 || args.transposed == 1, "transposed is ", args.transposed,
           ", but must be 0 or 1");

@@ -66,9 +66,7 @@ class LayerPlan {
       launches += launches_around(last);
       whole.workspace_bytes = std::max(whole.workspace_bytes, last.workspace_bytes);
     }
-    return {"transforms + " + whole.kernel,
-            static_cast<int>(std::min<int64_t>(launches, INT32_MAX)),
-            rest_at_ + whole.workspace_bytes};
+    return {"transforms + " + whole.kernel, launches, rest_at_ + whole.workspace_bytes};
   }
 
   void run(char *workspace, int64_t workspace_bytes, qk_stream stream) const {
@@ -145,8 +143,7 @@ void run_layer(const Weights &weights, const GemmCall &call, qk_stream stream) {
     plan.run(static_cast<char *>(lent.get()), needed, stream);
     return;
   }
-  require(call.workspace_bytes >= needed, "workspace_size is ", call.workspace_bytes,
-          ", but this call needs ", needed, " bytes; ask qk_plan_gemm or qk_query_sizes");
+  require_workspace_bytes(call.workspace_bytes, needed, kGemmWorkspaceQuery);
   plan.run(static_cast<char *>(call.workspace), call.workspace_bytes, stream);
 }
 

@@ -5,6 +5,7 @@
 #include "lib/core/backend.h"
 #include "lib/core/error.h"
 #include "lib/core/tensor.h"
+#include "lib/core/weight_format.h"
 
 namespace qk {
 namespace {
@@ -61,6 +62,11 @@ bool overlap(const Matrix &a, const Matrix &b) {
   // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a matrix with data has a type and columns
   const int64_t b_begin = (bytes_between(a, b) % pitch + pitch) % pitch;
   return b_begin < a.columns * size_of(a.type) || b_begin + b.columns * size_of(b.type) > pitch;
+}
+
+void require_batch(int64_t rows, const char *name) {
+  require(rows >= 0 && rows <= kMaxBatch, name, " is ", rows, ", but must be from 0 to ",
+          kMaxBatch);
 }
 
 Matrix byte_range(const void *data, int64_t bytes) {

@@ -25,6 +25,9 @@ bool extents_meet(const Matrix &a, const Matrix &b);
 // Exact, unless both have several rows and their strides differ: then interleaving counts too.
 bool overlap(const Matrix &a, const Matrix &b);
 
+// Refuses a number of rows outside 0 to kMaxBatch.
+void require_batch(int64_t rows, const char *name);
+
 Matrix byte_range(const void *data, int64_t bytes);
 
 }  // namespace qk
