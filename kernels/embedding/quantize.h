@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/conversion.h"
+#include "kernels/weights/conversion.h"
 #include "lib/core/row_quantizer.h"
 
 namespace qk::cuda::embedding {

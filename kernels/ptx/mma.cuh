@@ -1,7 +1,7 @@
 // Warp-wide matrix instructions. Every lane of the warp must call them together.
 #pragma once
 
-#include "kernels/codecs/pair.cuh"
+#include "kernels/formats/pair.cuh"
 #include "kernels/ptx/copy.cuh"
 
 namespace qk::cuda {

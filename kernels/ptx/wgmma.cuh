@@ -2,8 +2,8 @@
 // warps of a warpgroup must call them together; warp w supplies rows 16 * w to 16 * w + 15.
 #pragma once
 
-#include "kernels/codecs/pair.cuh"
-#include "kernels/product.h"
+#include "kernels/formats/pair.cuh"
+#include "kernels/gemm/product.h"
 #include "kernels/ptx/copy.cuh"
 
 namespace qk::cuda {

@@ -21,26 +21,26 @@ target_sources(qkernels_objects PRIVATE
   tilings.cpp
   transposed_plan.cpp
   transposed_product.cpp
-  ${kernels}/conversion.cu
-  ${kernels}/dequantize.cu
-  ${kernels}/e8p_rounding.cu
+  ${kernels}/weights/conversion.cu
+  ${kernels}/weights/dequantize.cu
+  ${kernels}/weights/e8p_rounding.cu
   ${kernels}/embedding/combine.cu
   ${kernels}/embedding/lookup.cu
   ${kernels}/embedding/pool.cu
   ${kernels}/embedding/quantize.cu
-  ${kernels}/finishing.cu
+  ${kernels}/gemm/finishing.cu
   ${kernels}/hadamard/transform.cu
-  ${kernels}/staging.cu
-  ${kernels}/transposed/float32.cu
-  ${kernels}/transposed/panels.cu)
+  ${kernels}/gemm/staging.cu
+  ${kernels}/gemm/transposed/float32.cu
+  ${kernels}/gemm/transposed/panels.cu)
 
 foreach(family wgmma mma transposed)
   foreach(codec ${QK_CUDA_CODECS})
     file(CONFIGURE OUTPUT ${family}_${codec}.cu CONTENT [[
 #define QK_FAMILY @family@
-#define QK_FAMILY_HEADER "kernels/@family@/kernel.cuh"
+#define QK_FAMILY_HEADER "kernels/gemm/@family@/kernel.cuh"
 #define QK_CODEC k@codec@
-#include "kernels/instances.cu"
+#include "kernels/gemm/instances.cu"
 ]])
     target_sources(qkernels_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${family}_${codec}.cu)
   endforeach()

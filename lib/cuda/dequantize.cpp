@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/dequantize.h"
+#include "kernels/weights/dequantize.h"
 #include "lib/cuda/runtime.h"
 
 namespace qk::cuda {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "kernels/conversion.h"
-#include "kernels/e8p_rounding.h"
 #include "kernels/embedding/quantize.h"
+#include "kernels/weights/conversion.h"
+#include "kernels/weights/e8p_rounding.h"
 #include "lib/core/e8p.h"
 #include "lib/core/error.h"
 #include "lib/cuda/dequantize.h"

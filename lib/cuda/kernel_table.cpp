@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <iterator>
 
-#include "kernels/conversion.h"
-#include "kernels/dequantize.h"
-#include "kernels/e8p_rounding.h"
-#include "kernels/finishing.h"
-#include "kernels/staging.h"
+#include "kernels/gemm/finishing.h"
+#include "kernels/gemm/staging.h"
+#include "kernels/weights/conversion.h"
+#include "kernels/weights/dequantize.h"
+#include "kernels/weights/e8p_rounding.h"
 #include "lib/core/error.h"
 #include "lib/cuda/runtime.h"
 

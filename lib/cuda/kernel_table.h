@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "kernels/transposed/launch.h"
+#include "kernels/gemm/transposed/launch.h"
 #include "lib/core/error.h"
 #include "lib/cuda/planner.h"
 

@@ -8,7 +8,7 @@
 #include <tuple>
 #include <type_traits>
 
-#include "kernels/staging.h"
+#include "kernels/gemm/staging.h"
 #include "lib/core/error.h"
 #include "lib/cuda/cost_model.h"
 

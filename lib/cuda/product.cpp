@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/staging.h"
+#include "kernels/gemm/staging.h"
 #include "lib/cuda/driver.h"
 #include "lib/cuda/kernel_table.h"
 #include "lib/cuda/runtime.h"

@@ -3,7 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "kernels/finishing.h"
+#include "kernels/gemm/finishing.h"
 #include "lib/core/backend.h"
 #include "lib/cuda/planner.h"
 

@@ -1,10 +1,11 @@
-// Between Parameters and the records and the table of kernels/tile_layout.h, in host memory.
+// Between Parameters and the records and the table of kernels/formats/tile_layout.h, in host
+// memory.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
-#include "kernels/tile_layout.h"
+#include "kernels/formats/tile_layout.h"
 #include "lib/core/weight_format.h"
 
 namespace qk::cuda {

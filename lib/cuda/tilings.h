@@ -7,8 +7,8 @@
 #include <variant>
 #include <vector>
 
-#include "kernels/mma/launch.h"
-#include "kernels/wgmma/launch.h"
+#include "kernels/gemm/mma/launch.h"
+#include "kernels/gemm/wgmma/launch.h"
 
 namespace qk::cuda {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "kernels/finishing.h"
+#include "kernels/gemm/finishing.h"
 #include "lib/core/error.h"
 
 namespace qk::cuda {

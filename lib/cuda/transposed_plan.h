@@ -1,7 +1,7 @@
 // Chooses how a transposed product runs. Like planner.h, it calls no CUDA.
 #pragma once
 
-#include "kernels/transposed/launch.h"
+#include "kernels/gemm/transposed/launch.h"
 #include "lib/core/backend.h"
 #include "lib/cuda/tilings.h"
 

@@ -3,7 +3,7 @@
 #include <catch2/catch_template_test_macros.hpp>
 #include <vector>
 
-#include "kernels/tile_codes.cuh"
+#include "kernels/formats/tile_codes.cuh"
 #include "tests/support/random.h"
 
 namespace qk::cuda {

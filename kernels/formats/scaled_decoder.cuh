@@ -1,0 +1,200 @@
+// Decodes to operands that include their scale and offset, for kernels that cannot scale the sums:
+// with many rows of x there are no registers for a second set, and transposed, the scales vary
+// along the sum.
+//
+// The zero point is subtracted first and exactly, so a weight is rounded only relative to its own
+// size. Its row's gain keeps it within float16's range; the sums are divided by that at the end.
+#pragma once
+
+#include "kernels/formats/record.cuh"
+#include "kernels/gemm/product.h"
+
+namespace qk::cuda {
+
+// Without kEveryStep, spans must be at least a quarter of a tile. That is a parameter because a
+// branch between two steps would keep the compiler from overlapping them.
+template <typename Config, bool kEveryStep>
+class ScaledDecoder {
+  using Codec = typename Config::Codec;
+  using Half = typename Config::Half;
+  static constexpr float kUnit = Decoder<Codec, Half>::kUnit;
+  static constexpr bool kShifts =
+      Config::kMode == ScaleMode::kGeneral && !is_codebook(Codec::kCodec);
+  static constexpr int kPrepared = kEveryStep ? kQuarterSteps : 1;
+
+ public:
+  // For any strips, with one gain for all their rows.
+  __device__ ScaledDecoder(const TileLayout &layout, float gain)
+      : layout_(layout), row_values_{gain, gain} {
+    if constexpr (has_residual(Codec::kCodec)) {
+      const float factor = 1 / layout.residual_scale;
+      residual_factors_[0] = narrow<Half>(factor, factor);
+      const float rest = factor - widen(residual_factors_[0], kTypeOf<Half>).x;
+      residual_factors_[1] = narrow<Half>(rest, rest);
+    }
+  }
+
+  // For one strip. Reads the payload.
+  __device__ ScaledDecoder(const Product &product, const LanePlaces &places, int strip, int lane)
+      : ScaledDecoder(product.layout, 1) {
+    const uint8_t *payload = product.payload;
+    if constexpr (Config::kMode == ScaleMode::kChannel) {
+      const LaneRecord record(places, payload + layout_.channel_record_at(strip));
+      record.set_zeros(integers_, 0);
+      row_values_ = record.scales(0);
+    } else {
+      row_values_ = reinterpret_cast<const float2 *>(
+          payload + layout_.gain_at(int64_t{strip} * kStripRows))[lane / 4];
+    }
+  }
+
+  // What the finished sums of the lane's two rows are to be multiplied by.
+  [[nodiscard]] __device__ float2 row_factors() const {
+    if constexpr (Config::kMode == ScaleMode::kChannel) {
+      return {row_values_.x * kUnit, row_values_.y * kUnit};
+    } else {
+      return {reciprocal_of_power(row_values_.x), reciprocal_of_power(row_values_.y)};
+    }
+  }
+
+  // For the steps of a tile, in order.
+  __device__ Fragment decode(const LaneRecord &record, const LaneCodes<Codec> &codes, int step) {
+    if constexpr (Config::kMode == ScaleMode::kGeneral) {
+      if (step == 0) {
+        prepare_quarter(record, static_cast<int>(threadIdx.x % 4));
+      }
+      return decode_prepared(codes, step, step / kQuarterSteps);
+    } else {
+      if (Config::kMode == ScaleMode::kTile && step == 0) {
+        const float2 scales = gained(record.scales(0));
+        span_.scales = narrow<Half>(scales.x, scales.y);
+        record.set_zeros(integers_, 0);
+      }
+      return decode_scaled(codes, step);
+    }
+  }
+
+  // The four lanes of a quad have the same rows. In the general mode, where a span takes some work
+  // to prepare, each of them does that for another quarter of a tile, and they share the results.
+  __device__ void prepare_quarter(const LaneRecord &record, int quarter) {
+#pragma unroll
+    for (int i = 0; i < kPrepared; ++i) {
+      prepared_[i] = prepare(record, (kQuarterSteps * quarter + i) >> layout_.span_shift);
+    }
+  }
+
+  // For the steps, in order, of the quarter that this lane of the quad has prepared.
+  template <typename Words>
+  __device__ Fragment decode_prepared(const Words &codes, int step, int quad_lane) {
+    if (kEveryStep || step % kQuarterSteps == 0) {
+      const Span &prepared = prepared_[step % kPrepared];
+      const auto take = [quad_lane](Pair pair) { return __shfl_sync(~0U, pair, quad_lane, 4); };
+      span_.scales = take(prepared.scales);
+      if constexpr (kShifts) {
+        span_.offsets = take(prepared.offsets);
+        const Pair zeros = take(prepared.lifted_zeros);
+        integers_.lifted_zeros[0] = of_row(zeros, 0);
+        integers_.lifted_zeros[1] = of_row(zeros, 1);
+      }
+    }
+    return decode_scaled(codes, step);
+  }
+
+ private:
+  // Each is for the lane's even row in its low half, and its odd row in its high half.
+  struct Span {
+    Pair scales;
+    Pair offsets;
+    Pair lifted_zeros;
+  };
+
+  [[nodiscard]] __device__ float2 gained(float2 values) const {
+    return {values.x * row_values_.x * kUnit, values.y * row_values_.y * kUnit};
+  }
+
+  [[nodiscard]] __device__ Span prepare(const LaneRecord &record, int index) const {
+    const float2 scales = gained(record.scales(index));
+    Span span{narrow<Half>(scales.x, scales.y), 0, 0};
+    if constexpr (kShifts) {
+      uint32_t zeros = layout_.has_zeros ? record.zeros(index) : middle_zeros(Codec::kBits);
+      if (layout_.has_offsets()) {
+        float2 offsets = gained(record.offsets(index));
+        zeros = centre(zeros & 0xff, scales.x, offsets.x) | centre(zeros >> 8, scales.y, offsets.y)
+                                                                << 8;
+        span.offsets = narrow<Half>(offsets.x, offsets.y);
+      }
+      Decoder<Codec, Half> lifter;
+      lifter.set_zeros(zeros);
+      span.lifted_zeros = __byte_perm(lifter.lifted_zeros[0], lifter.lifted_zeros[1], 0x7610);
+    }
+    return span;
+  }
+
+  // Moves the zero point to the code whose weight is nearest 0, and keeps what is left of the
+  // offset. Otherwise a small weight could be the difference of two large rounded terms.
+  static __device__ uint32_t centre(uint32_t zero, float scale, float &offset) {
+    constexpr float kTopCode = (1 << Codec::kBits) - 1;
+    const auto from = static_cast<float>(zero);
+    const float to = fminf(fmaxf(rintf(from - __fdividef(offset, scale)), 0), kTopCode);  // NaN: 0
+    offset = fmaf(to - from, scale, offset);
+    return static_cast<uint32_t>(to);
+  }
+
+  // In both halves. The instruction that uses it does this for free.
+  static __device__ Pair of_row(Pair rows, int odd) {
+    const auto halves = bit_cast<Half2<Half>>(rows);
+    const Half half = odd == 0 ? halves.x : halves.y;
+    return bit_cast<Pair>(Half2<Half>{half, half});
+  }
+
+  template <typename Words>
+  __device__ Fragment decode_scaled(const Words &codes, int step) {
+    Fragment fragment = integers_.decode(codes, step);
+    if constexpr (has_residual(Codec::kCodec)) {
+      add_residual(fragment, integers_.decode(codes, step, 1));
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if constexpr (kShifts) {
+        fragment.pairs[i] = times_plus<Half>(fragment.pairs[i], of_row(span_.scales, i % 2),
+                                             of_row(span_.offsets, i % 2));
+      } else if constexpr (Config::kMode != ScaleMode::kChannel) {
+        fragment.pairs[i] = times<Half>(fragment.pairs[i], of_row(span_.scales, i % 2));
+      }
+    }
+    return fragment;
+  }
+
+  // A residual may nearly cancel its main value, so its factor needs twice the usual precision.
+  __device__ void add_residual(Fragment &main, const Fragment &residual) const {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      main.pairs[i % 4] =
+          times_plus<Half>(residual.pairs[i % 4], residual_factors_[i / 4], main.pairs[i % 4]);
+    }
+  }
+
+  static __device__ float reciprocal_of_power(float power_of_two) {
+    return bit_cast<float>(2 * bit_cast<uint32_t>(1.0F) - bit_cast<uint32_t>(power_of_two));
+  }
+
+  const TileLayout &layout_;
+  Decoder<Codec, Half> integers_;
+  float2 row_values_;  // from the table: scales per channel, else gains
+  Span span_ = {};
+  Pair residual_factors_[2] = {};  // whose sum is 1 / residual_scale
+  Span prepared_[kPrepared] = {};
+};
+
+// Calls body(a constant for kEveryStep) with the quicker value that suits the layout.
+template <typename Config, typename Body>
+__device__ __forceinline__ auto with_span_length(const TileLayout &layout, Body body) {
+  if constexpr (Config::kMode == ScaleMode::kGeneral && !is_codebook(Config::Codec::kCodec)) {
+    if (layout.span_shift == 0) {
+      return body(std::true_type{});
+    }
+  }
+  return body(std::false_type{});
+}
+
+}  // namespace qk::cuda

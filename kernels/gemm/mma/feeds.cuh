@@ -1,0 +1,102 @@
+// The copies that fill a stage of the ring, one round after another.
+#pragma once
+
+#include "kernels/gemm/mma/place.cuh"
+#include "kernels/ptx/copy.cuh"
+
+namespace qk::cuda::mma {
+
+// A warp's tiles of W, with their records.
+template <typename Config>
+class WeightFeed {
+  static constexpr int kCodesBytes = kWarpStrips * Config::kTileBytes;
+
+ public:
+  __device__ WeightFeed(const Args &args, const Place &place)
+      : args_(args),
+        to_(lane_stride(Config::Codec::kBits) == kLaneBytes
+                ? place.lane_codes_at
+                : kept(place.codes_at + place.lane * kLaneBytes)) {
+    const TileLayout &layout = args.product.layout;
+    const uint8_t *lane_payload = args.product.payload + place.lane * kLaneBytes;
+    codes_ = lane_payload + layout.codes_at(place.first_strip, place.first_tile);
+    records_ = lane_payload + layout.record_at(place.first_strip, place.first_tile);
+    records_left_ =
+        static_cast<int>(kept(kWarpStrips * layout.record_bytes - place.lane * kLaneBytes));
+  }
+
+  __device__ void copy_next(uint8_t *stage) {
+    uint8_t *to = stage + to_;
+#pragma unroll
+    for (int at = 0; at < kCodesBytes; at += kChunkBytes) {
+      copy16_async(to + at, codes_ + at);
+    }
+#pragma unroll
+    for (int at = 0; at < kWarpStrips * max_record_bytes(Config::kMode); at += kChunkBytes) {
+      if (at < records_left_) {
+        copy16_async(to + kCodesBytes + at, records_ + at);
+      }
+    }
+    codes_ += args_.round_bytes;
+    records_ += args_.round_record_bytes;
+  }
+
+ private:
+  const Args &args_;
+  uint32_t to_;
+  int records_left_;
+  const uint8_t *codes_;
+  const uint8_t *records_;
+};
+
+// A team's tiles of x. A warp takes four rows at a time, and a lane the same piece of both panels.
+class InputFeed {
+ public:
+  __device__ InputFeed(const Args &args, const Place &place) : args_(args) {
+    const Matrix &x = args.product.x;
+    const int row = 4 * place.warp + place.lane / 8;
+    const int piece = place.lane % 8;
+    const int byte = place.first_tile * Memory::kXRowBytes + piece * kLaneBytes;
+    to_ = kept(place.x_piece_at(row, piece));
+    end_ = kept(place.x_at + place.x_rows * Memory::kXRowBytes);
+    bytes_left_ = static_cast<int>(x.columns) * 2 - byte;
+    from_ =
+        static_cast<const uint8_t *>(x.data) + (place.first_x_row + row) * x.row_stride * 2 + byte;
+  }
+
+  __device__ void copy_next(uint8_t *stage) {
+    if (bytes_left_ >= kPanelRowBytes + kLaneBytes) {
+      for_each_piece(stage, [](uint8_t *to, const uint8_t *from, int) { copy16_async(to, from); });
+    } else {
+      // Columns past the edge become zeros, which cancel whatever the padded codes decode to.
+      for_each_piece(stage, [this](uint8_t *to, const uint8_t *from, int at) {
+        copy16_async_padded(to, from, min(max(bytes_left_ - at, 0), kLaneBytes));
+      });
+    }
+    from_ += args_.round_x_bytes;
+    bytes_left_ -= args_.round_x_bytes;
+  }
+
+ private:
+  template <typename Copy>
+  __device__ void for_each_piece(uint8_t *stage, Copy copy) const {
+    const int team_warps = args_.tiling.team_warps;
+    // A step of an odd number of times four rows changes the permutation of the pieces.
+    const uint32_t flip = (team_warps & 1) * 2 * kLaneBytes;
+    const uint8_t *from = from_;
+#pragma unroll 1
+    for (uint32_t to = to_; to < end_; to = (to + 4 * team_warps * Memory::kXRowBytes) ^ flip) {
+      copy(stage + to, from, 0);
+      copy(stage + to + kPanelRowBytes, from + kPanelRowBytes, kPanelRowBytes);
+      from += args_.step_x_bytes;
+    }
+  }
+
+  const Args &args_;
+  uint32_t to_;
+  uint32_t end_;
+  int bytes_left_;
+  const uint8_t *from_;
+};
+
+}  // namespace qk::cuda::mma

@@ -1,0 +1,188 @@
+// A warp's strips of W times the block's rows of x, over the tiles that it has seen, for
+// blocks with few rows.
+//
+// The tensor cores multiply by the integers code - zero, which are exact in 16 bits. Scales and
+// offsets meet only float32 sums, once a span, so no weight is ever rounded.
+#pragma once
+
+#include "kernels/gemm/epilogue.cuh"
+#include "kernels/gemm/mma/place.cuh"
+#include "kernels/gemm/mma/spans.cuh"
+#include "kernels/ptx/mma.cuh"
+
+namespace qk::cuda::mma {
+
+template <typename Config>
+class IntegerSums {
+  using Codec = typename Config::Codec;
+  using Half = typename Config::Half;
+  static_assert(kWarpStrips == 2);
+  static constexpr int kPatches = Config::kPatches;
+  static constexpr bool kPerChannel = Config::kMode == ScaleMode::kChannel;
+  // Whether a lane multiplies whole runs of eight columns, which it then reads without ldmatrix.
+  static constexpr bool kByRuns = is_codebook(Codec::kCodec);
+  using StripDecoder = Decoder<Codec, Half, ColumnOrder::kRuns>;
+  using WholeTile = KnownSpans<kTileSteps>;
+  using Codes = LaneCodes<Codec>[kWarpStrips];
+  using Sums = float[kPatches][4];
+  using Inputs = Pair[kPatches][4];  // B operands for an even step and the one after it
+
+ public:
+  // Reads the payload.
+  __device__ IntegerSums(const Args &args, const Place &place)
+      : layout_(args.product.layout), place_(place), places_(layout_, place.lane) {
+    const int row = kByRuns ? place.lane / 4 : place.lane % 8;
+    const int piece = kByRuns ? place.lane % 4 : place.lane / 8;
+    for (int patch = 0; patch < kPatches; ++patch) {
+      // Rows past m repeat the last one.
+      x_at_[patch] = place.x_piece_at(min(patch * kPatchXRows + row, place.x_rows - 1), piece);
+    }
+    if constexpr (kPerChannel) {
+      for (int strip = 0; strip < kWarpStrips; ++strip) {
+        const int64_t at = layout_.channel_record_at(place.first_strip + strip);
+        scales_[strip] =
+            WholeTile::start(decoders_[strip], {places_, args.product.payload + at}, 0);
+      }
+    }
+  }
+
+  __device__ void add_tile(const uint8_t *stage) {
+    Codes codes;
+#pragma unroll
+    for (int strip = 0; strip < kWarpStrips; ++strip) {
+      codes[strip].load(place_.codes(stage, strip, Config::kTileBytes));
+    }
+    if constexpr (Config::kMode == ScaleMode::kGeneral) {
+      add_general_tile(stage, codes);
+    } else {
+      add_plane(WholeTile{}, stage, codes);
+    }
+    if constexpr (has_residual(Codec::kCodec)) {
+      add_plane(WholeTile{}, stage, codes, 1);
+    }
+  }
+
+  [[nodiscard]] __device__ float4 patch(int strip, int index) const {
+    constexpr float kUnit = StripDecoder::kUnit;
+    const float2 scales = kPerChannel ? scales_[strip] : float2{1, 1};
+    return scaled_patch(totals_[strip][index], {scales.x * kUnit, scales.y * kUnit});
+  }
+
+ private:
+  __device__ void add_general_tile(const uint8_t *stage, const Codes &codes) {
+    const int span_steps = 1 << layout_.span_shift;
+    const AnySpans any{layout_.span_shift};
+    if (span_steps == kTileSteps) {
+      add_plane(WholeTile{}, stage, codes);
+    } else if (span_steps == 1 || layout_.scale_type == DType::kFloat32) {
+      add_plane(any, stage, codes);
+    } else if (span_steps == 2) {
+      layout_.has_zeros ? add_plane(KnownSpans<2, true>{}, stage, codes)
+                        : add_plane(KnownSpans<2>{}, stage, codes);
+    } else {
+      layout_.has_zeros ? add_plane(KnownSpans<4, true>{}, stage, codes)
+                        : add_plane(KnownSpans<4>{}, stage, codes);
+    }
+    if (layout_.has_offsets()) {
+      span_steps == kTileSteps ? add_offsets(WholeTile{}, stage) : add_offsets(any, stage);
+    }
+  }
+
+  // Even per channel the tensor cores sum only one tile at a time. They round towards zero, and
+  // over a whole row that bias would show in a float32 result.
+  template <typename Spans>
+  __device__ void add_plane(Spans spans, const uint8_t *stage, const Codes &codes, int plane = 0) {
+    const float factor = plane == 0 ? 1 : residual_factor_;
+    Sums span_sums[kWarpStrips] = {};
+    Inputs x;
+#pragma unroll
+    for (int step = 0; step < kTileSteps; ++step) {
+      load_x(x, stage, step);
+      if (!kPerChannel && spans.start_at(step)) {
+#pragma unroll
+        for (int strip = 0; strip < kWarpStrips; ++strip) {
+          scales_[strip] = spans.start(decoders_[strip], record(stage, strip), step);
+        }
+      }
+#pragma unroll
+      for (int strip = 0; strip < kWarpStrips; ++strip) {
+        multiply(span_sums[strip], decoders_[strip].decode(codes[strip], step, plane), x, step);
+      }
+      if (spans.start_at(step + 1)) {
+#pragma unroll
+        for (int strip = 0; strip < kWarpStrips; ++strip) {
+          move_scaled(totals_[strip], kPerChannel ? float2{factor, factor} : scales_[strip],
+                      span_sums[strip]);
+        }
+      }
+    }
+  }
+
+  // total += offset * sum of x, for each span. A product with ones gives those sums in place.
+  template <typename Spans>
+  __device__ void add_offsets(Spans spans, const uint8_t *stage) {
+    constexpr Pair kOnes = both(kIsFloat16<Half> ? 0x3c00 : 0x3f80);
+    Sums x_sums = {};
+    Inputs x;
+#pragma unroll
+    for (int step = 0; step < kTileSteps; ++step) {
+      load_x(x, stage, step);
+      multiply(x_sums, {kOnes, kOnes, kOnes, kOnes}, x, step);
+      if (spans.start_at(step + 1)) {
+        add_scaled(totals_[0], record(stage, 0).offsets(spans.of(step)), x_sums);
+        move_scaled(totals_[1], record(stage, 1).offsets(spans.of(step)), x_sums);
+      }
+    }
+  }
+
+  [[nodiscard]] __device__ LaneRecord record(const uint8_t *stage, int strip) const {
+    return {places_, place_.record(stage, strip, Config::kTileBytes, layout_)};
+  }
+
+  __device__ void load_x(Inputs &x, const uint8_t *stage, int step) const {
+#pragma unroll
+    for (int patch = 0; patch < kPatches && step % 2 == 0; ++patch) {
+      const uint8_t *piece = Place::x_at_step(stage, x_at_[patch], step);
+      if constexpr (kByRuns) {
+        const uint4 run = *reinterpret_cast<const uint4 *>(piece);
+        memcpy(x[patch], &run, sizeof run);
+      } else {
+        load_matrices(x[patch], piece);
+      }
+    }
+  }
+
+  static __device__ void multiply(Sums &sums, const Fragment &weights, const Inputs &x, int step) {
+#pragma unroll
+    for (int patch = 0; patch < kPatches; ++patch) {
+      multiply_add<Half>(sums[patch], weights, x[patch][step % 2 * 2], x[patch][step % 2 * 2 + 1]);
+    }
+  }
+
+  static __device__ void add_scaled(Sums &totals, float2 factors, const Sums &sums) {
+#pragma unroll
+    for (int i = 0; i < 4 * kPatches; ++i) {
+      float &total = totals[i / 4][i % 4];
+      total = fmaf(i % 4 < 2 ? factors.x : factors.y, sums[i / 4][i % 4], total);
+    }
+  }
+
+  static __device__ void move_scaled(Sums &totals, float2 factors, Sums &sums) {
+    add_scaled(totals, factors, sums);
+#pragma unroll
+    for (int i = 0; i < 4 * kPatches; ++i) {
+      sums[i / 4][i % 4] = 0;
+    }
+  }
+
+  const TileLayout &layout_;
+  const Place &place_;
+  LanePlaces places_;
+  int x_at_[kPatches];
+  StripDecoder decoders_[kWarpStrips];
+  float residual_factor_ = 1 / layout_.residual_scale;
+  float2 scales_[kWarpStrips];
+  Sums totals_[kWarpStrips] = {};
+};
+
+}  // namespace qk::cuda::mma

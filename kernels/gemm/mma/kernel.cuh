@@ -1,0 +1,120 @@
+// The product on mma.sync, for every card. With few rows of x, reading the weights is the whole
+// cost, so a block reads each of its own exactly once.
+//
+//   W: global -cp.async-> ring in shared memory -> registers -decode-> operand A (16 rows of W)
+//   x: global -cp.async-> ring in shared memory -ldmatrix-----------> operand B (8 rows of x)
+//   y: float32 sums -> added across teams and the cluster -> rounded -> global
+//
+// A tile of x at m = 16 is four times the size of a 4-bit tile of W, so it has to serve many strips
+// or L2 becomes the limit. That leaves few blocks along n, and k is split to fill the card:
+//
+//                 tile 0     tile 1     tile 2     tile 3     tile 4 ...
+//   strips 0, 1   warp 0     warp 0     warp 0     warp 0     (as tile 0, in the next round)
+//   strips 2, 3   warp 1     warp 1     warp 1     warp 1
+//                 team 0     team 1     team 0     team 1
+//                 \-- block 0 of a cluster --/\-- block 1 --/
+#pragma once
+
+#include "kernels/gemm/config.cuh"
+#include "kernels/gemm/mma/feeds.cuh"
+#include "kernels/gemm/mma/integer_sums.cuh"
+#include "kernels/gemm/mma/scaled_sums.cuh"
+#include "kernels/gemm/split_k.cuh"
+
+namespace qk::cuda::mma {
+
+template <typename Config>
+__global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
+    multiply(const __grid_constant__ Args args) {
+  uint8_t *ring = Config::shared_memory();
+  const Place place(args, lane_stride(Config::Codec::kBits));
+  const Tiling &tiling = args.tiling;
+  const int stage_bytes = args.memory.stage_bytes;
+  // The last round may have no tile left for this team.
+  const int last_tile = place.first_tile + (args.rounds - 1) * tiling.k_slices();
+  const int tiles = args.rounds - (last_tile < args.product.layout.tiles ? 0 : 1);
+  WeightFeed<Config> weights(args, place);
+  InputFeed inputs(args, place);
+
+  // The first weights travel while the kernel ahead is still finishing.
+  if (!args.product.early_reads) {
+    wait_for_previous_kernel();
+  }
+#pragma unroll 1
+  for (int round = 0; round < min(kStages - 1, tiles); ++round) {
+    weights.copy_next(ring + round * stage_bytes);
+  }
+  std::conditional_t<scales_weights(Config::kXRows), ScaledSums<Config>, IntegerSums<Config>> sums(
+      args, place);
+  const int warp = place.team * tiling.team_warps + place.warp;
+  if constexpr (is_codebook(Config::Codec::kCodec)) {
+    Config::load_tables(warp * kWarpSize + place.lane, tiling.warps() * kWarpSize);
+    __syncthreads();
+  }
+  wait_for_previous_kernel();
+#pragma unroll 1
+  for (int round = 0; round < kStages - 1; ++round) {
+    if (round < tiles) {
+      inputs.copy_next(ring + round * stage_bytes);
+    }
+    commit_copies();
+  }
+  allow_next_kernel();
+
+  int full_at = 0;
+  int free_at = (kStages - 1) * stage_bytes;
+  for (int round = 0; round < args.rounds; ++round) {
+    wait_for_copies<kStages - 2>();
+    // Shows this round's copies to the whole team, and frees the stage of the round before.
+    if (tiling.team_warps == 1) {
+      __syncwarp();
+    } else {
+      __syncthreads();
+    }
+    if (round + kStages - 1 < tiles) {
+      weights.copy_next(ring + free_at);
+      inputs.copy_next(ring + free_at);
+    }
+    commit_copies();
+    if (round < tiles) {
+      sums.add_tile(ring + full_at);
+    }
+    free_at = full_at;
+    full_at = full_at + stage_bytes == args.memory.ring_bytes ? 0 : full_at + stage_bytes;
+  }
+
+  __syncthreads();
+  const SplitSums<Config> split{reinterpret_cast<float4 *>(ring), tiling.block_strips(),
+                                args.team_shift, tiling.warps()};
+#pragma unroll
+  for (int i = 0; i < kWarpStrips * Config::kPatches; ++i) {
+    const int strip = i / Config::kPatches;
+    const int patch = i % Config::kPatches;
+    float4 values = sums.patch(strip, patch);
+    if (!kIsFloat16<typename Config::Half> && args.product.output == Output::kFromTerms) {
+      values = add_terms(values, place.lane);
+    }
+    split.patch(place.team, place.warp * kWarpStrips + strip, patch)[place.lane] = values;
+  }
+  split.finish(args.product, static_cast<int>(blockIdx.x) * split.strips, place.first_x_row,
+               place.x_rows, warp, place.lane);
+}
+
+struct Family {
+  using Args = mma::Args;
+  static constexpr auto kSizes = kXRows;
+
+  static constexpr bool serves(Codec codec, ScaleMode mode) { return has_mode(codec, mode); }
+
+  template <typename Config>
+  static Kernel<Args> kernel() {
+    return multiply<Config>;
+  }
+};
+
+template <Codec kCodec>
+std::vector<Instantiation<Args>> kernels_for() {
+  return instantiate<Family, kCodec>();
+}
+
+}  // namespace qk::cuda::mma

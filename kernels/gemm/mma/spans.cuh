@@ -1,0 +1,45 @@
+// Where the spans of a tile start. start() sets a decoder's zero points for the span that starts at
+// a step, and returns its scales.
+#pragma once
+
+#include "kernels/formats/record.cuh"
+
+namespace qk::cuda::mma {
+
+struct AnySpans {
+  int shift;  // as in TileLayout
+
+  [[nodiscard]] __device__ bool start_at(int step) const {
+    return step % kTileSteps == 0 || of(step) != of(step - 1);
+  }
+  [[nodiscard]] __device__ int of(int step) const { return step >> shift; }
+
+  template <typename Decoder>
+  __device__ float2 start(Decoder &decoder, const LaneRecord &record, int step) const {
+    record.set_zeros(decoder, of(step));
+    return record.scales(of(step));
+  }
+};
+
+// Spans of a known length, with 16-bit scales if they are short. Branches between a tile's steps
+// keep the compiler from overlapping them, so the usual lengths get code of their own.
+template <int kSteps, bool kHasZeros = false>
+struct KnownSpans {
+  static __device__ bool start_at(int step) { return step % kSteps == 0; }
+  static __device__ int of(int step) { return step / kSteps; }
+
+  template <typename Decoder>
+  static __device__ float2 start(Decoder &decoder, const LaneRecord &record, int step) {
+    if constexpr (kSteps == kTileSteps) {
+      record.set_zeros(decoder, 0);
+      return record.scales(0);
+    } else {
+      if constexpr (kHasZeros) {
+        decoder.set_zeros(record.zeros(of(step)));
+      }
+      return record.narrow_scales(of(step));
+    }
+  }
+};
+
+}  // namespace qk::cuda::mma

@@ -1,0 +1,68 @@
+// Adds up the sums of a block of y whose k was split: among the teams of a thread block, and among
+// the thread blocks of a cluster (along blockIdx.y). They meet in shared memory and are added in a
+// fixed order, so there is no workspace, there are no atomics, and every run gives the same bits.
+#pragma once
+
+#include "kernels/gemm/epilogue.cuh"
+#include "kernels/ptx/grid.cuh"
+
+namespace qk::cuda {
+
+// Shared memory holds float4[teams][strips][kPatches][32 lanes].
+template <typename Config>
+struct SplitSums {
+  float4 *memory;
+  int strips;
+  int team_shift;  // there are 2^team_shift teams
+  int warps;       // the first of the block; all of them call finish()
+
+  [[nodiscard]] __device__ float4 *patch(int team, int strip, int index) const {
+    return memory + ((team * strips + strip) * Config::kPatches + index) * kWarpSize;
+  }
+
+  // After each warp has stored its patches. The cluster's warps share the writing of y.
+  __device__ void finish(const Product &product, int first_strip, int64_t first_row, int rows,
+                         int warp, int lane) const {
+    constexpr int kTogether =
+        Config::kPatches > 2 && Config::kPatches % 2 == 0 ? 2 : 1;  // for more loads in flight
+    const int blocks = static_cast<int>(gridDim.y);
+    if (blocks == 1) {
+      sync_threads(warps * kWarpSize);
+    } else {
+      cluster_sync();
+    }
+#pragma unroll 1
+    for (int item = (warp * blocks + blockIdx.y) * kTogether; item < strips * Config::kPatches;
+         item += warps * blocks * kTogether) {
+      const int strip = item / Config::kPatches;
+      const int index = item % Config::kPatches;
+      const int row = index * kPatchXRows;
+      const LaneOutput<typename Config::Half> output(product, first_strip + strip, first_row + row,
+                                                     rows - row, lane);
+      if (output.is_empty()) {
+        continue;
+      }
+      float4 totals[kTogether] = {};
+#pragma unroll 4
+      for (int slice = 0; slice < blocks << team_shift; ++slice) {
+        const float4 *part = patch(slice & ((1 << team_shift) - 1), strip, index) + lane;
+#pragma unroll
+        for (int i = 0; i < kTogether; ++i) {
+          const float4 sums = load_from_block(part + i * kWarpSize, slice >> team_shift);
+          float4 &total = totals[i];
+          total = {total.x + sums.x, total.y + sums.y, total.z + sums.z, total.w + sums.w};
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) {
+        output.write(i, totals[i]);
+      }
+    }
+    if (blocks > 1) {
+      __syncwarp();
+      cluster_rendezvous();
+    }
+  }
+};
+
+}  // namespace qk::cuda

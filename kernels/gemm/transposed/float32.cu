@@ -1,0 +1,105 @@
+// The transposed product for float32. Its scales vary along the sum, so they must multiply the
+// weights, and 16 bits would not hold those. It does without the tensor cores.
+
+#include "kernels/formats/run_weights.cuh"
+#include "kernels/gemm/transposed/launch.h"
+
+namespace qk::cuda::transposed {
+namespace {
+
+// One band's operands in shared memory.
+template <typename Codec>
+struct alignas(128) Stage {
+  uint8_t codes[kBandStrips][tile_bytes(Codec::kBits)];
+  uint8_t records[kBandStrips * max_record_bytes(ScaleMode::kGeneral)];
+  float x[kFloatRows][kBandRows];
+
+  // By the whole block. Columns of x past its edge become zeros.
+  __device__ void start_copies(const FloatArgs &args, const Matrix &block_x, int band) {
+    const TileLayout &layout = args.layout;
+    const int64_t strip = int64_t{band} * kBandStrips;
+    const auto thread = static_cast<int>(threadIdx.x);
+    copy_async(codes[0], args.payload + layout.codes_at(strip, blockIdx.x), sizeof codes, thread,
+               kRunThreads);
+    copy_async(records, args.payload + layout.record_at(strip, blockIdx.x),
+               kBandStrips * layout.record_bytes, thread, kRunThreads);
+    const int column = band * kBandRows + thread % kBandRows;
+    for (int row = thread / kBandRows; row < block_x.rows; row += kRunThreads / kBandRows) {
+      const bool inside = column < block_x.columns;
+      copy4_async_or_zero(
+          &x[row][thread % kBandRows],
+          static_cast<const float *>(block_x.data) + block_x.index(row, inside ? column : 0),
+          inside);
+    }
+    commit_copies();
+  }
+};
+
+template <typename Codec>
+__global__ void __launch_bounds__(kRunThreads) multiply(const __grid_constant__ FloatArgs args) {
+  __shared__ union {
+    Stage<Codec> stages[2];
+    float sums[kFloatRows][kStripRows / 2][kTileColumns];
+  } shared;
+  const TileLayout &layout = args.layout;
+  const RunPlace place;
+  const int64_t first_row = int64_t{blockIdx.z} * kFloatRows;
+  const int rows = min(static_cast<int>(args.x.rows - first_row), kFloatRows);
+  const Matrix x{static_cast<float *>(args.x.data) + args.x.index(first_row, 0), DType::kFloat32,
+                 rows, args.x.columns, args.x.row_stride};
+  const auto begin = static_cast<int>(layout.bands * blockIdx.y / gridDim.y);
+  const auto end = static_cast<int>(layout.bands * (blockIdx.y + 1) / gridDim.y);
+
+  float sums[kFloatRows][kRun] = {};
+  shared.stages[begin & 1].start_copies(args, x, begin);
+  for (int band = begin; band < end; ++band) {
+    wait_for_copies<0>();
+    __syncthreads();
+    if (band + 1 < end) {
+      shared.stages[(band + 1) & 1].start_copies(args, x, band + 1);
+    }
+    const Stage<Codec> &stage = shared.stages[band & 1];
+#pragma unroll 1
+    for (int strip = 0; strip < kBandStrips; ++strip) {
+      const RunWeights<Codec> weights(layout, stage.codes[strip],
+                                      stage.records + strip * layout.record_bytes, place);
+#pragma unroll
+      for (int row = 0; row < kFloatRows; ++row) {
+        if (row == rows) {
+          break;
+        }
+        const float *inputs = &stage.x[row][strip * kStripRows + place.even_row];
+#pragma unroll
+        for (int i = 0; i < 2 * kRun; ++i) {
+          sums[row][i % kRun] =
+              fmaf(inputs[i / kRun], weights.rows[i / kRun][i % kRun], sums[row][i % kRun]);
+        }
+      }
+    }
+  }
+
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kFloatRows * kRun; ++i) {
+    shared.sums[i / kRun][place.even_row / 2][place.run * kRun + i % kRun] =
+        sums[i / kRun][i % kRun];
+  }
+  __syncthreads();
+  static_assert(kRunThreads == kTileColumns);
+  const uint32_t column = blockIdx.x * kTileColumns + threadIdx.x;
+  for (int row = 0; row < rows && column < args.out.columns; ++row) {
+    float total = 0;
+    for (const auto &part : shared.sums[row]) {
+      total += part[threadIdx.x];
+    }
+    args.out.store(blockIdx.y * args.out.rows + first_row + row, column, total);
+  }
+}
+
+}  // namespace
+
+Kernel<FloatArgs> float_kernel(Codec codec) {
+  return with_codec(codec, []<typename Type>(Type) -> Kernel<FloatArgs> { return multiply<Type>; });
+}
+
+}  // namespace qk::cuda::transposed

@@ -1,0 +1,191 @@
+// The transposed product, y = x * W, from the same packed copy. The sum runs down the bands.
+//
+//   W: global -cp.async-> ring -> registers -decode, scale, transpose-> operand A (16 columns of W)
+//   x: Panels -cp.async-> ring -----------------------------------------> operand B
+//   y: float32 sums -> y, or the workspace if the bands are split or there is more to add
+//
+// A warp takes a quarter of one tile's columns, in every strip. Scales vary along the sum, so they
+// multiply the weights, and one gain serves all rows.
+#pragma once
+
+#include "kernels/formats/scaled_decoder.cuh"
+#include "kernels/gemm/config.cuh"
+#include "kernels/gemm/transposed/feed.cuh"
+#include "kernels/gemm/transposed/sums.cuh"
+#include "kernels/ptx/bulk.cuh"
+#include "kernels/ptx/grid.cuh"
+#include "kernels/ptx/store.cuh"
+
+namespace qk::cuda::transposed {
+
+// Reads words two at a time. Lanes' words collide in the banks, so one costs as much as two.
+template <typename Codec>
+struct WordPairs {
+  LaneWords<Codec> words;
+
+  __device__ uint32_t operator[](int word) const {
+    const uint2 pair = *reinterpret_cast<const uint2 *>(&words[word & ~1]);
+    return word % 2 == 0 ? pair.x : pair.y;
+  }
+};
+
+// A warp's quarter of each strip in a stage, as operands with a row for each column of W.
+template <typename Config, bool kEveryStep>
+class QuarterDecoder {
+ public:
+  __device__ QuarterDecoder(const Args &args, float gain)
+      : places_(args.layout, lane_),
+        decoder_(args.layout, gain),
+        slab_at_(args.memory.slabs_at + static_cast<int>(threadIdx.z) * args.memory.slab_bytes),
+        record_at_(kept(slab_at_ + kBandStrips * Config::kTileBytes +
+                        lane_ % kBandStrips * args.layout.record_bytes)) {}
+
+  // Each lane of a quad prepares the scales of one strip.
+  __device__ void start_band(const uint8_t *stage) {
+    decoder_.prepare_quarter({places_, stage + record_at_}, quarter_);
+  }
+
+  __device__ void decode(Fragment (&steps)[kQuarterSteps], const uint8_t *stage, int strip) {
+    const WordPairs<typename Config::Codec> codes{
+        {stage + slab_at_ + strip * Config::kTileBytes, lane_}};
+#pragma unroll
+    for (int i = 0; i < kQuarterSteps; ++i) {
+      const Fragment rows = decoder_.decode_prepared(codes, quarter_ * kQuarterSteps + i, strip);
+      steps[i] = {transpose_matrix(rows.pairs[0]), transpose_matrix(rows.pairs[2]),
+                  transpose_matrix(rows.pairs[1]), transpose_matrix(rows.pairs[3])};
+    }
+  }
+
+ private:
+  int lane_ = static_cast<int>(threadIdx.x);
+  int quarter_ = static_cast<int>(threadIdx.y % kQuarters);
+  LanePlaces places_;
+  ScaledDecoder<Config, kEveryStep> decoder_;
+  int slab_at_;
+  uint32_t record_at_;
+};
+
+template <typename Element, typename Config, typename Sums>
+__device__ __forceinline__ void write_sums(const Args &args, const Sums &sums, float factor) {
+  const Matrix &out = args.out;
+  const int first_row = static_cast<int>(threadIdx.x % 4) * 2;
+  const int64_t block_row = int64_t{blockIdx.z} * args.x.rows;
+  const int rows = min(static_cast<int>(out.rows - block_row), args.x.rows) - first_row;
+  const int first_column =
+      static_cast<int>((blockIdx.x * blockDim.z + threadIdx.z) * kTileColumns +
+                       threadIdx.y * kQuarterSteps * kStepColumns + threadIdx.x / 4);
+  const int columns = static_cast<int>(out.columns) - first_column;
+  Element *first = static_cast<Element *>(out.data) + first_column +
+                   (blockIdx.y * out.rows + block_row + first_row) * out.row_stride;
+#pragma unroll
+  for (int i = 0; i < 4 * Config::kPatches; ++i) {
+#pragma unroll
+    for (int step = 0; step < kQuarterSteps; ++step) {
+      const int row = i / 4 * kPatchXRows + i % 2;
+      const int column = step * kStepColumns + i / 2 % 2 * 8;
+      using Bits = std::conditional_t<sizeof(Element) == 2, uint16_t, uint32_t>;
+      store_if(row < rows && column < columns, first + row * out.row_stride + column,
+               bit_cast<Bits>(static_cast<Element>(sums.at(step, i) * factor)));
+    }
+  }
+}
+
+template <typename Config, typename Sums>
+__device__ __forceinline__ void multiply_bands(const Args &args) {
+  // The stage before the current one may still be in use by wgmma.
+  constexpr int kAhead = kStages - 2;
+  uint8_t *ring = Config::shared_memory();
+  const auto stage = [&](int band) {
+    return ring + static_cast<unsigned>(band) % kStages * args.memory.stage_bytes;
+  };
+  const auto begin = static_cast<int>(args.layout.bands * blockIdx.y / gridDim.y);
+  const auto end = static_cast<int>(args.layout.bands * (blockIdx.y + 1) / gridDim.y);
+  Feed<Config> feed(args, begin);
+
+  if (!args.early_reads) {
+    wait_for_previous_kernel();
+  }
+  for (int band = begin; band < min(begin + kAhead, end); ++band) {
+    feed.copy_next_weights(stage(band));
+  }
+  const float gain = *reinterpret_cast<const float *>(args.payload + args.layout.common_gain_at());
+  Config::load_tables(feed.thread, feed.threads);
+  wait_for_previous_kernel();
+  for (int band = begin; band < begin + kAhead; ++band) {
+    if (band < end) {
+      feed.copy_next_x(stage(band));
+    }
+    commit_copies();
+  }
+  allow_next_kernel();
+
+  Sums sums;
+  with_span_length<Config>(args.layout, [&](auto every_step) {
+    QuarterDecoder<Config, decltype(every_step)::value> decoder(args, gain);
+    int band = begin;
+#pragma unroll 1
+    do {
+      wait_for_copies<kAhead - 1>();
+      if constexpr (uses_wgmma(Config::kXRows)) {
+        fence_async_proxy();
+      }
+      __syncthreads();
+      if (band + kAhead < end) {
+        feed.copy_next_weights(stage(band + kAhead));
+        feed.copy_next_x(stage(band + kAhead));
+      }
+      commit_copies();
+      decoder.start_band(stage(band));
+#pragma unroll
+      for (int first = 0; first < kBandStrips; first += kBurstStrips) {
+        Burst burst;
+#pragma unroll
+        for (int strip = 0; strip < kBurstStrips; ++strip) {
+          decoder.decode(burst[strip], stage(band), first + strip);
+        }
+        sums.add(burst, stage(band), first);
+      }
+    } while (++band < end);
+    sums.finish();
+  });
+
+  if (args.out.type == DType::kFloat32) {
+    write_sums<float, Config>(args, sums, 1 / gain);
+  } else {
+    write_sums<typename Config::Half, Config>(args, sums, 1 / gain);
+  }
+}
+
+template <typename Config>
+__global__ void __maxnreg__(max_registers(Config::kXRows))
+    multiply(const __grid_constant__ Args args) {
+  if constexpr (!uses_wgmma(Config::kXRows)) {
+    multiply_bands<Config, MmaSums<Config>>(args);
+  } else {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    multiply_bands<Config, WgmmaSums<Config>>(args);
+#endif
+  }
+}
+
+struct Family {
+  using Args = transposed::Args;
+  static constexpr auto kSizes = kXRows;
+
+  // The general mode can read the records of the others.
+  static constexpr bool serves(Codec /*codec*/, ScaleMode mode) {
+    return mode == ScaleMode::kGeneral;
+  }
+
+  template <typename Config>
+  static Kernel<Args> kernel() {
+    return multiply<Config>;
+  }
+};
+
+template <Codec kCodec>
+std::vector<Instantiation<Args>> kernels_for() {
+  return instantiate<Family, kCodec>();
+}
+
+}  // namespace qk::cuda::transposed

@@ -1,0 +1,99 @@
+// What the host needs to know of the kernels of the transposed product, y = x * W.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "kernels/gemm/product.h"
+
+namespace qk::cuda::transposed {
+
+inline constexpr std::array kXRows = {16, 64, 128};  // that a block may take
+inline constexpr int kMaxBlockTiles = 2;
+inline constexpr int kStages = 4;
+static_assert(kBandRows == kPanelColumns);
+
+QK_HOST_DEVICE constexpr bool uses_wgmma(int x_rows) { return x_rows > 64; }
+
+QK_HOST_DEVICE constexpr int max_registers(int x_rows) {
+  return x_rows <= 16 ? 80 : (x_rows <= 64 ? 128 : 255);
+}
+
+struct Tiling {
+  int x_rows = 0;              // one of kXRows, or kFloatRows
+  int block_tiles = 1;         // along k, which share their panels of x
+  int splits = 1;              // ranges of bands, each with sums of its own
+  int least_shared_bytes = 0;  // more than it needs, to limit the blocks on a multiprocessor
+};
+
+// x in the workspace, ready to be copied to shared memory: panels[block of rows][band]. Within each
+// strip's 16 columns the even ones come first, as the kernel's operands of W have them.
+struct Panels {
+  uint8_t *data;
+  int rows;  // of each; those past the end of x hold anything
+  int bands;
+
+  [[nodiscard]] QK_HOST_DEVICE int panel_bytes() const { return rows * kPanelRowBytes; }
+  [[nodiscard]] QK_HOST_DEVICE uint8_t *at(int64_t block, int band) const {
+    return data + (block * bands + band) * panel_bytes();
+  }
+};
+
+// A block's shared memory is any codebook, then a ring of stages for one band each:
+//
+//   a panel of x | for each tile a slab, with its records even if they are per channel
+struct Memory {
+  int slabs_at;
+  int slab_bytes;
+  int stage_bytes;
+  int total_bytes;
+
+  Memory(const TileLayout &layout, const Tiling &tiling)
+      : slabs_at(tiling.x_rows * kPanelRowBytes),
+        slab_bytes(static_cast<int>(
+            round_up(layout.slab_codes_bytes() + kBandStrips * layout.record_bytes, 128))),
+        stage_bytes(static_cast<int>(
+            round_up(slabs_at + tiling.block_tiles * slab_bytes, kPanelAlignment))),
+        total_bytes(std::max(codebook_bytes(layout.codec) + kStages * stage_bytes,
+                             tiling.least_shared_bytes)) {}
+};
+
+// The grid is (blocks along k, splits, blocks of rows), and a block is (32, kQuarters,
+// block_tiles).
+struct Args {
+  TileLayout layout;
+  const uint8_t *payload;
+  bool early_reads;
+  Panels x;
+  Matrix
+      out;  // float32 or of x's type, in stored columns; each further split has as many rows again
+  Memory memory;
+};
+
+// In code for any target but sm_90a, those that use wgmma are empty.
+template <Codec kCodec>
+std::vector<Instantiation<Args>> kernels_for();
+
+// Takes a grid of any size, and may be launched as a dependent of the kernel ahead.
+struct PanelArgs {
+  Matrix x;
+  Panels panels;
+};
+
+Kernel<PanelArgs> panel_kernel();
+
+inline constexpr int kFloatRows = 4;  // of a float32 x, in one block
+
+// For float32. The grid is (tiles, splits, blocks of rows), and a block has kRunThreads.
+struct FloatArgs {
+  TileLayout layout;
+  const uint8_t *payload;
+  Matrix x;
+  Matrix out;  // float32, as above
+};
+
+Kernel<FloatArgs> float_kernel(Codec codec);
+
+}  // namespace qk::cuda::transposed

@@ -1,0 +1,86 @@
+// A warp's two steps of columns of y, for the block's rows of x, on either kind of instruction.
+#pragma once
+
+#include "kernels/gemm/transposed/launch.h"
+#include "kernels/ptx/mma.cuh"
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#include "kernels/ptx/wgmma.cuh"
+#endif
+
+namespace qk::cuda::transposed {
+
+inline constexpr int kBurstStrips = 2;  // that are decoded, and then multiplied, together
+
+using Burst = Fragment[kBurstStrips][kQuarterSteps];
+
+template <typename Config>
+class MmaSums {
+ public:
+  __device__ void add(const Burst &weights, const uint8_t *panel, int first_strip) {
+    const uint32_t lane = threadIdx.x;
+    const uint32_t row = lane / 16 * kPatchXRows + lane % 8;
+#pragma unroll
+    for (int strip = 0; strip < kBurstStrips; ++strip) {
+      const uint32_t piece = (2 * (first_strip + strip) + lane / 8 % 2) ^ lane % 8;
+#pragma unroll
+      for (int patch = 0; patch < Config::kPatches; patch += 2) {
+        Pair x[4];
+        load_matrices(x, panel + (patch * kPatchXRows + row) * kPanelRowBytes + piece * kLaneBytes);
+#pragma unroll
+        for (int i = 0; i < 2 * kQuarterSteps; ++i) {
+          multiply_add<typename Config::Half>(sums_[i / 2][patch + i % 2], weights[strip][i / 2],
+                                              x[i % 2 * 2], x[i % 2 * 2 + 1]);
+        }
+      }
+    }
+  }
+
+  __device__ void finish() {}
+
+  [[nodiscard]] __device__ float at(int step, int index) const {
+    return sums_[step][index / 4][index % 4];
+  }
+
+ private:
+  float sums_[kQuarterSteps][Config::kPatches][4] = {};
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+template <typename Config>
+class WgmmaSums {
+ public:
+  // This burst may still be reading its panel when the call returns.
+  __device__ void add(const Burst &weights, const uint8_t *panel, int first_strip) {
+    const uint64_t description = describe_panel(shared_address(panel));
+    wgmma_fence();
+#pragma unroll
+    for (int strip = 0; strip < kBurstStrips; ++strip) {
+#pragma unroll
+      for (int step = 0; step < kQuarterSteps; ++step) {
+        wgmma_multiply_add<typename Config::Half>(
+            sums_[step], weights[strip][step],
+            description + (first_strip + strip) * kStripRows * 2 / 16);
+      }
+    }
+    wgmma_commit();
+    wgmma_wait<1>();
+  }
+
+  __device__ void finish() {
+    wgmma_wait<0>();
+    for (auto &step : sums_) {
+      pin_registers(step);
+    }
+  }
+
+  [[nodiscard]] __device__ float at(int step, int index) const { return sums_[step][index]; }
+
+ private:
+  float sums_[kQuarterSteps][4 * Config::kPatches] = {};
+};
+
+#endif
+
+}  // namespace qk::cuda::transposed

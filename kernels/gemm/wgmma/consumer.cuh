@@ -1,0 +1,215 @@
+// The warps that empty the rings, multiply and write y.
+#pragma once
+
+#include "kernels/formats/scaled_decoder.cuh"
+#include "kernels/gemm/split_k.cuh"
+#include "kernels/gemm/wgmma/place.cuh"
+#include "kernels/gemm/wgmma/ring.cuh"
+#include "kernels/ptx/wgmma.cuh"
+
+namespace qk::cuda::wgmma {
+
+// One warp of a consumer warpgroup: it has one strip of each task.
+template <typename Config, bool kEveryStep>
+class Consumer {
+  using Half = typename Config::Half;
+  using Sums = float[4 * Config::kPatches];
+  static constexpr int kSlotSteps = slot_panels(Config::kXRows) * kPanelSteps;
+  // Steps that are decoded and started together. Two such bursts are in registers at a time.
+  static constexpr int kBurstSteps = kSlotSteps / 2;
+
+ public:
+  __device__ Consumer(const Args &args, uint32_t shared, int warp)
+      : args_(args),
+        team_(warp / kBandStrips & (args.tiling.teams - 1)),
+        warp_((warp / kBandStrips >> args.team_shift) * kBandStrips + warp % kBandStrips),
+        weights_(shared, args.memory.weights, team_),
+        x_(shared, args.memory.x, team_) {
+    const TileLayout &layout = args.product.layout;
+    const int slab_at = warp_ / kBandStrips * layout.shared_slab_bytes;
+    const int strip = warp_ % kBandStrips;
+    codes_at_ =
+        kept(slab_at + strip * Config::kTileBytes + lane_ * lane_stride(Config::Codec::kBits));
+    record_at_ = kept(slab_at + kBandStrips * Config::kTileBytes + strip * layout.record_bytes);
+  }
+
+  __device__ void run() {
+    Sums sums;
+    Task task;
+    float2 factors;
+#pragma unroll 1
+    for (unsigned index = blockIdx.x;;) {
+      task = args_.schedule.task(index);
+      factors = multiply(sums, task);
+      wait_for_previous_kernel();  // long over, since x has arrived
+      if (args_.tiling.splits_k()) {
+        break;
+      }
+      if (warp_ < task.bands * kBandStrips) {
+        write(sums, factors, task);
+      }
+      index += gridDim.x;
+      if (index >= args_.schedule.tasks()) {
+        return;
+      }
+    }
+    finish_split(sums, factors, task);
+  }
+
+ private:
+  // Returns the factors of the lane's two rows.
+  __device__ float2 multiply(Sums &sums, const Task &task) {
+    const TileRange range(args_.product.layout);
+    const int tiles =
+        (range.end - range.begin + args_.tiling.teams - 1 - team_) >> args_.team_shift;
+#pragma unroll
+    for (float &sum : sums) {
+      sum = 0;
+    }
+    if (warp_ >= task.bands * kBandStrips) {
+      skip(tiles);
+      return {};
+    }
+    ScaledDecoder<Config, kEveryStep> decoder(args_.product, places_,
+                                              task.first_band * kBandStrips + warp_, lane_);
+    Barrier x_in_use{};
+    int tile = 0;
+#pragma unroll 1
+    do {
+      add_tile(sums, decoder, x_in_use, tile == 0);
+    } while (++tile < tiles);
+    wgmma_wait<0>();
+    pin_registers(sums);
+    release_x(x_in_use);
+    return decoder.row_factors();
+  }
+
+  __device__ void add_tile(Sums &sums, ScaledDecoder<Config, kEveryStep> &decoder,
+                           Barrier &x_in_use, bool first_tile) {
+    weights_.wait_until_full();
+    LaneCodes<typename Config::Codec> codes;
+    codes.load(shared_pointer(weights_.slot() + codes_at_));
+    const LaneRecord record(places_, shared_pointer(weights_.slot() + record_at_));
+
+    uint64_t panels = 0;
+#pragma unroll
+    for (int first = 0; first < kTileSteps; first += kBurstSteps) {
+      Fragment burst[kBurstSteps];
+#pragma unroll
+      for (int step = first; step < first + kBurstSteps; ++step) {
+        burst[step - first] = decoder.decode(record, codes, step);
+      }
+      const bool new_slot = first % kSlotSteps == 0;
+      if (new_slot) {
+        x_.wait_until_full();
+        panels = describe_panel(x_.slot());
+      }
+
+      wgmma_fence();
+#pragma unroll
+      for (int step = first; step < first + kBurstSteps; ++step) {
+        const int bytes = step % kSlotSteps / kPanelSteps * Config::kXRows * kPanelRowBytes +
+                          step % kPanelSteps * kStepColumns * 2;
+        wgmma_multiply_add<Half>(sums, burst[step - first], panels + bytes / 16);
+      }
+      wgmma_commit();
+      if (first + kBurstSteps == kTileSteps) {
+        weights_.empty().arrive();
+        weights_.advance(args_.tiling.teams);
+      }
+      wgmma_wait<1>();
+
+      // The burst before this one is complete, and with it the slot before this one.
+      if (new_slot) {
+        if (first > 0 || !first_tile) {
+          release_x(x_in_use);
+        }
+        x_in_use = x_.empty();
+        x_.advance(args_.tiling.teams);
+      }
+    }
+  }
+
+  // A warpgroup with no band in this task still takes its turn at every slot.
+  __device__ void skip(int tiles) {
+#pragma unroll 1
+    for (int tile = 0; tile < tiles; ++tile) {
+      weights_.wait_until_full();
+      weights_.empty().arrive();
+      weights_.advance(args_.tiling.teams);
+      for (int step = 0; step < kTileSteps; step += kSlotSteps) {
+        x_.wait_until_full();
+        release_x(x_.empty());
+        x_.advance(args_.tiling.teams);
+      }
+    }
+  }
+
+  __device__ void release_x(Barrier empty) const {
+    if (is_paired<Config>(args_)) {
+      empty.arrive_in_pair(lane_);
+    } else {
+      empty.arrive();
+    }
+  }
+
+  __device__ void write(const Sums &sums, float2 factors, const Task &task) const {
+    const LaneOutput<Half> output(args_.product, task.first_band * kBandStrips + warp_,
+                                  task.first_x_row, task.x_rows, lane_);
+    if (args_.product.output == Output::kPairs) {
+      write_plain<Output::kPairs>(output, sums, factors);
+      return;
+    }
+    if (args_.product.output == Output::kHalves) {
+      write_plain<Output::kHalves>(output, sums, factors);
+      return;
+    }
+    // The general case is too long to repeat for each patch, so these go through local memory.
+    float4 patches[Config::kPatches];
+#pragma unroll
+    for (int patch = 0; patch < Config::kPatches; ++patch) {
+      patches[patch] = scaled_patch(&sums[4 * patch], factors);
+    }
+#pragma unroll 1
+    for (int patch = 0; patch < Config::kPatches; ++patch) {
+      output.write(patch, patches[patch]);
+    }
+  }
+
+  template <Output kOutput>
+  static __device__ void write_plain(const LaneOutput<Half> &output, const Sums &sums,
+                                     float2 factors) {
+#pragma unroll
+    for (int patch = 0; patch < Config::kPatches; ++patch) {
+      output.template write_plain<kOutput>(patch, scaled_patch(&sums[4 * patch], factors));
+    }
+  }
+
+  __device__ void finish_split(const Sums &sums, float2 factors, const Task &task) const {
+    const SplitSums<Config> split{reinterpret_cast<float4 *>(Config::shared_memory()),
+                                  task.bands * kBandStrips, args_.team_shift,
+                                  args_.team_warps << args_.team_shift};
+    sync_threads(split.warps * kWarpSize);  // nobody reads the rings any more
+    if (warp_ < split.strips) {
+#pragma unroll
+      for (int patch = 0; patch < Config::kPatches; ++patch) {
+        split.patch(team_, warp_, patch)[lane_] = scaled_patch(&sums[4 * patch], factors);
+      }
+    }
+    split.finish(args_.product, task.first_band * kBandStrips, task.first_x_row, task.x_rows,
+                 team_ * args_.team_warps + warp_, lane_);
+  }
+
+  const Args &args_;
+  int team_;
+  int warp_;  // in its team
+  int lane_ = static_cast<int>(threadIdx.x % kWarpSize);
+  LanePlaces places_{args_.product.layout, lane_};
+  Ring weights_;
+  Ring x_;
+  // Within a slot of weights.
+  uint32_t codes_at_;
+  uint32_t record_at_;
+};
+
+}  // namespace qk::cuda::wgmma

@@ -1,0 +1,99 @@
+// The product on Hopper's wgmma, for more rows of x than mma.sync can keep up with.
+//
+//   W: global -bulk copy-> ring of slabs -> registers -decode, scale-> operand A (64 rows of W)
+//   x: global -tensor copy-> ring of panels --------------------------> operand B (up to 256 rows)
+//   y: float32 sums -> added across the cluster, if it splits k -> rounded -> global
+//
+// Two producer threads keep the rings full. The rings are separate because W comes from DRAM and
+// needs depth, while x is larger but comes from L2; and because W may be read before the kernel
+// ahead has finished. Each consumer warpgroup takes one band of W, decoding the next steps while
+// the tensor cores work on the last. A block goes on from task to task, so one task's output is
+// written while the next one's operands arrive.
+//
+// Where n cannot fill the card, teams of warpgroups and a cluster of blocks split k. Where m is
+// large the card's power limits it, and a pair of blocks saves some by sharing each fetch of x.
+#pragma once
+
+#include "kernels/gemm/config.cuh"
+#include "kernels/gemm/wgmma/launch.h"
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#include "kernels/gemm/wgmma/consumer.cuh"
+#include "kernels/gemm/wgmma/producers.cuh"
+#endif
+
+namespace qk::cuda::wgmma {
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+template <typename Config>
+__global__ void __maxnreg__(budget_for(Config::kXRows).registers)
+    multiply(const __grid_constant__ Args args) {
+  constexpr int kConsumerRegisters = budget_for(Config::kXRows).consumer_registers;
+  const uint32_t shared = shared_address(Config::shared_memory());
+  const Ring x(shared, args.memory.x);
+  const Ring weights(shared, args.memory.weights);
+  const int warp = static_cast<int>(uniform(threadIdx.x / kWarpSize));
+  const int lane = static_cast<int>(threadIdx.x % kWarpSize);
+  const int consumer_warps = args.team_warps << args.team_shift;
+  if (warp == 0) {
+    x.init(lane, args.team_warps * (is_paired<Config>(args) ? 2 : kWarpSize));
+    weights.init(lane, args.team_warps * kWarpSize);
+  }
+  Config::load_tables(static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x));
+  if (is_paired<Config>(args)) {
+    cluster_sync();
+  } else {
+    __syncthreads();
+  }
+
+  if (warp >= consumer_warps) {
+    if constexpr (kConsumerRegisters != 0) {
+      shrink_registers<32>();
+    }
+    if (warp == consumer_warps && lane == 0) {
+      produce_weights<Config>(args, weights);
+    } else if (warp == consumer_warps + 1 && lane == 0) {
+      produce_x<Config>(args, x);
+    }
+  } else {
+    if constexpr (kConsumerRegisters != 0) {
+      grow_registers<kConsumerRegisters>();
+    }
+    if (!args.product.early_reads) {
+      wait_for_previous_kernel();
+    }
+    with_span_length<Config>(args.product.layout, [&](auto every_step) {
+      Consumer<Config, decltype(every_step)::value>(args, shared, warp).run();
+    });
+    if (is_paired<Config>(args)) {
+      cluster_rendezvous();  // the other block may still be arriving at this one's barriers
+    }
+  }
+}
+
+#else
+
+template <typename Config>
+__global__ void __launch_bounds__(1) multiply(const __grid_constant__ Args /*args*/) {}
+
+#endif
+
+struct Family {
+  using Args = wgmma::Args;
+  static constexpr auto kSizes = kXRows;
+
+  static constexpr bool serves(Codec codec, ScaleMode mode) { return has_mode(codec, mode); }
+
+  template <typename Config>
+  static Kernel<Args> kernel() {
+    return multiply<Config>;
+  }
+};
+
+template <Codec kCodec>
+std::vector<Instantiation<Args>> kernels_for() {
+  return instantiate<Family, kCodec>();
+}
+
+}  // namespace qk::cuda::wgmma

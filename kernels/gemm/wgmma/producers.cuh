@@ -1,0 +1,76 @@
+// The two threads that keep the rings full.
+#pragma once
+
+#include "kernels/gemm/wgmma/place.cuh"
+#include "kernels/gemm/wgmma/ring.cuh"
+#include "kernels/ptx/grid.cuh"
+
+namespace qk::cuda::wgmma {
+
+template <typename Body>
+__device__ __forceinline__ void for_each_task(const Args &args, Body body) {
+#pragma unroll 1
+  for (unsigned index = blockIdx.x; index < args.schedule.tasks(); index += gridDim.x) {
+    body(args.schedule.task(index));
+  }
+}
+
+template <typename Config>
+__device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
+  const TileLayout &layout = args.product.layout;
+  const TileRange tiles(layout);
+  const uint64_t policy = l2_policy(args.product.x.rows <= args.tiling.x_rows);
+  if (!args.product.early_reads) {
+    wait_for_previous_kernel();
+  }
+  for_each_task(args, [&](const Task &task) {
+    const uint8_t *slab = args.product.payload + layout.slab_at(task.first_band, tiles.begin);
+#pragma unroll 1
+    for (int tile = tiles.begin; tile < tiles.end; ++tile, slab += layout.slab_bytes) {
+      ring.start_filling(task.bands * layout.shared_slab_bytes);
+#pragma unroll 1
+      for (int band = 0; band < task.bands; ++band) {
+        const uint32_t to = ring.slot() + band * layout.shared_slab_bytes;
+        copy_bulk(to, slab + layout.slab_at(band, 0), layout.slab_bytes, ring.full(), policy);
+        if (Config::kMode != ScaleMode::kChannel && layout.per_channel) {
+          const int64_t first_strip = int64_t{task.first_band + band} * kBandStrips;
+          copy_bulk(to + layout.slab_bytes,
+                    args.product.payload + layout.channel_record_at(first_strip),
+                    kBandStrips * layout.record_bytes, ring.full(), l2_policy(false));
+        }
+      }
+      ring.advance();
+    }
+  });
+}
+
+template <typename Config>
+__device__ __forceinline__ void produce_x(const Args &args, Ring ring) {
+  constexpr int kPanels = slot_panels(Config::kXRows);
+  constexpr int kPanelBytes = Config::kXRows * kPanelRowBytes;
+  const TileRange tiles(args.product.layout);
+  const bool paired = is_paired<Config>(args);
+  const int box_bytes = args.box_rows * kPanelRowBytes;
+  prefetch_tensor_map(&args.x_map);
+  wait_for_previous_kernel();
+  allow_next_kernel();
+  for_each_task(args, [&](const Task &task) {
+#pragma unroll 1
+    for (int column = tiles.begin * kTileColumns; column < tiles.end * kTileColumns;) {
+      ring.start_filling(kPanels * box_bytes * (paired ? 2 : 1));
+      for (int panel = 0; panel < kPanels; ++panel, column += kPanelColumns) {
+        const uint32_t to = ring.slot() + panel * kPanelBytes;
+        if (paired) {
+          const int half = blockIdx.x % 2;
+          copy_box_to_pair(to + half * box_bytes, &args.x_map,
+                           task.first_x_row + half * args.box_rows, column, ring.full());
+        } else {
+          copy_box(to, &args.x_map, task.first_x_row, column, ring.full());
+        }
+      }
+      ring.advance();
+    }
+  });
+}
+
+}  // namespace qk::cuda::wgmma

@@ -1,0 +1,60 @@
+// A ring of slots in shared memory that one producer thread fills and the consumer warps empty.
+// Each thread has its own copy of this, as its position in the ring.
+#pragma once
+
+#include "kernels/gemm/wgmma/launch.h"
+#include "kernels/ptx/bulk.cuh"
+
+namespace qk::cuda::wgmma {
+
+class Ring {
+ public:
+  // `shared` is the address of the block's shared memory.
+  __device__ Ring(uint32_t shared, const RingShape &shape, int first_slot = 0)
+      : shared_(shared), shape_(shape), index_(first_slot) {}
+
+  // By one warp. A slot is empty after this many arrivals.
+  __device__ void init(int lane, int releases) const {
+    if (lane < shape_.slots) {
+      const Ring at_lane(shared_, shape_, lane);
+      at_lane.full().init(1);
+      at_lane.empty().init(releases);
+    }
+    fence_async_proxy();
+  }
+
+  [[nodiscard]] __device__ uint32_t slot() const {
+    return shared_ + shape_.slots_at + index_ * shape_.slot_bytes;
+  }
+  [[nodiscard]] __device__ Barrier full() const {
+    return {shared_ + shape_.barriers_at + index_ * RingShape::kSlotBarrierBytes};
+  }
+  // The slot's team arrives here when it has finished with it. Every thread does: that costs no
+  // more than one for each warp, and racecheck can follow it.
+  [[nodiscard]] __device__ Barrier empty() const { return {full().address + Barrier::kBytes}; }
+
+  // `steps` divides the number of slots.
+  __device__ void advance(int steps = 1) {
+    index_ += steps;
+    if (index_ >= shape_.slots) {
+      index_ -= shape_.slots;
+      lap_parity_ ^= 1;
+    }
+  }
+
+  // The producer waits until the slot is empty, and then starts copies that complete on full().
+  __device__ void start_filling(int bytes) const {
+    empty().wait(lap_parity_ ^ 1);
+    full().arrive_expecting(bytes);
+  }
+
+  __device__ void wait_until_full() const { full().wait(lap_parity_); }
+
+ private:
+  uint32_t shared_;
+  const RingShape &shape_;
+  int index_;
+  uint32_t lap_parity_ = 0;
+};
+
+}  // namespace qk::cuda::wgmma
