@@ -6,8 +6,8 @@
 
 #include "bench/workload.h"
 #include "lib/api/handles.h"
-#include "lib/cuda/cost_model.h"
 #include "lib/cuda/cuda_backend.h"
+#include "lib/cuda/gemm/cost_model.h"
 
 namespace qk::bench {
 namespace {

@@ -7,10 +7,10 @@ target_sources(qkernels_objects PRIVATE
   api/handles.cpp
   api/tensors.cpp
   api/weights.cpp
-  core/bags.cpp
   core/build_id.cpp
-  core/codebook.cpp
   core/dtype.cpp
+  core/embedding/bags.cpp
+  core/formats/codebook.cpp
   core/hadamard.cpp
   core/tensor.cpp
   core/weight_format.cpp
@@ -27,21 +27,21 @@ target_sources(qkernels_objects PRIVATE
   import/quip_layer.cpp
   import/tinygemm.cpp
   import/vecquant.cpp
-  ops/block.cpp
   ops/context.cpp
-  ops/embedding_bag.cpp
-  ops/embedding_table.cpp
+  ops/embedding/bags.cpp
+  ops/embedding/table.cpp
   ops/gemm.cpp
-  ops/grouping.cpp
   ops/hadamard.cpp
-  ops/layer.cpp
   ops/operands.cpp
-  ops/pack.cpp
-  ops/parameters.cpp
-  ops/quantize.cpp
-  ops/quantize_layer.cpp
-  ops/unpack.cpp
-  ops/weights.cpp)
+  ops/quip/layer.cpp
+  ops/quip/quantize.cpp
+  ops/weights/block.cpp
+  ops/weights/grouping.cpp
+  ops/weights/pack.cpp
+  ops/weights/parameters.cpp
+  ops/weights/quantize.cpp
+  ops/weights/unpack.cpp
+  ops/weights/weights.cpp)
 
 add_subdirectory(cpu)
 if(QK_HAS_CUDA)

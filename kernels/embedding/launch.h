@@ -15,7 +15,7 @@
 #include <cstdint>
 
 #include "kernels/kernel.h"
-#include "lib/core/bags.h"
+#include "lib/core/embedding/bags.h"
 
 namespace qk::cuda::embedding {
 

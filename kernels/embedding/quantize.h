@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/weights/conversion.h"
-#include "lib/core/row_quantizer.h"
+#include "lib/core/embedding/row_quantizer.h"
 
 namespace qk::cuda::embedding {
 

@@ -1,5 +1,5 @@
-// The codebooks of lib/core/e8p.h. Two lookups in shared memory turn a code into a word of eight
-// 4-bit integers, which are then lifted as any others.
+// The codebooks of lib/core/formats/e8p.h. Two lookups in shared memory turn a code into a word of
+// eight 4-bit integers, which are then lifted as any others.
 //
 // A code is a *run* of eight columns, so lanes hold whole runs and not the tile's pairs: word u of
 // lane l has run 4 * u + l % 4 of the lane's even row, then of its odd row. A residual is a second
@@ -15,7 +15,7 @@
 #include "kernels/formats/lift.cuh"
 #include "kernels/formats/tile_layout.h"
 #include "kernels/ptx/copy.cuh"
-#include "lib/core/e8p.h"
+#include "lib/core/formats/e8p.h"
 
 namespace qk::cuda {
 

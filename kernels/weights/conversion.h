@@ -6,8 +6,8 @@
 #include "kernels/formats/tile_layout.h"
 #include "kernels/kernel.h"
 #include "lib/core/code_source.h"
+#include "lib/core/formats/quantize.h"
 #include "lib/core/matrix.h"
-#include "lib/core/quantize.h"
 
 namespace qk::cuda {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/kernel.h"
-#include "lib/core/e8p_rounding.h"
+#include "lib/core/formats/e8p_rounding.h"
 
 namespace qk::cuda {
 

@@ -6,7 +6,7 @@
 #include "lib/api/boundary.h"
 #include "lib/api/handles.h"
 #include "lib/api/tensors.h"
-#include "lib/ops/embedding_bag.h"
+#include "lib/ops/embedding/bags.h"
 
 using qk::require;
 using qk::api::checked;

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "lib/core/backend.h"
-#include "lib/ops/embedding_table.h"
-#include "lib/ops/weights.h"
+#include "lib/ops/embedding/table.h"
+#include "lib/ops/weights/weights.h"
 
 namespace qk::api {
 

@@ -8,14 +8,14 @@
 #include <optional>
 #include <string>
 
-#include "lib/core/bags.h"
 #include "lib/core/code_source.h"
-#include "lib/core/e8p_rounding.h"
+#include "lib/core/embedding/bags.h"
+#include "lib/core/embedding/row_quantizer.h"
 #include "lib/core/error.h"
+#include "lib/core/formats/e8p_rounding.h"
+#include "lib/core/formats/quantize.h"
 #include "lib/core/hadamard.h"
 #include "lib/core/matrix.h"
-#include "lib/core/quantize.h"
-#include "lib/core/row_quantizer.h"
 #include "lib/core/weight_format.h"
 
 namespace qk {

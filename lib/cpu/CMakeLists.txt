@@ -1,7 +1,7 @@
 target_sources(qkernels_objects PRIVATE
   cpu_backend.cpp
   cpu_job.cpp
-  embedding_bag.cpp
+  embedding/bags.cpp
   gemm.cpp
   hadamard.cpp
   packing.cpp

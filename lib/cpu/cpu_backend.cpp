@@ -2,7 +2,7 @@
 
 #include "lib/core/error.h"
 #include "lib/cpu/cpu_job.h"
-#include "lib/cpu/embedding_bag.h"
+#include "lib/cpu/embedding/bags.h"
 #include "lib/cpu/gemm.h"
 #include "lib/cpu/hadamard.h"
 #include "lib/cpu/host_memory.h"

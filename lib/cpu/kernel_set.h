@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "lib/core/bags.h"
-#include "lib/core/quantize.h"
+#include "lib/core/embedding/bags.h"
+#include "lib/core/formats/quantize.h"
 #include "lib/cpu/panels.h"
 
 namespace qk::cpu {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "lib/core/e8p.h"
+#include "lib/core/formats/e8p.h"
 #include "lib/cpu/row_loop.h"
 #include "lib/cpu/tile_codes.h"
 

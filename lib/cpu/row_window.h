@@ -6,7 +6,7 @@
 #include <array>
 #include <cstdint>
 
-#include "lib/core/bags.h"
+#include "lib/core/embedding/bags.h"
 
 namespace qk::cpu {
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstring>
 
-#include "lib/core/e8p.h"
+#include "lib/core/formats/e8p.h"
 #include "lib/cpu/codec_switch.h"
 
 namespace qk::cpu {

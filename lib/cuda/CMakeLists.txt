@@ -1,38 +1,38 @@
 set(kernels ${PROJECT_SOURCE_DIR}/kernels)
 target_sources(qkernels_objects PRIVATE
-  cost_model.cpp
-  cublas.cpp
-  cublas_product.cpp
   cuda_backend.cpp
-  dequantize.cpp
-  discovery.cpp
-  embedding_bag.cpp
-  fault_record.cpp
-  graph_buffers.cpp
+  embedding/bags.cpp
+  gemm/cost_model.cpp
+  gemm/cublas.cpp
+  gemm/cublas_product.cpp
+  gemm/planner.cpp
+  gemm/product.cpp
+  gemm/tilings.cpp
+  gemm/transposed_plan.cpp
+  gemm/transposed_product.cpp
   hadamard.cpp
   job.cpp
   kernel_table.cpp
-  planner.cpp
-  pointer_check.cpp
-  pool.cpp
-  product.cpp
-  records.cpp
-  runtime.cpp
-  tilings.cpp
-  transposed_plan.cpp
-  transposed_product.cpp
-  ${kernels}/weights/conversion.cu
-  ${kernels}/weights/dequantize.cu
-  ${kernels}/weights/e8p_rounding.cu
+  runtime/discovery.cpp
+  runtime/fault_record.cpp
+  runtime/graph_buffers.cpp
+  runtime/pointer_check.cpp
+  runtime/pool.cpp
+  runtime/runtime.cpp
+  weights/dequantize.cpp
+  weights/records.cpp
   ${kernels}/embedding/combine.cu
   ${kernels}/embedding/lookup.cu
   ${kernels}/embedding/pool.cu
   ${kernels}/embedding/quantize.cu
   ${kernels}/gemm/finishing.cu
-  ${kernels}/hadamard/transform.cu
   ${kernels}/gemm/staging.cu
   ${kernels}/gemm/transposed/float32.cu
-  ${kernels}/gemm/transposed/panels.cu)
+  ${kernels}/gemm/transposed/panels.cu
+  ${kernels}/hadamard/transform.cu
+  ${kernels}/weights/conversion.cu
+  ${kernels}/weights/dequantize.cu
+  ${kernels}/weights/e8p_rounding.cu)
 
 foreach(family wgmma mma transposed)
   foreach(codec ${QK_CUDA_CODECS})

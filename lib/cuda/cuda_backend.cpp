@@ -4,21 +4,21 @@
 #include <optional>
 #include <utility>
 
-#include "lib/core/codebook.h"
 #include "lib/core/error.h"
-#include "lib/cuda/cublas_product.h"
-#include "lib/cuda/dequantize.h"
-#include "lib/cuda/discovery.h"
-#include "lib/cuda/embedding_bag.h"
-#include "lib/cuda/fault_record.h"
+#include "lib/core/formats/codebook.h"
+#include "lib/cuda/embedding/bags.h"
+#include "lib/cuda/gemm/cublas_product.h"
+#include "lib/cuda/gemm/product.h"
+#include "lib/cuda/gemm/transposed_product.h"
 #include "lib/cuda/hadamard.h"
 #include "lib/cuda/job.h"
 #include "lib/cuda/kernel_table.h"
-#include "lib/cuda/pointer_check.h"
-#include "lib/cuda/pool.h"
-#include "lib/cuda/product.h"
-#include "lib/cuda/runtime.h"
-#include "lib/cuda/transposed_product.h"
+#include "lib/cuda/runtime/discovery.h"
+#include "lib/cuda/runtime/fault_record.h"
+#include "lib/cuda/runtime/pointer_check.h"
+#include "lib/cuda/runtime/pool.h"
+#include "lib/cuda/runtime/runtime.h"
+#include "lib/cuda/weights/dequantize.h"
 
 namespace qk::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "lib/core/backend.h"
-#include "lib/cuda/planner.h"
+#include "lib/cuda/gemm/planner.h"
 
 namespace qk::cuda {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "lib/cuda/runtime.h"
+#include "lib/cuda/runtime/runtime.h"
 
 namespace qk::cuda {
 namespace {

@@ -6,11 +6,11 @@
 #include "kernels/embedding/quantize.h"
 #include "kernels/weights/conversion.h"
 #include "kernels/weights/e8p_rounding.h"
-#include "lib/core/e8p.h"
 #include "lib/core/error.h"
-#include "lib/cuda/dequantize.h"
-#include "lib/cuda/records.h"
-#include "lib/cuda/runtime.h"
+#include "lib/core/formats/e8p.h"
+#include "lib/cuda/runtime/runtime.h"
+#include "lib/cuda/weights/dequantize.h"
+#include "lib/cuda/weights/records.h"
 
 namespace qk::cuda {
 namespace {

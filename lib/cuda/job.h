@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "lib/core/backend.h"
-#include "lib/cuda/pool.h"
+#include "lib/cuda/runtime/pool.h"
 
 namespace qk::cuda {
 

@@ -9,7 +9,7 @@
 #include "kernels/weights/dequantize.h"
 #include "kernels/weights/e8p_rounding.h"
 #include "lib/core/error.h"
-#include "lib/cuda/runtime.h"
+#include "lib/cuda/runtime/runtime.h"
 
 namespace qk::cuda {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "kernels/gemm/transposed/launch.h"
 #include "lib/core/error.h"
-#include "lib/cuda/planner.h"
+#include "lib/cuda/gemm/planner.h"
 
 namespace qk::cuda {
 

@@ -3,9 +3,9 @@
 
 #include <array>
 
-#include "lib/core/codebook.h"
-#include "lib/core/e8p.h"
 #include "lib/core/error.h"
+#include "lib/core/formats/codebook.h"
+#include "lib/core/formats/e8p.h"
 #include "lib/import/codes.h"
 #include "lib/import/groups.h"
 #include "lib/import/planes.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "lib/core/codebook.h"
 #include "lib/core/error.h"
+#include "lib/core/formats/codebook.h"
 #include "lib/import/codes.h"
 #include "lib/import/groups.h"
 #include "lib/import/planes.h"

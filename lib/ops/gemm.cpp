@@ -1,8 +1,8 @@
 #include "lib/ops/gemm.h"
 
 #include "lib/core/error.h"
-#include "lib/ops/layer.h"
 #include "lib/ops/operands.h"
+#include "lib/ops/quip/layer.h"
 
 namespace qk {
 namespace {

@@ -4,7 +4,7 @@
 #include <qkernels.h>
 
 #include "lib/core/backend.h"
-#include "lib/ops/weights.h"
+#include "lib/ops/weights/weights.h"
 
 namespace qk {
 

@@ -1,14 +1,14 @@
 // The planner needs no GPU, so these tests put it on several cards.
 
-#include "lib/cuda/planner.h"
+#include "lib/cuda/gemm/planner.h"
 
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <future>
 
+#include "lib/cuda/gemm/product.h"
+#include "lib/cuda/gemm/transposed_plan.h"
 #include "lib/cuda/kernel_table.h"
-#include "lib/cuda/product.h"
-#include "lib/cuda/transposed_plan.h"
 #include "tests/support/random.h"
 
 namespace qk::cuda {

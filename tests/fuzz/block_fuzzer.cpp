@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "lib/ops/block.h"
+#include "lib/ops/weights/block.h"
 #include "tests/fuzz/checks.h"
 #include "tests/fuzz/layouts.h"
 

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "lib/api/boundary.h"
-#include "lib/cuda/runtime.h"
+#include "lib/cuda/runtime/runtime.h"
 #include "tests/stress/wrap.h"
 #include "tests/support/refusal.h"
 

@@ -10,7 +10,7 @@
 #include "tests/stress/ledger.h"
 #include "tests/support/backends.h"
 #if QK_HAS_CUDA
-#include "lib/cuda/runtime.h"
+#include "lib/cuda/runtime/runtime.h"
 #include "tests/support/cuda_graph.h"
 #endif
 

@@ -6,8 +6,8 @@
 #include <cstring>
 #include <set>
 
-#include "lib/core/codebook.h"
-#include "lib/core/e8p.h"
+#include "lib/core/formats/codebook.h"
+#include "lib/core/formats/e8p.h"
 #include "lib/core/hadamard.h"
 #include "tests/support/random.h"
 

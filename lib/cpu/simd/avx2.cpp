@@ -10,7 +10,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "lib/core/e8p.h"
+#include "lib/core/formats/e8p.h"
 #include "lib/cpu/kernel_set.h"
 #include "lib/cpu/row_window.h"
 

@@ -22,7 +22,7 @@
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #endif
 
-#include "lib/cpu/simd/bag_kernel.h"
+#include "lib/cpu/embedding/bag_kernel.h"
 
 namespace qk::cpu {
 namespace {

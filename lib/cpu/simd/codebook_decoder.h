@@ -7,7 +7,7 @@
 #include <array>
 #include <cstdint>
 
-#include "lib/core/e8p.h"
+#include "lib/core/formats/e8p.h"
 #include "lib/cpu/simd/code_bits.h"
 
 namespace qk::cpu {

@@ -5,8 +5,8 @@
 #include <type_traits>
 
 #include "lib/cpu/codec_switch.h"
+#include "lib/cpu/embedding/bag_kernel.h"
 #include "lib/cpu/kernel_set.h"
-#include "lib/cpu/simd/bag_kernel.h"
 #include "lib/cpu/simd/blocked_kernel.h"
 #include "lib/cpu/simd/codebook_decoder.h"
 #include "lib/cpu/simd/convert.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "lib/ops/block.h"
+#include "lib/ops/weights/block.h"
 #include "tests/support/quantize_call.h"
 
 namespace qk::test {

@@ -1,0 +1,19 @@
+#include "lib/core/embedding/bags.h"
+
+#include "lib/core/error.h"
+
+namespace qk {
+
+void fail_with(const qk_fault &fault) {
+  const auto describe = [&](const char *array, const char *rule) {
+    return concat(array, "[", fault.position, "] is ", fault.value, ", but must ", rule,
+                  " (feature ", fault.feature, " of an embedding bag call)");
+  };
+  fail(QK_BAD_INDEX,
+       fault.kind == QK_FAULT_INDEX ? describe("indices", "lie within the table or its mapping")
+       : fault.kind == QK_FAULT_OFFSET
+           ? describe("offsets", "lie within the indices, and not below the offset before it")
+           : describe("mapping", "be -1 or a row of the table"));
+}
+
+}  // namespace qk

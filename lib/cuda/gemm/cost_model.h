@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+
+#include "lib/cuda/gemm/tilings.h"
+
+namespace qk::cuda {
+
+// About how many cycles one launch of m rows takes. It is good for ranking tilings, and no more.
+double estimate_cycles(const DeviceLimits &device, const TileLayout &layout, int64_t m,
+                       const Tiling &tiling);
+
+}  // namespace qk::cuda

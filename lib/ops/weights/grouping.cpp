@@ -1,0 +1,75 @@
+#include "lib/ops/weights/grouping.h"
+
+#include <qkernels.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "lib/core/weight_format.h"
+
+namespace qk {
+
+int64_t Groups::regular_size() const {
+  if (count() == 1) {
+    return QK_PER_CHANNEL;
+  }
+  const int64_t size = std::max<int64_t>(std::ranges::count(of_column, 0), 1);
+  for (int64_t column = 0; column < std::ssize(of_column); ++column) {
+    if (of_column[column] != column / size) {
+      return 0;
+    }
+  }
+  return size;
+}
+
+Groups renumber_groups(std::span<const int32_t> group_of_column) {
+  Groups groups;
+  groups.original.assign(group_of_column.begin(), group_of_column.end());
+  std::ranges::sort(groups.original);
+  groups.original.erase(std::unique(groups.original.begin(), groups.original.end()),
+                        groups.original.end());
+  groups.of_column.reserve(group_of_column.size());
+  for (const int32_t group : group_of_column) {
+    const auto found = std::ranges::lower_bound(groups.original, group);
+    groups.of_column.push_back(static_cast<int32_t>(found - groups.original.begin()));
+  }
+  return groups;
+}
+
+StoredColumns arrange_columns(const Groups &groups) {
+  const int64_t k = std::ssize(groups.of_column);
+  if (groups.count() == 1) {
+    return {.count = k, .span_columns = 0, .group_of_span = {0}, .column_map = {}};
+  }
+
+  std::vector<int64_t> sizes(groups.count());
+  for (const int32_t group : groups.of_column) {
+    ++sizes[group];
+  }
+  StoredColumns stored;
+  stored.span_columns = kMaxSpan;
+  std::vector<int64_t> next_place(groups.count());
+  for (int64_t group = 0; group < groups.count(); ++group) {
+    next_place[group] = stored.count;
+    stored.span_columns = static_cast<int32_t>(std::gcd(stored.span_columns, stored.count));
+    stored.count += round_up(sizes[group], kMinSpan);
+  }
+
+  stored.group_of_span.resize(ceil_div(stored.count, stored.span_columns));
+  stored.column_map.assign(stored.count, kPadding);
+  bool moved = false;
+  for (int64_t column = 0; column < k; ++column) {
+    const int32_t group = groups.of_column[column];
+    const int64_t place = next_place[group]++;
+    stored.column_map[place] = static_cast<int32_t>(column);
+    stored.group_of_span[place / stored.span_columns] = group;
+    moved = moved || place != column;
+  }
+  if (!moved) {
+    stored.count = k;
+    stored.column_map.clear();
+  }
+  return stored;
+}
+
+}  // namespace qk

@@ -1,0 +1,71 @@
+// Quantizing: the backend makes plain tensors in its own memory, which are then packed as any are.
+
+#include "lib/ops/weights/quantize.h"
+
+#include <cmath>
+
+#include "lib/core/error.h"
+#include "lib/import/importer.h"
+
+namespace qk {
+namespace {
+
+[[noreturn]] void refuse_value(Job &job, const QuantizeTask &task, const Position &at) {
+  const Matrix &weight = task.weight;
+  const int bytes = size_of(weight.type);
+  const void *element = static_cast<char *>(weight.data) + weight.index(at.row, at.column) * bytes;
+  const float value = load_float(job.on_host(element, bytes), weight.type, 0);
+  fail(QK_INVALID_ARGUMENT, "weight[", at.row, ", ", at.column, "] is ", value, ", but must be ",
+       std::isfinite(value) ? concat("small enough for a ", task.scales.type, " scale") : "finite");
+}
+
+}  // namespace
+
+Tensor as_tensor(const char *name, const Matrix &matrix) {
+  return {name,
+          matrix.data,
+          matrix.type,
+          2,
+          {matrix.rows, matrix.columns},
+          {matrix.row_stride, matrix.column_stride}};
+}
+
+Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,
+                         const QuantizeRequest &request) {
+  request.weight.require_type(kFloatTypes);
+  QuantizeTask task;
+  task.weight = request.weight.matrix(Tensor::kAnySize, Tensor::kAnySize, "[n, k]");
+  if (request.codebook != 0) {
+    return quantize_layer(backend, job, request, task.weight);
+  }
+  require(request.seed == 0, "seed is ", request.seed, ", but only a codebook takes one");
+  const int64_t n = task.weight.rows;
+  const int64_t k = task.weight.columns;
+  task.bits = bits_of(integer_codec(request.bits));
+  task.group_size = columns_per_group(request.group_size, k);
+  const int64_t groups = ceil_div(k, task.group_size);
+  const DType scale_type =
+      request.scale_type == DType::kNone ? task.weight.type : request.scale_type;
+  require(is_float(scale_type), "scale_type is ", scale_type, ", but must be a float type, or 0");
+
+  Part part;
+  const auto add_result = [&](const char *name, DType type, int64_t columns) {
+    const Matrix result = dense_matrix(job.scratch(n * columns * size_of(type)), type, n, columns);
+    part.tensors.add(as_tensor(name, result));
+    return result;
+  };
+  task.codes = static_cast<uint8_t *>(add_result("codes", DType::kUInt8, k).data);
+  task.scales = add_result("scales", scale_type, groups);
+  if (request.asymmetric) {
+    task.zeros = static_cast<uint8_t *>(add_result("zeros", DType::kUInt8, groups).data);
+  }
+
+  job.await(task.weight.data);
+  if (const auto bad = job.quantize(task)) {
+    refuse_value(job, task, *bad);
+  }
+  return pack_weights(backend, job,
+                      {QK_LAYOUT_PLAIN, {part}, task.bits, task.group_size, request.placement});
+}
+
+}  // namespace qk
