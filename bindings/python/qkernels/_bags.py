@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from math import prod
 
 from . import _abi
+from ._arrays.dtypes import NAMES, DTypeLike, float_type
+from ._arrays.frameworks import view_of
+from ._arrays.transfer import Transfer
+from ._arrays.view import Array, Shape, View
 from ._device import Device
-from ._dtypes import NAMES, DTypeLike, float_type
 from ._errors import Error
-from ._frameworks import view_of
 from ._library import Handle, check, library
 from ._matmul import are_dense_on, floats
-from ._transfer import Transfer
-from ._view import Array, Shape, View
 
 _MODES = {"sum": _abi.POOL_SUM, "mean": _abi.POOL_MEAN, "max": _abi.POOL_MAX}
 

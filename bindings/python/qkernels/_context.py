@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _abi
+from ._arrays.dtypes import DTypeLike, float_type
+from ._arrays.frameworks import view_of
+from ._arrays.streams import Stream, choose_stream, current_streams
+from ._arrays.view import HOST, Array, location_name
 from ._bags import Pooling, addresses, pool
 from ._device import Device
-from ._dtypes import DTypeLike, float_type
 from ._embedding import EmbeddingTable, attach_table, quantize_table
 from ._errors import Error, integer
-from ._frameworks import view_of
 from ._hadamard import hadamard
 from ._layouts import CODEBOOKS, choice, make_request
 from ._library import check, library
 from ._parts import Part, Sources, Tensors, as_parts
-from ._streams import Stream, choose_stream, current_streams
-from ._view import HOST, Array, location_name
 from ._weights import Weights
 
 _SAFE_ALIGNMENT = 256  # a multiple of what any block needs

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from . import _abi
+from ._arrays.dtypes import NUMPY_TYPES, DTypeLike, float_type
+from ._arrays.streams import Stream, choose_stream
+from ._arrays.transfer import Transfer
+from ._arrays.view import Array, Shape
 from ._device import Device
-from ._dtypes import NUMPY_TYPES, DTypeLike, float_type
 from ._library import Handle, check
 from ._matmul import floats
-from ._streams import Stream, choose_stream
-from ._transfer import Transfer
-from ._view import Array, Shape
 
 
 def dequantize(

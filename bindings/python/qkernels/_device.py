@@ -5,9 +5,9 @@ from collections import defaultdict
 from ctypes import c_void_p
 
 from . import _abi
+from ._arrays.view import HOST, View, location_name
 from ._errors import Error, integer
 from ._library import Handle, check, library
-from ._view import HOST, View, location_name
 
 _SMALLEST_BUFFER = 1 << 16
 _LARGEST_KEPT_BUFFER = 1 << 26

@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _abi
+from ._arrays.dtypes import DTypeLike
+from ._arrays.frameworks import view_of
+from ._arrays.streams import Stream, choose_stream
+from ._arrays.transfer import Transfer
+from ._arrays.view import Array, Shape, View, location_name
 from ._bags import Pooling, addresses, pool
 from ._dequantize import dequantize
 from ._device import Device
-from ._dtypes import DTypeLike
 from ._errors import Error, integer
-from ._frameworks import view_of
 from ._library import Handle, check, library
 from ._parts import Sources
-from ._streams import Stream, choose_stream
-from ._transfer import Transfer
-from ._view import Array, Shape, View, location_name
 
 _LAYOUTS = {"fused": _abi.ROWS_FUSED, "tbe": _abi.ROWS_TBE}
 

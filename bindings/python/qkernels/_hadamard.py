@@ -5,14 +5,14 @@ from math import prod
 import numpy as np
 
 from . import _abi
+from ._arrays.dtypes import FLOATS, NAMES, not_a_float
+from ._arrays.frameworks import view_of
+from ._arrays.transfer import Transfer
+from ._arrays.view import Array
 from ._device import Device
-from ._dtypes import FLOATS, NAMES, not_a_float
 from ._errors import Error
-from ._frameworks import view_of
 from ._library import check, library
 from ._matmul import floats
-from ._transfer import Transfer
-from ._view import Array
 
 
 def hadamard(device: Device, x: Array, transpose: bool, out: Array | None, stream: int) -> Array:

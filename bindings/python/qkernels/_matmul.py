@@ -5,13 +5,13 @@ from math import prod
 import numpy as np
 
 from . import _abi
+from ._arrays.dtypes import FLOATS, NAMES, DTypeLike, float_type, not_a_float
+from ._arrays.frameworks import view_of
+from ._arrays.transfer import Transfer
+from ._arrays.view import Array, Shape, View
 from ._device import Device
-from ._dtypes import FLOATS, NAMES, DTypeLike, float_type, not_a_float
 from ._errors import Error
-from ._frameworks import view_of
 from ._library import check, library
-from ._transfer import Transfer
-from ._view import Array, Shape, View
 
 
 class Product:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from . import _abi
+from ._arrays.frameworks import view_of
+from ._arrays.view import Array, View
 from ._device import Device
 from ._errors import Error, integer
-from ._frameworks import view_of
-from ._view import Array, View
 
 Tensors = Mapping[str, Array]
 

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _abi
+from ._arrays.dtypes import NUMPY_TYPES, DTypeLike, float_type
+from ._arrays.frameworks import view_of
+from ._arrays.streams import DEFAULT_STREAM, Stream, choose_stream
+from ._arrays.view import Array, Shape, location_name
 from ._dequantize import dequantize
 from ._device import Device
-from ._dtypes import NUMPY_TYPES, DTypeLike, float_type
 from ._errors import Error, integer
-from ._frameworks import view_of
 from ._layouts import CODEBOOKS
 from ._library import Handle, check, library
 from ._matmul import Product
-from ._streams import DEFAULT_STREAM, Stream, choose_stream
-from ._view import Array, Shape, location_name
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays.view import Array
 from .._errors import Error
-from .._view import Array
 from .._weights import Weights
 from .layer import Format, Module, StoredLayer, describe, naming
 

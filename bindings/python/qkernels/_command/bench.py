@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _abi
+from .._arrays.dtypes import CODES, NUMPY_TYPES
 from .._context import Context
-from .._dtypes import CODES, NUMPY_TYPES
 from .._library import Handle, check, library
 from .._weights import Weights
 from . import driver

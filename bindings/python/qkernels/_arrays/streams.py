@@ -3,9 +3,9 @@
 import sys
 from typing import Any
 
-from ._errors import Error, integer
-from ._frameworks import FRAMEWORKS
-from ._view import Array
+from .._errors import Error, integer
+from .frameworks import FRAMEWORKS
+from .view import Array
 
 # A cudaStream_t as an integer, a PyTorch or CuPy stream, or any object with __cuda_stream__.
 Stream = Any

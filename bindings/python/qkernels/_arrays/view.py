@@ -5,9 +5,9 @@ from itertools import pairwise
 from math import prod
 from typing import Any
 
-from . import _abi
-from ._dtypes import NUMPY_TYPES
-from ._errors import Error
+from .. import _abi
+from .._errors import Error
+from .dtypes import NUMPY_TYPES
 
 # A numpy, PyTorch or CuPy array, or any object with __dlpack__.
 Array = Any

@@ -5,8 +5,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from . import _abi
-from ._errors import Error
+from .. import _abi
+from .._errors import Error
 
 # A name such as "bfloat16", anything else that numpy.dtype takes, or a PyTorch type.
 DTypeLike = Any

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ._dlpack import DLPack
-from ._dtypes import CODES, NAMES, NUMPY_TYPES, unknown_type
-from ._errors import Error
-from ._view import HOST, Array, Framework, Shape, View
+from .._errors import Error
+from .dlpack import DLPack
+from .dtypes import CODES, NAMES, NUMPY_TYPES, unknown_type
+from .view import HOST, Array, Framework, Shape, View
 
 _NUMPY_CODES = {dtype: code for code, dtype in NUMPY_TYPES.items()}
 

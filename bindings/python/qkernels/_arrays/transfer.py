@@ -7,9 +7,9 @@ staging buffer, and then the call waits for its stream.
 
 from types import TracebackType
 
-from ._device import Device
-from ._library import Handle
-from ._view import View
+from .._device import Device
+from .._library import Handle
+from .view import View
 
 
 class Transfer:

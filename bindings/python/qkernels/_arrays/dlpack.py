@@ -8,9 +8,9 @@ from ctypes import POINTER, Structure, c_int32, c_int64, c_uint8, c_uint16, c_ui
 from math import prod
 from typing import NoReturn
 
-from ._dtypes import CODES, unknown_type
-from ._errors import Error
-from ._view import HOST, Array, Framework, Shape, View
+from .._errors import Error
+from .dtypes import CODES, unknown_type
+from .view import HOST, Array, Framework, Shape, View
 
 _HOST_DEVICES = (1, 3)  # kDLCPU, kDLCUDAHost
 _CUDA_DEVICES = (2, 13)  # kDLCUDA, kDLCUDAManaged

@@ -1,0 +1,1 @@
+"""The caller's arrays, from any framework: views, DLPack, streams and transfers."""
