@@ -3,9 +3,9 @@
 #include <cmath>
 #include <string>
 
-#include "bench/checkpoint.cuh"
+#include "bench/gemm/checkpoint.cuh"
+#include "bench/gemm/workload.h"
 #include "bench/timing.h"
-#include "bench/workload.h"
 #include "lib/core/matrix.h"
 
 namespace qk::bench {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <iostream>
 
-#include "bench/workload.h"
+#include "bench/gemm/workload.h"
 #include "lib/api/handles.h"
 #include "lib/cuda/cuda_backend.h"
 #include "lib/cuda/gemm/cost_model.h"

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "bench/baselines.h"
-#include "bench/layer/workload.h"
+#include "bench/quip/workload.h"
 
 namespace qk::bench {
 namespace {

@@ -4,7 +4,7 @@
 #include <iostream>
 
 #include "bench/baselines.h"
-#include "bench/workload.h"
+#include "bench/gemm/workload.h"
 #include "lib/api/handles.h"
 #include "lib/cuda/cuda_backend.h"
 

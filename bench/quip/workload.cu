@@ -4,7 +4,7 @@
 #include <random>
 #include <string>
 
-#include "bench/layer/workload.h"
+#include "bench/quip/workload.h"
 #include "bench/random.cuh"
 #include "bench/timing.h"
 

@@ -1,2 +1,0 @@
-add_executable(qkernels_bench_layer bench.cpp workload.cu)
-target_link_libraries(qkernels_bench_layer PRIVATE qkernels_bench_support qkernels)

@@ -1,0 +1,2 @@
+add_executable(qkernels_bench_quip bench.cpp workload.cu)
+target_link_libraries(qkernels_bench_quip PRIVATE qkernels_bench_support qkernels)
