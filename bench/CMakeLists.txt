@@ -1,4 +1,4 @@
-add_library(qkernels_bench_support STATIC baselines.cu options.cpp timing.cpp)
+add_library(qkernels_bench_support STATIC baselines.cu input.cu options.cpp timing.cpp)
 target_include_directories(qkernels_bench_support PUBLIC .. ../include)
 target_link_libraries(qkernels_bench_support PUBLIC CUDA::cudart_static CUDA::cublas)
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bench/baselines.h"
+#include "bench/input.h"
 #include "bench/random.cuh"
 #include "bench/timing.h"
 
@@ -64,7 +65,7 @@ std::vector<double> time_cublas(Shape shape, const Options &options) {
   const int64_t max_m = std::ranges::max(options.batches);
   const int copies = copies_to_rotate(2 * n * k);
   const DeviceMemory weights = random_array(DType::kFloat16, copies * n * k, -0.05F, 0.05F, 6);
-  const DeviceMemory x = random_array(DType::kFloat16, max_m * k, -1, 1, 7);
+  const Input x(options, DType::kFloat16, k);
   const DeviceMemory y = allocate(2 * max_m * n);
   const DeviceMemory workspace = allocate(kWorkspaceBytes);
   cublasHandle_t handle = nullptr;
@@ -79,11 +80,11 @@ std::vector<double> time_cublas(Shape shape, const Options &options) {
       check_cublas(cublasSetWorkspace(handle, workspace.get(), kWorkspaceBytes));
       check_cublas(cublasGemmEx(handle, CUBLAS_OP_T, CUBLAS_OP_N, n, m, k, &one,
                                 static_cast<uint16_t *>(weights.get()) + copy * n * k, CUDA_R_16F,
-                                k, x.get(), CUDA_R_16F, k, &zero, y.get(), CUDA_R_16F, n,
+                                k, x.data(), CUDA_R_16F, k, &zero, y.get(), CUDA_R_16F, n,
                                 CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
     };
     multiply(0, nullptr);  // loads its kernel, which capture would not allow
-    times.push_back(time_calls(copies, options.milliseconds, multiply));
+    times.push_back(x.time_reader(m, copies, multiply));
   }
   check_cublas(cublasDestroy(handle));
   return times;

@@ -21,6 +21,8 @@ constexpr const char *kUsage = R"(Writes CSV to standard output. Options:
   --activation-order with the columns of the groups shuffled
   --codebook         the bare E8P matrix of each width, in place of integers
   --transposed       y = x * W
+  --addend           y = x * W^T + addend
+  --chain            each product straight after the last; default: after a kernel that writes x
   --dequantize       also time qk_dequantize, beside a copy that moves as many bytes
   --own-workspace    pass one, in place of the context's pool
   --no-dependent-launch
@@ -68,6 +70,8 @@ Options parse_options(const std::vector<std::string> &words) {
       {"--activation-order", &options.activation_order},
       {"--codebook", &options.codebook},
       {"--transposed", &options.transposed},
+      {"--addend", &options.addend},
+      {"--chain", &options.chain},
       {"--dequantize", &options.dequantize},
       {"--own-workspace", &options.own_workspace},
       {"--no-dependent-launch", &options.dependent_launch},

@@ -29,6 +29,8 @@ struct Options {
   bool activation_order = false;
   bool codebook = false;
   bool transposed = false;
+  bool addend = false;
+  bool chain = false;
   bool dequantize = false;
   bool own_workspace = false;
   bool dependent_launch = true;

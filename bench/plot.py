@@ -6,7 +6,8 @@ python bench/plot.py bench/results/h100.csv bench/results/h100-peers.csv docs/pe
 import argparse
 import csv
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterable
+from itertools import chain
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -15,16 +16,24 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, ScalarFormatter
 
 Shape = tuple[int, int]
-# Microseconds, by kernel, m and shape.
-Timings = dict[str, dict[int, dict[Shape, float]]]
+Curve = dict[int, dict[Shape, float]]  # microseconds, by m and shape
+Timings = dict[str, Curve]  # by kernel
 
+# A peer with several ports counts as the fastest of them, for each shape and m.
 PEERS = {
-    4: {"marlin_w4": "Marlin", "machete_w4": "Machete", "cublas_fp16": "cuBLAS float16"},
+    4: {
+        "Humming": ["humming_w4"],
+        "Marlin": ["marlin_w4", "vllm_marlin_w4"],
+        "Machete": ["machete_w4", "vllm_machete_w4"],
+        "cuBLAS float16": ["cublas_fp16"],
+        "GemLite": ["gemlite_w4"],
+    },
     8: {
-        "marlin_w8": "Marlin",
-        "machete_w8": "Machete",
-        "cublas_fp16": "cuBLAS float16",
-        "allspark_w8": "AllSpark",
+        "Humming": ["humming_w8"],
+        "Marlin": ["marlin_w8"],
+        "Machete": ["machete_w8"],
+        "cuBLAS float16": ["cublas_fp16"],
+        "AllSpark": ["allspark_w8"],
     },
 }
 FLOPS_PER_MICROSECOND = 790e6  # what a large float16 product reaches on an H100 or H200
@@ -40,8 +49,13 @@ def read_timings(path: Path, shapes: Container[Shape] | None = None) -> Timings:
     return timings
 
 
-def best_peer(peers: Timings, bits: int, m: int, shape: Shape) -> float:
-    return min(peers[name][m][shape] for name in PEERS[bits] if shape in peers[name].get(m, {}))
+def fastest(peers: Timings, names: Iterable[str]) -> Curve:
+    best: Curve = defaultdict(dict)
+    for name in names:
+        for m, times in peers[name].items():
+            for shape, time in times.items():
+                best[m][shape] = min(time, best[m].get(shape, time))
+    return best
 
 
 def limit(peers: Timings, bits: int, m: int, shape: Shape) -> float:
@@ -54,10 +68,11 @@ def print_table(ours: Timings, peers: Timings) -> None:
     print("| kernel | m | µs | best peer, µs | speed-up | on the worst shape |")
     print("|---|---|---|---|---|---|")
     for bits, name in (
-        (bits, f"qkernels_w{bits}{how}") for bits in PEERS for how in ("", "_serial")
+        (bits, f"qkernels_w{bits}{how}") for bits in PEERS for how in ("", "_chain")
     ):
+        best_peer = fastest(peers, chain(*PEERS[bits].values()))
         for m, times in sorted(ours[name].items()):
-            best = [best_peer(peers, bits, m, shape) for shape in times]
+            best = [best_peer[m][shape] for shape in times]
             ratios = [peer / time for peer, time in zip(best, times.values(), strict=True)]
             print(
                 f"| {name} | {m} | {geometric_mean(times.values()):.1f} "
@@ -66,15 +81,16 @@ def print_table(ours: Timings, peers: Timings) -> None:
 
 
 def draw(axes: Axes, ours: Timings, peers: Timings, bits: int) -> None:
-    def line(by_m: dict[int, dict[Shape, float]], label: str, style: str, width: float) -> None:
-        ms = sorted(by_m)
+    def line(by_m: Curve, label: str, style: str, width: float) -> None:
+        # A mean over fewer shapes would not compare.
+        ms = sorted(m for m in by_m if m in mine and by_m[m].keys() >= mine[m].keys())
         means = [geometric_mean(by_m[m].values()) for m in ms]
         axes.plot(ms, means, style, label=label, linewidth=width, markersize=2 * width)
 
     mine = ours[f"qkernels_w{bits}"]
-    line(mine, "qkernels", "o-", 2.5)
-    for name, label in PEERS[bits].items():
-        line(peers[name], label, "o-", 1)
+    line(mine, "qkernels, after another kernel", "o-", 2.5)
+    for label, names in PEERS[bits].items():
+        line(fastest(peers, names), label, "o-", 1)
     limits = {m: {shape: limit(peers, bits, m, shape) for shape in mine[m]} for m in mine}
     line(limits, "the card's limit", "k:", 1)
 

@@ -35,8 +35,7 @@ int copies_to_rotate(int64_t bytes) {
   return static_cast<int>(std::max<int64_t>(ceil_div(kRotatedBytes, bytes), 2));
 }
 
-double time_calls(int copies, double milliseconds,
-                  const std::function<void(int copy, cudaStream_t stream)> &call) {
+double time_calls(int copies, double milliseconds, const Call &call) {
   const auto calls = static_cast<int>(round_up(16, copies));
   cudaStream_t stream = nullptr;
   check(cudaStreamCreate(&stream));

@@ -19,10 +19,12 @@ std::string variant_name(const Options &options, int bits) {
                                                     {options.offsets, "_offsets"},
                                                     {options.activation_order, "_ordered"},
                                                     {options.transposed, "_transposed"},
+                                                    {options.addend, "_addend"},
                                                     {options.own_workspace, "_workspace"},
                                                     {!options.dependent_launch, "_serial"},
                                                     {options.cublas_min_m > 0, "_cublas"},
-                                                    {!options.wgmma, "_mma"}};
+                                                    {!options.wgmma, "_mma"},
+                                                    {options.chain, "_chain"}};
   std::string name = "qkernels_w" + std::to_string(bits) +
                      (options.group_size ? "_g" + std::to_string(*options.group_size) : "");
   for (const auto &[present, suffix] : features) {

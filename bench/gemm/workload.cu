@@ -14,7 +14,8 @@ namespace {
 constexpr int kSamples = 2048;
 
 // A warp recomputes one random output in double precision. `w` has a row for each column of y.
-__global__ void sample_outputs(Matrix w, Matrix x, Matrix y, double2 *expected_and_found) {
+__global__ void sample_outputs(Matrix w, Matrix x, Matrix addend, Matrix y,
+                               double2 *expected_and_found) {
   const auto output = static_cast<int64_t>(static_cast<double>(uniform(blockIdx.x, 8)) * y.columns);
   const auto row = static_cast<int64_t>(static_cast<double>(uniform(blockIdx.x, 9)) * y.rows);
   double sum = 0;
@@ -25,6 +26,7 @@ __global__ void sample_outputs(Matrix w, Matrix x, Matrix y, double2 *expected_a
     sum += __shfl_xor_sync(~0U, sum, distance);
   }
   if (threadIdx.x == 0) {
+    sum += addend.data != nullptr ? addend.load(row, output) : 0;
     expected_and_found[blockIdx.x] = {sum, y.load(row, output)};
   }
 }
@@ -42,8 +44,11 @@ Workload::Workload(qk_context *context, const Options &options, Shape shape, int
       bits_(bits),
       inputs_(options.transposed ? shape.n : shape.k),
       outputs_(options.transposed ? shape.k : shape.n),
-      x_(random_array(DType{options.type}, std::ranges::max(options.batches) * inputs_, -1, 1, 4)),
+      x_(options, DType{options.type}, inputs_),
       y_(allocate(std::ranges::max(options.batches) * outputs_ * size_of(DType{options.type}))),
+      addend_(options.addend ? random_array(DType{options.type},
+                                            std::ranges::max(options.batches) * outputs_, -1, 1, 3)
+                             : DeviceMemory(nullptr, cudaFree)),
       workspace_(allocate(options.own_workspace ? kWorkspaceBytes : 0)),
       floats_(allocate(shape.n * shape.k * int64_t{sizeof(float)})) {
   const Checkpoint checkpoint(options, shape, bits);
@@ -57,8 +62,8 @@ Workload::Workload(qk_context *context, const Options &options, Shape shape, int
 double Workload::time(int64_t m) const {
   const qk_gemm_args args = arguments(m);
   check(cudaMemset(y_.get(), 0xff, m * outputs_ * size_of(DType{options_.type})));  // NaN
-  const double microseconds = time_calls(
-      static_cast<int>(copies_.size()), options_.milliseconds, [&](int copy, cudaStream_t stream) {
+  const double microseconds =
+      x_.time_reader(m, static_cast<int>(copies_.size()), [&](int copy, cudaStream_t stream) {
         check_status(qk_gemm(copies_[copy].get(), &args, stream));
       });
   check_result(m, floats_.get(), DType::kFloat32);
@@ -105,8 +110,9 @@ qk_gemm_args Workload::arguments(int64_t m) const {
   return {.struct_size = sizeof(qk_gemm_args),
           .x_type = options_.type,
           .m = m,
-          .x = x_.get(),
+          .x = x_.data(),
           .y = y_.get(),
+          .addend = addend_.get(),
           .workspace = workspace_.get(),
           .workspace_size = options_.own_workspace ? kWorkspaceBytes : 0,
           .flags = options_.transposed ? uint64_t{QK_GEMM_TRANSPOSED} : 0};
@@ -123,9 +129,9 @@ void Workload::check_result(int64_t m, void *weights, DType weights_type) const 
                        ? Matrix{weights, weights_type, shape_.k, shape_.n, 1, shape_.k}
                        : dense_matrix(weights, weights_type, shape_.n, shape_.k);
   const DeviceMemory on_device = allocate(kSamples * sizeof(double2));
-  sample_outputs<<<kSamples, 32>>>(w, dense_matrix(x_.get(), type, m, inputs_),
-                                   dense_matrix(y_.get(), type, m, outputs_),
-                                   static_cast<double2 *>(on_device.get()));
+  sample_outputs<<<kSamples, 32>>>(
+      w, dense_matrix(x_.data(), type, m, inputs_), dense_matrix(addend_.get(), type, m, outputs_),
+      dense_matrix(y_.get(), type, m, outputs_), static_cast<double2 *>(on_device.get()));
   check(cudaGetLastError());
   std::vector<double2> samples(kSamples);
   check(cudaMemcpy(samples.data(), on_device.get(), kSamples * sizeof(double2), cudaMemcpyDefault));

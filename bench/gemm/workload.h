@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "bench/input.h"
 #include "bench/options.h"
 #include "bench/support.h"
 #include "lib/core/dtype.h"
@@ -44,8 +45,9 @@ class Workload {
   int64_t inputs_;
   int64_t outputs_;
   int64_t bare_bytes_ = 0;
-  DeviceMemory x_;
+  Input x_;
   DeviceMemory y_;
+  DeviceMemory addend_;
   DeviceMemory workspace_;
   DeviceMemory floats_;  // the weights, dequantized
   std::vector<Weights> copies_;
