@@ -1,122 +1,435 @@
+// Code generated from qkernels.h by bindings/generate.py. DO NOT EDIT.
+
 package qkernels
 
 import "unsafe"
 
-// The part of qkernels.h that this package uses. The tests compare it with the header.
-// An address that may be in a GPU's memory is an integer, so the collector never looks at it.
-
 const (
-	versionMajor = 1
-	versionMinor = 0
-
-	deviceAuto = 0
-	deviceCPU  = 1
-	deviceCUDA = 2
-
-	typeFloat16  = 1
-	typeBFloat16 = 2
-	typeFloat32  = 3
-	typeUint8    = 4
-	typeInt8     = 5
-	typeInt32    = 6
-	typeInt64    = 7
-
-	gemmTransposed = 1
+	_QK_VERSION_MAJOR               = 1
+	_QK_VERSION_MINOR               = 0
+	_QK_VERSION_PATCH               = 0
+	_QK_OK                          = 0
+	_QK_INVALID_ARGUMENT            = 1
+	_QK_UNSUPPORTED                 = 2
+	_QK_OUT_OF_MEMORY               = 3
+	_QK_DEVICE_UNAVAILABLE          = 4
+	_QK_CUDA_ERROR                  = 5
+	_QK_INTERNAL_ERROR              = 6
+	_QK_BAD_INDEX                   = 7
+	_QK_DEVICE_AUTO                 = 0
+	_QK_DEVICE_CPU                  = 1
+	_QK_DEVICE_CUDA                 = 2
+	_QK_CONTEXT_NO_DEPENDENT_LAUNCH = 1
+	_QK_FLOAT16                     = 1
+	_QK_BFLOAT16                    = 2
+	_QK_FLOAT32                     = 3
+	_QK_UINT8                       = 4
+	_QK_INT8                        = 5
+	_QK_INT32                       = 6
+	_QK_INT64                       = 7
+	_QK_LAYOUT_PLAIN                = 1
+	_QK_LAYOUT_VECQUANT             = 2
+	_QK_LAYOUT_GPTQ                 = 3
+	_QK_LAYOUT_AWQ                  = 4
+	_QK_LAYOUT_COMPRESSED_TENSORS   = 5
+	_QK_LAYOUT_TINYGEMM             = 6
+	_QK_LAYOUT_ALLSPARK             = 7
+	_QK_LAYOUT_ALLSPARK_N32K16      = 8
+	_QK_LAYOUT_QUIP                 = 9
+	_QK_ZERO_RULE_NONE              = 1
+	_QK_ZERO_RULE_WRAP              = 2
+	_QK_ZERO_RULE_CARRY             = 3
+	_QK_ZERO_RULE_CARRY3            = 4
+	_QK_CODEBOOK_E8P12              = 1
+	_QK_CODEBOOK_E8P12_RVQ3B        = 2
+	_QK_CODEBOOK_E8P12_RVQ4B        = 3
+	_QK_PER_CHANNEL                 = -1
+	_QK_BLOCK_EARLY_READS           = 1
+	_QK_GEMM_TRANSPOSED             = 1
+	_QK_ROWS_FUSED                  = 1
+	_QK_ROWS_TBE                    = 2
+	_QK_POOL_SUM                    = 0
+	_QK_POOL_MEAN                   = 1
+	_QK_POOL_MAX                    = 2
+	_QK_FAULT_NONE                  = 0
+	_QK_FAULT_INDEX                 = 1
+	_QK_FAULT_OFFSET                = 2
+	_QK_FAULT_MAPPING               = 3
 )
 
-type contextOptions struct {
-	structSize  uint32
-	deviceType  int32
-	deviceIndex int32
-	cpuThreads  int32
-	flags       uint64
-	cublasMinM  int64
+type qk_context_options struct {
+	struct_size  uint32
+	device_type  int32
+	device_index int32
+	cpu_threads  int32
+	flags        uint64
+	cublas_min_m int64
 }
 
-type contextInfo struct {
-	structSize  uint32
-	deviceType  int32
-	deviceIndex int32
-	processors  int32
-	deviceName  unsafe.Pointer
+type qk_context_info struct {
+	struct_size  uint32
+	device_type  int32
+	device_index int32
+	processors   int32
+	device_name  *byte
 }
 
-type tensor struct {
-	structSize uint32
-	dtype      int32
-	name       unsafe.Pointer
-	data       uintptr
-	rank       int64
-	shape      [4]int64
-	strides    [4]int64
+type qk_tensor struct {
+	struct_size uint32
+	dtype       int32
+	name        *byte
+	data        uintptr
+	rank        int64
+	shape       [4]int64
+	strides     [4]int64
 }
 
-type part struct {
-	structSize  uint32
-	tensorCount int32
-	tensors     *tensor
-	firstRow    int64
-	rowCount    int64
-	firstColumn int64
-	columnCount int64
+type qk_part struct {
+	struct_size  uint32
+	tensor_count int32
+	tensors      *qk_tensor
+	first_row    int64
+	row_count    int64
+	first_column int64
+	column_count int64
 }
 
-type packArgs struct {
-	structSize    uint32
-	layout        int32
-	parts         *part
-	partCount     int32
-	bits          int32
-	groupSize     int64
-	block         uintptr
-	blockSize     int64
-	blockFlags    uint64
-	zeroRule      int32
-	codebook      int32
-	residualScale float64
+type qk_pack_args struct {
+	struct_size    uint32
+	layout         int32
+	parts          *qk_part
+	part_count     int32
+	bits           int32
+	group_size     int64
+	block          uintptr
+	block_size     int64
+	block_flags    uint64
+	zero_rule      int32
+	codebook       int32
+	residual_scale float64
 }
 
-type quantizeArgs struct {
-	structSize uint32
-	bits       int32
-	weight     *tensor
-	groupSize  int64
-	asymmetric int32
-	scaleType  int32
-	block      uintptr
-	blockSize  int64
-	blockFlags uint64
-	codebook   int32
-	seed       uint32
+type qk_quantize_args struct {
+	struct_size uint32
+	bits        int32
+	weight      *qk_tensor
+	group_size  int64
+	asymmetric  int32
+	scale_type  int32
+	block       uintptr
+	block_size  int64
+	block_flags uint64
+	codebook    int32
+	seed        uint32
 }
 
-type weightsFormat struct {
-	structSize uint32
-	bits       int32
-	n          int64
-	k          int64
-	groupSize  int64
+type qk_weights_format struct {
+	struct_size    uint32
+	bits           int32
+	n              int64
+	k              int64
+	group_size     int64
+	groups         int64
+	layout         int32
+	scale_type     int32
+	zero_type      int32
+	offset_type    int32
+	codebook       int32
+	has_transforms int32
+	residual_scale float64
 }
 
-type gemmArgs struct {
-	structSize    uint32
-	xType         int32
-	yType         int32
-	biasType      int32
-	m             int64
-	x             uintptr
-	xStride       int64
-	y             uintptr
-	yStride       int64
-	bias          uintptr
-	addend        uintptr
-	addendStride  int64
-	workspace     uintptr
-	workspaceSize int64
-	flags         uint64
+type qk_sizes struct {
+	struct_size    uint32
+	alignment      int32
+	block_size     int64
+	workspace_size int64
 }
 
-func sizeOf[T any]() uint32 {
-	var value T
-	return uint32(unsafe.Sizeof(value))
+type qk_gemm_args struct {
+	struct_size    uint32
+	x_type         int32
+	y_type         int32
+	bias_type      int32
+	m              int64
+	x              uintptr
+	x_stride       int64
+	y              uintptr
+	y_stride       int64
+	bias           uintptr
+	addend         uintptr
+	addend_stride  int64
+	workspace      uintptr
+	workspace_size int64
+	flags          uint64
+}
+
+type qk_gemm_plan struct {
+	struct_size    uint32
+	launches       int32
+	workspace_size int64
+	kernel         [96]byte
+}
+
+type qk_hadamard_args struct {
+	struct_size uint32
+	x_type      int32
+	y_type      int32
+	transposed  int32
+	m           int64
+	length      int64
+	x           uintptr
+	x_stride    int64
+	y           uintptr
+	y_stride    int64
+}
+
+type qk_embedding_args struct {
+	struct_size uint32
+	layout      int32
+	bits        int64
+	dim         int64
+	rows        *qk_tensor
+	mapping     *qk_tensor
+}
+
+type qk_fault struct {
+	struct_size uint32
+	kind        int32
+	position    int64
+	value       int64
+	feature     int64
+}
+
+type qk_embedding_bag_args struct {
+	struct_size         uint32
+	pooling             int32
+	tables              *uintptr
+	feature_tables      uintptr
+	table_count         int32
+	feature_count       int32
+	index_type          int32
+	offset_type         int32
+	y_type              int32
+	include_last_offset int32
+	bag_count           int64
+	index_count         int64
+	indices             uintptr
+	offsets             uintptr
+	sample_weights      uintptr
+	y                   uintptr
+	y_stride            int64
+	fault               *qk_fault
+	workspace           uintptr
+	workspace_size      int64
+}
+
+var _qk_version = declare("qk_version")
+
+func qk_version() int32 {
+	return _qk_version.number()
+}
+
+var _qk_status_string = declare("qk_status_string")
+
+func qk_status_string(status int32) string {
+	return _qk_status_string.text(uintptr(status))
+}
+
+var _qk_last_error = declare("qk_last_error")
+
+func qk_last_error() string {
+	return _qk_last_error.text()
+}
+
+var _qk_create = declare("qk_create")
+
+func qk_create(options *qk_context_options, context *uintptr) error {
+	return _qk_create.call(uintptr(unsafe.Pointer(options)), uintptr(unsafe.Pointer(context)))
+}
+
+var _qk_destroy = declare("qk_destroy")
+
+func qk_destroy(context uintptr) error {
+	return _qk_destroy.call(context)
+}
+
+var _qk_get_context_info = declare("qk_get_context_info")
+
+func qk_get_context_info(context uintptr, info *qk_context_info) error {
+	return _qk_get_context_info.call(context, uintptr(unsafe.Pointer(info)))
+}
+
+var _qk_allocate = declare("qk_allocate")
+
+func qk_allocate(context uintptr, size int64, memory *uintptr) error {
+	return _qk_allocate.call(context, uintptr(size), uintptr(unsafe.Pointer(memory)))
+}
+
+var _qk_free = declare("qk_free")
+
+func qk_free(context uintptr, memory uintptr) error {
+	return _qk_free.call(context, memory)
+}
+
+var _qk_copy = declare("qk_copy")
+
+func qk_copy(context uintptr, destination uintptr, source uintptr, size int64, stream uintptr) error {
+	return _qk_copy.call(context, destination, source, uintptr(size), stream)
+}
+
+var _qk_create_stream = declare("qk_create_stream")
+
+func qk_create_stream(context uintptr, stream *uintptr) error {
+	return _qk_create_stream.call(context, uintptr(unsafe.Pointer(stream)))
+}
+
+var _qk_destroy_stream = declare("qk_destroy_stream")
+
+func qk_destroy_stream(context uintptr, stream uintptr) error {
+	return _qk_destroy_stream.call(context, stream)
+}
+
+var _qk_synchronize = declare("qk_synchronize")
+
+func qk_synchronize(context uintptr, stream uintptr) error {
+	return _qk_synchronize.call(context, stream)
+}
+
+var _qk_pack_weights = declare("qk_pack_weights")
+
+func qk_pack_weights(context uintptr, args *qk_pack_args, stream uintptr, weights *uintptr) error {
+	return _qk_pack_weights.call(context, uintptr(unsafe.Pointer(args)), stream, uintptr(unsafe.Pointer(weights)))
+}
+
+var _qk_quantize_weights = declare("qk_quantize_weights")
+
+func qk_quantize_weights(context uintptr, args *qk_quantize_args, stream uintptr, weights *uintptr) error {
+	return _qk_quantize_weights.call(context, uintptr(unsafe.Pointer(args)), stream, uintptr(unsafe.Pointer(weights)))
+}
+
+var _qk_attach_weights = declare("qk_attach_weights")
+
+func qk_attach_weights(context uintptr, block uintptr, block_size int64, block_flags uint64, stream uintptr, weights *uintptr) error {
+	return _qk_attach_weights.call(context, block, uintptr(block_size), uintptr(block_flags), stream, uintptr(unsafe.Pointer(weights)))
+}
+
+var _qk_destroy_weights = declare("qk_destroy_weights")
+
+func qk_destroy_weights(weights uintptr) error {
+	return _qk_destroy_weights.call(weights)
+}
+
+var _qk_get_block = declare("qk_get_block")
+
+func qk_get_block(weights uintptr, block *uintptr, block_size *int64) error {
+	return _qk_get_block.call(weights, uintptr(unsafe.Pointer(block)), uintptr(unsafe.Pointer(block_size)))
+}
+
+var _qk_get_weights_format = declare("qk_get_weights_format")
+
+func qk_get_weights_format(weights uintptr, format *qk_weights_format) error {
+	return _qk_get_weights_format.call(weights, uintptr(unsafe.Pointer(format)))
+}
+
+var _qk_unpack_weights = declare("qk_unpack_weights")
+
+func qk_unpack_weights(weights uintptr, tensors *qk_tensor, tensor_count int32, stream uintptr) error {
+	return _qk_unpack_weights.call(weights, uintptr(unsafe.Pointer(tensors)), uintptr(tensor_count), stream)
+}
+
+var _qk_dequantize = declare("qk_dequantize")
+
+func qk_dequantize(weights uintptr, out *qk_tensor, stream uintptr) error {
+	return _qk_dequantize.call(weights, uintptr(unsafe.Pointer(out)), stream)
+}
+
+var _qk_query_sizes = declare("qk_query_sizes")
+
+func qk_query_sizes(context uintptr, format *qk_weights_format, max_m int64, sizes *qk_sizes) error {
+	return _qk_query_sizes.call(context, uintptr(unsafe.Pointer(format)), uintptr(max_m), uintptr(unsafe.Pointer(sizes)))
+}
+
+var _qk_gemm = declare("qk_gemm")
+
+func qk_gemm(weights uintptr, args *qk_gemm_args, stream uintptr) error {
+	return _qk_gemm.call(weights, uintptr(unsafe.Pointer(args)), stream)
+}
+
+var _qk_gemm_w4a16 = declare("qk_gemm_w4a16")
+
+func qk_gemm_w4a16(weights uintptr, dtype int32, m int64, x uintptr, bias uintptr, y uintptr, stream uintptr) error {
+	return _qk_gemm_w4a16.call(weights, uintptr(dtype), uintptr(m), x, bias, y, stream)
+}
+
+var _qk_gemm_w8a16 = declare("qk_gemm_w8a16")
+
+func qk_gemm_w8a16(weights uintptr, dtype int32, m int64, x uintptr, bias uintptr, y uintptr, stream uintptr) error {
+	return _qk_gemm_w8a16.call(weights, uintptr(dtype), uintptr(m), x, bias, y, stream)
+}
+
+var _qk_matvec_e8p = declare("qk_matvec_e8p")
+
+func qk_matvec_e8p(weights uintptr, dtype int32, m int64, x uintptr, bias uintptr, y uintptr, stream uintptr) error {
+	return _qk_matvec_e8p.call(weights, uintptr(dtype), uintptr(m), x, bias, y, stream)
+}
+
+var _qk_plan_gemm = declare("qk_plan_gemm")
+
+func qk_plan_gemm(weights uintptr, args *qk_gemm_args, plan *qk_gemm_plan) error {
+	return _qk_plan_gemm.call(weights, uintptr(unsafe.Pointer(args)), uintptr(unsafe.Pointer(plan)))
+}
+
+var _qk_hadamard = declare("qk_hadamard")
+
+func qk_hadamard(context uintptr, args *qk_hadamard_args, stream uintptr) error {
+	return _qk_hadamard.call(context, uintptr(unsafe.Pointer(args)), stream)
+}
+
+var _qk_quantize_embedding = declare("qk_quantize_embedding")
+
+func qk_quantize_embedding(context uintptr, args *qk_embedding_args, weight *qk_tensor, stream uintptr) error {
+	return _qk_quantize_embedding.call(context, uintptr(unsafe.Pointer(args)), uintptr(unsafe.Pointer(weight)), stream)
+}
+
+var _qk_attach_embedding = declare("qk_attach_embedding")
+
+func qk_attach_embedding(context uintptr, args *qk_embedding_args, table *uintptr) error {
+	return _qk_attach_embedding.call(context, uintptr(unsafe.Pointer(args)), uintptr(unsafe.Pointer(table)))
+}
+
+var _qk_destroy_embedding = declare("qk_destroy_embedding")
+
+func qk_destroy_embedding(table uintptr) error {
+	return _qk_destroy_embedding.call(table)
+}
+
+var _qk_dequantize_embedding = declare("qk_dequantize_embedding")
+
+func qk_dequantize_embedding(table uintptr, out *qk_tensor, stream uintptr) error {
+	return _qk_dequantize_embedding.call(table, uintptr(unsafe.Pointer(out)), stream)
+}
+
+var _qk_embedding_bag = declare("qk_embedding_bag")
+
+func qk_embedding_bag(args *qk_embedding_bag_args, stream uintptr) error {
+	return _qk_embedding_bag.call(uintptr(unsafe.Pointer(args)), stream)
+}
+
+var _qk_embedding_bag_4bit = declare("qk_embedding_bag_4bit")
+
+func qk_embedding_bag_4bit(table uintptr, bag_count int64, index_count int64, indices uintptr, offsets uintptr, sample_weights uintptr, y uintptr, stream uintptr) error {
+	return _qk_embedding_bag_4bit.call(table, uintptr(bag_count), uintptr(index_count), indices, offsets, sample_weights, y, stream)
+}
+
+var _qk_embedding_bag_8bit = declare("qk_embedding_bag_8bit")
+
+func qk_embedding_bag_8bit(table uintptr, bag_count int64, index_count int64, indices uintptr, offsets uintptr, sample_weights uintptr, y uintptr, stream uintptr) error {
+	return _qk_embedding_bag_8bit.call(table, uintptr(bag_count), uintptr(index_count), indices, offsets, sample_weights, y, stream)
+}
+
+var _qk_query_bag_workspace = declare("qk_query_bag_workspace")
+
+func qk_query_bag_workspace(args *qk_embedding_bag_args, workspace_size *int64) error {
+	return _qk_query_bag_workspace.call(uintptr(unsafe.Pointer(args)), uintptr(unsafe.Pointer(workspace_size)))
 }

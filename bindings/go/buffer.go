@@ -35,7 +35,7 @@ func upload[T Float](c *Context, values []T) (*Buffer[T], error) {
 
 func allocate[T Float](c *Context, length int) (*Buffer[T], error) {
 	b := &Buffer[T]{length: length}
-	if err := qk.allocate.call(c.handle, b.size(), uintptr(unsafe.Pointer(&b.address))); err != nil {
+	if err := qk_allocate(c.handle, b.size(), &b.address); err != nil {
 		return nil, err
 	}
 	b.context = c.retain()
@@ -73,19 +73,19 @@ func (b *Buffer[T]) Close() error {
 		return nil
 	}
 	b.context = nil
-	return errors.Join(qk.free.call(c.handle, b.address), c.release())
+	return errors.Join(qk_free(c.handle, b.address), c.release())
 }
 
-func (b *Buffer[T]) size() uintptr { return uintptr(b.length) * uintptr(sizeOf[T]()) }
+func (b *Buffer[T]) size() int64 { return int64(b.length) * int64(sizeOf[T]()) }
 
 func (b *Buffer[T]) copy(to, from uintptr) error {
 	if b.context == nil {
 		return invalid("the buffer is closed")
 	}
-	if err := qk.copy.call(b.context.handle, to, from, b.size(), defaultStream); err != nil {
+	if err := qk_copy(b.context.handle, to, from, b.size(), defaultStream); err != nil {
 		return err
 	}
-	return qk.synchronize.call(b.context.handle, defaultStream)
+	return qk_synchronize(b.context.handle, defaultStream)
 }
 
 // require checks an operand of a product.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"sync/atomic"
-	"unsafe"
 )
 
 // Device is where a context runs. The zero value is Auto.
@@ -12,19 +11,19 @@ type Device struct{ kind, index int32 }
 
 var (
 	// Auto is the GPU if there is one, else the CPU. A GPU that cannot be used is an error.
-	Auto = Device{kind: deviceAuto}
+	Auto = Device{kind: _QK_DEVICE_AUTO}
 	// CPU has a thread for each processor that the process may use.
-	CPU = Device{kind: deviceCPU}
+	CPU = Device{kind: _QK_DEVICE_CPU}
 )
 
 // CUDA is the GPU of this ordinal.
-func CUDA(index int) Device { return Device{deviceCUDA, saturate(index)} }
+func CUDA(index int) Device { return Device{_QK_DEVICE_CUDA, saturate(index)} }
 
 func (d Device) String() string {
 	switch d.kind {
-	case deviceCUDA:
+	case _QK_DEVICE_CUDA:
 		return fmt.Sprintf("cuda:%d", d.index)
-	case deviceCPU:
+	case _QK_DEVICE_CPU:
 		return "cpu"
 	}
 	return "auto"
@@ -48,20 +47,20 @@ func NewContext(device Device) (*Context, error) {
 	if err := load(); err != nil {
 		return nil, err
 	}
-	options := contextOptions{
-		structSize: sizeOf[contextOptions](), deviceType: device.kind, deviceIndex: device.index}
+	options := qk_context_options{
+		struct_size: sizeOf[qk_context_options](), device_type: device.kind, device_index: device.index}
 	var handle uintptr
-	err := qk.create.call(uintptr(unsafe.Pointer(&options)), uintptr(unsafe.Pointer(&handle)))
+	err := qk_create(&options, &handle)
 	if err != nil {
 		return nil, err
 	}
-	info := contextInfo{structSize: sizeOf[contextInfo]()}
-	if err := qk.getContextInfo.call(handle, uintptr(unsafe.Pointer(&info))); err != nil {
-		qk.destroy.call(handle)
+	info := qk_context_info{struct_size: sizeOf[qk_context_info]()}
+	if err := qk_get_context_info(handle, &info); err != nil {
+		qk_destroy(handle)
 		return nil, err
 	}
 	c := &Context{
-		Device: Device{info.deviceType, info.deviceIndex}, Name: goString(info.deviceName), handle: handle}
+		Device: Device{info.device_type, info.device_index}, Name: goString(info.device_name), handle: handle}
 	c.users.Store(1)
 	return c, nil
 }
@@ -71,7 +70,7 @@ func (c *Context) Synchronize() error {
 	if err := c.requireOpen(); err != nil {
 		return err
 	}
-	return qk.synchronize.call(c.handle, defaultStream)
+	return qk_synchronize(c.handle, defaultStream)
 }
 
 // Close gives the device up, once the context's weights and buffers are closed too.
@@ -98,5 +97,5 @@ func (c *Context) release() error {
 	if c.users.Add(-1) > 0 {
 		return nil
 	}
-	return qk.destroy.call(c.handle)
+	return qk_destroy(c.handle)
 }

@@ -7,14 +7,14 @@ type Status int32
 
 // All but NotLoaded are the statuses of the C interface.
 const (
-	NotLoaded         Status = -1 // the library is missing, or is not one that this package can use
-	InvalidArgument   Status = 1  // the call breaks a rule
-	Unsupported       Status = 2  // it makes sense, but this release or build cannot do it
-	OutOfMemory       Status = 3  // on the host or the device
-	DeviceUnavailable Status = 4  // no such device, no driver, an old driver or an old card
-	CUDAError         Status = 5  // CUDA failed, possibly in earlier work on the device
-	InternalError     Status = 6  // a fault in the library
-	BadIndex          Status = 7  // an embedding call skipped a bad index or offset
+	NotLoaded         Status = -1                     // the library is missing, or is not one that this package can use
+	InvalidArgument   Status = _QK_INVALID_ARGUMENT   // the call breaks a rule
+	Unsupported       Status = _QK_UNSUPPORTED        // it makes sense, but this release or build cannot do it
+	OutOfMemory       Status = _QK_OUT_OF_MEMORY      // on the host or the device
+	DeviceUnavailable Status = _QK_DEVICE_UNAVAILABLE // no such device, no driver, an old driver or an old card
+	CUDAError         Status = _QK_CUDA_ERROR         // CUDA failed, possibly in earlier work on the device
+	InternalError     Status = _QK_INTERNAL_ERROR     // a fault in the library
+	BadIndex          Status = _QK_BAD_INDEX          // an embedding call skipped a bad index or offset
 )
 
 func (s Status) Error() string { return fmt.Sprintf("qkernels status %d", int32(s)) }

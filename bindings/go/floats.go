@@ -19,19 +19,19 @@ type Element interface {
 func typeOf[T Element]() int32 {
 	switch any(T(0)).(type) {
 	case Float16:
-		return typeFloat16
+		return _QK_FLOAT16
 	case BFloat16:
-		return typeBFloat16
+		return _QK_BFLOAT16
 	case float32:
-		return typeFloat32
+		return _QK_FLOAT32
 	case uint8:
-		return typeUint8
+		return _QK_UINT8
 	case int8:
-		return typeInt8
+		return _QK_INT8
 	case int32:
-		return typeInt32
+		return _QK_INT32
 	default:
-		return typeInt64
+		return _QK_INT64
 	}
 }
 

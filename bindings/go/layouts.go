@@ -1,21 +1,19 @@
 package qkernels
 
-import "unsafe"
-
 // Layout is a way to store a quantized matrix. docs/layouts.md lists each one's tensors.
 type Layout int32
 
 // The layouts of the C interface, with the fields of Params that each needs.
 const (
-	LayoutPlain             Layout = 1 // Bits, GroupSize
-	LayoutVecquant          Layout = 2 // Bits
-	LayoutGPTQ              Layout = 3 // Bits, GroupSize, ZeroRule
-	LayoutAWQ               Layout = 4
-	LayoutCompressedTensors Layout = 5 // Bits
-	LayoutTinygemm          Layout = 6
-	LayoutAllSpark          Layout = 7
-	LayoutAllSparkN32K16    Layout = 8 // N
-	LayoutQuIP              Layout = 9 // Codebook
+	LayoutPlain             Layout = _QK_LAYOUT_PLAIN    // Bits, GroupSize
+	LayoutVecquant          Layout = _QK_LAYOUT_VECQUANT // Bits
+	LayoutGPTQ              Layout = _QK_LAYOUT_GPTQ     // Bits, GroupSize, ZeroRule
+	LayoutAWQ               Layout = _QK_LAYOUT_AWQ
+	LayoutCompressedTensors Layout = _QK_LAYOUT_COMPRESSED_TENSORS // Bits
+	LayoutTinygemm          Layout = _QK_LAYOUT_TINYGEMM
+	LayoutAllSpark          Layout = _QK_LAYOUT_ALLSPARK
+	LayoutAllSparkN32K16    Layout = _QK_LAYOUT_ALLSPARK_N32K16 // N
+	LayoutQuIP              Layout = _QK_LAYOUT_QUIP            // Codebook
 )
 
 // ZeroRule is how a GPTQ checkpoint's stored field f gives its zero point. The tensors cannot tell.
@@ -23,10 +21,10 @@ type ZeroRule int32
 
 // The rules, and the files that need them.
 const (
-	ZeroRuleNone   ZeroRule = 1 // f: version 2
-	ZeroRuleWrap   ZeroRule = 2 // (f + 1) % 2^Bits: AutoGPTQ, and GPTQModel 7 on at 3 bits
-	ZeroRuleCarry  ZeroRule = 3 // version 1 from GPTQModel, at 2, 4 and 8 bits
-	ZeroRuleCarry3 ZeroRule = 4 // version 1 from GPTQModel before 7, at 3 bits
+	ZeroRuleNone   ZeroRule = _QK_ZERO_RULE_NONE   // f: version 2
+	ZeroRuleWrap   ZeroRule = _QK_ZERO_RULE_WRAP   // (f + 1) % 2^Bits: AutoGPTQ, and GPTQModel 7 on at 3 bits
+	ZeroRuleCarry  ZeroRule = _QK_ZERO_RULE_CARRY  // version 1 from GPTQModel, at 2, 4 and 8 bits
+	ZeroRuleCarry3 ZeroRule = _QK_ZERO_RULE_CARRY3 // version 1 from GPTQModel before 7, at 3 bits
 )
 
 // Codebook is one of QuIP#'s.
@@ -34,9 +32,9 @@ type Codebook int32
 
 // These take 2, 3 and 4 bits a weight.
 const (
-	E8P12      Codebook = 1
-	E8P12RVQ3B Codebook = 2
-	E8P12RVQ4B Codebook = 3
+	E8P12      Codebook = _QK_CODEBOOK_E8P12
+	E8P12RVQ3B Codebook = _QK_CODEBOOK_E8P12_RVQ3B
+	E8P12RVQ4B Codebook = _QK_CODEBOOK_E8P12_RVQ4B
 )
 
 // Params holds what a layout's tensors cannot tell. Leave the rest zero.
@@ -69,11 +67,13 @@ func Import(c *Context, layout Layout, params Params, tensors ...Tensor) (*Weigh
 		}
 		each.addTo(&in)
 	}
-	whole := &part{structSize: sizeOf[part](), tensorCount: saturate(len(tensors)), tensors: in.list(),
-		rowCount: int64(params.N)}
+	whole := &qk_part{struct_size: sizeOf[qk_part](), tensor_count: saturate(len(tensors)), tensors: in.list(),
+		row_count: int64(params.N)}
 	in.pins.Pin(whole)
-	args := packArgs{structSize: sizeOf[packArgs](), layout: int32(layout), parts: whole, partCount: 1,
-		bits: saturate(params.Bits), groupSize: int64(params.GroupSize), zeroRule: int32(params.ZeroRule),
-		codebook: int32(params.Codebook), residualScale: params.ResidualScale}
-	return in.build(c, qk.packWeights, unsafe.Pointer(&args))
+	args := qk_pack_args{struct_size: sizeOf[qk_pack_args](), layout: int32(layout), parts: whole, part_count: 1,
+		bits: saturate(params.Bits), group_size: int64(params.GroupSize), zero_rule: int32(params.ZeroRule),
+		codebook: int32(params.Codebook), residual_scale: params.ResidualScale}
+	return in.build(c, func(handle *uintptr) error {
+		return qk_pack_weights(c.handle, &args, defaultStream, handle)
+	})
 }

@@ -13,11 +13,13 @@ package qkernels
 // Go cannot call a C function pointer. The library's calls take only integers and pointers, which
 // x86-64 and AArch64 pass alike in registers, so one signature serves them all.
 typedef uintptr_t word;
-static int32_t invoke(void *function, word a, word b, word c, word d, word e) {
-  return ((int32_t (*)(word, word, word, word, word))function)(a, b, c, d, e);
-}
+#define INVOKE(result, function, a) \
+  ((result (*)(word, word, word, word, word, word, word, word))function)( \
+      a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7])
 
-static const char *invoke_for_text(void *function) { return ((const char *(*)(void))function)(); }
+typedef struct { word at[8]; } words;
+static int32_t invoke_for_number(void *f, words a) { return INVOKE(int32_t, f, a.at); }
+static const char *invoke_for_text(void *f, words a) { return INVOKE(const char *, f, a.at); }
 */
 import "C"
 
@@ -29,14 +31,18 @@ import (
 	"unsafe"
 )
 
-type function struct{ address unsafe.Pointer }
+type function struct {
+	name    string
+	address unsafe.Pointer
+}
 
-var qk struct {
-	version, lastError                           function
-	create, destroy, getContextInfo              function
-	allocate, free, copy, synchronize            function
-	packWeights, quantizeWeights, destroyWeights function
-	getWeightsFormat, dequantize, gemm           function
+// declared holds every function of the header, which abi.go declares.
+var declared []*function
+
+func declare(name string) *function {
+	f := &function{name: name}
+	declared = append(declared, f)
+	return f
 }
 
 const defaultStream = 0
@@ -46,35 +52,26 @@ var load = sync.OnceValue(func() error {
 	if path == "" {
 		path = "libqkernels.so.1"
 	}
-	return open(path, map[string]*function{
-		"qk_version": &qk.version, "qk_last_error": &qk.lastError,
-		"qk_create": &qk.create, "qk_destroy": &qk.destroy,
-		"qk_get_context_info": &qk.getContextInfo,
-		"qk_allocate":         &qk.allocate, "qk_free": &qk.free,
-		"qk_copy": &qk.copy, "qk_synchronize": &qk.synchronize,
-		"qk_pack_weights": &qk.packWeights, "qk_quantize_weights": &qk.quantizeWeights,
-		"qk_destroy_weights": &qk.destroyWeights, "qk_get_weights_format": &qk.getWeightsFormat,
-		"qk_dequantize": &qk.dequantize, "qk_gemm": &qk.gemm,
-	})
+	return open(path, declared)
 })
 
 // open loads a library for good, and finds the functions in it.
-func open(path string, functions map[string]*function) error {
+func open(path string, functions []*function) error {
 	runtime.LockOSThread() // dlerror's text belongs to the thread
 	defer runtime.UnlockOSThread()
 
-	library := C.dlopen((*C.char)(terminated(path)), C.RTLD_NOW)
+	library := C.dlopen(cString(path), C.RTLD_NOW)
 	if library == nil {
 		return notLoaded(C.GoString(C.dlerror()))
 	}
-	for name, each := range functions {
-		if each.address = C.dlsym(library, (*C.char)(terminated(name))); each.address == nil {
+	for _, each := range functions {
+		if each.address = C.dlsym(library, cString(each.name)); each.address == nil {
 			return notLoaded(C.GoString(C.dlerror()))
 		}
 	}
-	if major, minor, _ := loadedVersion(); major != versionMajor || minor < versionMinor {
+	if major, minor, _ := loadedVersion(); major != _QK_VERSION_MAJOR || minor < _QK_VERSION_MINOR {
 		return notLoaded(fmt.Sprintf("it is version %d.%d, but this package needs %d.%d",
-			major, minor, versionMajor, versionMinor))
+			major, minor, _QK_VERSION_MAJOR, _QK_VERSION_MINOR))
 	}
 	return nil
 }
@@ -93,7 +90,7 @@ func Version() (major, minor, patch int, err error) {
 }
 
 func loadedVersion() (major, minor, patch int) {
-	number := int(C.invoke(qk.version.address, 0, 0, 0, 0, 0))
+	number := int(qk_version())
 	return number / 10000, number / 100 % 100, number % 100
 }
 
@@ -101,20 +98,40 @@ func loadedVersion() (major, minor, patch int) {
 // pointer points to if it is converted to uintptr in the list of arguments.
 //
 //go:uintptrescapes
-func (f function) call(arguments ...uintptr) error {
-	var a [5]C.word
-	for i, argument := range arguments {
-		a[i] = C.word(argument)
-	}
+func (f *function) call(arguments ...uintptr) error {
 	runtime.LockOSThread() // qk_last_error's text belongs to the thread
 	defer runtime.UnlockOSThread()
-	if status := C.invoke(f.address, a[0], a[1], a[2], a[3], a[4]); status != 0 {
-		return &Error{Status(status), C.GoString(C.invoke_for_text(qk.lastError.address))}
+	if status := f.number(arguments...); status != _QK_OK {
+		return &Error{Status(status), qk_last_error()}
 	}
 	return nil
 }
 
-// terminated gives a C string in Go's memory.
-func terminated(text string) unsafe.Pointer { return unsafe.Pointer(&append([]byte(text), 0)[0]) }
+//go:uintptrescapes
+func (f *function) number(arguments ...uintptr) int32 {
+	return int32(C.invoke_for_number(f.address, words(arguments)))
+}
 
-func goString(text unsafe.Pointer) string { return C.GoString((*C.char)(text)) }
+//go:uintptrescapes
+func (f *function) text(arguments ...uintptr) string {
+	return C.GoString(C.invoke_for_text(f.address, words(arguments)))
+}
+
+func words(arguments []uintptr) (list C.words) {
+	for i, argument := range arguments {
+		list.at[i] = C.word(argument)
+	}
+	return list
+}
+
+// terminated gives a C string in Go's memory.
+func terminated(text string) *byte { return &append([]byte(text), 0)[0] }
+
+func cString(text string) *C.char { return (*C.char)(unsafe.Pointer(terminated(text))) }
+
+func goString(text *byte) string { return C.GoString((*C.char)(unsafe.Pointer(text))) }
+
+func sizeOf[T any]() uint32 {
+	var value T
+	return uint32(unsafe.Sizeof(value))
+}

@@ -1,16 +1,13 @@
 package qkernels
 
-import (
-	"errors"
-	"unsafe"
-)
+import "errors"
 
 // MatMul gives x * W^T for x of [m, K] on the host. It copies both ways, and waits.
 func MatMul[Y, X Float](w *Weights, x []X) ([]Y, error) { return multiply[Y](w, x, 0) }
 
 // MatMulTransposed likewise gives x * W, for x of [m, N].
 func MatMulTransposed[Y, X Float](w *Weights, x []X) ([]Y, error) {
-	return multiply[Y](w, x, gemmTransposed)
+	return multiply[Y](w, x, _QK_GEMM_TRANSPOSED)
 }
 
 // Gemm enqueues y = x * W^T + bias, for x of [m, K], y of [m, N], and a bias of [N] or nil.
@@ -20,7 +17,7 @@ func Gemm[X, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y]) error {
 
 // GemmTransposed likewise enqueues y = x * W + bias, in which N and K change places.
 func GemmTransposed[X, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y]) error {
-	return enqueue(w, x, bias, y, gemmTransposed)
+	return enqueue(w, x, bias, y, _QK_GEMM_TRANSPOSED)
 }
 
 func multiply[Y, X Float](w *Weights, x []X, flags uint64) ([]Y, error) {
@@ -44,8 +41,8 @@ func enqueue[X, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y], flags uin
 	if err != nil {
 		return err
 	}
-	args := gemmArgs{structSize: sizeOf[gemmArgs](), m: int64(m), x: x.address, y: y.address,
-		xType: typeOf[X](), yType: typeOf[Y](), biasType: typeOf[Y](), flags: flags}
+	args := qk_gemm_args{struct_size: sizeOf[qk_gemm_args](), m: int64(m), x: x.address, y: y.address,
+		x_type: typeOf[X](), y_type: typeOf[Y](), bias_type: typeOf[Y](), flags: flags}
 	err = errors.Join(x.require("x", w.context, x.length), y.require("y", w.context, m, outputs))
 	if bias != nil {
 		args.bias = bias.address
@@ -54,7 +51,7 @@ func enqueue[X, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y], flags uin
 	if err != nil {
 		return err
 	}
-	return qk.gemm.call(w.handle, uintptr(unsafe.Pointer(&args)), defaultStream)
+	return qk_gemm(w.handle, &args, defaultStream)
 }
 
 // Dequantize gives W as floats, [N, K].
@@ -64,7 +61,7 @@ func Dequantize[T Float](w *Weights) ([]T, error) {
 	}
 	return compute(w, w.format.N*w.format.K, func(b *Buffer[T]) error {
 		out := describe[T](b.address, w.format.N, w.format.K)
-		return qk.dequantize.call(w.handle, uintptr(unsafe.Pointer(&out)), defaultStream)
+		return qk_dequantize(w.handle, &out, defaultStream)
 	})
 }
 
@@ -74,7 +71,7 @@ func (w *Weights) resultShape(length int, flags uint64) (m, outputs int, err err
 		return 0, 0, err
 	}
 	inputs, outputs := w.format.K, w.format.N
-	if flags&gemmTransposed != 0 {
+	if flags&_QK_GEMM_TRANSPOSED != 0 {
 		inputs, outputs = outputs, inputs
 	}
 	m, err = rows("x", length, inputs)

@@ -3,11 +3,10 @@ package qkernels
 import (
 	"errors"
 	"runtime"
-	"unsafe"
 )
 
 // PerChannel is the GroupSize of one scale a row.
-const PerChannel = -1
+const PerChannel = _QK_PER_CHANNEL
 
 // Format is the shape and the coding of a matrix W.
 type Format struct {
@@ -46,9 +45,11 @@ func quantize[T Float](c *Context, weight []T, format Format, asymmetric int32) 
 	var in inputs
 	defer in.pins.Unpin()
 	add(&in, "weight", weight, format.N, format.K)
-	args := quantizeArgs{structSize: sizeOf[quantizeArgs](), bits: saturate(format.Bits),
-		weight: in.list(), groupSize: int64(format.GroupSize), asymmetric: asymmetric}
-	return in.build(c, qk.quantizeWeights, unsafe.Pointer(&args))
+	args := qk_quantize_args{struct_size: sizeOf[qk_quantize_args](), bits: saturate(format.Bits),
+		weight: in.list(), group_size: int64(format.GroupSize), asymmetric: asymmetric}
+	return in.build(c, func(handle *uintptr) error {
+		return qk_quantize_weights(c.handle, &args, defaultStream, handle)
+	})
 }
 
 // Pack packs tensors that are already quantized, as they are.
@@ -83,7 +84,7 @@ func (w *Weights) Close() error {
 		return nil
 	}
 	w.context = nil
-	return errors.Join(qk.destroyWeights.call(w.handle), c.release())
+	return errors.Join(qk_destroy_weights(w.handle), c.release())
 }
 
 func (w *Weights) requireOpen() error {
@@ -95,7 +96,7 @@ func (w *Weights) requireOpen() error {
 
 // inputs collects the tensors that weights are made from, and the first fault among them.
 type inputs struct {
-	tensors []tensor
+	tensors []qk_tensor
 	pins    runtime.Pinner
 	err     error
 }
@@ -110,31 +111,30 @@ func add[T Element](in *inputs, name string, values []T, shape ...int) {
 	in.tensors = append(in.tensors, described)
 }
 
-func (in *inputs) list() *tensor {
+func (in *inputs) list() *qk_tensor {
 	in.pins.Pin(&in.tensors[0])
 	return &in.tensors[0]
 }
 
-func (in *inputs) build(c *Context, f function, args unsafe.Pointer) (*Weights, error) {
+func (in *inputs) build(c *Context, function func(handle *uintptr) error) (*Weights, error) {
 	if err := errors.Join(c.requireOpen(), in.err); err != nil {
 		return nil, err
 	}
 	w := &Weights{}
-	err := f.call(c.handle, uintptr(args), defaultStream, uintptr(unsafe.Pointer(&w.handle)))
-	if err != nil {
+	if err := function(&w.handle); err != nil {
 		return nil, err
 	}
 	w.context = c.retain()
-	told := weightsFormat{structSize: sizeOf[weightsFormat]()}
-	if err := qk.getWeightsFormat.call(w.handle, uintptr(unsafe.Pointer(&told))); err != nil {
+	told := qk_weights_format{struct_size: sizeOf[qk_weights_format]()}
+	if err := qk_get_weights_format(w.handle, &told); err != nil {
 		return nil, errors.Join(err, w.Close())
 	}
-	w.format = Format{N: int(told.n), K: int(told.k), Bits: int(told.bits), GroupSize: int(told.groupSize)}
+	w.format = Format{N: int(told.n), K: int(told.k), Bits: int(told.bits), GroupSize: int(told.group_size)}
 	return w, nil
 }
 
-func describe[T Element](address uintptr, shape ...int) tensor {
-	t := tensor{structSize: sizeOf[tensor](), dtype: typeOf[T](), data: address, rank: int64(len(shape))}
+func describe[T Element](address uintptr, shape ...int) qk_tensor {
+	t := qk_tensor{struct_size: sizeOf[qk_tensor](), dtype: typeOf[T](), data: address, rank: int64(len(shape))}
 	for axis, side := range shape[:min(len(shape), len(t.shape))] { // the library refuses a higher rank
 		t.shape[axis] = int64(side)
 	}

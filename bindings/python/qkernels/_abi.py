@@ -1,28 +1,23 @@
-"""qkernels.h in ctypes. The tests compare every name, value and offset with the header's."""
+# Code generated from qkernels.h by bindings/generate.py. DO NOT EDIT.
 
-from ctypes import (
-    POINTER,
-    Structure,
-    c_char,
-    c_char_p,
-    c_double,
-    c_int32,
-    c_int64,
-    c_uint32,
-    c_uint64,
-    c_void_p,
-    sizeof,
-)
+import ctypes as c
 from typing import Any
 
 VERSION_MAJOR = 1
 VERSION_MINOR = 0
-
+VERSION_PATCH = 0
+OK = 0
+INVALID_ARGUMENT = 1
+UNSUPPORTED = 2
+OUT_OF_MEMORY = 3
+DEVICE_UNAVAILABLE = 4
+CUDA_ERROR = 5
+INTERNAL_ERROR = 6
+BAD_INDEX = 7
 DEVICE_AUTO = 0
 DEVICE_CPU = 1
 DEVICE_CUDA = 2
 CONTEXT_NO_DEPENDENT_LAUNCH = 1
-
 FLOAT16 = 1
 BFLOAT16 = 2
 FLOAT32 = 3
@@ -30,7 +25,6 @@ UINT8 = 4
 INT8 = 5
 INT32 = 6
 INT64 = 7
-
 LAYOUT_PLAIN = 1
 LAYOUT_VECQUANT = 2
 LAYOUT_GPTQ = 3
@@ -50,7 +44,6 @@ CODEBOOK_E8P12_RVQ4B = 3
 PER_CHANNEL = -1
 BLOCK_EARLY_READS = 1
 GEMM_TRANSPOSED = 1
-
 ROWS_FUSED = 1
 ROWS_TBE = 2
 POOL_SUM = 0
@@ -62,247 +55,322 @@ FAULT_OFFSET = 2
 FAULT_MAPPING = 3
 
 
-class Struct(Structure):
+class Struct(c.Structure):
     """Supplies the struct_size with which every struct begins."""
 
     def __init__(self, *values: object, **fields: object) -> None:
-        super().__init__(sizeof(self), *values, **fields)
+        super().__init__(c.sizeof(self), *values, **fields)
 
 
 class ContextOptions(Struct):
     _fields_ = (
-        ("struct_size", c_uint32),
-        ("device_type", c_int32),
-        ("device_index", c_int32),
-        ("cpu_threads", c_int32),
-        ("flags", c_uint64),
-        ("cublas_min_m", c_int64),
+        ("struct_size", c.c_uint32),
+        ("device_type", c.c_int32),
+        ("device_index", c.c_int32),
+        ("cpu_threads", c.c_int32),
+        ("flags", c.c_uint64),
+        ("cublas_min_m", c.c_int64),
     )
 
 
 class ContextInfo(Struct):
     _fields_ = (
-        ("struct_size", c_uint32),
-        ("device_type", c_int32),
-        ("device_index", c_int32),
-        ("processors", c_int32),
-        ("device_name", c_char_p),
+        ("struct_size", c.c_uint32),
+        ("device_type", c.c_int32),
+        ("device_index", c.c_int32),
+        ("processors", c.c_int32),
+        ("device_name", c.c_char_p),
     )
 
 
 class Tensor(Struct):
     _fields_ = (
-        ("struct_size", c_uint32),
-        ("dtype", c_int32),
-        ("name", c_char_p),
-        ("data", c_void_p),
-        ("rank", c_int64),
-        ("shape", c_int64 * 4),
-        ("strides", c_int64 * 4),
+        ("struct_size", c.c_uint32),
+        ("dtype", c.c_int32),
+        ("name", c.c_char_p),
+        ("data", c.c_void_p),
+        ("rank", c.c_int64),
+        ("shape", c.c_int64 * 4),
+        ("strides", c.c_int64 * 4),
     )
 
 
 class Part(Struct):
     _fields_ = (
-        ("struct_size", c_uint32),
-        ("tensor_count", c_int32),
-        ("tensors", POINTER(Tensor)),
-        ("first_row", c_int64),
-        ("row_count", c_int64),
-        ("first_column", c_int64),
-        ("column_count", c_int64),
+        ("struct_size", c.c_uint32),
+        ("tensor_count", c.c_int32),
+        ("tensors", c.POINTER(Tensor)),
+        ("first_row", c.c_int64),
+        ("row_count", c.c_int64),
+        ("first_column", c.c_int64),
+        ("column_count", c.c_int64),
     )
-
-
-_BLOCK_FIELDS = (("block", c_void_p), ("block_size", c_int64), ("block_flags", c_uint64))
 
 
 class PackArgs(Struct):
     _fields_ = (
-        ("struct_size", c_uint32),
-        ("layout", c_int32),
-        ("parts", POINTER(Part)),
-        ("part_count", c_int32),
-        ("bits", c_int32),
-        ("group_size", c_int64),
-        *_BLOCK_FIELDS,
-        ("zero_rule", c_int32),
-        ("codebook", c_int32),
-        ("residual_scale", c_double),
+        ("struct_size", c.c_uint32),
+        ("layout", c.c_int32),
+        ("parts", c.POINTER(Part)),
+        ("part_count", c.c_int32),
+        ("bits", c.c_int32),
+        ("group_size", c.c_int64),
+        ("block", c.c_void_p),
+        ("block_size", c.c_int64),
+        ("block_flags", c.c_uint64),
+        ("zero_rule", c.c_int32),
+        ("codebook", c.c_int32),
+        ("residual_scale", c.c_double),
     )
 
 
 class QuantizeArgs(Struct):
     _fields_ = (
-        ("struct_size", c_uint32),
-        ("bits", c_int32),
-        ("weight", POINTER(Tensor)),
-        ("group_size", c_int64),
-        ("asymmetric", c_int32),
-        ("scale_type", c_int32),
-        *_BLOCK_FIELDS,
-        ("codebook", c_int32),
-        ("seed", c_uint32),
+        ("struct_size", c.c_uint32),
+        ("bits", c.c_int32),
+        ("weight", c.POINTER(Tensor)),
+        ("group_size", c.c_int64),
+        ("asymmetric", c.c_int32),
+        ("scale_type", c.c_int32),
+        ("block", c.c_void_p),
+        ("block_size", c.c_int64),
+        ("block_flags", c.c_uint64),
+        ("codebook", c.c_int32),
+        ("seed", c.c_uint32),
     )
 
 
 class WeightsFormat(Struct):
     _fields_ = (
-        ("struct_size", c_uint32),
-        ("bits", c_int32),
-        ("n", c_int64),
-        ("k", c_int64),
-        ("group_size", c_int64),
-        ("groups", c_int64),
-        ("layout", c_int32),
-        ("scale_type", c_int32),
-        ("zero_type", c_int32),
-        ("offset_type", c_int32),
-        ("codebook", c_int32),
-        ("has_transforms", c_int32),
-        ("residual_scale", c_double),
+        ("struct_size", c.c_uint32),
+        ("bits", c.c_int32),
+        ("n", c.c_int64),
+        ("k", c.c_int64),
+        ("group_size", c.c_int64),
+        ("groups", c.c_int64),
+        ("layout", c.c_int32),
+        ("scale_type", c.c_int32),
+        ("zero_type", c.c_int32),
+        ("offset_type", c.c_int32),
+        ("codebook", c.c_int32),
+        ("has_transforms", c.c_int32),
+        ("residual_scale", c.c_double),
     )
 
 
 class Sizes(Struct):
     _fields_ = (
-        ("struct_size", c_uint32),
-        ("alignment", c_int32),
-        ("block_size", c_int64),
-        ("workspace_size", c_int64),
+        ("struct_size", c.c_uint32),
+        ("alignment", c.c_int32),
+        ("block_size", c.c_int64),
+        ("workspace_size", c.c_int64),
     )
 
 
 class GemmArgs(Struct):
     _fields_ = (
-        ("struct_size", c_uint32),
-        ("x_type", c_int32),
-        ("y_type", c_int32),
-        ("bias_type", c_int32),
-        ("m", c_int64),
-        ("x", c_void_p),
-        ("x_stride", c_int64),
-        ("y", c_void_p),
-        ("y_stride", c_int64),
-        ("bias", c_void_p),
-        ("addend", c_void_p),
-        ("addend_stride", c_int64),
-        ("workspace", c_void_p),
-        ("workspace_size", c_int64),
-        ("flags", c_uint64),
+        ("struct_size", c.c_uint32),
+        ("x_type", c.c_int32),
+        ("y_type", c.c_int32),
+        ("bias_type", c.c_int32),
+        ("m", c.c_int64),
+        ("x", c.c_void_p),
+        ("x_stride", c.c_int64),
+        ("y", c.c_void_p),
+        ("y_stride", c.c_int64),
+        ("bias", c.c_void_p),
+        ("addend", c.c_void_p),
+        ("addend_stride", c.c_int64),
+        ("workspace", c.c_void_p),
+        ("workspace_size", c.c_int64),
+        ("flags", c.c_uint64),
     )
 
 
 class GemmPlan(Struct):
     _fields_ = (
-        ("struct_size", c_uint32),
-        ("launches", c_int32),
-        ("workspace_size", c_int64),
-        ("kernel", c_char * 96),
+        ("struct_size", c.c_uint32),
+        ("launches", c.c_int32),
+        ("workspace_size", c.c_int64),
+        ("kernel", c.c_char * 96),
     )
 
 
 class HadamardArgs(Struct):
     _fields_ = (
-        ("struct_size", c_uint32),
-        ("x_type", c_int32),
-        ("y_type", c_int32),
-        ("transposed", c_int32),
-        ("m", c_int64),
-        ("length", c_int64),
-        ("x", c_void_p),
-        ("x_stride", c_int64),
-        ("y", c_void_p),
-        ("y_stride", c_int64),
+        ("struct_size", c.c_uint32),
+        ("x_type", c.c_int32),
+        ("y_type", c.c_int32),
+        ("transposed", c.c_int32),
+        ("m", c.c_int64),
+        ("length", c.c_int64),
+        ("x", c.c_void_p),
+        ("x_stride", c.c_int64),
+        ("y", c.c_void_p),
+        ("y_stride", c.c_int64),
     )
 
 
 class EmbeddingArgs(Struct):
     _fields_ = (
-        ("struct_size", c_uint32),
-        ("layout", c_int32),
-        ("bits", c_int64),
-        ("dim", c_int64),
-        ("rows", POINTER(Tensor)),
-        ("mapping", POINTER(Tensor)),
+        ("struct_size", c.c_uint32),
+        ("layout", c.c_int32),
+        ("bits", c.c_int64),
+        ("dim", c.c_int64),
+        ("rows", c.POINTER(Tensor)),
+        ("mapping", c.POINTER(Tensor)),
     )
 
 
 class Fault(Struct):
     _fields_ = (
-        ("struct_size", c_uint32),
-        ("kind", c_int32),
-        ("position", c_int64),
-        ("value", c_int64),
-        ("feature", c_int64),
+        ("struct_size", c.c_uint32),
+        ("kind", c.c_int32),
+        ("position", c.c_int64),
+        ("value", c.c_int64),
+        ("feature", c.c_int64),
     )
 
 
 class EmbeddingBagArgs(Struct):
     _fields_ = (
-        ("struct_size", c_uint32),
-        ("pooling", c_int32),
-        ("tables", POINTER(c_void_p)),
-        ("feature_tables", POINTER(c_int32)),
-        ("table_count", c_int32),
-        ("feature_count", c_int32),
-        ("index_type", c_int32),
-        ("offset_type", c_int32),
-        ("y_type", c_int32),
-        ("include_last_offset", c_int32),
-        ("bag_count", c_int64),
-        ("index_count", c_int64),
-        ("indices", c_void_p),
-        ("offsets", c_void_p),
-        ("sample_weights", c_void_p),
-        ("y", c_void_p),
-        ("y_stride", c_int64),
-        ("fault", c_void_p),
-        ("workspace", c_void_p),
-        ("workspace_size", c_int64),
+        ("struct_size", c.c_uint32),
+        ("pooling", c.c_int32),
+        ("tables", c.POINTER(c.c_void_p)),
+        ("feature_tables", c.c_void_p),
+        ("table_count", c.c_int32),
+        ("feature_count", c.c_int32),
+        ("index_type", c.c_int32),
+        ("offset_type", c.c_int32),
+        ("y_type", c.c_int32),
+        ("include_last_offset", c.c_int32),
+        ("bag_count", c.c_int64),
+        ("index_count", c.c_int64),
+        ("indices", c.c_void_p),
+        ("offsets", c.c_void_p),
+        ("sample_weights", c.c_void_p),
+        ("y", c.c_void_p),
+        ("y_stride", c.c_int64),
+        ("fault", c.POINTER(Fault)),
+        ("workspace", c.c_void_p),
+        ("workspace_size", c.c_int64),
     )
 
 
-_status = c_int32
-_context = _weights = _table = _stream = _memory = c_void_p
-
-# Each function that the package calls: its result, then its parameters.
-FUNCTIONS: dict[str, tuple[Any, ...]] = {
-    "qk_version": (c_int32,),
-    "qk_last_error": (c_char_p,),
-    "qk_create": (_status, POINTER(ContextOptions), POINTER(_context)),
-    "qk_destroy": (_status, _context),
-    "qk_get_context_info": (_status, _context, POINTER(ContextInfo)),
-    "qk_allocate": (_status, _context, c_int64, POINTER(_memory)),
-    "qk_free": (_status, _context, _memory),
-    "qk_copy": (_status, _context, _memory, _memory, c_int64, _stream),
-    "qk_create_stream": (_status, _context, POINTER(_stream)),
-    "qk_destroy_stream": (_status, _context, _stream),
-    "qk_synchronize": (_status, _context, _stream),
-    "qk_pack_weights": (_status, _context, POINTER(PackArgs), _stream, POINTER(_weights)),
-    "qk_quantize_weights": (_status, _context, POINTER(QuantizeArgs), _stream, POINTER(_weights)),
-    "qk_attach_weights": (
-        _status,
-        _context,
-        _memory,
-        c_int64,
-        c_uint64,
-        _stream,
-        POINTER(_weights),
-    ),
-    "qk_destroy_weights": (_status, _weights),
-    "qk_get_block": (_status, _weights, POINTER(_memory), POINTER(c_int64)),
-    "qk_get_weights_format": (_status, _weights, POINTER(WeightsFormat)),
-    "qk_unpack_weights": (_status, _weights, POINTER(Tensor), c_int32, _stream),
-    "qk_dequantize": (_status, _weights, POINTER(Tensor), _stream),
-    "qk_query_sizes": (_status, _context, POINTER(WeightsFormat), c_int64, POINTER(Sizes)),
-    "qk_gemm": (_status, _weights, POINTER(GemmArgs), _stream),
-    "qk_plan_gemm": (_status, _weights, POINTER(GemmArgs), POINTER(GemmPlan)),
-    "qk_hadamard": (_status, _context, POINTER(HadamardArgs), _stream),
-    "qk_quantize_embedding": (_status, _context, POINTER(EmbeddingArgs), POINTER(Tensor), _stream),
-    "qk_attach_embedding": (_status, _context, POINTER(EmbeddingArgs), POINTER(_table)),
-    "qk_destroy_embedding": (_status, _table),
-    "qk_dequantize_embedding": (_status, _table, POINTER(Tensor), _stream),
-    "qk_embedding_bag": (_status, POINTER(EmbeddingBagArgs), _stream),
-    "qk_query_bag_workspace": (_status, POINTER(EmbeddingBagArgs), POINTER(c_int64)),
+# Each function's result, then its parameters.
+FUNCTIONS: dict[str, list[Any]] = {
+    "qk_version": [c.c_int32],
+    "qk_status_string": [c.c_char_p, c.c_int32],
+    "qk_last_error": [c.c_char_p],
+    "qk_create": [c.c_int32, c.POINTER(ContextOptions), c.POINTER(c.c_void_p)],
+    "qk_destroy": [c.c_int32, c.c_void_p],
+    "qk_get_context_info": [c.c_int32, c.c_void_p, c.POINTER(ContextInfo)],
+    "qk_allocate": [c.c_int32, c.c_void_p, c.c_int64, c.POINTER(c.c_void_p)],
+    "qk_free": [c.c_int32, c.c_void_p, c.c_void_p],
+    "qk_copy": [c.c_int32, c.c_void_p, c.c_void_p, c.c_void_p, c.c_int64, c.c_void_p],
+    "qk_create_stream": [c.c_int32, c.c_void_p, c.POINTER(c.c_void_p)],
+    "qk_destroy_stream": [c.c_int32, c.c_void_p, c.c_void_p],
+    "qk_synchronize": [c.c_int32, c.c_void_p, c.c_void_p],
+    "qk_pack_weights": [
+        c.c_int32,
+        c.c_void_p,
+        c.POINTER(PackArgs),
+        c.c_void_p,
+        c.POINTER(c.c_void_p),
+    ],
+    "qk_quantize_weights": [
+        c.c_int32,
+        c.c_void_p,
+        c.POINTER(QuantizeArgs),
+        c.c_void_p,
+        c.POINTER(c.c_void_p),
+    ],
+    "qk_attach_weights": [
+        c.c_int32,
+        c.c_void_p,
+        c.c_void_p,
+        c.c_int64,
+        c.c_uint64,
+        c.c_void_p,
+        c.POINTER(c.c_void_p),
+    ],
+    "qk_destroy_weights": [c.c_int32, c.c_void_p],
+    "qk_get_block": [c.c_int32, c.c_void_p, c.POINTER(c.c_void_p), c.POINTER(c.c_int64)],
+    "qk_get_weights_format": [c.c_int32, c.c_void_p, c.POINTER(WeightsFormat)],
+    "qk_unpack_weights": [c.c_int32, c.c_void_p, c.POINTER(Tensor), c.c_int32, c.c_void_p],
+    "qk_dequantize": [c.c_int32, c.c_void_p, c.POINTER(Tensor), c.c_void_p],
+    "qk_query_sizes": [
+        c.c_int32,
+        c.c_void_p,
+        c.POINTER(WeightsFormat),
+        c.c_int64,
+        c.POINTER(Sizes),
+    ],
+    "qk_gemm": [c.c_int32, c.c_void_p, c.POINTER(GemmArgs), c.c_void_p],
+    "qk_gemm_w4a16": [
+        c.c_int32,
+        c.c_void_p,
+        c.c_int32,
+        c.c_int64,
+        c.c_void_p,
+        c.c_void_p,
+        c.c_void_p,
+        c.c_void_p,
+    ],
+    "qk_gemm_w8a16": [
+        c.c_int32,
+        c.c_void_p,
+        c.c_int32,
+        c.c_int64,
+        c.c_void_p,
+        c.c_void_p,
+        c.c_void_p,
+        c.c_void_p,
+    ],
+    "qk_matvec_e8p": [
+        c.c_int32,
+        c.c_void_p,
+        c.c_int32,
+        c.c_int64,
+        c.c_void_p,
+        c.c_void_p,
+        c.c_void_p,
+        c.c_void_p,
+    ],
+    "qk_plan_gemm": [c.c_int32, c.c_void_p, c.POINTER(GemmArgs), c.POINTER(GemmPlan)],
+    "qk_hadamard": [c.c_int32, c.c_void_p, c.POINTER(HadamardArgs), c.c_void_p],
+    "qk_quantize_embedding": [
+        c.c_int32,
+        c.c_void_p,
+        c.POINTER(EmbeddingArgs),
+        c.POINTER(Tensor),
+        c.c_void_p,
+    ],
+    "qk_attach_embedding": [c.c_int32, c.c_void_p, c.POINTER(EmbeddingArgs), c.POINTER(c.c_void_p)],
+    "qk_destroy_embedding": [c.c_int32, c.c_void_p],
+    "qk_dequantize_embedding": [c.c_int32, c.c_void_p, c.POINTER(Tensor), c.c_void_p],
+    "qk_embedding_bag": [c.c_int32, c.POINTER(EmbeddingBagArgs), c.c_void_p],
+    "qk_embedding_bag_4bit": [
+        c.c_int32,
+        c.c_void_p,
+        c.c_int64,
+        c.c_int64,
+        c.c_void_p,
+        c.c_void_p,
+        c.c_void_p,
+        c.c_void_p,
+        c.c_void_p,
+    ],
+    "qk_embedding_bag_8bit": [
+        c.c_int32,
+        c.c_void_p,
+        c.c_int64,
+        c.c_int64,
+        c.c_void_p,
+        c.c_void_p,
+        c.c_void_p,
+        c.c_void_p,
+        c.c_void_p,
+    ],
+    "qk_query_bag_workspace": [c.c_int32, c.POINTER(EmbeddingBagArgs), c.POINTER(c.c_int64)],
 }

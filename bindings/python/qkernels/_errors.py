@@ -4,18 +4,20 @@ import operator
 from enum import IntEnum
 from typing import SupportsIndex
 
+from . import _abi
+
 
 class Status(IntEnum):
     """The C interface's qk_status."""
 
-    OK = 0
-    INVALID_ARGUMENT = 1
-    UNSUPPORTED = 2
-    OUT_OF_MEMORY = 3
-    DEVICE_UNAVAILABLE = 4
-    CUDA_ERROR = 5
-    INTERNAL_ERROR = 6
-    BAD_INDEX = 7
+    OK = _abi.OK
+    INVALID_ARGUMENT = _abi.INVALID_ARGUMENT
+    UNSUPPORTED = _abi.UNSUPPORTED
+    OUT_OF_MEMORY = _abi.OUT_OF_MEMORY
+    DEVICE_UNAVAILABLE = _abi.DEVICE_UNAVAILABLE
+    CUDA_ERROR = _abi.CUDA_ERROR
+    INTERNAL_ERROR = _abi.INTERNAL_ERROR
+    BAD_INDEX = _abi.BAD_INDEX
 
 
 class Error(Exception):
