@@ -44,8 +44,7 @@ target_link_libraries(qkernels_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 # Without contraction, code that both backends share rounds in the same way on both.
 target_compile_options(qkernels_objects PUBLIC
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-ffp-contract=off>")
-# A packed block carries the build ID, by which another build refuses it.
-target_link_options(qkernels_objects PUBLIC LINKER:--build-id=sha1)
+include(cmake/build_id.cmake)
 add_subdirectory(lib)
 
 add_library(qkernels SHARED)

@@ -7,7 +7,6 @@ target_sources(qkernels_objects PRIVATE
   api/handles.cpp
   api/tensors.cpp
   api/weights.cpp
-  core/build_id.cpp
   core/dtype.cpp
   core/embedding/bags.cpp
   core/formats/codebook.cpp

@@ -5,7 +5,7 @@
 
 namespace qk {
 
-// The hash that the linker made of the binary that holds this code.
+// A hash of the library's sources and its compiler. cmake/build_id.cmake writes the definition.
 const std::array<uint8_t, 20> &build_id();
 
 }  // namespace qk
