@@ -405,10 +405,10 @@ typedef struct qk_gemm_args {
   const void *bias;      /* [n], or NULL */
   const void *addend;    /* [m, n], or NULL */
   int64_t addend_stride; /* 0: n */
-  /* NULL, with a size of 0: the context's pool serves, in stream order, and copies of a graph that
-   * captured the call must not run at once. Otherwise it is aligned as qk_query_sizes says, and the
-   * call allocates nothing. Its contents matter neither before nor after the call; calls that may
-   * overlap each need one. */
+  /* NULL, with a size of 0: the context's pool serves, in stream order. A graph that captures the
+   * call then owns one for as long as it lives, and copies of that graph must not run at once.
+   * Otherwise it is aligned as qk_query_sizes says, and the call allocates nothing. Its contents
+   * matter neither before nor after the call; calls that may overlap each need one. */
   void *workspace;
   int64_t workspace_size;
   uint64_t flags; /* QK_GEMM_* */

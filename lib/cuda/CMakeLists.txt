@@ -13,9 +13,12 @@ target_sources(qkernels_objects PRIVATE
   hadamard.cpp
   job.cpp
   kernel_table.cpp
+  runtime/capture.cpp
   runtime/discovery.cpp
+  runtime/driver.cpp
   runtime/fault_record.cpp
   runtime/graph_buffers.cpp
+  runtime/lasting_pool.cpp
   runtime/pointer_check.cpp
   runtime/pool.cpp
   runtime/runtime.cpp

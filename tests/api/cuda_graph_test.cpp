@@ -35,7 +35,7 @@ CUDA_TEST("a graph captures the first call, and gives the bits of a direct one",
   }
 }
 
-CUDA_TEST("graphs own their small workspaces, and run side by side", "[graph]") {
+CUDA_TEST("graphs own their workspaces, and run side by side", "[graph]") {
   const PlainWeights plain = random_weights({.k = 1000, .g_idx = GroupIndex::kShuffled});
   const OwnedWeights weights = pack(context, plain);
   const OwnedStream streams[] = {create_stream(context), create_stream(context)};
@@ -60,15 +60,44 @@ CUDA_TEST("graphs own their small workspaces, and run side by side", "[graph]") 
   }
 }
 
-CUDA_TEST("a graph captures a call with a large workspace", "[graph]") {
-  const PlainWeights plain = random_weights({.n = 16, .k = 8192, .g_idx = GroupIndex::kShuffled});
+CUDA_TEST("fault: a graph with a large workspace cannot be cloned", "[graph][faults]") {
+  const PlainWeights plain = random_weights({.n = 16, .k = 4096});
   const OwnedWeights weights = pack(context, plain);
-  const Product product(context, weights.get(), {.m = 520});
+  const Product product(context, weights.get(), {.m = 512, .x_type = QK_FLOAT32});
+  const qk_gemm_plan plan = plan_of(weights.get(), product.args);
+  REQUIRE(plan.workspace_size > 8 << 20);
   const OwnedStream stream = create_stream(context);
-  const Graph graph(stream.get(), [&] { product.enqueue(stream.get()); });
+  Graph graph(stream.get(), [&] { product.enqueue(stream.get()); });
+  CHECK(graph.nodes() == plan.launches);
+  graph.become_clone();
   graph.run();
-  CHECK(graph.nodes() > plan_of(weights.get(), product.args).launches);
   CHECK(product.fault(plain) == "");
+}
+
+CUDA_TEST("fault: parallel branches of one stream share a workspace", "[graph][faults]") {
+  const PlainWeights plain = random_weights({.n = 512, .k = 8192, .g_idx = GroupIndex::kShuffled});
+  const OwnedWeights weights = pack(context, plain);
+  const Product first(context, weights.get(), {.m = 64, .seed = 1});
+  const Product second(context, weights.get(), {.m = 64, .seed = 2});
+  const HostMatrix expected[] = {first.run(), second.run()};
+  const OwnedStream stream = create_stream(context);
+  const Graph graph(stream.get(), [&] {
+    first.enqueue(stream.get());
+#if CUDART_VERSION >= 13000
+    cuda_ok(cudaStreamUpdateCaptureDependencies(stream.get(), nullptr, nullptr, 0,
+                                                cudaStreamSetCaptureDependencies));
+#else
+    cuda_ok(cudaStreamUpdateCaptureDependencies(stream.get(), nullptr, 0,
+                                                cudaStreamSetCaptureDependencies));
+#endif
+    second.enqueue(stream.get());
+  });
+  for (int replay = 0; replay < 10; ++replay) {
+    first.reset();
+    second.reset();
+    graph.run();
+    CHECK((first.y.download() == expected[0] && second.y.download() == expected[1]));
+  }
 }
 
 CUDA_TEST("a graph captures dequantizing", "[graph]") {

@@ -216,10 +216,10 @@ BACKEND_TEST("describing a product survives every shortage", "[allocation]") {
 CUDA_TEST("a captured call survives every shortage", "[allocation]") {
   const PlainWeights plain = random_weights({.n = 16, .k = 8192, .g_idx = GroupIndex::kShuffled});
   const OwnedStream stream = create_stream(context);
-  for (const int64_t m : {1, 520}) {  // the graph owns the workspace, or has nodes for it
+  for (const int64_t m : {1, 40}) {
     CAPTURE(m);
     OwnedWeights weights;
-    // A context keeps the memory of dead graphs until its next capture, so each attempt gets one.
+    // A context keeps room in its list of buffers, so each attempt gets a new one.
     const auto renew = [&] { weights = pack(create_context(QK_DEVICE_CUDA).get(), plain); };
     renew();
     const Product product(context, weights.get(), {.m = m, .y_type = QK_FLOAT32});

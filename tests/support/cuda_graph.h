@@ -33,9 +33,15 @@ class Graph {
     }
     cuda_ok(cudaStreamEndCapture(stream, &graph));
     graph_.reset(graph);
-    cudaGraphExec_t executable = nullptr;
-    cuda_ok(cudaGraphInstantiateWithFlags(&executable, graph, 0));
-    executable_.reset(executable);
+    instantiate();
+  }
+
+  // A clone, which outlives the original.
+  void become_clone() {
+    cudaGraph_t clone = nullptr;
+    cuda_ok(cudaGraphClone(&clone, graph_.get()));
+    graph_.reset(clone);
+    instantiate();
   }
 
   void launch() const { cuda_ok(cudaGraphLaunch(executable_.get(), stream_)); }
@@ -57,6 +63,12 @@ class Graph {
     void operator()(cudaGraph_t graph) const { cudaGraphDestroy(graph); }
     void operator()(cudaGraphExec_t executable) const { cudaGraphExecDestroy(executable); }
   };
+
+  void instantiate() {
+    cudaGraphExec_t executable = nullptr;
+    cuda_ok(cudaGraphInstantiateWithFlags(&executable, graph_.get(), 0));
+    executable_.reset(executable);
+  }
 
   cudaStream_t stream_;
   std::unique_ptr<CUgraph_st, Destroy> graph_;

@@ -1,19 +1,19 @@
-// The few driver functions that the runtime lacks. They are looked up when first needed, so that
-// the library loads on a machine with no driver.
+// The few driver functions that the runtime lacks, or has only with a current device. They are
+// looked up when first needed, so that the library loads on a machine with no driver.
 #pragma once
 
-#include <cuda.h>
-
-#include "lib/cuda/runtime/shared_library.h"
+#include <cudaTypedefs.h>
 
 namespace qk::cuda {
 
 struct Driver {
-  SharedLibrary library{QK_DEVICE_UNAVAILABLE, "a CUDA context needs the driver", {"libcuda.so.1"}};
-  decltype(&cuCtxGetCurrent) get_current_context = library.find("cuCtxGetCurrent");
-  decltype(&cuCtxSetCurrent) set_current_context = library.find("cuCtxSetCurrent");
-  decltype(&cuPointerGetAttributes) get_pointer_attributes = library.find("cuPointerGetAttributes");
-  decltype(&cuTensorMapEncodeTiled) encode_tensor_map = library.find("cuTensorMapEncodeTiled");
+  Driver();
+
+  PFN_cuCtxGetCurrent_v4000 get_current_context;
+  PFN_cuCtxSetCurrent_v4000 set_current_context;
+  PFN_cuPointerGetAttributes_v7000 get_pointer_attributes;
+  PFN_cuTensorMapEncodeTiled_v12000 encode_tensor_map;
+  PFN_cuStreamIsCapturing_v10000 is_capturing;
 };
 
 inline const Driver &driver() {

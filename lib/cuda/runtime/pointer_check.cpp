@@ -38,7 +38,7 @@ bool host_cannot_read(const void *memory) {
 
 // What a graph allocates has an address from the start, but CUDA disowns it until the graph runs.
 bool may_belong_to_graph(const void *memory, cudaStream_t stream) {
-  return stream != nullptr && is_capturing(stream) && host_cannot_read(memory);
+  return is_capturing(stream) && host_cannot_read(memory);
 }
 
 }  // namespace

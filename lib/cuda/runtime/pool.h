@@ -1,5 +1,5 @@
-// A context's stream-ordered memory, for workspaces and the temporaries of packing. Make and
-// destroy it within a BlockingScope, and use it with the context's device current.
+// A context's device memory: workspaces, the temporaries of packing, and blocks. Make and destroy
+// it within a BlockingScope, and use it with the context's device current.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "lib/cuda/runtime/graph_buffers.h"
+#include "lib/cuda/runtime/lasting_pool.h"
 
 namespace qk::cuda {
 
@@ -15,22 +16,24 @@ class Pool {
  public:
   struct GiveBack {
     cudaStream_t stream;
-    GraphBuffers::Buffer *borrowed;  // null if the memory is to be freed in the stream
+    const GraphBuffers *lender;  // null if the memory is to be freed in the stream
     void operator()(void *memory) const noexcept;
   };
-  // Usable by work in its stream that is enqueued while it lives. Under capture, the graph owns
-  // a small one, and gets nodes that allocate and free a large one.
+  // Usable by work in its stream that is enqueued while it lives. Under capture, the graph owns it.
   using Buffer = std::unique_ptr<void, GiveBack>;
 
-  // Up to `kept_bytes` stay with the pool between calls. The rest goes back to the device.
-  Pool(int device, uint64_t kept_bytes);
+  // Up to `kept_bytes` of buffers stay with the pool between calls.
+  Pool(int device, uint64_t kept_bytes)
+      : buffers_(create_pool(device, kept_bytes)), lasting_(device), graph_buffers_(lasting_) {}
 
   [[nodiscard]] Buffer allocate(int64_t bytes, cudaStream_t stream) const;
 
+  [[nodiscard]] const LastingPool &lasting() const { return lasting_; }
+
  private:
-  // CUDA defers destroying a pool until work in flight has freed its buffers.
-  std::unique_ptr<CUmemPoolHandle_st, cudaError_t (*)(cudaMemPool_t)> pool_;
-  mutable GraphBuffers graph_buffers_;
+  PoolHandle buffers_;
+  LastingPool lasting_;
+  GraphBuffers graph_buffers_;
 };
 
 }  // namespace qk::cuda

@@ -42,14 +42,23 @@ DeviceScope::~DeviceScope() {
   }
 }
 
+cudaStream_t create_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  return stream;
+}
+
 bool is_capturing(cudaStream_t stream) {
-  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-  check(cudaStreamIsCapturing(stream, &capture), "looking at the stream");
-  return capture != cudaStreamCaptureStatusNone;
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  return stream != nullptr && driver().is_capturing(stream, &capture) == CUDA_SUCCESS &&
+         capture != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 void wait_for_stream(cudaStream_t stream) {
-  require(!is_capturing(stream),
+  // This fails for the default stream, and harmlessly, while a blocking stream captures.
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(stream, &capture), "looking at the stream");
+  require(capture == cudaStreamCaptureStatusNone,
           "stream is capturing a graph, but this call blocks; only compute calls can be captured");
   check(cudaStreamSynchronize(stream), "waiting for the stream");
 }

@@ -45,6 +45,10 @@ struct BlockingScope {
   UnrelatedToCapture unrelated;
 };
 
+// One that does not synchronize with the default stream.
+cudaStream_t create_stream();
+
+// No device need be current.
 bool is_capturing(cudaStream_t stream);
 
 // Refuses a stream that is capturing, which a wait would spoil.
