@@ -3,13 +3,16 @@
 #   make demo   quantizes a small language model and runs it; ARGS="--help" lists its options
 #   make test   runs the C++ and the Python tests on every backend present
 #
-# CMAKE_ARGS go to CMake. For a quick build: CMAKE_ARGS=-DQK_CUDA_ARCHITECTURES=90a-real
+# GPU kernels are slow to compile, so both build them for this machine's card alone. Without one,
+# the demo builds none, and the tests build Hopper's. CMAKE_ARGS go to CMake, and override that.
 
 PYTHON ?= python3
 
 build := build/release
 bin := .venv/bin
-configure := $(bin)/cmake -S . -B $(build) -G Ninja $(CMAKE_ARGS)
+has_gpu := $(filter GPU,$(shell nvidia-smi --list-gpus 2>/dev/null))
+configure := $(bin)/cmake -S . -B $(build) -G Ninja \
+  -DQK_CUDA_ARCHITECTURES=$(if $(has_gpu),native,90a-real)
 
 export PATH := $(CURDIR)/$(bin):$(PATH)
 export PYTHONPATH := $(CURDIR)/bindings/python
@@ -19,13 +22,14 @@ export QKERNELS_LIBRARY := $(CURDIR)/$(build)/libqkernels.so.1
 .NOTPARALLEL:
 
 demo: .venv/has-build .venv/has-demo
-	$(configure) -DQK_BUILD_TESTS=OFF
+	@$(if $(has_gpu)$(CMAKE_ARGS),,echo "nvidia-smi finds no GPU, so this builds for the CPU alone.")
+	$(configure) -DQK_CUDA=$(if $(has_gpu),AUTO,OFF) -DQK_BUILD_TESTS=OFF $(CMAKE_ARGS)
 	$(bin)/cmake --build $(build) --target qkernels
 	$(bin)/python examples/demo/demo.py $(ARGS)
 
 # The suites run outside CTest, which would hide what they skipped.
 test: .venv/has-build .venv/has-test
-	$(configure) -DQK_BUILD_TESTS=ON
+	$(configure) -DQK_CUDA=AUTO -DQK_BUILD_TESTS=ON $(CMAKE_ARGS)
 	$(bin)/cmake --build $(build)
 	$(bin)/ctest --test-dir $(build) --exclude-regex suite --output-on-failure --no-tests=error
 	$(build)/tests/qkernels_tests
