@@ -12,7 +12,7 @@ import qkernels
 from checkpoint import Checkpoint, DemoError, read_checkpoint
 from download import MODEL, default_model
 from linear import FloatLinear, Loader, Quantizer, Scheme
-from model import Architecture, Model, architecture_of
+from model import Architecture, Model, architecture_of, kl_divergence, perplexity
 from text import Text
 
 
@@ -27,13 +27,22 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
         help=f"Llama or GPT-2, in floats or quantized; default: {MODEL}",
     )
     option("--bits", type=int, choices=(2, 3, 4, 8), help=f"default: {Scheme.bits}")
+    option("--head-bits", type=int, choices=(2, 3, 4, 8), help=f"default: {Scheme.head_bits}")
     option(
         "--group-size",
         type=int,
         metavar="N",
         help=f"weights that share a scale, or -1 for a whole row; default: {Scheme.group_size}",
     )
-    option("--symmetric", action="store_true", default=None, help="store no zero points")
+    zeros = parser.add_mutually_exclusive_group().add_argument
+    zeros("--symmetric", action="store_const", const=True, help="store no zero points")
+    zeros(
+        "--zero-points",
+        dest="symmetric",
+        action="store_const",
+        const=False,
+        help="store them in every layer; default: in those of under 8 bits",
+    )
     option(
         "--codebook",
         type=str.upper,
@@ -99,12 +108,17 @@ def load(architecture: Architecture, context: qkernels.Context, checkpoint: Chec
     return Subject(model, schemes, f"{loader.packed_bytes / 1e6:.1f} MB{floats}")
 
 
-def describe_perplexity(subject: Subject, tokens: list[int]) -> str:
-    quantized = subject.model.perplexity(tokens)
+def describe_accuracy(subject: Subject, tokens: list[int]) -> dict[str, str]:
+    predictions = subject.model.predictions(tokens)
+    quantized = perplexity(predictions, tokens)
     if subject.original is None:
-        return f"{quantized:.3f}"
-    original = subject.original.perplexity(tokens)
-    return f"{quantized:.3f}, float {original:.3f} ({quantized / original - 1:+.2%})"
+        return {"perplexity": f"{quantized:.3f}"}
+    reference = subject.original.predictions(tokens)
+    original = perplexity(reference, tokens)
+    return {
+        "perplexity": f"{quantized:.3f}, float {original:.3f} ({quantized / original - 1:+.2%})",
+        "KL divergence": f"{kl_divergence(reference, predictions):.4f} nats a token, from float",
+    }
 
 
 def run(options: argparse.Namespace) -> None:
@@ -120,7 +134,8 @@ def run(options: argparse.Namespace) -> None:
     if not checkpoint.layers:
         subject = quantize(architecture, context, Scheme(**given))
     elif given:
-        option = next(iter(given)).replace("_", "-")
+        first = next(iter(given))
+        option = "zero-points" if given[first] is False else first.replace("_", "-")
         raise DemoError(f"{folder} is already quantized, so --{option} does not apply")
     else:
         subject = load(architecture, context, checkpoint)
@@ -129,14 +144,14 @@ def run(options: argparse.Namespace) -> None:
     speed = write_answer(subject.model, text, prompt, options.tokens)
     print("\n", flush=True)
 
-    print(f"Measuring perplexity on {len(paragraph)} tokens\n", file=sys.stderr)
+    print(f"Measuring accuracy on {len(paragraph)} tokens\n", file=sys.stderr)
     report = {
         "model": name,
         "device": f"{context.device} ({context.device_name})",
         "scheme": subject.scheme,
         "linear layers": subject.size,
         "speed": speed,
-        "perplexity": describe_perplexity(subject, paragraph),
+        **describe_accuracy(subject, paragraph),
     }
     for label, value in report.items():
         print(f"{label:<15}{value}")

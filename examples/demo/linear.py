@@ -77,19 +77,28 @@ class QuantizedLinear:
 
 @dataclass(frozen=True)
 class Scheme:
-    """With a codebook, the head still has integer codes: few vocabularies fit its transform."""
+    """The defaults are those of `qkernels quantize`.
+
+    With a codebook, the head still has integer codes: few vocabularies fit its transform.
+    """
 
     bits: int = 4
+    head_bits: int = 8
     group_size: int = 32
-    symmetric: bool = False
+    symmetric: bool | None = None  # None: only at 8 bits
     codebook: str | None = None
+
+    def is_symmetric(self, bits: int) -> bool:
+        return bits == 8 if self.symmetric is None else self.symmetric
 
     def __str__(self) -> str:
         groups = "per channel" if self.group_size == -1 else f"in groups of {self.group_size}"
-        codes = (
-            f"{self.bits} bits {groups}, {'symmetric' if self.symmetric else 'with zero points'}"
+        zeros = {True: "symmetric", False: "with zero points"}
+        body, head = (
+            f"{bits} bits {groups}, {zeros[self.is_symmetric(bits)]}"
+            for bits in (self.bits, self.head_bits)
         )
-        return f"{self.codebook}; the head at {codes}" if self.codebook else codes
+        return f"{self.codebook or body}; the head at {head}"
 
 
 class Quantizer:
@@ -109,7 +118,10 @@ class Quantizer:
             parts = [quantize(matrix, codebook=scheme.codebook) for matrix in floats]
             self.packed_bytes += sum(part.nbytes for part in parts)
             return SideBySide([QuantizedLinear(part, None) for part in parts], bias)
-        parts = [quantize(one, scheme.bits, scheme.group_size, scheme.symmetric) for one in floats]
+        bits = scheme.head_bits if name == HEAD else scheme.bits
+        parts = [
+            quantize(one, bits, scheme.group_size, scheme.is_symmetric(bits)) for one in floats
+        ]
         weights = parts[0] if len(parts) == 1 else self._fuse(parts)
         self.packed_bytes += weights.nbytes
         return QuantizedLinear(weights, bias)

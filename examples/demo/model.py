@@ -23,6 +23,18 @@ def architecture_of(checkpoint: Checkpoint) -> Architecture:
     return _ARCHITECTURES[name](checkpoint)
 
 
+def perplexity(predictions: Array, tokens: list[int]) -> float:
+    """Of a text, from the predictions after each of its tokens."""
+    following = predictions[np.arange(len(tokens) - 1), tokens[1:]]
+    return float(np.exp(-following.mean(dtype=np.float64)))
+
+
+def kl_divergence(reference: Array, predictions: Array) -> float:
+    """The mean over the tokens, in nats, of KL(reference || predictions)."""
+    terms = np.exp(reference) * (reference - predictions)
+    return float(terms.sum(axis=-1, dtype=np.float64).mean())
+
+
 class Model:
     def __init__(
         self,
@@ -43,11 +55,12 @@ class Model:
         """[tokens, vocabulary]: the scores of whatever may follow each token."""
         return self._head(self._advance(tokens, [Attention() for _ in self._blocks]))
 
-    def perplexity(self, tokens: list[int]) -> float:
-        logits = self.logits(tokens[:-1])
+    def predictions(self, tokens: list[int]) -> Array:
+        """[tokens, vocabulary]: the log-probability of whatever may follow each token."""
+        logits = self.logits(tokens)
         logits -= logits.max(axis=-1, keepdims=True)
-        losses = np.log(np.exp(logits).sum(axis=-1)) - logits[np.arange(len(logits)), tokens[1:]]
-        return float(np.exp(losses.mean(dtype=np.float64)))
+        logits -= np.log(np.exp(logits).sum(axis=-1, keepdims=True))
+        return logits
 
     def generate(self, prompt: list[int]) -> Iterator[int]:
         """The likeliest next token, again and again, until the model's context is full."""

@@ -44,7 +44,7 @@ class Text:
         return tokens
 
     def paragraph(self) -> list[int]:
-        """The text on which perplexity is measured, or as much of it as the model takes."""
+        """The text on which accuracy is measured, or as much of it as the model takes."""
         return self._encode(_PARAGRAPH.read_text(encoding="utf-8").strip())[: self._max_tokens]
 
     def pieces(self, tokens: Iterable[int]) -> Iterator[str]:

@@ -43,24 +43,23 @@ def test_the_report(run_demo, tmp_path, device, kind):
     quantized, original = re.search(r"perplexity +([\d.]+), float ([\d.]+)", report).groups()
     assert quantized != original
     assert float(quantized) == pytest.approx(float(original), rel=0.01)
+    assert float(re.search(r"KL divergence +([\d.]+)", report)[1]) < 0.01
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("symmetric", [True, False])
+@pytest.mark.parametrize("options", ["", "--symmetric --head-bits 4", "--bits 8 --zero-points"])
 def test_a_written_folder_gives_the_text_of_quantizing_in_memory(
-    run_demo, capsys, tmp_path, device, symmetric
+    run_demo, capsys, tmp_path, device, options
 ):
     folder, out = Folder(tmp_path / "floats", BFLOAT16), tmp_path / "out"
     folder.config["tie_word_embeddings"] = True
     del folder.tensors["lm_head.weight"]
     source, on_device = add_tokenizer(folder.save()), ["--device", open_context(device).device]
-    command(["quantize", str(source), str(out), *on_device, *["--zero-points"] * (not symmetric)])
-    assert "in groups of 64" in capsys.readouterr().out
+    command(["quantize", str(source), str(out), *on_device, *options.split()])
+    capsys.readouterr()
 
     loaded = run_demo("--model", out, *on_device).out
-    in_memory = run_demo(
-        "--model", source, *on_device, "--group-size=64", *["--symmetric"] * symmetric
-    )
+    in_memory = run_demo("--model", source, *on_device, *options.split())
     for pattern in (r"(?s)\A.*\nmodel", r"perplexity +[\d.]+"):
         assert re.search(pattern, loaded)[0] == re.search(pattern, in_memory.out)[0]
     with pytest.raises(SystemExit, match="already quantized, so --group-size does not apply"):
@@ -69,7 +68,7 @@ def test_a_written_folder_gives_the_text_of_quantizing_in_memory(
 
 def test_a_codebook(run_demo, tmp_path):
     report = run_demo("--model", add_tokenizer(Folder(tmp_path).save()), "--codebook", "e8p12").out
-    assert "E8P12; the head at 4 bits" in report
+    assert "E8P12; the head at 8 bits" in report
 
 
 def test_an_end_token_ends_the_text(run_demo, tmp_path):

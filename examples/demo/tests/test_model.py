@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from checkpoint import Checkpoint, read_checkpoint
 from folders import Folder
 from linear import FloatLinear, Loader, Quantizer, Scheme
-from model import Model, architecture_of
+from model import Model, architecture_of, kl_divergence, perplexity
 from support import open_context
 from tiny_models import DEVICES, MAX_TOKENS, VOCABULARY, WIDTH, write_model
 
@@ -61,7 +61,9 @@ def test_llama_agrees_with_a_naive_one(tmp_path, settings):
 
     chances = np.exp(expected) / np.exp(expected).sum(axis=1, keepdims=True)
     likelihood = np.prod([chances[i, token] for i, token in enumerate(TOKENS[1:])])
-    assert model.perplexity(TOKENS) == pytest.approx(likelihood ** (-1 / 19), rel=1e-4)
+    assert perplexity(model.predictions(TOKENS), TOKENS) == pytest.approx(
+        likelihood ** (-1 / 19), rel=1e-4
+    )
 
 
 def test_the_cache_gives_the_tokens_of_a_whole_pass(architecture):
@@ -123,3 +125,8 @@ def test_a_quantized_folder_runs_as_its_dequantized_model(tmp_path, device, meth
 def test_activations_may_pass_the_range_of_float16(device, value):
     layer = Quantizer(open_context(device), Scheme(8))("", [np.ones((2, WIDTH), np.float16)], None)
     assert_allclose(layer(np.full((1, WIDTH), value, np.float32)), WIDTH * value, rtol=1e-2)
+
+
+def test_the_divergence_is_from_the_reference():
+    reference, other = np.log([[0.5, 0.5], [0.1, 0.9]]), np.log([[0.25, 0.75], [0.1, 0.9]])
+    assert kl_divergence(reference, other) == pytest.approx(np.log(4 / 3) / 4)

@@ -1,8 +1,7 @@
 """compressed-tensors, in its "pack-quantized" format: reading it and writing it."""
 
-import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,28 +87,29 @@ def tensors_of(weights: Weights) -> dict[str, NDArray[Any]]:
     return tensors
 
 
-def targets_by_name(layers: Iterable[str]) -> list[str]:
-    """Patterns for the last word of each name, which hold whatever prefix a model gives them."""
-    endings = {re.sub(r".*\.(?=[^0-9])", "", layer) for layer in layers}
-    return [rf"re:(.*\.)?{re.escape(ending)}$" for ending in sorted(endings)]
+class Scheme(NamedTuple):
+    bits: int
+    group_size: int
+    symmetric: bool
 
 
-def config_of(
-    bits: int, group_size: int, symmetric: bool, targets: list[str], ignored: list[str]
-) -> dict[str, Any]:
-    """The quantization_config of a folder of such tensors."""
-    weights = {
-        "type": "int",
-        "num_bits": bits,
-        "strategy": "group",
-        "group_size": group_size,
-        "symmetric": symmetric,
-    }
+def config_of(groups: Iterable[tuple[Scheme, list[str]]], ignored: list[str]) -> dict[str, Any]:
+    """The quantization_config of a folder of such tensors, from each scheme and its targets."""
+    config_groups = {}
+    for number, (scheme, targets) in enumerate(groups):
+        weights = {
+            "type": "int",
+            "num_bits": scheme.bits,
+            "strategy": "group",
+            "group_size": scheme.group_size,
+            "symmetric": scheme.symmetric,
+        }
+        config_groups[f"group_{number}"] = {"targets": targets, "weights": weights}
     return {
         "quant_method": METHOD,
         "format": _FORMAT,
         "quantization_status": "compressed",
-        "config_groups": {"group_0": {"targets": targets, "weights": weights}},
+        "config_groups": config_groups,
         "ignore": ignored,
     }
 

@@ -1,57 +1,150 @@
-"""Tells a float model's linear layers from its other matrices, by the names of its tensors."""
+"""Tells a float model's linear layers from its other matrices, by the model's structure."""
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from .._errors import Error, Status
+from .checkpoint import Checkpoint
 from .files import Entry
 
 HEAD = "lm_head"
 
-_EMBEDDING = "model.embed_tokens.weight"  # in the families whose head is called HEAD
+_TABLE = "model.embed_tokens"  # in the families whose head is called HEAD
 _FLOATS = ("float16", "bfloat16", "float32")
-# Lookup tables, and the routers of mixtures of experts, which are small and too sensitive to round.
-_NOT_LINEAR = re.compile(
-    r"(.*\.)?(\w*emb(?!ed_out)\w*|wte|wpe|shared|relative_attention_bias|gate|router)(\.[0-9]+)*"
-)
 _TRANSPOSED_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp")
+_OF_EXPERTS = re.compile(r"(\b|_)(experts?|moe)(\b|_)|\brouter", re.IGNORECASE)
+# Every matrix of a Llama, and of the many families that copy its blocks.
+_OF_A_LLAMA = re.compile(
+    rf"{HEAD}|(model\.)?(embed_tokens|layers\.[0-9]+\."
+    r"(self_attn\.(q|k|v|qkv|o)|mlp\.(gate|up|gate_up|down))_proj)"
+)
+# Other subclasses of nn.Linear compute something else, or are read by their parent.
+_LINEAR_CLASSES = ("Linear", "FalconLinear")
 
 
-def matrices(entries: Mapping[str, Entry]) -> dict[str, Entry]:
-    """By the name of their module."""
-    return {
+@dataclass(frozen=True)
+class Linear:
+    matrix: Entry  # a tied head's is the embedding table
+    name_in_model: str  # transformers renames some layers as it loads them
+    is_head: bool
+
+
+@dataclass(frozen=True)
+class Structure:
+    """`layers` may be quantized, and go by their names in the folder. `others` may not."""
+
+    layers: dict[str, Linear]
+    others: set[str]
+    has_tied_head: bool  # whether HEAD is a layer only once the model is untied
+
+
+def structure_of(folder: Path, checkpoint: Checkpoint) -> Structure:
+    _require_supported(checkpoint)
+    weights = {
         name.removesuffix(".weight"): entry
-        for name, entry in entries.items()
-        if name.endswith(".weight") and len(entry.shape) == 2 and entry.nbytes
+        for name, entry in checkpoint._others.items()
+        if name.endswith(".weight") and len(entry.shape) >= 2
     }
+    matrices = {
+        name: entry
+        for name, entry in weights.items()
+        if len(entry.shape) == 2 and entry.nbytes and entry.dtype in _FLOATS
+    }
+    if stranger := next((name for name in weights if not _OF_A_LLAMA.fullmatch(name)), None):
+        return _ask_transformers(folder, matrices, stranger)
+    return _of_a_llama(checkpoint.config, matrices)
 
 
-def linear_layers(config: Mapping[str, Any], entries: Mapping[str, Entry]) -> dict[str, Entry]:
-    """Each layer's matrix. That of a tied head is the embedding table."""
-    if (model_type := str(config.get("model_type")).lower()) in _TRANSPOSED_MODELS:
+def _require_supported(checkpoint: Checkpoint) -> None:
+    for name, entry in checkpoint._others.items():
+        if len(entry.shape) >= 2 and _OF_EXPERTS.search(name):
+            raise Error(
+                f"{name} is part of a mixture of experts, which cannot be quantized",
+                Status.UNSUPPORTED,
+            )
+    if (model_type := str(checkpoint.config.get("model_type")).lower()) in _TRANSPOSED_MODELS:
         raise Error(
             f"the layers of a {model_type} model are Conv1D, and compressed-tensors describes only "
             "Linear ones; use qkernels.torch.quantize and save_pretrained instead",
             Status.UNSUPPORTED,
         )
+
+
+def _of_a_llama(config: Mapping[str, Any], matrices: Mapping[str, Entry]) -> Structure:
     layers = {
-        name: entry
-        for name, entry in matrices(entries).items()
-        if entry.dtype in _FLOATS and not _NOT_LINEAR.fullmatch(name)
+        name: Linear(entry, name, name == HEAD)
+        for name, entry in matrices.items()
+        if not name.endswith("embed_tokens")
     }
-    if hides_a_head(config, entries):
-        layers.pop(HEAD, None)  # untying such a model may change more than its head
-    elif _is_tied(config):
-        layers.setdefault(HEAD, entries[_EMBEDDING])
-    return layers
+    is_causal = "ForCausalLM" in str(config.get("architectures") or "ForCausalLM")
+    is_tied = is_causal and bool(config.get("tie_word_embeddings", True)) and _TABLE in matrices
+    if is_tied:
+        layers.setdefault(HEAD, Linear(matrices[_TABLE], HEAD, True))
+    return Structure(layers, {HEAD, *matrices} - layers.keys(), is_tied)
 
 
-def hides_a_head(config: Mapping[str, Any], entries: Mapping[str, Entry]) -> bool:
-    """Whether the model may have a tied layer, whose name neither its family nor a tensor tells."""
-    is_causal = "ForCausalLM" in str(config.get("architectures", "ForCausalLM"))
-    return _is_tied(config) and not (is_causal and _EMBEDDING in entries)
+def _ask_transformers(folder: Path, matrices: Mapping[str, Entry], stranger: str) -> Structure:
+    try:
+        model, names_in_model = _build_without_weights(folder, matrices)
+    except Exception as error:  # a model's constructor may raise anything
+        reason = str(error).strip().partition("\n")[0]
+        if isinstance(error, ModuleNotFoundError) and error.name in ("torch", "transformers"):
+            reason += "; pip install torch transformers"
+        raise Error(
+            f"{folder} has {stranger}, which a Llama lacks, so only transformers can tell which "
+            f"of its matrices are linear layers: {reason}",
+            Status.UNSUPPORTED,
+        ) from None
+
+    modules = dict(model.named_modules(remove_duplicate=False))
+    body = set(model.base_model.modules()) - {model.get_output_embeddings()}
+    ties = model.all_tied_weights_keys
+    # Where more is tied, untying the model would change more than its head.
+    is_tied = ties == {f"{HEAD}.weight": f"{_TABLE}.weight"} and _TABLE in matrices
+    if is_tied:
+        matrices, ties = {HEAD: matrices[_TABLE], **matrices}, {}
+    tied = {*ties, *ties.values()}
+    layers = {}
+    for name, entry in matrices.items():
+        in_model = names_in_model.get(name, name)
+        module: Any = modules.get(in_model)
+        if (
+            type(module).__name__ in _LINEAR_CLASSES
+            and module.weight.shape == entry.shape
+            and f"{in_model}.weight" not in tied
+            and "router" not in in_model  # small, and too sensitive to round
+        ):
+            layers[name] = Linear(entry, in_model, module not in body)
+    others = {name for name, module in modules.items() if hasattr(module, "in_features")}
+    others -= {layer.name_in_model for layer in layers.values()}
+    return Structure(layers, others | (matrices.keys() - layers.keys()), is_tied)
 
 
-def _is_tied(config: Mapping[str, Any]) -> bool:
-    return bool(config.get("tie_word_embeddings", True))
+def _build_without_weights(folder: Path, names: Mapping[str, Entry]) -> tuple[Any, dict[str, str]]:
+    """The model, and its name for each module of the folder; "" if it rearranges that matrix."""
+    import torch  # type: ignore[import-not-found, unused-ignore]
+    import transformers
+    from transformers.conversion_mapping import get_model_conversion_mapping
+    from transformers.core_model_loading import WeightRenaming, rename_source_key
+
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    with torch.device("meta"):
+        if config.architectures:
+            model = getattr(transformers, config.architectures[0])(config)
+        else:
+            model = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+    steps = get_model_conversion_mapping(model)
+    renamings = [step for step in steps if isinstance(step, WeightRenaming)]
+    converters = [step for step in steps if not isinstance(step, WeightRenaming)]
+    prefix, state = model.base_model_prefix, model.state_dict()
+    names_in_model = {}
+    for name in names:
+        key = f"{name}.weight"
+        renamed, converter = rename_source_key(key, renamings, converters, prefix, state)
+        if renamed not in state and key in state:  # it has its new name already
+            renamed, converter = key, None
+        names_in_model[name] = "" if converter else renamed.removesuffix(".weight")
+    return model, names_in_model

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from .._errors import Error
 from .._library import VERSION
@@ -61,10 +62,14 @@ def _parser() -> argparse.ArgumentParser:
     writing.set_defaults(command=quantize)
     add = writing.add_argument
     add("folder", type=Path, metavar="FOLDER", help="a Hugging Face folder of float weights")
-    add("out", type=Path, metavar="OUT", help="the folder to make")
+    add("out", type=Path, metavar="OUT", help="a new or empty folder")
     add("--bits", type=int, choices=[4, 8], default=4, help="of a weight (%(default)s)")
-    add("--group-size", type=_positive, help="(the largest of 128, 64 and 32 that divides every K)")
-    add("--zero-points", dest="symmetric", action="store_false", help="give each group one")
+    add("--head-bits", type=int, choices=[4, 8], default=8, help="in the head (%(default)s)")
+    add("--group-size", type=_positive, default=32, help="it must divide every K (%(default)s)")
+    zeros = writing.add_mutually_exclusive_group().add_argument
+    choice: dict[str, Any] = {"dest": "symmetric", "action": "store_const"}
+    zeros("--zero-points", **choice, const=False, help="in every layer (in those of 4 bits)")
+    zeros("--symmetric", **choice, const=True, help="zero points in none")
     add(
         "--ignore",
         nargs="+",

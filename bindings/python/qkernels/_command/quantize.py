@@ -1,24 +1,22 @@
 """`qkernels quantize`: from a folder of floats to a compressed-tensors checkpoint."""
 
-import shutil
-import signal
+import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from .._checkpoint import compressed_tensors
 from .._checkpoint.checkpoint import Checkpoint
-from .._checkpoint.files import INDEX_SUFFIX, Entry
+from .._checkpoint.compressed_tensors import Scheme, config_of, tensors_of
 from .._checkpoint.layer import describe, naming
-from .._checkpoint.linears import HEAD, hides_a_head, linear_layers, matrices
-from .._checkpoint.writing import Tensors, new_folder, write_json, write_tensors
+from .._checkpoint.linears import HEAD, Linear, Structure, structure_of
+from .._checkpoint.writing import Tensors, write_json, write_tensors
 from .._context import Context
-from .._errors import Error
+from .._errors import Error, Status
 from .._names import ignored
+from .draft import new_folder
+from .source import Source
 
-_GROUP_SIZES = (128, 64, 32)
-_COMPANIONS = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "LICENSE*", "NOTICE*")
 _BAR_WIDTH = 30
 
 
@@ -26,68 +24,99 @@ def quantize(
     folder: Path,
     out: Path,
     bits: int,
-    group_size: int | None,
-    symmetric: bool,
+    head_bits: int,
+    group_size: int,
+    symmetric: bool | None,
     ignore: Sequence[str],
     device: str | None,
 ) -> None:
-    checkpoint = Checkpoint(folder)
-    if checkpoint.layers:
-        raise Error(f"{folder} is already quantized")
-    entries = checkpoint._others
-    candidates = linear_layers(checkpoint.config, entries)
-    left = ignored(candidates, ignore)
-    layers = {name: entry for name, entry in candidates.items() if name not in left}
+    checkpoint = _open(folder)
+    structure = structure_of(folder, checkpoint)
+    left = ignored(structure.layers.keys() | structure.others, ignore)
+    layers = {name: layer for name, layer in structure.layers.items() if name not in left}
     if not layers:
         raise Error(f"{folder} has no linear layer to quantize")
-    group_size = _choose_group_size(layers, [group_size] if group_size else _GROUP_SIZES)
-    floats = sorted((matrices(entries).keys() | left) - layers.keys())
-    by_name = hides_a_head(checkpoint.config, entries)  # which "Linear" would claim too
-    targets = compressed_tensors.targets_by_name(layers) if by_name else ["Linear"]
-    settings = compressed_tensors.config_of(bits, group_size, symmetric, targets, floats)
-    config = checkpoint.config | {"quantization_config": settings}
-    if HEAD in layers:
-        config["tie_word_embeddings"] = False
+    _require_whole_groups(layers, group_size)
+    # At 8 bits, zero points gain next to nothing, and fewer engines take them.
+    body, head = (
+        Scheme(width, group_size, width == 8 if symmetric is None else symmetric)
+        for width in (bits, head_bits)
+    )
+    config = _new_config(checkpoint.config, structure, layers, body, head)
+    entries = checkpoint._others
+    source = Source(folder, entries, out)
     context = Context(device)
 
     def modules() -> Iterator[Tensors]:
-        for done, (name, entry) in enumerate(layers.items()):
+        for done, (name, layer) in enumerate(layers.items()):
             _show_progress(done, len(layers))
             with naming(name):
-                weights = context.quantize(entry.read(), bits, group_size, symmetric)
-            stored = compressed_tensors.tensors_of(weights)
-            yield {f"{name}.{key}": tensor for key, tensor in stored.items()}
+                weights = context.quantize(layer.matrix.read(), *(head if layer.is_head else body))
+            yield {f"{name}.{key}": tensor for key, tensor in tensors_of(weights).items()}
         _show_progress(len(layers), len(layers))
         replaced = {f"{name}.weight" for name in layers}
         yield from ({name: entry.read()} for name, entry in entries.items() if name not in replaced)
 
-    scheme = describe(bits, group_size, symmetric)
-    with _signals_that_unwind(), new_folder(out) as draft:
-        print(f"Quantizing {len(layers)} layers to {scheme}, on {context.device}", flush=True)
+    with new_folder(out) as draft:
+        source.copy_companions(draft)
+        copies = set(draft.iterdir())
+        print(f"Quantizing {len(layers)} layers to {describe(*body)}, on {context.device}")
+        if any(layer.is_head for layer in layers.values()):
+            print(f"The head gets {describe(*head)}")
+        sys.stdout.flush()
         size = write_tensors(draft, modules())
-        write_json(draft / "config.json", config)
-        _copy_companions(folder, draft)
+        write_json(draft / "config.json", config)  # over its copy, whose permissions stay
+        for file in set(draft.iterdir()) - copies:
+            source.restrict(file, source.weights)
+        source.restrict(draft, [folder.resolve()])
+    if source.left_out:
+        print(f"Not copied: {', '.join(map(repr, source.left_out))}")
     before = sum(entry.nbytes for entry in entries.values())
     print(f"Wrote {out}: {size / 1e6:.1f} MB, from {before / 1e6:.1f} MB")
 
 
-def _choose_group_size(layers: Mapping[str, Entry], sizes: Sequence[int]) -> int:
-    for size in sizes:
-        misfits = [name for name, entry in layers.items() if entry.shape[1] % size]
-        if not misfits:
-            return size
-    raise Error(
-        f"{misfits[0]} has K = {layers[misfits[0]].shape[1]}, which {size} does not divide; "
-        "choose another --group-size, or leave the layer in float with --ignore"
-    )
+def _open(folder: Path) -> Checkpoint:
+    if os.path.lexists(adapter := folder / "adapter_config.json"):
+        raise Error(
+            f"{adapter} describes an adapter, which the quantized weights would lack; "
+            "merge it into them first, or move it out of the folder",
+            Status.UNSUPPORTED,
+        )
+    checkpoint = Checkpoint(folder)
+    if checkpoint.layers:
+        raise Error(f"{folder} is already quantized")
+    return checkpoint
 
 
-def _copy_companions(folder: Path, draft: Path) -> None:
-    """The tokenizer, the settings for generation and the licence."""
-    for file in {file for pattern in _COMPANIONS for file in folder.glob(pattern)}:
-        is_outdated = file.name == "config.json" or file.name.endswith(INDEX_SUFFIX)
-        if file.is_file() and not is_outdated and not file.name.startswith("."):
-            shutil.copyfile(file, draft / file.name)
+def _require_whole_groups(layers: Mapping[str, Linear], group_size: int) -> None:
+    for name, layer in layers.items():
+        if (k := layer.matrix.shape[1]) % group_size:
+            raise Error(
+                f"{name} has K = {k}, which {group_size} does not divide; "
+                "choose another --group-size, or leave the layer in float with --ignore"
+            )
+
+
+def _new_config(
+    config: Mapping[str, Any],
+    structure: Structure,
+    layers: Mapping[str, Linear],
+    body: Scheme,
+    head: Scheme,
+) -> dict[str, Any]:
+    """Readers look a layer up by its name in the folder or in the model, so both are listed."""
+    heads, floats = set(), set(structure.others)
+    for name, layer in structure.layers.items():
+        if name not in layers:
+            floats |= {name, layer.name_in_model}
+        elif layer.is_head:
+            heads |= {name, layer.name_in_model}
+    # A head is always named, since vLLM's is no Linear.
+    groups = [(body, ["Linear"])] + [(head, sorted(heads))] * bool(heads)
+    changes: dict[str, Any] = {"quantization_config": config_of(groups, sorted(floats))}
+    if structure.has_tied_head and HEAD in layers:
+        changes["tie_word_embeddings"] = False
+    return {**config, **changes}
 
 
 def _show_progress(done: int, total: int) -> None:
@@ -97,16 +126,3 @@ def _show_progress(done: int, total: int) -> None:
         print(f"\r[{bar:<{_BAR_WIDTH}}] {done}/{total}", end=end, file=sys.stderr, flush=True)
     elif 10 * done // total != 10 * (done - 1) // total:  # a log gets a line for each tenth
         print(f"{done}/{total}", file=sys.stderr)
-
-
-@contextmanager
-def _signals_that_unwind() -> Iterator[None]:
-    """By default these end the process at once, which would leave the draft behind."""
-    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
-    for number in fatal:
-        signal.signal(number, lambda received, _frame: sys.exit(128 + received))
-    try:
-        yield
-    finally:
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)

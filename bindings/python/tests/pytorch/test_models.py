@@ -186,9 +186,9 @@ def write_quantized(folder, *options):
 
 def test_the_command_and_quantizing_in_memory_give_one_model(device, tmp_path):
     folder = Folder(tmp_path / "model", BFLOAT16)
-    loaded = from_pretrained(write_quantized(folder), device)
+    loaded = from_pretrained(write_quantized(folder, "--symmetric", "--head-bits=4"), device)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder.path)
-    quantize(model, group_size=64).to(device).tie_weights()
+    quantize(model, group_size=32).to(device).tie_weights()
     assert_same(logits(loaded), logits(model))
     assert generate(loaded) == generate(model)
 
