@@ -490,7 +490,7 @@ typedef struct qk_embedding_args {
   int64_t bits; /* 2, 4, 8 or 16 */
   int64_t dim;  /* columns; their codes fill whole bytes */
   /* uint8 [rows, bytes of a row], at any address and row stride, with contiguous rows. At 16 bits
-   * it may be float16 [rows, dim]. */
+   * it may be float16 [rows, dim]. It may have 0 rows, and then NULL data. */
   const qk_tensor *rows;
   /* For a pruned table, else NULL: contiguous int32 [original rows], which gives each index its
    * row, or -1 to skip it. As in PyTorch, a mapping that is just [0] means no pruning. */

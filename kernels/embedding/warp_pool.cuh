@@ -36,7 +36,10 @@ class WarpPool {
         team_lanes_(static_cast<int>(kept(1 << team_shift))),
         member_(static_cast<int>(threadIdx.x) & (team_lanes_ - 1)),
         row_stride_(kept(table_.row_stride)),
-        codes_(kept_whole(table_.data + (format_.codes_at() + word * kWordBytes))),
+        // Skipped positions read row 0. Where there is none, any word that exists will do.
+        codes_(kept_whole(table_.rows == 0
+                              ? static_cast<const uint8_t *>(args.bags.indices.data)
+                              : table_.data + (format_.codes_at() + word * kWordBytes))),
         bytes_(format_.code_bytes() - word * kWordBytes) {
 #pragma unroll
     for (float &value : pooled) {

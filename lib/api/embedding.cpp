@@ -20,7 +20,7 @@ namespace {
 
 // Without the mapping, which only attaching reads.
 qk::TableRequest read_table_request(const qk_embedding_args &args) {
-  return {args.layout, args.bits, args.dim, read_tensor(args.rows, "rows"), std::nullopt};
+  return {args.layout, args.bits, args.dim, read_tensor(args.rows, "rows", 0), std::nullopt};
 }
 
 std::vector<const qk::EmbeddingTable *> read_tables(const qk_embedding_bag_args &args) {
@@ -63,7 +63,7 @@ qk_status qk_quantize_embedding(qk_context *context, const qk_embedding_args *ar
   return guarded(__func__, [&] {
     qk::Backend &backend = *checked(context, "context").backend;
     const qk::TableRequest request = read_table_request(read_struct(args, "args"));
-    const qk::Tensor floats = read_tensor(weight, "weight");
+    const qk::Tensor floats = read_tensor(weight, "weight", request.rows.shape[0] == 0 ? 0 : 1);
     qk::quantize_embedding(*backend.start_job(stream), request, floats);
   });
 }
@@ -90,7 +90,7 @@ qk_status qk_dequantize_embedding(const qk_embedding_table *table, const qk_tens
                                   qk_stream stream) {
   return guarded(__func__, [&] {
     const qk::EmbeddingTable &ours = checked(table, "table").table;
-    qk::dequantize_embedding(ours, read_tensor(out, "out"), stream);
+    qk::dequantize_embedding(ours, read_tensor(out, "out", ours.view.rows == 0 ? 0 : 1), stream);
   });
 }
 

@@ -7,7 +7,7 @@
 namespace qk::api {
 namespace {
 
-Tensor checked_tensor(const qk_tensor &given, std::string_view name) {
+Tensor checked_tensor(const qk_tensor &given, std::string_view name, int64_t min_rows = 1) {
   Tensor tensor{std::string(name), given.data, DType{given.dtype}};
   const std::string subject = concat("tensor '", name, "'");
   const int element_bytes = size_of(tensor.type);
@@ -21,16 +21,18 @@ Tensor checked_tensor(const qk_tensor &given, std::string_view name) {
   for (int axis = tensor.rank - 1; axis >= 0; --axis) {
     const int64_t size = given.shape[axis];
     const int64_t stride = dense ? extent : given.strides[axis];
-    require(size >= 1, subject, " has shape[", axis, "] = ", size, ", but it must be positive");
+    const int64_t least = axis == 0 ? min_rows : 1;
+    require(size >= least, subject, " has shape[", axis, "] = ", size, ", but it must ",
+            least == 0 ? "not be negative" : "be positive");
     require(stride >= 0, subject, " has strides[", axis, "] = ", stride,
             ", but it must not be negative");
-    require(size == 1 || stride <= (kMaxExtentBytes / element_bytes - extent) / (size - 1), subject,
+    require(size <= 1 || stride <= (kMaxExtentBytes / element_bytes - extent) / (size - 1), subject,
             " is too large, with shape[", axis, "] = ", size, " at a stride of ", stride);
-    extent += (size - 1) * stride;
+    extent = size == 0 ? 0 : extent + (size - 1) * stride;
     tensor.shape[axis] = size;
-    tensor.strides[axis] = size == 1 ? 0 : stride;  // unused then, and it may hold anything
+    tensor.strides[axis] = size <= 1 ? 0 : stride;  // unused then, and it may hold anything
   }
-  require(given.data != nullptr, subject, " has NULL data");
+  require(given.data != nullptr || extent == 0, subject, " has NULL data");
   require(is_aligned(given.data, element_bytes), subject, " is at ", given.data, ", but ",
           tensor.type, " elements must be aligned to ", element_bytes, " bytes");
   return tensor;
@@ -38,8 +40,8 @@ Tensor checked_tensor(const qk_tensor &given, std::string_view name) {
 
 }  // namespace
 
-Tensor read_tensor(const qk_tensor *tensor, std::string_view name) {
-  return checked_tensor(read_struct(tensor, name), name);
+Tensor read_tensor(const qk_tensor *tensor, std::string_view name, int64_t min_rows) {
+  return checked_tensor(read_struct(tensor, name), name, min_rows);
 }
 
 TensorSet read_tensors(const qk_tensor *tensors, int64_t count, std::string_view list_name) {

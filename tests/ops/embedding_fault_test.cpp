@@ -71,6 +71,21 @@ BACKEND_TEST("fault: a table above 2^31 bytes", "[embedding][faults][heavy]") {
   }
 }
 
+BACKEND_TEST("fault: a table whose rows are all pruned has none", "[embedding][faults]") {
+  const Table like(context, {.rows = 1});
+  const DeviceBuffer skipping(context, Bytes(3 * sizeof(int32_t), 0xFF));
+  const qk_tensor rows{sizeof rows, QK_UINT8, nullptr, nullptr, 2, {0, like.spec.row_bytes()}, {}};
+  const qk_tensor mapping{sizeof mapping, QK_INT32, nullptr, skipping.data(), 1, {3}, {}};
+  qk_embedding_args args = embedding_args(like.spec, &rows);
+  args.mapping = &mapping;
+  const OwnedTable empty = attach(context, args);
+  const qk_embedding_table *handle = empty.get();
+  BagCall call(context, {&like}, {.indices = {0, 2, 1}, .offsets = {0, 2, 3}});
+  call.args.tables = &handle;
+  ok(call.run());
+  CHECK(call.y.download() == check_bags(context, {&like}, {.offsets = {0, 0, 0}}));
+}
+
 BACKEND_TEST("a caller's record takes one fault, and keeps it", "[embedding]") {
   const Table first(context, {});
   const Table second(context, {.rows = 9});

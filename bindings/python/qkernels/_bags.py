@@ -1,11 +1,13 @@
 """Turns the arrays of some bags into the arguments of qk_embedding_bag."""
 
 import ctypes
+from collections.abc import Sequence
 from ctypes import c_void_p
 from dataclasses import dataclass
 from math import prod
 
 from . import _abi
+from ._arrays.attached import Attached
 from ._arrays.dtypes import NAMES, DTypeLike, float_type
 from ._arrays.frameworks import view_of
 from ._arrays.transfer import Transfer
@@ -31,14 +33,14 @@ class Pooling:
     lookup: bool = False
 
 
-def addresses(*tables: Handle) -> "ctypes.Array[c_void_p]":
+def addresses(tables: Sequence[Handle]) -> "ctypes.Array[c_void_p]":
     """It does not keep the tables alive."""
-    return (c_void_p * len(tables))(*(table.address for table in tables))
+    return (c_void_p * len(tables))(*[table.address for table in tables])
 
 
 def pool(
     device: Device,
-    features: "ctypes.Array[c_void_p]",
+    features: Sequence[Attached],
     columns: int,
     given: Pooling,
     out: Array | None,
@@ -67,11 +69,13 @@ def pool(
         workspace = view_of(given.workspace, "workspace", stream)
         device.require_memory(workspace)
 
+    handles = [table.handle() for table in features]
+
     def enqueue(indices: View, offsets: View | None, weights: View | None, y: View) -> None:
         # In the order of the fields, since naming them takes as long as a small call.
         args = _abi.EmbeddingBagArgs(
             _MODES[given.mode],
-            features,
+            addresses(handles),
             None,
             len(features),
             0,
@@ -93,14 +97,16 @@ def pool(
 
     if y.writable and are_dense_on(device.location, indices, offsets, weights, y):
         enqueue(indices, offsets, weights, y)
-        return out
-    with Transfer(device, stream) as transfer:
-        enqueue(
-            transfer.read(indices, indices.strides is None),
-            offsets and transfer.read(offsets, offsets.strides is None),
-            weights and transfer.read(weights, weights.strides is None),
-            transfer.write(y, y.row_stride() is not None),
-        )
+    else:
+        with Transfer(device, stream) as transfer:
+            enqueue(
+                transfer.read(indices, indices.strides is None),
+                offsets and transfer.read(offsets, offsets.strides is None),
+                weights and transfer.read(weights, weights.strides is None),
+                transfer.write(y, y.row_stride() is not None),
+            )
+    rows = [view for table in features for view in table.views]
+    device.keep_until_run(stream, indices, offsets, weights, y, workspace, *rows)
     return out
 
 

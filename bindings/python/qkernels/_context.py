@@ -10,7 +10,7 @@ from ._arrays.dtypes import DTypeLike, float_type
 from ._arrays.frameworks import view_of
 from ._arrays.streams import Stream, choose_stream, current_streams
 from ._arrays.view import HOST, Array, location_name
-from ._bags import Pooling, addresses, pool
+from ._bags import Pooling, pool
 from ._device import Device
 from ._embedding import EmbeddingTable, attach_table, quantize_table
 from ._errors import Error, integer
@@ -18,7 +18,7 @@ from ._hadamard import hadamard
 from ._layouts import CODEBOOKS, choice, make_request
 from ._library import check, library
 from ._parts import Part, Sources, Tensors, as_parts
-from ._weights import Weights
+from ._weights import Weights, attach
 
 _SAFE_ALIGNMENT = 256  # a multiple of what any block needs
 
@@ -88,8 +88,8 @@ class Context:
         """Packs quantized tensors as they are, and returns when that is complete.
 
         `tensors` is a dict of the layout's arrays, a Part of such a matrix, or a list of either to
-        stack by rows. docs/layouts.md lists each layout's tensors and params. See `attach` for
-        `block` and `early_reads`; without a block, the library allocates one.
+        stack by rows. docs/layouts.md lists each layout's tensors and params. A `block` is used
+        in place, as by `attach`, which also explains `early_reads`; by default the library has one.
         """
         request = make_request(layout, as_parts(tensors), params)
         parts, args = request.parts, request.args
@@ -137,29 +137,33 @@ class Context:
         return self._make_weights(library.qk_quantize_weights, args, block, early_reads, chosen)
 
     def attach(
-        self, block: Array, *, early_reads: bool = False, stream: Stream | None = None
+        self,
+        block: Array,
+        *,
+        in_place: bool | None = None,
+        early_reads: bool = False,
+        stream: Stream | None = None,
     ) -> Weights:
         """Weights on a block that `Weights.copy_block` or packing has filled.
 
-        An array on the context's device, aligned to 256 bytes, is used in place; any other is
-        copied. `early_reads` is faster: it promises that no work which writes the block is ever
-        still running when a product on it is enqueued or replayed.
+        Unless `in_place` says otherwise, an array on the host is copied, and one on a GPU is used
+        in place, for which it must be contiguous and aligned to 256 bytes. `early_reads` is faster:
+        it promises that no work which writes the block is ever still running when a product on it
+        is enqueued or replayed.
         """
         chosen = choose_stream(stream, block)
         view = view_of(block, "block", chosen)
-        self._device.require_reachable(view)
-        if view.strides is not None:
-            view = view.dense_copy(chosen)
-        owner: object = view
-        address = view.address
-        if view.location != self._device.location or address % _SAFE_ALIGNMENT:
-            owner = memory = self._device.allocate(view.nbytes)
-            address, early_reads = memory.address, True
-            self._device.copy(address, view.address, view.nbytes, chosen)
-            self._device.synchronize(chosen)
-        context, flags, result = self._device.context.address, _block_flags(early_reads), c_void_p()
-        check(library.qk_attach_weights(context, address, view.nbytes, flags, chosen, result))
-        return Weights(self._device, result, owner)
+        if view.location != HOST if in_place is None else in_place:
+            self._device.require_in_place(view)
+            if view.address % _SAFE_ALIGNMENT:
+                raise Error(
+                    f"block is at {view.address:#x}, but must be aligned to {_SAFE_ALIGNMENT} "
+                    "bytes to be used in place; pass in_place=False to have it copied"
+                )
+        else:
+            view, early_reads = self._device.copy_of(view, chosen), True
+        flags = _block_flags(early_reads)
+        return Weights(self._device, attach(self._device, view, flags, chosen), view, flags)
 
     def query_sizes(
         self,
@@ -281,9 +285,9 @@ class Context:
         last = include_last_offset and offsets is not None
         pooling = Pooling(indices, offsets, per_sample_weights, last, mode, workspace)
         chosen = choose_stream(stream, indices, out)
-        handles = addresses(*(table._handle for table in features))
+        attached = [table._attached for table in features]
         columns = sum(table.shape[1] for table in features)
-        return pool(self._device, handles, columns, pooling, out, out_dtype, chosen)
+        return pool(self._device, attached, columns, pooling, out, out_dtype, chosen)
 
     def synchronize(self, stream: Stream | None = None) -> None:
         """Waits for `stream`, or else for the default one and PyTorch's and CuPy's current ones.
@@ -313,7 +317,7 @@ class Context:
             args.block_flags = _block_flags(early_reads)
         result = c_void_p()
         check(function(self._device.context.address, args, stream, result))
-        return Weights(self._device, result, view)
+        return Weights(self._device, result, view, args.block_flags)
 
 
 def _code_fields(bits: int | None, group_size: int | None, codebook: str | None) -> dict[str, int]:

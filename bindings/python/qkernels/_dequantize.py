@@ -5,19 +5,20 @@ from collections.abc import Callable
 import numpy as np
 
 from . import _abi
+from ._arrays.attached import Attached
 from ._arrays.dtypes import NUMPY_TYPES, DTypeLike, float_type
 from ._arrays.streams import Stream, choose_stream
 from ._arrays.transfer import Transfer
 from ._arrays.view import Array, Shape
 from ._device import Device
-from ._library import Handle, check
+from ._library import check
 from ._matmul import floats
 
 
 def dequantize(
     function: Callable[..., int],
     device: Device,
-    handle: Handle,
+    source: Attached,
     shape: Shape,
     dtype: DTypeLike | None,
     out: Array | None,
@@ -32,6 +33,8 @@ def dequantize(
     chosen = choose_stream(stream, out)
     view = floats(out, "out", shape, chosen, wanted)
     fits = view.is_tensor() and (any_strides or view.row_stride() is not None)
+    handle = source.handle()
     with Transfer(device, chosen) as transfer:
         check(function(handle.address, transfer.write(view, fits).as_tensor(), chosen))
+    device.keep_until_run(chosen, view, *source.views)
     return out

@@ -5,7 +5,9 @@ from collections import defaultdict
 from ctypes import c_void_p
 
 from . import _abi
-from ._arrays.view import HOST, View, location_name
+from ._arrays.frameworks import NO_FRAMEWORK
+from ._arrays.in_flight import in_flight
+from ._arrays.view import HOST, Shape, View, location_name
 from ._errors import Error, integer
 from ._library import Handle, check, library
 
@@ -45,6 +47,22 @@ class Device:
         check(library.qk_allocate(context.address, size, pointer))
         return Handle(pointer, lambda address: library.qk_free(context.address, address))
 
+    def empty(self, name: str, dtype: int, shape: Shape) -> View:
+        """Dense memory of the library's. The view's array is its Handle."""
+        view = View(NO_FRAMEWORK, None, name, self.location, 0, dtype, shape, None)
+        view.array = self.allocate(view.nbytes)
+        view.address = view.array.address
+        return view
+
+    def copy_of(self, view: View, stream: int) -> View:
+        self.require_reachable(view)
+        if view.strides is not None:
+            view = view.dense_copy(stream)
+        copy = self.empty(view.name, view.dtype, view.shape)
+        self.copy(copy.address, view.address, view.nbytes, stream)
+        self.synchronize(stream)
+        return copy
+
     def borrow(self, size: int) -> Handle:
         try:
             return self._idle_buffers[_capacity(size)].pop()
@@ -62,18 +80,37 @@ class Device:
 
     def synchronize(self, stream: int) -> None:
         check(library.qk_synchronize(self.context.address, stream))
+        in_flight(self.location).release_finished()
+
+    def keep_until_run(self, stream: int, *views: View | None) -> None:
+        """Follows a compute call, whose caller may drop its arrays while it is only enqueued."""
+        if self.location == HOST:
+            return
+        exposed = [
+            view
+            for view in views
+            if view
+            and view.location != HOST
+            and view.framework.current_stream(view.array) != stream
+            and not isinstance(view.array, Handle)  # qk_free waits for the device
+        ]
+        if exposed:
+            in_flight(self.location).hold(exposed, stream)
 
     def require_reachable(self, view: View) -> None:
-        if view.location not in (HOST, self.location):
+        if view.location != HOST and not view.is_on(self.location):
             raise self._misplaced(view, "move it")
 
     def require_memory(self, view: View) -> None:
         """For a block or a workspace: plain bytes that the library writes where they lie."""
-        if view.location != self.location:
+        self.require_in_place(view)
+        view.require_writable()
+
+    def require_in_place(self, view: View) -> None:
+        if not view.is_on(self.location):
             raise self._misplaced(view, "it is used in place")
         if view.strides is not None:
-            raise Error(f"{view.name} must be contiguous")
-        view.require_writable()
+            raise Error(f"{view.name} must be contiguous, as it is used in place")
 
     def _misplaced(self, view: View, remark: str) -> Error:
         return Error(

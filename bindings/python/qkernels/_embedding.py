@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _abi
-from ._arrays.dtypes import DTypeLike
+from ._arrays.attached import Attached
+from ._arrays.dtypes import NUMPY_TYPES, DTypeLike
 from ._arrays.frameworks import view_of
 from ._arrays.streams import Stream, choose_stream
 from ._arrays.transfer import Transfer
-from ._arrays.view import Array, Shape, View, location_name
+from ._arrays.view import Array, View, location_name
 from ._bags import Pooling, addresses, pool
 from ._dequantize import dequantize
 from ._device import Device
@@ -38,10 +39,13 @@ class _Format:
         tensors = (view and pointer(view.as_tensor()) for view in (rows, mapping))
         return _abi.EmbeddingArgs(_LAYOUTS[self.layout], self.bits, self.dim, *tensors)
 
-    def attach(self, device: Device, rows: View, mapping: View | None = None) -> Handle:
-        table = c_void_p()
-        check(library.qk_attach_embedding(device.context.address, self.args(rows, mapping), table))
-        return Handle(table, library.qk_destroy_embedding)
+    def attach(self, device: Device, rows: View, mapping: View | None) -> Attached:
+        def make_handle() -> Handle:
+            args, table = self.args(rows, mapping), c_void_p()
+            check(library.qk_attach_embedding(device.context.address, args, table))
+            return Handle(table, library.qk_destroy_embedding)
+
+        return Attached(make_handle, rows, mapping)
 
 
 class EmbeddingTable:
@@ -51,9 +55,7 @@ class EmbeddingTable:
         self._device = device
         self._format = form
         self._rows = rows
-        self._mapping = mapping
-        self._handle = form.attach(device, rows, mapping)
-        self._features = addresses(self._handle)
+        self._attached = form.attach(device, rows, mapping)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -94,12 +96,13 @@ class EmbeddingTable:
         chosen = choose_stream(stream, indices, out)
         device, dim = self._device, self._format.dim
         if compressed_indices_mapping is None:
-            return pool(device, self._features, dim, pooling, out, out_dtype, chosen)
+            return pool(device, [self._attached], dim, pooling, out, out_dtype, chosen)
         mapping = view_of(compressed_indices_mapping, "compressed_indices_mapping", chosen)
+        self._attached.handle()  # finds the rows, if they have moved
         with Transfer(device, chosen) as transfer:
             mapping = transfer.read(mapping, mapping.strides is None)
             pruned = self._format.attach(device, self._rows, mapping)
-            return pool(device, addresses(pruned), dim, pooling, out, out_dtype, chosen)
+            return pool(device, [pruned], dim, pooling, out, out_dtype, chosen)
 
     def lookup(
         self,
@@ -112,12 +115,14 @@ class EmbeddingTable:
         """The row of each index, without pooling: [*indices.shape, dim], float32 by default."""
         chosen = choose_stream(stream, indices, out)
         pooling = Pooling(indices, lookup=True)
-        return pool(self._device, self._features, self._format.dim, pooling, out, out_dtype, chosen)
+        features, dim = [self._attached], self._format.dim
+        return pool(self._device, features, dim, pooling, out, out_dtype, chosen)
 
     def workspace_size(self, index_count: int) -> int:
         """Bytes that are enough for up to this many indices, in tables no wider than this one."""
         count, size = integer(index_count, "index_count"), c_int64()
-        args = _abi.EmbeddingBagArgs(tables=self._features, table_count=1, index_count=count)
+        handles = [self._attached.handle()]
+        args = _abi.EmbeddingBagArgs(tables=addresses(handles), table_count=1, index_count=count)
         check(library.qk_query_bag_workspace(args, size))
         return size.value
 
@@ -125,18 +130,20 @@ class EmbeddingTable:
         self, dtype: DTypeLike | None = None, out: Array | None = None, stream: Stream | None = None
     ) -> Array:
         """The stored rows as floats: in `out`, or in a new numpy array, float32 by default."""
-        function, table = library.qk_dequantize_embedding, self._handle
+        function, table = library.qk_dequantize_embedding, self._attached
         return dequantize(
             function, self._device, table, self.shape, dtype, out, stream, any_strides=False
         )
 
     def rows(self, stream: Stream | None = None) -> NDArray[np.uint8]:
         """A copy of the bytes, which `Context.embedding_table` takes back."""
+        self._attached.handle()  # finds the rows, if they have moved
         rows, chosen = self._rows, choose_stream(stream, self._rows.array)
-        count, width = rows.shape[0], rows.nbytes // rows.shape[0]
+        count, width = rows.shape[0], _row_bytes(rows)
         stride = (rows.row_stride() or rows.shape[1]) * width // rows.shape[1]
         copy = np.empty((count, stride), np.uint8)
-        self._device.copy(copy.ctypes.data, rows.address, (count - 1) * stride + width, chosen)
+        size = count and (count - 1) * stride + width
+        self._device.copy(copy.ctypes.data, rows.address, size, chosen)
         self._device.synchronize(chosen)
         return np.ascontiguousarray(copy[:, :width])
 
@@ -155,20 +162,20 @@ def attach_table(
     if dim is None:
         if layout == "tbe":
             raise Error("dim is None, but padding hides the width of 'tbe' rows")
-        code_bytes = rows.nbytes // rows.shape[0] - form.row_bytes
+        code_bytes = _row_bytes(rows) - form.row_bytes
         form = replace(form, dim=code_bytes * 8 // form.bits)
     entries = None
     if mapping is not None:
         entries = view_of(mapping, "mapping", stream)
-        if entries.location != device.location or entries.strides is not None:
-            entries = _copy_to(device, entries, stream)
+        if not entries.is_on(device.location) or entries.strides is not None:
+            entries = device.copy_of(entries, stream)
     device.require_reachable(rows)
     if rows.row_stride() is not None:
-        if rows.location == device.location:
+        if rows.is_on(device.location):
             return EmbeddingTable(device, form, rows, entries)
         with suppress(Error):  # only the library can tell whether host memory is pinned
             return EmbeddingTable(device, form, rows, entries)
-    return EmbeddingTable(device, form, _copy_to(device, rows, stream), entries)
+    return EmbeddingTable(device, form, device.copy_of(rows, stream), entries)
 
 
 def quantize_table(
@@ -178,7 +185,7 @@ def quantize_table(
     count, dim = source.shape
     form = _format_of(layout, bits, dim)
     if out is None:
-        rows = _allocate(device, source, _abi.UINT8, (count, form.row_bytes))
+        rows = device.empty("rows", _abi.UINT8, (count, form.row_bytes))
     else:
         rows = _matrix(out, "out", stream)
         rows.require_writable()
@@ -202,24 +209,10 @@ def _format_of(layout: str, bits: int, dim: int) -> _Format:
 
 def _matrix(array: Array, name: str, stream: int) -> View:
     view = view_of(array, name, stream)
-    if len(view.shape) != 2 or not view.nbytes:
-        raise Error(f"{name} has shape {view.shape}, but must be a matrix that is not empty")
+    if len(view.shape) != 2 or not view.shape[1]:
+        raise Error(f"{name} has shape {view.shape}, but must be a matrix with at least one column")
     return view
 
 
-def _allocate(device: Device, like: View, dtype: int, shape: Shape) -> View:
-    """Dense memory of the library's. The view's array is its owner."""
-    view = View(like.framework, None, like.name, device.location, 0, dtype, shape, None)
-    view.array = device.allocate(view.nbytes)
-    view.address = view.array.address
-    return view
-
-
-def _copy_to(device: Device, view: View, stream: int) -> View:
-    device.require_reachable(view)
-    if view.strides is not None:
-        view = view.dense_copy(stream)
-    copy = _allocate(device, view, view.dtype, view.shape)
-    device.copy(copy.address, view.address, view.nbytes, stream)
-    device.synchronize(stream)
-    return copy
+def _row_bytes(rows: View) -> int:
+    return rows.shape[1] * NUMPY_TYPES[rows.dtype].itemsize

@@ -42,4 +42,5 @@ def hadamard(device: Device, x: Array, transpose: bool, out: Array | None, strea
             y_stride=written.row_stride(),
         )
         check(library.qk_hadamard(device.context.address, args, stream))
+    device.keep_until_run(stream, source, result)
     return result.array if out is None else out

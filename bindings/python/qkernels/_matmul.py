@@ -5,13 +5,14 @@ from math import prod
 import numpy as np
 
 from . import _abi
+from ._arrays.attached import Attached
 from ._arrays.dtypes import FLOATS, NAMES, DTypeLike, float_type, not_a_float
 from ._arrays.frameworks import view_of
 from ._arrays.transfer import Transfer
 from ._arrays.view import Array, Shape, View
 from ._device import Device
 from ._errors import Error
-from ._library import check, library
+from ._library import Handle, check, library
 
 
 class Product:
@@ -60,25 +61,27 @@ class Product:
                 f"but must have the result's type, {NAMES[self._y.dtype]}"
             )
 
-    def run(self, device: Device, weights: int) -> None:
+    def run(self, device: Device, weights: Attached) -> None:
         x, y, bias, addend = self._x, self._y, self._bias, self._addend
         if self._workspace:
             device.require_memory(self._workspace)
+        handle = weights.handle()
         y_is_apart = not self._overwrites_an_input()
         if y_is_apart and y.writable and are_dense_on(device.location, x, y, bias, addend):
-            self._enqueue(weights, x, y, bias, addend)  # the common case, a few microseconds sooner
-            return
-        with Transfer(device, self._stream) as transfer:
-            self._enqueue(
-                weights,
-                transfer.read(x, x.row_stride() is not None),
-                transfer.write(y, y.row_stride() is not None and y_is_apart),
-                bias and transfer.read(bias, bias.row_stride() is not None),
-                addend and transfer.read(addend, addend.row_stride() is not None),
-            )
+            self._enqueue(handle, x, y, bias, addend)  # the common case, a few microseconds sooner
+        else:
+            with Transfer(device, self._stream) as transfer:
+                self._enqueue(
+                    handle,
+                    transfer.read(x, x.row_stride() is not None),
+                    transfer.write(y, y.row_stride() is not None and y_is_apart),
+                    bias and transfer.read(bias, bias.row_stride() is not None),
+                    addend and transfer.read(addend, addend.row_stride() is not None),
+                )
+        device.keep_until_run(self._stream, x, y, bias, addend, self._workspace, *weights.views)
 
     def _enqueue(
-        self, weights: int, x: View, y: View, bias: View | None, addend: View | None
+        self, weights: Handle, x: View, y: View, bias: View | None, addend: View | None
     ) -> None:
         m = prod(x.shape[:-1])
         args = _abi.GemmArgs(
@@ -92,7 +95,7 @@ class Product:
             args.addend, args.addend_stride = addend.address, addend.row_stride()
         if self._workspace:
             args.workspace, args.workspace_size = self._workspace.address, self._workspace.nbytes
-        check(library.qk_gemm(weights, args, self._stream))
+        check(library.qk_gemm(weights.address, args, self._stream))
 
     def _overwrites_an_input(self) -> bool:
         """numpy lets `out` overlap the inputs; the library allows only the addend itself."""
@@ -105,7 +108,7 @@ class Product:
 
 def are_dense_on(location: int, *views: View | None) -> bool:
     for view in views:
-        if view and (view.strides is not None or view.location != location):
+        if view and (view.strides is not None or not view.is_on(location)):
             return False
     return True
 

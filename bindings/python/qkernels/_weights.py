@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _abi
+from ._arrays.attached import Attached
 from ._arrays.dtypes import NUMPY_TYPES, DTypeLike, float_type
 from ._arrays.frameworks import view_of
 from ._arrays.streams import DEFAULT_STREAM, Stream, choose_stream
-from ._arrays.view import Array, Shape, location_name
+from ._arrays.view import Array, Shape, View, location_name
 from ._dequantize import dequantize
 from ._device import Device
 from ._errors import Error, integer
@@ -32,16 +33,28 @@ class Plan:
 class Weights:
     """A quantized matrix W of shape (N, K), packed for one device. A Context makes it."""
 
-    def __init__(self, device: Device, pointer: c_void_p, block_owner: object) -> None:
+    def __init__(
+        self, device: Device, pointer: c_void_p, block: View | None = None, block_flags: int = 0
+    ) -> None:
+        """Takes over a new handle. Without a `block`, the handle owns one."""
+
+        def attach_again() -> Handle:
+            assert block
+            try:
+                moved = attach(device, block, block_flags, choose_stream(None, block.array))
+            except Error as error:
+                raise Error(f"the block's storage has moved, and {error}", error.status) from None
+            return Handle(moved, library.qk_destroy_weights)
+
         self._device = device
-        self._handle = Handle(pointer, library.qk_destroy_weights)
-        self._block_owner = block_owner
+        first = Handle(pointer, library.qk_destroy_weights)
+        self._attached = Attached(attach_again, block, first=first)
         self._format = _abi.WeightsFormat()
         check(library.qk_get_weights_format(pointer, self._format))
         self._shape: tuple[int, int] = self._format.n, self._format.k
-        block, size = c_void_p(), c_int64()
-        check(library.qk_get_block(pointer, block, size))
-        self._block_address, self._block_size = block.value or 0, size.value
+        size = c_int64()
+        check(library.qk_get_block(pointer, None, size))
+        self._block_size = size.value
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -86,7 +99,7 @@ class Weights:
         product = Product(
             self._shape, x, bias, addend, out, out_dtype, workspace, chosen, transpose
         )
-        product.run(self._device, self._handle.address)
+        product.run(self._device, self._attached)
         return product.result
 
     def plan(
@@ -102,14 +115,15 @@ class Weights:
         y_type = x_type if out_dtype is None else float_type(out_dtype, "out_dtype")
         args, plan = _abi.GemmArgs(x_type, y_type, m=integer(m, "m")), _abi.GemmPlan()
         args.flags = _abi.GEMM_TRANSPOSED if transpose else 0
-        check(library.qk_plan_gemm(self._handle.address, args, plan))
+        handle = self._attached.handle()
+        check(library.qk_plan_gemm(handle.address, args, plan))
         return Plan(plan.kernel.decode(), plan.launches, plan.workspace_size)
 
     def dequantize(
         self, dtype: DTypeLike | None = None, out: Array | None = None, stream: Stream | None = None
     ) -> Array:
         """W as floats: in `out`, or in a new numpy array that is float32 by default."""
-        function, weights = library.qk_dequantize, self._handle
+        function, weights = library.qk_dequantize, self._attached
         return dequantize(
             function, self._device, weights, self.shape, dtype, out, stream, any_strides=True
         )
@@ -124,7 +138,8 @@ class Weights:
         }
         views = [view_of(array, name, DEFAULT_STREAM) for name, array in arrays.items()]
         tensors = (_abi.Tensor * len(views))(*(view.as_tensor() for view in views))
-        check(library.qk_unpack_weights(self._handle.address, tensors, len(views), DEFAULT_STREAM))
+        handle = self._attached.handle()
+        check(library.qk_unpack_weights(handle.address, tensors, len(views), DEFAULT_STREAM))
         return layout, arrays, params
 
     def copy_block(self, out: Array | None = None, stream: Stream | None = None) -> Array:
@@ -140,9 +155,17 @@ class Weights:
         if view.strides is not None or view.nbytes < self.nbytes:
             raise Error(f"out must be contiguous and hold at least {self.nbytes} bytes")
         self._device.require_reachable(view)
-        self._device.copy(view.address, self._block_address, self.nbytes, chosen)
+        handle, block = self._attached.handle(), c_void_p()
+        check(library.qk_get_block(handle.address, block, None))
+        self._device.copy(view.address, block.value or 0, self.nbytes, chosen)
         self._device.synchronize(chosen)
         return out
+
+
+def attach(device: Device, block: View, flags: int, stream: int) -> c_void_p:
+    context, result = device.context.address, c_void_p()
+    check(library.qk_attach_weights(context, block.address, block.nbytes, flags, stream, result))
+    return result
 
 
 def _stored_form(

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from support import (
     aligned_bytes,
     assert_product,
+    load_torch,
     normal,
     open_context,
     random_weights,
@@ -17,15 +18,37 @@ from support import (
 
 
 @pytest.mark.parametrize("misalignment", [0, 16])
-def test_a_copied_block_can_be_attached(ctx, rng, misalignment):
+def test_a_block_on_the_host_is_copied_whatever_its_address(ctx, rng, misalignment):
     original, matrix = random_weights(ctx, rng)
     block = aligned_bytes(original.nbytes, misalignment)
     assert original.copy_block(block) is block
     weights = ctx.attach(block)
+    block[:] = 0xFF
     del original, block
     gc.collect()
     x = normal(rng, 3, 96)
     assert_product(weights.matmul(x), x, matrix)
+
+
+def test_a_block_is_used_in_place_or_refused(rng):
+    ctx = open_context("cpu")
+    weights, _ = random_weights(ctx, rng)
+    for block, message in [
+        (weights.copy_block(aligned_bytes(weights.nbytes, 16)), "in_place=False"),
+        (weights.copy_block().repeat(2)[::2], "contiguous"),
+    ]:
+        with refused(message):
+            ctx.attach(block, in_place=True)
+
+
+def test_weights_follow_a_block_whose_storage_moves(rng):
+    torch, ctx = load_torch("cpu"), open_context("cpu")
+    block = torch.from_numpy(aligned_bytes(ctx.query_sizes((8, 128)).block_size))
+    weights = ctx.quantize(normal(rng, 8, 128), block=block)
+    block.share_memory_()
+    replacement = ctx.quantize(normal(rng, 8, 128), block=block)
+    assert_array_equal(weights.dequantize(), replacement.dequantize())
+    assert_array_equal(weights.copy_block(), replacement.copy_block())
 
 
 @pytest.mark.parametrize(
@@ -46,7 +69,7 @@ def test_packing_again_changes_every_handle_on_the_block(rng):
     ctx = open_context("cpu")
     block = aligned_bytes(ctx.query_sizes((8, 128)).block_size)
     first = ctx.quantize(normal(rng, 8, 128), block=block)
-    attached = ctx.attach(block)
+    attached = ctx.attach(block, in_place=True)
     floats = normal(rng, 8, 128)
     ctx.quantize(floats, block=block, early_reads=True)
     for weights in (first, attached):

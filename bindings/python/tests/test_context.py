@@ -1,11 +1,13 @@
 import copy
 import gc
 import pickle
+import subprocess
+import sys
 
 import pytest
 
 import qkernels
-from support import assert_product, normal, open_context, random_weights, refused
+from support import assert_product, environment, normal, open_context, random_weights, refused
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda:0"])
@@ -56,6 +58,29 @@ def test_weights_outlive_their_context_and_their_shallow_original(device, rng):
 def test_handles_are_not_duplicated(ctx, rng, duplicate):
     with pytest.raises(TypeError, match="unpack"):
         duplicate(random_weights(ctx, rng)[0])
+
+
+FORKING = """
+import os, numpy as np, qkernels
+x = np.ones((8, 128), np.float16)
+weights = qkernels.Context("cuda").quantize(x)
+if os.fork():
+    os.wait()
+else:
+    for call in (lambda: weights.matmul(x), lambda: qkernels.Context("cuda"), qkernels.Context):
+        try:
+            call()
+        except qkernels.Error as error:
+            print(error, flush=True)
+    os._exit(0)
+"""
+
+
+def test_cuda_after_a_fork_names_the_fork():
+    open_context("cuda:0")
+    command = [sys.executable, "-c", FORKING]
+    output = subprocess.check_output(command, env=environment(), text=True, timeout=120)
+    assert output.count("spawn it instead") == 3, output
 
 
 def test_an_error_crosses_processes_with_its_status():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import qkernels
-from support import ARRANGEMENTS, BFLOAT16, normal, open_context, refused
+from support import ARRANGEMENTS, BFLOAT16, load_torch, normal, open_context, refused
 
 BAD_INDEX = qkernels.Status.BAD_INDEX
 
@@ -64,6 +64,52 @@ def test_empty_bags_and_batches(ctx, rng):
     nothing = np.zeros(0, np.int64)
     np.testing.assert_array_equal(table.bag(nothing, np.zeros(2, np.int64)), np.zeros((2, 24)))
     assert table.bag(nothing, nothing).shape == (0, 24)
+
+
+@pytest.mark.parametrize("bits", [4, 8, 16])
+def test_a_table_whose_rows_are_all_pruned_gives_zeros(ctx, rng, bits):
+    rows = ctx.quantize_embedding(normal(rng, 0, 24), bits).rows()
+    table = ctx.embedding_table(rows, bits, mapping=np.full(5, -1, np.int32))
+    assert table.shape == table.dequantize().shape == (0, 24)
+    indices = rng.integers(0, 5, (2, 600))
+    for mode in ("sum", "mean", "max"):
+        np.testing.assert_array_equal(table.bag(indices, mode=mode), np.zeros((2, 24)))
+    np.testing.assert_array_equal(table.lookup(indices[0]), np.zeros((600, 24)))
+    with refused(r"indices\[0\] is 0", BAD_INDEX):
+        ctx.embedding_table(rows, bits).bag(np.zeros((1, 1), np.int64))
+
+
+@pytest.mark.parametrize(
+    "move",
+    [lambda t: t.share_memory_(), lambda t: t.set_(), lambda t: t.resize_(1 << 16)],
+    ids=["share_memory_", "set_", "resize_"],
+)
+def test_a_table_keeps_its_rows_when_pytorch_moves_them(rng, move):
+    torch, ctx = load_torch("cpu"), open_context("cpu")
+    source, values = random_table(ctx, rng, bits=8)
+    order = rng.permutation(30).astype(np.int32)
+    arrays = [torch.tensor(source.rows()), torch.tensor(order)]
+    table = ctx.embedding_table(arrays[0], 8, mapping=arrays[1])
+    sizes = [array.nbytes for array in arrays]
+    for array in arrays:
+        move(array)
+    _reusing_the_memory = [torch.full((size,), 0x7F, dtype=torch.uint8) for size in sizes * 20]
+    np.testing.assert_array_equal(table.rows(), source.rows())
+    assert_close(table.lookup(np.arange(30)), values[order])
+    reverse = order[::-1].copy()
+    assert_close(table.bag(np.arange(30)[:, None], None, None, reverse), values[reverse])
+
+
+def test_changes_show_after_a_move_and_a_freed_storage_is_refused(rng):
+    torch, ctx = load_torch("cpu"), open_context("cpu")
+    shared, freed = (torch.tensor(random_table(ctx, rng)[0].rows()) for _ in range(2))
+    table = ctx.embedding_table(shared, 4)
+    shared.share_memory_().zero_()
+    assert not table.dequantize().any()
+    table = ctx.embedding_table(freed, 4)
+    freed.untyped_storage().resize_(0)
+    with refused("storage has shrunk"):
+        table.dequantize()
 
 
 def test_many_features_lie_side_by_side(ctx, rng):

@@ -107,6 +107,11 @@ def test_the_callers_block_and_workspace_on_a_gpu(gpu, torch, rng):
     y = attached.matmul(x, workspace=device_bytes(sizes.workspace_size))
     assert_product(y, x, weights.dequantize())
 
+    shifted = weights.copy_block(device_bytes(weights.nbytes + 16)[16:])
+    with refused("in_place=False"):
+        gpu.attach(shifted)
+    assert_array_equal(gpu.attach(shifted, in_place=False).dequantize(), weights.dequantize())
+
     replacement = gpu.quantize(normal(rng, 48, 200), block=block)
     assert_array_equal(attached.dequantize(), replacement.dequantize())
 
@@ -144,7 +149,7 @@ def test_a_cpu_context_refuses_device_memory(torch, rng):
         weights.matmul(torch.ones(96, dtype=torch.float16, device="cuda"))
 
 
-@pytest.mark.parametrize("choice", ["current", "object", "address"])
+@pytest.mark.parametrize("choice", ["current", "object", "address", "generic"])
 def test_torch_work_is_ordered_in_the_chosen_stream(gpu, torch, rng, choice):
     weights, matrix = random_weights(gpu, rng)
     x, side = normal(rng, 3, 96), torch.cuda.Stream()
@@ -158,12 +163,56 @@ def test_torch_work_is_ordered_in_the_chosen_stream(gpu, torch, rng, choice):
             y = weights.matmul(late)
             gpu.synchronize()
     if choice != "current":
-        stream = side if choice == "object" else side.cuda_stream
+        generic = torch.Stream(side.stream_id, side.device_index, side.device_type)
+        stream = {"object": side, "address": side.cuda_stream, "generic": generic}[choice]
         y = weights.matmul(late, stream=stream)
         gpu.synchronize(stream)
     assert side.query()
     assert torch.cuda.current_stream() == torch.cuda.default_stream()
     assert_product(y.cpu().numpy(), x, matrix)
+
+
+def test_pytorchs_cpu_streams_are_ignored(rng):
+    torch = load_torch("cpu")
+    weights, matrix = random_weights(open_context("cpu"), rng)
+    x = normal(rng, 3, 96)
+    for stream in (torch.Stream("cpu"), torch.cpu.current_stream()):
+        assert_product(weights.matmul(x, stream=stream), x, matrix)
+
+
+@pytest.mark.parametrize("hide", [Foreign, lambda x: x], ids=["DLPack", "PyTorch"])
+def test_a_temporary_is_not_reused_before_another_stream_reads_it(gpu, torch, rng, hide):
+    weights, matrix = random_weights(gpu, rng)
+    x, side = normal(rng, 3, 96), torch.cuda.Stream()
+    temporary, out = torch.tensor(x, device="cuda"), torch.empty(3, 24, device="cuda")
+    torch.zeros_like(temporary)  # a kernel's first launch may wait for the device
+    gc.collect()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(BUSY_CYCLES)
+    weights.matmul(hide(temporary), out=out, stream=side)
+    address = temporary.data_ptr()
+    del temporary
+    others = [torch.zeros(3, 96, dtype=torch.float16, device="cuda") for _ in range(20)]
+    assert address not in [other.data_ptr() for other in others]
+    held = torch.cuda.memory_allocated()
+    gpu.synchronize(side)
+    assert torch.cuda.memory_allocated() < held
+    assert_product(out.cpu().numpy(), x, matrix)
+
+
+def test_a_graph_captures_dlpack_arrays_in_a_given_stream(gpu, cupy, rng):
+    weights, matrix = random_weights(gpu, rng)
+    x, side = normal(rng, 3, 96), cupy.cuda.Stream(non_blocking=True)
+    given, out = cupy.asarray(x), cupy.asarray(np.zeros((3, 24), np.float16))
+    cupy.cuda.Device().synchronize()
+    gc.collect()
+    with side:
+        side.begin_capture()
+        weights.matmul(Foreign(given), out=out, stream=side)
+        side.end_capture().launch(side)
+        gpu.synchronize()
+    assert_product(out.get(), x, matrix)
 
 
 def test_a_torch_graph_captures_the_first_call(gpu, torch, rng):

@@ -16,6 +16,10 @@ void check(cudaError_t result, const char *doing) {
       fail(QK_DEVICE_UNAVAILABLE, "the device is reserved for another process, or closed to all; ",
            "end that process, or see the compute mode in nvidia-smi");
     }
+    if (result == cudaErrorInitializationError) {
+      fail(QK_DEVICE_UNAVAILABLE, "CUDA does not work in this process; if it was forked after its ",
+           "parent used CUDA, spawn it instead");
+    }
     fail(result == cudaErrorMemoryAllocation ? QK_OUT_OF_MEMORY : QK_CUDA_ERROR, "CUDA reported ",
          cudaGetErrorName(result), " (", cudaGetErrorString(result), ") while ", doing);
   }

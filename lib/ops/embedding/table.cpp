@@ -30,7 +30,7 @@ Matrix matrix_of(const Tensor &tensor) {
           tensor.type,
           rows,
           columns,
-          rows == 1 ? columns : tensor.strides[0],
+          rows <= 1 ? columns : tensor.strides[0],
           columns == 1 ? 1 : tensor.strides[1]};
 }
 
@@ -65,7 +65,7 @@ TableView view_of_rows(const TableRequest &request) {
           format.bytes(), " in the ", format.tbe ? "TBE" : "fused", " layout");
   require(rows.rows <= kMaxTableRows && stride <= kMaxRowStride, "tensor 'rows' has ", rows.rows,
           " rows that are ", stride, " bytes apart, but each number must be below 2^31");
-  return {.data = static_cast<const uint8_t *>(rows.data),
+  return {.data = rows.rows == 0 ? nullptr : static_cast<const uint8_t *>(rows.data),
           .rows = static_cast<int32_t>(rows.rows),
           .row_stride = static_cast<int32_t>(stride),
           .format = format};
@@ -97,7 +97,9 @@ Matrix bytes_of(const TableView &table) {
 EmbeddingTable attach_embedding(const std::shared_ptr<Backend> &backend,
                                 const TableRequest &request) {
   TableView view = view_of_rows(request);
-  backend->require_addressable(view.data, "rows", nullptr);
+  if (view.rows > 0) {
+    backend->require_addressable(view.data, "rows", nullptr);
+  }
   if (const std::optional<Tensor> &mapping = request.mapping) {
     mapping->require_type({DType::kInt32});
     const int64_t size = mapping->shape[0];
@@ -115,6 +117,9 @@ EmbeddingTable attach_embedding(const std::shared_ptr<Backend> &backend,
 void quantize_embedding(Job &job, const TableRequest &request, const Tensor &weight) {
   const TableView table = view_of_rows(request);
   RowQuantizeTask task{floats_for(table, weight), table.format};
+  if (table.rows == 0) {
+    return;
+  }
   // Through scratch memory, so that a refusal leaves the caller's rows as they were.
   task.rows = static_cast<uint8_t *>(job.scratch(int64_t{table.rows} * table.format.bytes()));
   job.await(weight.data);
@@ -127,6 +132,9 @@ void quantize_embedding(Job &job, const TableRequest &request, const Tensor &wei
 
 void dequantize_embedding(const EmbeddingTable &table, const Tensor &out, qk_stream stream) {
   const Matrix y = floats_for(table.view, out);
+  if (y.rows == 0) {
+    return;
+  }
   require_separate_rows(y, "out");
   require(!overlap(y, bytes_of(table.view)), "out overlaps the table's rows");
   require(!overlap(y, byte_range(table.view.mapping,

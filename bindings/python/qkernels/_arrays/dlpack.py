@@ -8,12 +8,13 @@ from ctypes import POINTER, Structure, c_int32, c_int64, c_uint8, c_uint16, c_ui
 from math import prod
 from typing import NoReturn
 
-from .._errors import Error
+from .._errors import Error, Status
 from .dtypes import CODES, unknown_type
-from .view import HOST, Array, Framework, Shape, View
+from .view import HOST, MANAGED, Array, Framework, Shape, View
 
-_HOST_DEVICES = (1, 3)  # kDLCPU, kDLCUDAHost
-_CUDA_DEVICES = (2, 13)  # kDLCUDA, kDLCUDAManaged
+_CUDA = 2
+_OTHER_DEVICES = {1: HOST, 3: HOST, 13: MANAGED}  # kDLCPU, kDLCUDAHost, kDLCUDAManaged: no index
+_MAJOR_VERSION = 1
 _TYPE_FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 _READ_ONLY_OR_A_COPY = 0b11
 _DEFAULT_STREAM = 1  # DLPack forbids 0
@@ -59,28 +60,34 @@ def _location(array: Array, name: str) -> int:
         kind = type(array).__name__
         raise Error(f"{name} is a {kind}, but must be a numpy, PyTorch, CuPy or DLPack array")
     device_type, index = array.__dlpack_device__()
-    if device_type not in _HOST_DEVICES + _CUDA_DEVICES:
+    if device_type not in (_CUDA, *_OTHER_DEVICES):
         raise Error(f"{name} is on DLPack device type {device_type}, which is not the CPU or CUDA")
-    return HOST if device_type in _HOST_DEVICES else int(index)
+    return _OTHER_DEVICES.get(device_type, int(index))
 
 
 def _export(array: Array, name: str, stream: int | None) -> object:
     try:
         try:
-            return array.__dlpack__(stream=stream, max_version=(1, 0))
+            return array.__dlpack__(stream=stream, max_version=(_MAJOR_VERSION, 0))
         except TypeError:  # a producer from before DLPack 1.0
             return array.__dlpack__(stream=stream)
     except BufferError as error:
         raise Error(f"{name} cannot be shared through DLPack: {error}") from error
 
 
-def _open(capsule: object) -> tuple[_Tensor, bool]:
+def _open(capsule: object, name: str) -> tuple[_Tensor, bool]:
     """The tensor in a capsule, and whether writing to it changes the caller's array."""
     label = _capsule_name(capsule)
     address = _capsule_pointer(capsule, label)
     if label == b"dltensor":
         return _Tensor.from_address(address), True
     versioned = _VersionedTensor.from_address(address)
+    if versioned.major != _MAJOR_VERSION:  # the other fields may lie elsewhere
+        raise Error(
+            f"{name} came as DLPack {versioned.major}.{versioned.minor}, "
+            f"but only version {_MAJOR_VERSION} can be read",
+            Status.UNSUPPORTED,
+        )
     return versioned.tensor, not versioned.flags & _READ_ONLY_OR_A_COPY
 
 
@@ -94,7 +101,7 @@ class DLPack(Framework):
     def view(self, array: Array, name: str, stream: int) -> View:
         location = _location(array, name)
         capsule = _export(array, name, None if location == HOST else stream or _DEFAULT_STREAM)
-        tensor, writable = _open(capsule)
+        tensor, writable = _open(capsule, name)
 
         spelling = f"{_TYPE_FAMILIES.get(tensor.type_family, 'opaque')}{tensor.type_bits}"
         if tensor.type_lanes != 1:

@@ -2,7 +2,7 @@
 
 import sys
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import ModuleType
 from typing import Any
@@ -94,6 +94,18 @@ class PyTorch(_StreamOrdered):
     def current_stream(self, array: Array) -> int | None:
         return self._raw_stream(array.get_device()) if array.is_cuda else None
 
+    def tracker(self, view: View) -> Callable[[], int]:
+        # set_() gives a tensor another storage, and share_memory_() a storage other memory.
+        storage, name = view.array.untyped_storage(), view.name
+        size, offset = storage.nbytes(), view.address - storage.data_ptr()
+
+        def address() -> int:
+            if storage.nbytes() < size:
+                raise Error(f"{name} is in use, but its storage has shrunk from {size} bytes")
+            return int(storage.data_ptr() + offset)
+
+        return address
+
     def switch_to(self, stream: int, location: int) -> Any:
         cuda = self._torch.cuda
         return cuda.stream(
@@ -153,6 +165,7 @@ class _FrameworksByType(dict[type, Framework]):
 
 
 FRAMEWORKS = _FrameworksByType()
+NO_FRAMEWORK = DLPack()  # for the library's memory, which neither moves nor has a stream
 
 
 def view_of(array: Array, name: str, stream: int) -> View:

@@ -15,8 +15,8 @@ DEFAULT_STREAM = 0
 
 def choose_stream(stream: Stream | None, *arrays: Array | None) -> int:
     """The caller's stream, else the current one for the first array that has one."""
-    if stream is not None:
-        return _address(stream)
+    if stream is not None and (address := _address(stream)) is not None:
+        return address
     for array in arrays:
         if array is not None:
             current = FRAMEWORKS[type(array)].current_stream(array)
@@ -36,9 +36,19 @@ def current_streams(index: int) -> set[int]:
     return streams
 
 
-def _address(stream: Stream) -> int:
+def _address(stream: Stream) -> int | None:
+    """None for PyTorch's streams on the CPU, which stand for nothing."""
+    torch = sys.modules.get("torch")
     if hasattr(stream, "cuda_stream"):
         stream = stream.cuda_stream
+    elif torch and isinstance(stream, torch.cpu.Stream):
+        return None
+    elif torch and isinstance(stream, torch.Stream):
+        if stream.device.type == "cpu":
+            return None
+        if stream.device.type == "cuda":
+            fields = ("stream_id", "device_index", "device_type")
+            stream = torch.cuda.Stream(**{f: getattr(stream, f) for f in fields}).cuda_stream
     elif hasattr(stream, "__cuda_stream__"):
         _version, stream = stream.__cuda_stream__()
     elif hasattr(stream, "ptr"):

@@ -9,6 +9,7 @@ from types import TracebackType
 
 from .._device import Device
 from .._library import Handle
+from .frameworks import NO_FRAMEWORK
 from .view import View
 
 
@@ -28,7 +29,7 @@ class Transfer:
     def read(self, view: View, strides_fit: bool) -> View:
         if self._needs_copy(view, strides_fit):
             view = view.dense_copy(self._stream)
-        if view.location == self._device.location:
+        if view.is_on(self._device.location):
             return view
         staged = self._stage(view)
         self._device.copy(staged.address, view.address, view.nbytes, self._stream)
@@ -41,7 +42,7 @@ class Transfer:
             dense = view.new(view.name, view.shape, view.dtype, self._stream)
             self._scatter = view, dense
             view = dense
-        if view.location == self._device.location:
+        if view.is_on(self._device.location):
             return view
         staged = self._stage(view)
         self._download = view, staged
@@ -65,7 +66,7 @@ class Transfer:
             self._scatter[0].framework.assign(*self._scatter, self._stream)
 
     def _needs_copy(self, view: View, strides_fit: bool) -> bool:
-        if view.location == self._device.location:
+        if view.is_on(self._device.location):
             return not strides_fit
         self._device.require_reachable(view)
         return view.strides is not None
@@ -74,4 +75,4 @@ class Transfer:
         buffer = self._device.borrow(host.nbytes)
         self._borrowed.append((buffer, host))
         place = self._device.location, buffer.address
-        return View(host.framework, None, host.name, *place, host.dtype, host.shape, None)
+        return View(NO_FRAMEWORK, buffer, host.name, *place, host.dtype, host.shape, None)

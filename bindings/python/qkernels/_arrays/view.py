@@ -1,6 +1,7 @@
 """One description for every kind of array, and what each kind must offer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -13,12 +14,14 @@ from .dtypes import NUMPY_TYPES
 Array = Any
 Shape = tuple[int, ...]
 
-HOST = -1  # a location is this or a CUDA ordinal
+# A location is a CUDA ordinal, or one of these.
+HOST = -1
+MANAGED = -2  # every GPU can use it in place
 _MAX_RANK = 4
 
 
 def location_name(location: int) -> str:
-    return "cpu" if location == HOST else f"cuda:{location}"
+    return {HOST: "cpu", MANAGED: "CUDA's managed memory"}.get(location, f"cuda:{location}")
 
 
 class View:
@@ -62,6 +65,9 @@ class View:
     @property
     def nbytes(self) -> int:
         return prod(self.shape) * NUMPY_TYPES[self.dtype].itemsize
+
+    def is_on(self, location: int) -> bool:
+        return self.location == location or (self.location == MANAGED and location != HOST)
 
     def row_stride(self) -> int | None:
         """The stride for qk_gemm, or None unless rows are contiguous, evenly spaced and apart."""
@@ -127,4 +133,8 @@ class Framework(ABC):
 
     def current_stream(self, array: Array) -> int | None:
         """The stream in which the framework would now work on this array, if it has one."""
+        return None
+
+    def tracker(self, view: View) -> Callable[[], int] | None:
+        """If the elements can move while the array lives, a function that tells their address."""
         return None

@@ -80,8 +80,8 @@ class _Runner:
         self._on_gpu = context.device != "cpu"
         block = weights.copy_block()
         count = min(-(-_BYTES_BEYOND_CACHES // weights.nbytes), _MOST_COPIES)
-        self._copies = [weights, *(context.attach(block.copy()) for _ in range(count - 1))]
-        self._turns = cycle([copy._handle.address for copy in self._copies])
+        self._copies = [weights, *(context.attach(block) for _ in range(count - 1))]
+        self._turns = cycle([copy._attached.handle().address for copy in self._copies])
         # A graph holds whole rounds, so that a replay never begins with what is in the cache.
         self._calls = -(-_CALLS_IN_GRAPH // count) * count if self._on_gpu else 1
 

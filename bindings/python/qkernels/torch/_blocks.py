@@ -24,7 +24,8 @@ def adopt(source: Weights, old_block: torch.Tensor) -> tuple[torch.Tensor, Weigh
         block = _allocate(source.nbytes, device)
     source.copy_block(block)
     # The copy is complete, and nothing else writes the block.
-    weights = _by_address[block.data_ptr()] = context(device).attach(block, early_reads=True)
+    weights = context(device).attach(block, in_place=True, early_reads=True)
+    _by_address[block.data_ptr()] = weights
     return block, weights
 
 
