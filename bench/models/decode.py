@@ -40,7 +40,9 @@ class Decoder:
         with self._device:
             model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float16)
             self._prompt = torch.randint(options.vocabulary, (1, CACHED_TOKENS))
-        self._model: Any = qkernels.torch.quantize(model.eval(), bits) if bits else model.eval()
+        if bits:
+            qkernels.torch.quantize(model, bits, 128, symmetric=True, head_bits=None)
+        self._model: Any = model.eval()
         torch.cuda.empty_cache()  # of the floats that were quantized
         self._cache = transformers.StaticCache(config, max_cache_len=CACHED_TOKENS + TIMED_TOKENS)
         self._compiled_step = torch.compile(

@@ -16,7 +16,7 @@ from .files import Entry, LazyTensors, find_tensors, read_json
 from .layer import Format, Module, StoredLayer
 from .quip import Quip
 from .settings import Settings
-from .state import State, looks_saved, missing_from
+from .state import State, lacking, looks_saved
 
 # Where config.json may describe the quantization.
 QUANTIZATION_KEYS = ("quantization_config", "compression_config", "quip_params")
@@ -52,7 +52,7 @@ class Checkpoint:
             module = Module(prefix, entries)
             if form and tensor == form.MARKER:
                 self._add(form, module)
-            elif tensor == State.MARKER and not missing_from(module):
+            elif tensor == State.MARKER and not lacking(module):
                 self._add(State(), module)
         _require_no_codes(self._others, folder)
         _require_no_remains(self._others, form)
@@ -127,5 +127,5 @@ def _require_no_remains(entries: Mapping[str, Entry], form: Format | None) -> No
         prefix, _, tensor = name.rpartition(".")
         module = Module(prefix, entries)
         lost = [form.MARKER] if form and tensor == form.COMPANION else []
-        if lost := lost or (missing_from(module) if looks_saved(module) else []):
+        if lost := lost or (lacking(module) if looks_saved(module) else []):
             raise Error(f"the folder has {name}, but not the {prefix}.{lost[0]} that goes with it")

@@ -1,6 +1,8 @@
 """compressed-tensors, in its "pack-quantized" format: reading it and writing it."""
 
 from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ from .settings import Settings
 
 METHOD = "compressed-tensors"
 
-_BITS = (4, 8)
+_BITS = (2, 3, 4, 8)
 _FORMAT = "pack-quantized"
 _ORDERS_WITH_G_IDX = ("group", "dynamic", "true")
 
@@ -75,7 +77,7 @@ class CompressedTensors(Format):
 
 
 def tensors_of(weights: Weights) -> dict[str, NDArray[Any]]:
-    """The tensors of weights from `Context.quantize`."""
+    """The tensors of weights that have integer codes and no offsets."""
     _, plain, params = weights.unpack()
     tensors = {
         "weight_packed": _pack_rows(plain["codes"], params["bits"]),
@@ -84,6 +86,10 @@ def tensors_of(weights: Weights) -> dict[str, NDArray[Any]]:
     }
     if "zeros" in plain:
         tensors["weight_zero_point"] = _pack_rows(plain["zeros"].T, params["bits"]).T
+    k, group_size = weights.shape[1], params.get("group_size", 0)
+    if plain["scales"].shape[1] > 1 and (not group_size or k % group_size):
+        in_order = np.arange(k, dtype=np.int32) // (group_size or k)  # the last group is short
+        tensors["weight_g_idx"] = plain.get("g_idx", in_order)
     return tensors
 
 
@@ -100,8 +106,8 @@ def config_of(groups: Iterable[tuple[Scheme, list[str]]], ignored: list[str]) ->
         weights = {
             "type": "int",
             "num_bits": scheme.bits,
-            "strategy": "group",
-            "group_size": scheme.group_size,
+            "strategy": "channel" if scheme.group_size == -1 else "group",
+            "group_size": scheme.group_size if scheme.group_size > 0 else None,
             "symmetric": scheme.symmetric,
         }
         config_groups[f"group_{number}"] = {"targets": targets, "weights": weights}
@@ -116,7 +122,12 @@ def config_of(groups: Iterable[tuple[Scheme, list[str]]], ignored: list[str]) ->
 
 def _pack_rows(codes: NDArray[np.uint8], bits: int) -> NDArray[np.int32]:
     """Each row as a stream of fields, from the lowest bit, in whole words."""
-    if spare := -codes.shape[1] % (32 // bits):
+    rows, columns = codes.shape
+    if spare := -columns % 32:
         codes = np.pad(codes, [(0, 0), (0, spare)])
-    stream = codes if bits == 8 else codes[:, 0::2] | codes[:, 1::2] << 4
-    return np.ascontiguousarray(stream).view(np.int32)
+    if 8 % bits:
+        fields = np.unpackbits(codes[..., None], axis=-1, count=bits, bitorder="little")
+        stream = np.packbits(fields.reshape(rows, -1), axis=-1, bitorder="little")
+    else:
+        stream = reduce(or_, (codes[:, i :: 8 // bits] << i * bits for i in range(8 // bits)))
+    return np.ascontiguousarray(stream[:, : -(-columns * bits // 32) * 4]).view(np.int32)

@@ -1,7 +1,8 @@
-"""The tensors of a layer in a state_dict(). Users store them, so never change their meaning.
+"""The entries of a layer in a state_dict(). Users store them, so never change their meaning.
 
-They are those of `Weights.unpack`, with each param as a tensor of one number. A codebook is told by
-its number, as in QuIP#'s checkpoints.
+The *plain* ones are those of `Weights.unpack`, with each param as a tensor of one number. A
+codebook is told by its number, as in QuIP#'s checkpoints. The *compact* ones are those of
+compressed-tensors.
 """
 
 from collections.abc import Container, Mapping
@@ -10,39 +11,87 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays.view import Array
+from .._arrays.view import Array, Shape
 from .._errors import Error
 from .._weights import Weights
+from .compressed_tensors import METHOD, Scheme, tensors_of
 from .layer import Format, Module, StoredLayer, describe, naming
 
 _CODEBOOK_IDS = {"E8P12": 7, "E8P12RVQ3B": 18, "E8P12RVQ4B": 17}  # QuIP#'s own numbers
 _NUMBERS = ("bits", "group_size", "codebook_id", "resid_scale_override")
-_TENSORS = ("codes", "scales", "zeros", "offsets", "g_idx", "SU", "SV", "fuse_scales")
+_TRANSFORMS = ("SU", "SV", "fuse_scales")
+_TENSORS = ("codes", "scales", "zeros", "offsets", "g_idx", *_TRANSFORMS)
+_COMPACT = ("weight_packed", "weight_scale", "weight_shape", "weight_zero_point", "weight_g_idx")
 _COLUMNS_OF_A_LATTICE_CODE = 8
 
-NAMES = (*_NUMBERS, *_TENSORS)
+NAMES = (*_NUMBERS, *_TENSORS, *_COMPACT)
 
 
-def state_of(weights: Weights) -> dict[str, NDArray[Any]]:
+def is_compact(names: Container[str]) -> bool:
+    return any(name in names for name in _COMPACT)
+
+
+def scheme_of(weights: Weights) -> Scheme | None:
+    """That of integer codes without offsets. Its group size is 0 if only a g_idx can tell."""
+    form = weights._format
+    if form.codebook or form.offset_type:
+        return None
+    return Scheme(form.bits, -1 if form.groups == 1 else form.group_size, not form.zero_type)
+
+
+def can_be_compact(scheme: Scheme | None, k: int) -> bool:
+    """No entry holds the bits, so the length of a row must tell them."""
+    return scheme is not None and _bits_in(_words(k, scheme.bits), k) == scheme.bits
+
+
+def state_of(weights: Weights, compact: bool) -> dict[str, NDArray[Any]]:
+    if compact and can_be_compact(scheme_of(weights), weights.shape[1]):
+        return {name: np.ascontiguousarray(array) for name, array in tensors_of(weights).items()}
     _, tensors, params = weights.unpack()
     if "codebook" in params:
         params["codebook_id"] = _CODEBOOK_IDS[params.pop("codebook")]
     return tensors | {name: np.array(value) for name, value in params.items()}
 
 
-def missing_from(names: Container[str]) -> list[str]:
-    needed = ["codes"] if "codebook_id" in names else ["codes", "scales", "bits"]
-    return [name for name in needed if name not in names]
+def outline_of(scheme: Scheme, n: int, k: int, compact: bool) -> dict[str, tuple[str, Shape]]:
+    """The type and shape of each entry, for groups in order. The scales' type is left empty."""
+    groups = 1 if scheme.group_size == -1 else -(-k // scheme.group_size)
+    if compact and can_be_compact(scheme, k):
+        entries: dict[str, tuple[str, Shape]] = {
+            "weight_packed": ("int32", (n, _words(k, scheme.bits))),
+            "weight_scale": ("", (n, groups)),
+            "weight_shape": ("int64", (2,)),
+        }
+        if groups > 1 and k % scheme.group_size:
+            entries["weight_g_idx"] = "int32", (k,)
+        zeros = {"weight_zero_point": ("int32", (_words(n, scheme.bits), groups))}
+    else:
+        entries = {"codes": ("uint8", (n, k)), "scales": ("", (n, groups))}
+        entries |= dict.fromkeys(["bits", "group_size"], ("int64", ()))
+        zeros = {"zeros": ("uint8", (n, groups))}
+    return entries if scheme.symmetric else entries | zeros
 
 
-def looks_saved(names: Container[str]) -> bool:
-    """Whether these are the tensors of a layer, or most of them. One name alone may be chance."""
-    telling = any(name in names for name in ("codes", "bits", "codebook_id"))
-    return telling and sum(name in names for name in NAMES) > 1
+def missing_from(state: Mapping[str, Array], k: int, compact: bool) -> list[str]:
+    """The entries without which these cannot be a layer of k columns."""
+    if "codebook_id" in state or any(name in state for name in _TRANSFORMS):
+        is_bare = not any(name in state for name in _TRANSFORMS)
+        needed = ["codes", "codebook_id", *(() if is_bare else _TRANSFORMS)]
+    elif compact:
+        needed = ["weight_packed", "weight_scale", "weight_shape"]
+        needed += ["weight_g_idx"] * (k % _groups_in(state.get("weight_scale")) != 0)
+    else:
+        needed = ["codes", "scales", "bits"]
+        needed += ["group_size"] * (_groups_in(state.get("scales")) > 1 and "g_idx" not in state)
+    return [name for name in needed if name not in state]
 
 
-def unpacked(state: Mapping[str, Array]) -> tuple[str, dict[str, Array], dict[str, Any]]:
+def unpacked(state: Mapping[str, Array], k: int) -> tuple[str, dict[str, Array], dict[str, Any]]:
     """(layout, tensors, params) for `Context.pack_weights`."""
+    if is_compact(state):
+        if plain := [name for name in state if name not in _COMPACT]:
+            raise Error(f"the state has both {plain[0]} and the entries of compressed-tensors")
+        return METHOD, dict(state), {"bits": _bits_in(state["weight_packed"].shape[-1], k)}
     tensors = {name: state[name] for name in _TENSORS if name in state}
     params = {name: _number(state[name], name) for name in _NUMBERS if name in state}
     if "codebook_id" not in params:
@@ -51,6 +100,37 @@ def unpacked(state: Mapping[str, Array]) -> tuple[str, dict[str, Array], dict[st
     if (number := params.pop("codebook_id")) not in names:
         raise Error(f"codebook_id is {number}, but must be one of {names}")
     return "quip", tensors, params | {"codebook": names[number]}
+
+
+def have_one_format(first: Weights, second: Weights) -> bool:
+    """Whether a kernel that was chosen for one can read the other's block."""
+    if bytes(first._format) != bytes(second._format):
+        return False
+    orders = [weights.unpack()[1].get("g_idx", ()) for weights in (first, second)]
+    return np.array_equal(*orders)
+
+
+def _groups_in(scales: Array | None) -> int:
+    return max(1, scales.shape[1]) if scales is not None and len(scales.shape) == 2 else 1
+
+
+def _words(count: int, bits: int) -> int:
+    return -(-count * bits // 32)
+
+
+def _bits_in(words: int, count: int) -> int:
+    return words * 32 // count
+
+
+def lacking(names: Container[str]) -> list[str]:
+    needed = ["codes"] if "codebook_id" in names else ["codes", "scales", "bits"]
+    return [name for name in needed if name not in names]
+
+
+def looks_saved(names: Container[str]) -> bool:
+    """Whether these are the tensors of a layer, or most of them. One name alone may be chance."""
+    telling = any(name in names for name in ("codes", "bits", "codebook_id"))
+    return telling and sum(name in names for name in NAMES) > 1
 
 
 class State(Format):
@@ -62,7 +142,7 @@ class State(Format):
         module.take_any(*NAMES)
         numbers = {name: module.taken[name].read() for name in _NUMBERS if name in module}
         with naming(module.name):
-            layout, entries, params = unpacked(module.taken | numbers)
+            layout, entries, params = unpacked(module.taken | numbers, 0)
         n, k = module.take("codes", rank=2).shape
         if layout == "quip":
             k, scheme = k * _COLUMNS_OF_A_LATTICE_CODE, params["codebook"]

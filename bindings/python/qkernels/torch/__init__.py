@@ -4,10 +4,32 @@
 >>> model = qkernels.torch.from_pretrained("a/folder/or/hub/name", device="cuda")
 """
 
+from typing import TYPE_CHECKING, Any
+
 from ._devices import context
+from ._embedding import Embedding
 from ._embedding_bag import EmbeddingBag
 from ._linear import Linear
 from ._pretrained import from_pretrained
-from ._quantize import quantize
+from ._quantize import dequantize, quantize
 
-__all__ = ["EmbeddingBag", "Linear", "context", "from_pretrained", "quantize"]
+if TYPE_CHECKING:
+    from ._quantizer import Config as Config
+
+__all__ = [
+    "Embedding",
+    "EmbeddingBag",
+    "Linear",
+    "context",
+    "dequantize",
+    "from_pretrained",
+    "quantize",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Config":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from ._quantizer import Config  # it needs transformers, which the modules do not
+
+    return Config

@@ -1,16 +1,18 @@
 """Pooled lookups in a quantized table."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.forward_ad import unpack_dual
 
 from .._embedding import _format_of
 from .._errors import Error, Status
-from . import _operators
+from ._attachments import float_weight, inherit
 from ._devices import DeviceLike, context
 from ._module import QuantizedModule
+from ._operators import ops
 
 
 class EmbeddingBag(QuantizedModule):
@@ -19,7 +21,7 @@ class EmbeddingBag(QuantizedModule):
     The constructor makes a table without rows, for `load_state_dict` to fill.
     """
 
-    _STATE_NAMES = ("rows", "bits")
+    _ENTRIES = ("rows", "bits")
 
     def __init__(
         self,
@@ -44,7 +46,7 @@ class EmbeddingBag(QuantizedModule):
         for option in ("padding_idx", "max_norm"):
             if (value := getattr(module, option)) is not None:
                 raise Error(f"{option} is {value}, but must be None", Status.UNSUPPORTED)
-        weight = module.weight.detach()
+        weight = float_weight(module)
         bag = cls(
             module.num_embeddings,
             module.embedding_dim,
@@ -53,18 +55,21 @@ class EmbeddingBag(QuantizedModule):
             device=weight.device,
             dtype=weight.dtype,
         )
-        if not weight.is_meta:
-            rows = weight.new_empty(bag._shape_of_rows(bits), dtype=torch.uint8)
+        rows = weight.new_empty(bag._shape_of_rows(bits), dtype=torch.uint8)
+        if weight.is_meta:
+            bag._set_loose({"rows": rows, "bits": torch.tensor(bits, device="meta")})
+        else:
             context(weight.device).quantize_embedding(weight, bits, out=rows)
             bag._bytes, bag._bits = rows, bits
-        return bag.train(module.training)
+        return inherit(bag, module)
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        self._require_values_for(input)
-        y: Tensor = _operators.embedding_bag(
-            self._bytes,
+        if per_sample_weights is not None and unpack_dual(per_sample_weights).tangent is not None:  # type: ignore[no-untyped-call]
+            raise Error("per_sample_weights has a tangent, but this table has no derivative")
+        y: Tensor = ops.embedding_bag(
+            self._buffer(),
             input,
             offsets,
             None if per_sample_weights is None else per_sample_weights.float(),
@@ -82,22 +87,31 @@ class EmbeddingBag(QuantizedModule):
     def _shape_of_rows(self, bits: int) -> tuple[int, int]:
         return self.num_embeddings, _format_of("fused", bits, self.embedding_dim).row_bytes
 
-    def _state(self) -> dict[str, Tensor]:
-        return {"rows": self._bytes, "bits": torch.tensor(self._bits, device="cpu")}
+    def _as_float(self) -> nn.Module:
+        rows = self._buffer()
+        table = context(rows.device).embedding_table(rows, self._bits, dim=self.embedding_dim)
+        floats = table.dequantize(out=rows.new_empty(table.shape, dtype=self.dtype))
+        return nn.EmbeddingBag.from_pretrained(
+            floats, mode=self.mode, include_last_offset=self.include_last_offset
+        )
+
+    def _unpack(self, buffer: Tensor, like: Collection[str]) -> dict[str, Tensor]:
+        return {"rows": buffer, "bits": torch.tensor(self._bits, device="cpu")}
 
     def _missing_from(self, state: Mapping[str, Tensor]) -> list[str]:
-        return [name for name in self._STATE_NAMES if name not in state]
+        return [name for name in self._ENTRIES if name not in state]
 
-    def _restore(self, state: Mapping[str, Tensor], device: torch.device) -> None:
-        rows, bits = state["rows"], int(state["bits"])
+    def _pack(
+        self, state: Mapping[str, Tensor], device: torch.device, old: Tensor | None
+    ) -> Tensor:
+        rows, bits = state["rows"].detach(), int(state["bits"])
         shape = self._shape_of_rows(bits)
         if (rows.dtype, rows.shape) != (torch.uint8, shape):
             raise Error(
                 f"rows is {rows.dtype} {tuple(rows.shape)}, "
                 f"but must be torch.uint8 {shape} at {bits} bits"
             )
-        if (self._bytes.device, self._bytes.shape) == (device, shape):
-            self._bytes.copy_(rows)  # in place, so that graphs stay valid
-        else:
-            self._bytes = rows.to(device, copy=True, memory_format=torch.contiguous_format)
         self._bits = bits
+        if old is not None and (old.device, old.shape) == (device, shape):
+            return old.copy_(rows)  # in place, so that graphs stay valid
+        return rows.to(device, copy=True, memory_format=torch.contiguous_format)

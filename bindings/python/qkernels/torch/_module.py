@@ -1,7 +1,8 @@
 """What the quantized modules have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import torch
@@ -12,60 +13,123 @@ from ._devices import DeviceLike
 
 
 class QuantizedModule(nn.Module, ABC):
-    """A module whose quantized values lie in one buffer of bytes, and are saved in another form.
+    """A module whose quantized values lie in one buffer of bytes, and are saved as other entries.
+
+    Until it has that buffer, the entries may be its parameters, which accelerate and transformers
+    know how to fill and offload. These *loose* entries are packed at the first call, or at each
+    call if they are offloaded.
 
     `dtype` is the float type that the module stands in for. It follows `.to()`; the values do not.
     """
 
-    _STATE_NAMES: ClassVar[tuple[str, ...]]  # every name that the saved form may use
-    _bytes: Tensor
+    _ENTRIES: ClassVar[tuple[str, ...]]  # every name that the saved form may use
+    _bytes: Tensor | None
+    # The entries of a load that may not be over. None stands for one that is in the buffer already.
+    _pieces: Mapping[str, Tensor | None] = {}
 
     def __init__(self, device: DeviceLike | None, dtype: torch.dtype | None) -> None:
-        super().__init__()
+        nn.Module.__init__(self)  # the float class would make floats
         self.dtype = dtype or torch.get_default_dtype()
-        empty = torch.empty(0, dtype=torch.uint8, device=device)
-        self.register_buffer("_bytes", empty, persistent=False)
+        self._device = torch.empty(0, device=device).device
+        self.register_buffer("_bytes", None, persistent=False)
 
     @abstractmethod
-    def _state(self) -> dict[str, Tensor]:
-        """The saved form."""
+    def _unpack(self, buffer: Tensor, like: Collection[str]) -> dict[str, Tensor]:
+        """The entries of a buffer. If they have two forms, `like` has some names of one."""
 
     @abstractmethod
     def _missing_from(self, state: Mapping[str, Tensor]) -> list[str]: ...
 
     @abstractmethod
-    def _restore(self, state: Mapping[str, Tensor], device: torch.device) -> None:
-        """Takes the values of a saved form, or raises Error and keeps its own."""
+    def _pack(
+        self, state: Mapping[str, Tensor], device: torch.device, old: Tensor | None
+    ) -> Tensor:
+        """A buffer of these entries: `old` if it can be. An Error leaves that intact."""
 
-    def _clear(self, device: torch.device) -> None:
-        self._bytes = torch.empty(0, dtype=torch.uint8, device=device)
+    @abstractmethod
+    def _as_float(self) -> nn.Module:
+        """PyTorch's module with the same weights, and as yet nothing else."""
 
-    def _require_values_for(self, x: Tensor) -> None:
-        if not self._bytes.numel():
-            raise Error(f"this {type(self).__name__} has no weights yet; load a state_dict")
-        if x.device != self._bytes.device:
-            raise Error(f"the input is on {x.device}, but the module is on {self._bytes.device}")
+    def _state(self, like: Collection[str] = ()) -> dict[str, Tensor]:
+        if self._bytes is None:
+            return self._loose()
+        return self._unpack(self._bytes.to(self._device), like)  # see _settle
+
+    def _take(self, buffer: Tensor) -> None:
+        for name in self._loose():
+            del self._parameters[name]
+        self._bytes, self._device = buffer, buffer.device
+
+    def _loose(self) -> dict[str, Any]:
+        return {name: value for name, value in self._parameters.items() if name in self._ENTRIES}
+
+    def _set_loose(self, state: Mapping[str, Tensor]) -> None:
+        self._bytes = None
+        for name in self._loose():
+            del self._parameters[name]
+        self._parameters.update({name: nn.Parameter(value, False) for name, value in state.items()})
+
+    def _has_values(self) -> bool:
+        entries = self._loose().values()
+        return self._bytes is not None or bool(entries and not any(e.is_meta for e in entries))
+
+    def _buffer(self) -> Tensor:
+        # Eager decoding waits for Python, and Module.__getattr__ takes as long as a small product.
+        buffer = self._buffers["_bytes"]
+        if buffer is None or buffer.device != self._device:
+            return self._settle()
+        if not torch.compiler.is_compiling() and self._pieces:
+            self._pieces = {}
+        return buffer
+
+    def _settle(self) -> Tensor:
+        """Packs what another tool has put in the parameters, or has moved without `.to()`."""
+        if not self._has_values():
+            waiting = {name: piece for name, piece in self._pieces.items() if piece is not None}
+            lacking = ", ".join(self._missing_from(waiting) if waiting else [])
+            advice = f"the state that it was given lacks {lacking}" if lacking else "load a state"
+            raise Error(f"this {type(self).__name__} has no weights yet; {advice}")
+        state, moved = self._state(), self._bytes
+        buffer = self._pack(state, _device_of(state) if moved is None else moved.device, None)
+        if moved is not None or not is_offloaded(self):
+            self._take(buffer)
+        return buffer
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._ENTRIES and isinstance(value, Tensor) and name not in self._parameters:
+            raise Error(f"{name} is packed, so only load_state_dict can replace it")
+        super().__setattr__(name, value)
+
+    @contextmanager
+    def _hiding_values(self) -> Iterator[None]:
+        """For the methods of nn.Module that would treat them as any other tensors."""
+        buffer, entries = self._bytes, self._loose()
+        self._set_loose({})
+        try:
+            yield
+        finally:
+            self._bytes = buffer
+            self._parameters.update(entries)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         # Each kind of device has a packed layout of its own, so `fn` must not copy the bytes.
-        wanted = fn(self._bytes.new_empty(0, dtype=self.dtype))
-        if wanted.is_meta or not self._bytes.numel():
-            self._clear(wanted.device)
-        elif wanted.device != self._bytes.device:
-            self._restore(self._state(), wanted.device)
-        self.dtype = wanted.dtype
-        kept = self._buffers.pop("_bytes")
-        try:
+        if self._has_values():
+            self._buffer()
+        wanted = fn(torch.empty(0, dtype=self.dtype, device=self._device))
+        if self._bytes is not None and wanted.is_meta:
+            self._set_loose({name: entry.to("meta") for name, entry in self._state().items()})
+        elif self._bytes is not None and wanted.device != self._device:
+            self._take(self._pack(self._state(), wanted.device, None))
+        self._device, self.dtype = wanted.device, wanted.dtype
+        with self._hiding_values():
             super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        finally:
-            self._buffers["_bytes"] = kept
         return self
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if self._bytes.numel():
+        if self._bytes is not None:
             destination.update({prefix + name: value for name, value in self._state().items()})
 
     def _load_from_state_dict(
@@ -78,18 +142,61 @@ class QuantizedModule(nn.Module, ABC):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        names = [name for name in self._STATE_NAMES if prefix + name in state_dict]
-        state = {name: state_dict.pop(prefix + name) for name in names}  # the dict is a copy
-        if missing := self._missing_from(state):
-            missing_keys.extend(prefix + name for name in missing)
-        else:
-            device = self._bytes.device
-            if device.type == "meta" or local_metadata.get("assign_to_params_buffers"):
-                device = max(state.values(), key=Tensor.numel).device
-            try:
-                self._restore(state, device)
-            except Error as error:
-                error_msgs.append(f"{prefix.removesuffix('.') or type(self).__name__}: {error}")
-        super()._load_from_state_dict(
-            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
-        )
+        strangers: list[str] = []
+        with self._hiding_values():  # first, since this runs the hooks that may rename entries
+            super()._load_from_state_dict(
+                state_dict, prefix, local_metadata, strict, missing_keys, strangers, error_msgs
+            )
+        keys = {prefix + name: name for name in self._ENTRIES}
+        unexpected_keys.extend(key for key in strangers if key not in keys)
+        given = {name: state_dict[key] for key, name in keys.items() if key in state_dict}
+        missing_keys.extend(prefix + name for name in self._missing_from(given))
+        try:
+            if given:
+                self._load(given, local_metadata.get("assign_to_params_buffers", False))
+        except Error as error:
+            error_msgs.append(f"{prefix.removesuffix('.') or type(self).__name__}: {error}")
+
+    def _load(self, given: dict[str, Tensor], assign: bool) -> None:
+        """Takes a whole state, or one piece of it, such as a shard holds.
+
+        A piece without zero points looks like a whole symmetric state, so pieces add up until the
+        module is called or an entry comes again. What they lack keeps its value, as in PyTorch.
+        """
+        earlier = {} if given.keys() & self._pieces.keys() else self._pieces
+        needs_own = self._has_values() and (earlier or self._missing_from(given))
+        own = self._state(given) if needs_own else {}
+        pieces = {name: own[name] for name in earlier if name in own}
+        pieces |= {name: value for name, value in earlier.items() if value is not None} | given
+        is_whole = not self._missing_from(pieces)
+        state = pieces if is_whole else own | pieces
+        if not self._missing_from(state):
+            device = _device_of(state) if assign or self._device.type == "meta" else self._device
+            self._take(self._pack(state, device, None if assign else self._bytes))
+        self._pieces = {
+            name: None if is_whole else value.detach().clone() for name, value in pieces.items()
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickles and copies hold the entries, never a block. An empty buffer tells the device."""
+        state = None if self._bytes is None else self._state()
+        buffers = self._buffers | {"_bytes": torch.empty(0, device=self._device)}
+        attributes: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        return attributes | {"_buffers": buffers, "_weights": state}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        state = attributes.pop("_weights", None)
+        super().__setstate__(attributes)  # type: ignore[no-untyped-call]
+        assert self._bytes is not None
+        self._device = self._bytes.device
+        if not self._bytes.numel():
+            self._bytes = self._pack(state, self._device, None) if state else None
+
+
+def is_offloaded(module: nn.Module) -> bool:
+    """Whether accelerate fetches the module's parameters for each call."""
+    return bool(getattr(getattr(module, "_hf_hook", None), "offload", False))
+
+
+def _device_of(state: Mapping[str, Tensor]) -> torch.device:
+    return max(state.values(), key=Tensor.numel).device

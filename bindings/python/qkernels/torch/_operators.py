@@ -1,57 +1,38 @@
-"""The library's calls as PyTorch operators, which autograd and torch.compile can follow."""
-
-from typing import Any
+"""The operators in torch.ops.qkernels that have no derivatives."""
 
 import torch
 from torch import Tensor
 
+from .._errors import Error
 from ._blocks import weights_on
 from ._devices import context
 
-
-@torch.library.custom_op("qkernels::matmul", mutates_args=())
-def matmul(x: Tensor, block: Tensor, bias: Tensor | None, columns: int, transpose: bool) -> Tensor:
-    y: Tensor = weights_on(block).matmul(x, bias, transpose=transpose)
-    return y
-
-
-@matmul.register_fake
-def _(x: Tensor, block: Tensor, bias: Tensor | None, columns: int, transpose: bool) -> Tensor:
-    return x.new_empty(*x.shape[:-1], columns)
-
-
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, block, bias, _columns, ctx.transpose = inputs
-    ctx.x_columns, ctx.bias_dtype = x.shape[-1], None if bias is None else bias.dtype
-    ctx.save_for_backward(block)
-
-
-def _differentiate(ctx: Any, y_gradient: Tensor) -> tuple[Tensor | None, ...]:
-    x_gradient = bias_gradient = None
-    if ctx.needs_input_grad[0]:
-        (block,) = ctx.saved_tensors
-        x_gradient = matmul(y_gradient, block, None, ctx.x_columns, not ctx.transpose)
-    if ctx.bias_dtype and ctx.needs_input_grad[2]:
-        bias_gradient = y_gradient.reshape(-1, y_gradient.shape[-1]).sum(0, dtype=ctx.bias_dtype)
-    return x_gradient, None, bias_gradient, None, None
-
-
-matmul.register_autograd(_differentiate, setup_context=_remember)
+ops = torch.ops.qkernels
 
 
 @torch.library.custom_op("qkernels::dequantize", mutates_args=())
-def dequantize(block: Tensor, n: int, k: int, dtype: torch.dtype) -> Tensor:
-    out: Tensor = weights_on(block).dequantize(out=block.new_empty(n, k, dtype=dtype))
+def _dequantize(block: Tensor, n: int, k: int, dtype: torch.dtype) -> Tensor:
+    out: Tensor = weights_on(block).dequantize(out=_new_matrix(block, n, k, dtype))
     return out
 
 
-@dequantize.register_fake
-def _(block: Tensor, n: int, k: int, dtype: torch.dtype) -> Tensor:
+def _new_matrix(block: Tensor, n: int, k: int, dtype: torch.dtype) -> Tensor:
     return block.new_empty(n, k, dtype=dtype)
 
 
+@torch.library.custom_op("qkernels::gather_rows", mutates_args=())
+def _gather_rows(ids: Tensor, block: Tensor, k: int, dtype: torch.dtype) -> Tensor:
+    out: Tensor = weights_on(block).gather_rows(ids, _new_rows(ids, block, k, dtype))
+    return out
+
+
+def _new_rows(ids: Tensor, block: Tensor, k: int, dtype: torch.dtype) -> Tensor:
+    require_beside(block, ids)
+    return ids.new_empty(*ids.shape, k, dtype=dtype)
+
+
 @torch.library.custom_op("qkernels::embedding_bag", mutates_args=())
-def embedding_bag(
+def _embedding_bag(
     rows: Tensor,
     indices: Tensor,
     offsets: Tensor | None,
@@ -62,6 +43,7 @@ def embedding_bag(
     include_last_offset: bool,
     dtype: torch.dtype,
 ) -> Tensor:
+    require_beside(rows, indices, offsets, sample_weights)
     table = context(rows.device).embedding_table(rows, bits, dim=dim)
     y: Tensor = table.bag(
         indices, offsets, sample_weights, None, include_last_offset, mode, out_dtype=dtype
@@ -69,8 +51,7 @@ def embedding_bag(
     return y
 
 
-@embedding_bag.register_fake
-def _(
+def _new_bags(
     rows: Tensor,
     indices: Tensor,
     offsets: Tensor | None,
@@ -81,5 +62,17 @@ def _(
     include_last_offset: bool,
     dtype: torch.dtype,
 ) -> Tensor:
+    require_beside(rows, indices, offsets, sample_weights)
     bags = indices.shape[0] if offsets is None else offsets.shape[0] - include_last_offset
     return indices.new_empty(bags, dim, dtype=dtype)
+
+
+_dequantize.register_fake(_new_matrix)
+_gather_rows.register_fake(_new_rows)
+_embedding_bag.register_fake(_new_bags)
+
+
+def require_beside(weights: Tensor, *inputs: Tensor | None) -> None:
+    for tensor in inputs:
+        if tensor is not None and tensor.device != weights.device:
+            raise Error(f"the input is on {tensor.device}, but the module is on {weights.device}")

@@ -1,71 +1,178 @@
-"""Quantizes a model's layers in place."""
+"""Quantizes a model's layers in place, and turns them back into floats."""
 
+import re
+import sys
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from torch import nn
 
 from .._checkpoint.layer import naming
 from .._errors import Error
 from .._names import ignored
+from ._attachments import hand_over_hooks, inherit, is_conv1d
 from ._embedding_bag import EmbeddingBag
-from ._linear import Linear, matrix_of
+from ._linear import Linear
+from ._module import QuantizedModule
 
 Model = TypeVar("Model", bound=nn.Module)
+
+_ROUTER = re.compile(r"gate|router|shared_expert_gate")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to round each layer of a model. Its defaults are those of `qkernels quantize`."""
+
+    bits: int | None
+    group_size: int | None
+    symmetric: bool | None
+    head_bits: int | None
+    codebook: str | None
+
+    def bits_of(self, is_head: bool) -> int:
+        bits = self.head_bits if is_head and self.head_bits is not None else self.bits
+        return 4 if bits is None else bits
+
+    def apply(self, module: nn.Module, is_head: bool) -> QuantizedModule:
+        bits = self.bits_of(is_head)
+        if isinstance(module, nn.EmbeddingBag):
+            return EmbeddingBag.from_float(module, bits)
+        if self.codebook is not None and not (is_head and self.head_bits is not None):
+            symmetric = self.symmetric is not False
+            return Linear.from_float(
+                module, self.bits, self.group_size, symmetric, codebook=self.codebook
+            )
+        group_size = 32 if self.group_size is None else self.group_size
+        symmetric = bits == 8 if self.symmetric is None else self.symmetric
+        return Linear.from_float(module, bits, group_size, symmetric)
 
 
 def quantize(
     model: Model,
     bits: int | None = None,
     group_size: int | None = None,
-    symmetric: bool = True,
+    symmetric: bool | None = None,
     *,
+    head_bits: int | None = 8,
     codebook: str | None = None,
     ignore: str | Iterable[str] = (),
 ) -> Model:
-    """Replaces each linear layer, the head included, and each EmbeddingBag. Returns the model.
+    """Replaces each linear layer and EmbeddingBag, but not adapters or routers. Returns the model.
 
-    The scheme is as in `Context.quantize`. `ignore` names layers to leave in float, with * for any
-    text. After an error, the model is as it was. On the meta device the new layers are empty, for
-    `load_state_dict` to fill.
+    By default codes have 4 bits, groups have 32 columns and, below 8 bits, zero points. The head of
+    a transformers model has `head_bits`, or with None the scheme of the rest. `ignore` names layers
+    to leave in float, with * for any text. After an error, the model is as it was. On the meta
+    device the new layers are empty, for `load_state_dict` to fill.
     """
+    recipe = Recipe(bits, group_size, symmetric, head_bits, codebook)
+    layers, heads = float_layers(model, ignore), heads_of(model)
+    quantized: dict[nn.Module, nn.Module] = {}
+    for name, module in layers.items():
+        if module not in quantized:
+            with naming(name):
+                quantized[module] = recipe.apply(module, name in heads)
+    replace(model, {name: quantized[module] for name, module in layers.items()})
+    _tell_transformers(model)
+    return model
+
+
+def dequantize(model: Model) -> Model:
+    """Replaces each quantized layer by a float one with the same weights. Returns the model."""
+    modules = dict(model.named_modules(remove_duplicate=False))
+    floats: dict[nn.Module, nn.Module] = {}
+    for name, module in modules.items():
+        if name and isinstance(module, QuantizedModule) and module not in floats:
+            with naming(name):
+                floats[module] = inherit(module._as_float(), module)
+    if not floats:
+        raise Error(f"this {type(model).__name__} contains no quantized layer")
+    replace(model, {name: floats[old] for name, old in modules.items() if old in floats})
+    _tell_transformers(model)
+    return model
+
+
+def float_layers(model: nn.Module, ignore: str | Iterable[str]) -> dict[str, nn.Module]:
+    """The layers to quantize, under each of their names."""
     layers = {
         name: module
         for name, module in model.named_modules(remove_duplicate=False)
-        if name and is_replaceable(module)
+        if name and _is_replaceable(module)
     }
-    if not layers:
+    left = _adapters_and_routers(model)
+    if all(module in left for module in layers.values()):
         raise Error(
             f"this {type(model).__name__} contains no float Linear or EmbeddingBag; "
             "for one layer alone, use from_float"
         )
-    left = {layers[name] for name in ignored(layers, ignore)}
-    quantized: dict[nn.Module, nn.Module] = {}
-    for name, module in layers.items():
-        if module in left or module in quantized:
-            continue
-        with naming(name):
-            quantized[module] = (
-                EmbeddingBag.from_float(module, 4 if bits is None else bits)
-                if isinstance(module, nn.EmbeddingBag)
-                else Linear.from_float(module, bits, group_size, symmetric, codebook=codebook)
-            )
-    replace(model, {name: quantized[old] for name, old in layers.items() if old in quantized})
-    return model
+    left |= {layers[name] for name in ignored(layers, ignore)}
+    return {name: module for name, module in layers.items() if module not in left}
 
 
-def is_replaceable(module: nn.Module) -> bool:
-    """A subclass may compute something else, as routers do, or be read by its parent."""
-    if isinstance(module, nn.Linear | nn.EmbeddingBag):
-        return type(module) in (nn.Linear, nn.EmbeddingBag)
-    return matrix_of(module) is not None
+def heads_of(model: nn.Module) -> set[str]:
+    """The names of the modules that transformers models have beyond their bodies."""
+    heads: set[nn.Module] = set()
+    for owner in transformers_models(model).values():
+        heads |= set(owner.modules()) - set(owner.base_model.modules())
+        heads.add(owner.get_output_embeddings())  # T5's is in its body
+    return {name for name, module in model.named_modules() if module in heads}
+
+
+def transformers_models(model: nn.Module) -> dict[str, Any]:
+    """Those among its modules, outer ones first. Only a caller who has one has imported them."""
+    kind = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
+    return {name: module for name, module in model.named_modules() if isinstance(module, kind)}
 
 
 def replace(model: nn.Module, layers: Mapping[str, nn.Module]) -> None:
+    untie(model, layers)
+    for old, new in {model.get_submodule(name): new for name, new in layers.items()}.items():
+        hand_over_hooks(new, old)
     for name, layer in layers.items():
-        model.set_submodule(name, layer)
-    # transformers' tie_weights() would try to give a quantized head the embedding's floats again.
-    if isinstance(ties := getattr(model, "_tied_weights_keys", None), dict):
-        gone = {f"{name}.weight" for name in layers}
-        kept = {target: source for target, source in ties.items() if not gone & {target, source}}
-        vars(model)["_tied_weights_keys"] = kept
+        parent, _, child = name.rpartition(".")
+        owner = model.get_submodule(parent)
+        owner._modules[child] = layer
+        if child == "base_layer" and hasattr(owner, "fan_in_fan_out"):
+            vars(owner)["fan_in_fan_out"] = is_conv1d(layer)  # peft's word for weights [K, N]
+
+
+def untie(model: nn.Module, layers: Iterable[str]) -> None:
+    """Or transformers' tie_weights() would give a quantized head the table's floats again."""
+    gone = {f"{name}.weight" for name in layers}
+    for name, owner in transformers_models(model).items():
+        ties, prefix = getattr(owner, "all_tied_weights_keys", {}), f"{name}." if name else ""
+        kept = {
+            target: source
+            for target, source in ties.items()
+            if gone.isdisjoint([prefix + target, prefix + source])
+        }
+        if kept != ties:
+            owner._tied_weights_keys, owner.all_tied_weights_keys = dict(kept), kept
+
+
+def _tell_transformers(model: nn.Module) -> None:
+    if "transformers.modeling_utils" in sys.modules:
+        from ._quantizer import enrol
+
+        enrol(model)
+
+
+def _is_replaceable(module: nn.Module) -> bool:
+    """A subclass may compute something else, as routers do, or be read by its parent."""
+    return type(module) in (nn.Linear, nn.EmbeddingBag) or is_conv1d(module)
+
+
+def _adapters_and_routers(model: nn.Module) -> set[nn.Module]:
+    """peft's must go on training. Rounding a router, which is small, changes the experts chosen."""
+    found: set[nn.Module] = set()
+    for module in model.modules():
+        children = dict(module.named_children())
+        names = {*getattr(type(module), "adapter_layer_names", ())}
+        if hasattr(module, "peft_config"):
+            names.add("prompt_encoder")
+        if any("expert" in name for name in children):
+            names.update(filter(_ROUTER.fullmatch, children))
+        for name in names & children.keys():
+            found.update(children[name].modules())
+    return found

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from folders import Folder
 from support import load_torch, open_context
 
 
@@ -17,6 +18,11 @@ def device(request):
 @pytest.fixture
 def gpu():
     return usable("cuda:0")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Folder(tmp_path / "model")
 
 
 @pytest.fixture(autouse=True)

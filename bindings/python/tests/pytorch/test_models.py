@@ -12,14 +12,12 @@ from torch import nn
 
 import qkernels.torch
 from folders import VOCABULARY, WIDTH, Folder
+from model_support import TOKENS, distance, float_model, generate, logits, need, transformers
 from qkernels._command.main import main
 from qkernels.torch import EmbeddingBag, Linear, from_pretrained, quantize
 from support import BFLOAT16, environment, refused, run_examples
 from torch_support import BACKENDS, assert_same
 
-transformers = pytest.importorskip("transformers", reason="NOT TESTED WITH transformers")
-
-TOKENS = torch.tensor([[5, 17, 200, 3, 99, 42]])
 UP = "model.layers.0.mlp.up_proj"
 METHODS = {
     "gptq": lambda folder: folder.gptq(act_order=True),
@@ -29,35 +27,6 @@ METHODS = {
     "quip": lambda folder: folder.quip(qkernels.torch.context("cpu")),
     "fused quip": lambda folder: folder.quip(qkernels.torch.context("cpu"), "E8P12RVQ4B", True),
 }
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return Folder(tmp_path / "model")
-
-
-def float_model(folder):
-    """The model that a folder stands for, in float32."""
-    sizes = {name: value for name, value in folder.config.items() if isinstance(value, int)}
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes))
-    floats = {name: torch.from_numpy(value.astype("f")) for name, value in folder.floats.items()}
-    model.load_state_dict(floats)
-    return model.eval()
-
-
-@torch.no_grad()
-def logits(model):
-    return model(TOKENS.to(model.device))[0].float().cpu()
-
-
-def distance(model, reference):
-    expected = logits(reference)
-    return (logits(model) - expected).norm() / expected.norm()
-
-
-def generate(model, **options):
-    tokens = TOKENS.to(model.device)
-    return model.generate(tokens, min_new_tokens=8, max_new_tokens=8, **options).tolist()
 
 
 def test_quantizing_replaces_each_layer_once():
@@ -165,14 +134,13 @@ def test_a_folder_that_does_not_fit_its_model(folder, alter, message):
         from_pretrained(folder.save(), "cpu")
 
 
-def test_a_float_folder_an_unknown_setting_and_a_spare_tensor(folder):
+def test_a_float_folder_and_wrong_arguments(folder):
     with refused("has no quantized layer"):
         from_pretrained(folder.save(), "cpu")
-    with refused("device_map is not a setting"):
+    with refused("device and device_map are both given"):
         from_pretrained(folder.awq().save(), "cpu", device_map="auto")
-    folder.store("model.rotary_emb", {"inv_freq": np.ones(3), "spare": np.ones(3)})
-    with pytest.warns(UserWarning, match=r"no place for model\.rotary_emb\.spare$"):
-        from_pretrained(folder.save(), "cpu")
+    with pytest.raises(TypeError, match="hiden_size"):
+        from_pretrained(folder.path, "cpu", hiden_size=3)
 
 
 def write_quantized(folder, *options):
@@ -186,9 +154,9 @@ def write_quantized(folder, *options):
 
 def test_the_command_and_quantizing_in_memory_give_one_model(device, tmp_path):
     folder = Folder(tmp_path / "model", BFLOAT16)
-    loaded = from_pretrained(write_quantized(folder, "--symmetric", "--head-bits=4"), device)
+    loaded = from_pretrained(write_quantized(folder), device)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder.path)
-    quantize(model, group_size=32).to(device).tie_weights()
+    quantize(model).to(device).tie_weights()
     assert_same(logits(loaded), logits(model))
     assert generate(loaded) == generate(model)
 
@@ -288,9 +256,11 @@ def test_generating_with_a_static_cache_and_one_compiled_graph(device, folder):
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == graphs + 1
 
 
-def test_the_manuals_examples_run(folder):
+def test_the_manuals_examples_run(folder, tmp_path):
+    need("peft")
+    folders = {"FOLDER": folder.awq().save(), "FLOAT_FOLDER": Folder(tmp_path / "float").save()}
     with torch.compiler.set_stance("force_eager"):  # the test above compiles
-        assert run_examples("pytorch.md", FOLDER=folder.awq().save())["tokens"].shape[1] > 3
+        assert run_examples("pytorch.md", **folders)["tokens"].shape[1] > 3
 
 
 def test_the_tensor_parallel_example(device, tmp_path):

@@ -1,0 +1,99 @@
+"""The quantization_config that says what a model's state_dict() holds."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+from torch import nn
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightRenaming, rename_source_key
+
+from .._checkpoint.compressed_tensors import Scheme, config_of
+from .._checkpoint.state import can_be_compact
+from ._matrix import QuantizedMatrix
+from ._module import QuantizedModule
+
+# transformers only warns of a method that it does not know, and leaves random layers. So the method
+# is always compressed-tensors, which quotes a status that it does not know in its refusal.
+_OURS_ALONE = "needs qkernels.torch.from_pretrained"
+_UNUSED_GROUP = Scheme(4, -1, True), ["Linear"]  # without a group, the status would go unread
+
+
+def config_for(model: Any) -> dict[str, Any]:
+    """A standard one, if compressed-tensors can make this model of it."""
+    layers = {
+        name: module
+        for name, module in model.named_modules(remove_duplicate=False)
+        if isinstance(module, nn.Linear | nn.Embedding | QuantizedModule)
+    }
+    schemes = {name: _compact_scheme(module) for name, module in layers.items()}
+    schemes |= {saved: schemes[name] for name, saved in _saved_names(model, layers).items()}
+    groups = _targets(schemes, model)
+    config = config_of(groups.items() or [_UNUSED_GROUP], [])
+    quantized = [module for module in layers.values() if isinstance(module, QuantizedModule)]
+    # The flag that would tie a quantized head again must stay if it ties other weights too.
+    is_half_tied = "_tied_weights_keys" in vars(model) and model.all_tied_weights_keys
+    if is_half_tied or not all(map(_is_standard, quantized)):
+        config["quantization_status"] = _OURS_ALONE
+    return config
+
+
+def config_for_a_part() -> dict[str, Any]:
+    """For a model that only the config of some of its blocks is known of."""
+    return config_of([_UNUSED_GROUP], []) | {"quantization_status": _OURS_ALONE}
+
+
+def _saved_names(model: Any, layers: dict[str, Any]) -> dict[str, str]:
+    """save_pretrained undoes what loading did. It may rename a layer, but must not join several."""
+    steps = getattr(model, "_weight_conversions", None)
+    if steps is None:
+        steps = get_model_conversion_mapping(model, add_legacy=False)
+    undoing = [step.reverse_transform() for step in reversed(steps)]
+    renamings = [step for step in undoing if isinstance(step, WeightRenaming)]
+    converters = [step for step in undoing if not isinstance(step, WeightRenaming)]
+    names = {}
+    for name, module in layers.items():
+        key, converter = rename_source_key(f"{name}.weight", renamings, converters, reverse=True)
+        if converter and isinstance(module, QuantizedModule):
+            model._weight_conversions = []
+            return {}
+        names[name] = key.removesuffix(".weight")
+    return names
+
+
+def _compact_scheme(module: nn.Module) -> Scheme | None:
+    if isinstance(module, QuantizedMatrix) and can_be_compact(module._scheme, module._shape[1]):
+        return module._scheme
+    return None
+
+
+def _is_standard(module: Any) -> bool:
+    scheme = _compact_scheme(module)
+    if scheme is None or module._has_extra_bias or module._float_class.__name__ == "Conv1D":
+        return False
+    return scheme.group_size != 0 and module._shape[1] % scheme.group_size == 0
+
+
+def _targets(schemes: dict[str, Scheme | None], model: Any) -> dict[Scheme, list[str]]:
+    """Readers differ in prefixes, so a layer is named by an ending that tells its scheme."""
+    found: defaultdict[str, set[Scheme | None]] = defaultdict(set)
+    for name, scheme in schemes.items():
+        for ending in _endings(name):
+            found[ending].add(scheme)
+    is_body, prefix = model.base_model is model, f"{model.base_model_prefix}."
+    targets: defaultdict[Scheme, dict[str, None]] = defaultdict(dict)
+    for name, scheme in schemes.items():
+        if scheme is None:
+            continue
+        # A body may be saved with a head that is unknown here, so its endings are whole names.
+        endings = _endings(name)[-1:] if is_body else _endings(name) if "." in name else []
+        telling = [ending for ending in endings if len(found[ending]) == 1]
+        names = [name, prefix + name if is_body else name.removeprefix(prefix)]
+        targets[scheme] |= dict.fromkeys([rf"re:(.*\.)?{telling[0]}$"] if telling else names)
+    return {scheme: list(names) for scheme, names in targets.items()}
+
+
+def _endings(name: str) -> list[str]:
+    """Patterns for its last word, its last two, and so on, with any numbers."""
+    words = ["[0-9]+" if word.isdecimal() else re.escape(word) for word in name.split(".")]
+    return [r"\.".join(words[first:]) for first in reversed(range(len(words)))]

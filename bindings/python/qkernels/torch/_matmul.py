@@ -1,0 +1,113 @@
+"""torch.ops.qkernels.matmul, which autograd, torch.func, tracers and compilers can follow."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._compile import _disable_dynamo
+from torch.autograd import forward_ad
+
+from ._blocks import weights_on
+from ._operators import ops, require_beside
+
+_NAME = "qkernels::matmul"
+
+
+def _compute(x: Tensor, block: Tensor, bias: Tensor | None, columns: int, transpose: bool) -> Any:
+    y = _new_result(x, block, bias, columns, transpose)
+    return weights_on(block).matmul(x, bias, y, transpose)
+
+
+def _new_result(
+    x: Tensor, block: Tensor, bias: Tensor | None, columns: int, transpose: bool
+) -> Tensor:
+    require_beside(block, x, bias)
+    return x.new_empty(*x.shape[:-1], columns)
+
+
+class _Product(torch.autograd.Function):
+    """The derivatives of matmul. torch.func follows them only if they are applied directly."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(
+        x: Tensor, block: Tensor, bias: Tensor | None, columns: int, transpose: bool
+    ) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return ops.matmul(x, block, bias, columns, transpose)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        x, block, bias, ctx.y_columns, ctx.transpose = inputs
+        ctx.x_columns, ctx.bias_dtype = x.shape[-1], None if bias is None else bias.dtype
+        ctx.save_for_backward(block)
+        ctx.save_for_forward(block)
+
+    @staticmethod
+    def backward(ctx: Any, y_gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x_gradient = bias_gradient = None
+        if ctx.needs_input_grad[0]:
+            (block,) = ctx.saved_tensors
+            x_gradient = matmul(y_gradient, block, None, ctx.x_columns, not ctx.transpose)
+        if ctx.bias_dtype and ctx.needs_input_grad[2]:
+            bias_gradient = y_gradient.reshape(-1, ctx.y_columns).sum(0, dtype=ctx.bias_dtype)
+        return x_gradient, None, bias_gradient, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, x_tangent: Tensor, _block: None, bias_tangent: Tensor, *_: None) -> Tensor:
+        (block,) = ctx.saved_tensors
+        return matmul(x_tangent, block, bias_tangent, ctx.y_columns, ctx.transpose)
+
+
+def matmul(x: Tensor, block: Tensor, bias: Tensor | None, columns: int, transpose: bool) -> Tensor:
+    in_transform = not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
+    function: Any = _Product.apply if in_transform else ops.matmul
+    y: Tensor = function(x, block, bias, columns, transpose)
+    return y
+
+
+def is_watched(x: Tensor, bias: Tensor | None) -> bool:
+    """Whether autograd, a compiler, a tracer or a transform must see a product."""
+    return (
+        torch.compiler.is_compiling()
+        or type(x) is not Tensor
+        or _has_derivative(x, bias)
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._is_tracing()
+    )
+
+
+def _has_derivative(x: Tensor, bias: Tensor | None) -> bool:
+    wants_gradient = x.requires_grad or (bias is not None and bias.requires_grad)
+    return (wants_gradient and torch.is_grad_enabled()) or forward_ad._current_level >= 0
+
+
+def _differentiable(x: Tensor, block: Tensor, bias: Tensor | None, *rest: Any) -> Any:
+    return (_Product.apply if _has_derivative(x, bias) else _Product.forward)(x, block, bias, *rest)
+
+
+def _batched(info: Any, dims: tuple[int | None, ...], *arguments: Any) -> tuple[Tensor, int]:
+    x, *others = arguments
+    if dims[0] is not None and dims[1] is None and dims[2] is None:
+        return ops.matmul(x.movedim(dims[0], 0), *others), 0
+
+    def member(index: int) -> list[Any]:
+        pairs = zip(arguments, dims, strict=True)
+        return [value if dim is None else value.select(dim, index) for value, dim in pairs]
+
+    return torch.stack([ops.matmul(*member(index)) for index in range(info.batch_size)]), 0
+
+
+# By hand, since torch.library.custom_op has no forward mode and silently drops tangents.
+torch.library.define(
+    _NAME,
+    "(Tensor x, Tensor block, Tensor? bias, SymInt columns, bool transpose) -> Tensor",
+    tags=torch.Tag.pt2_compliant_tag,
+)
+torch.library.impl(_NAME, "default", _disable_dynamo(_compute))
+torch.library.impl(_NAME, "Autograd", _differentiable)
+torch.library.register_fake(_NAME, _new_result)
+torch.library.register_vmap(_NAME, _batched)

@@ -1,0 +1,136 @@
+"""A module whose `weight` is a packed matrix."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from .._checkpoint import state as saved
+from .._checkpoint.compressed_tensors import Scheme
+from .._errors import Error, Status
+from .._weights import Weights
+from ._attachments import inherit, is_conv1d
+from ._blocks import adopt, weights_on
+from ._devices import context, from_numpy
+from ._module import QuantizedModule
+from ._operators import ops
+from ._read_only import ReadOnly, unchangeable
+
+
+class QuantizedMatrix(QuantizedModule):
+    _ENTRIES = saved.NAMES
+    # The layers of a transformers model have the entries of its folder, from which Trainer resumes.
+    _is_compact = False
+    _scheme: Scheme | None = None
+    _float_class: type[nn.Module]
+    _has_extra_bias = False  # one that its model's class does not make
+
+    @property
+    @abstractmethod
+    def _shape(self) -> tuple[int, int]: ...
+
+    @abstractmethod
+    def _start_empty(self, n: int, k: int, like: Tensor) -> None:
+        """Runs the constructor, for the device and type of `like`."""
+
+    @classmethod
+    def _in_place_of(cls, module: nn.Module, n: int, k: int, like: Tensor) -> Self:
+        """An empty one, with all that the module has but its weights."""
+        if (max_norm := getattr(module, "max_norm", None)) is not None:
+            raise Error(f"max_norm is {max_norm}, but must be None", Status.UNSUPPORTED)
+        kind: Any = type(module)
+        new: Self = object.__new__(_beneath(cls, kind))
+        new._start_empty(n, k, like)
+        new._float_class = kind
+        return inherit(new, module)
+
+    def _as_float(self) -> nn.Module:
+        module = object.__new__(self._float_class)
+        nn.Module.__init__(module)
+        floats = self._floats()
+        module.weight = nn.Parameter(floats.T.contiguous() if is_conv1d(module) else floats, False)
+        return module
+
+    @property
+    def block(self) -> Tensor:
+        """The packed weights, for torch.ops.qkernels. Only this build can read them."""
+        return self._buffer()
+
+    @property
+    def weight(self) -> Tensor:
+        """The weights as new floats that cannot be written. Without any, a meta tensor."""
+        if self._buffers["_bytes"] is None and not self._has_values():
+            return torch.empty(self._shape, dtype=self.dtype, device="meta")
+        if torch.compiler.is_compiling():
+            return self._floats()
+        with torch.inference_mode(False):  # or it would have no version counter
+            floats = self._floats()
+            return floats.as_subclass(ReadOnly) if type(floats) is Tensor else floats
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            raise unchangeable()
+        super().__setattr__(name, value)
+
+    def _floats(self) -> Tensor:
+        floats: Tensor = ops.dequantize(self._buffer(), *self._shape, self.dtype)
+        return floats
+
+    def _expect(self, scheme: Scheme) -> None:
+        """Makes empty entries, which tell the tools that fill models what to look for."""
+        self._scheme = scheme
+        outline = saved.outline_of(scheme, *self._shape, self._is_compact)
+        self._set_loose(
+            {
+                name: torch.empty(shape, dtype=getattr(torch, kind, self.dtype), device="meta")
+                for name, (kind, shape) in outline.items()
+            }
+        )
+
+    def _make_compact(self) -> None:
+        was_compact, self._is_compact = self._is_compact, True
+        if self._scheme and not was_compact and not self._has_values():
+            self._expect(self._scheme)
+
+    def _adopt(self, weights: Weights, old: Tensor | None = None) -> Tensor:
+        if weights.shape != self._shape:
+            raise Error(f"the weights have shape {weights.shape}, but the layer's is {self._shape}")
+        block = adopt(weights, old)
+        self._scheme = saved.scheme_of(weights)
+        return block
+
+    def _unpack(self, buffer: Tensor, like: Collection[str]) -> dict[str, Tensor]:
+        compact = saved.is_compact(like) if like else self._is_compact
+        arrays = saved.state_of(weights_on(buffer), compact)
+        return {name: from_numpy(array) for name, array in arrays.items()}
+
+    def _missing_from(self, state: Mapping[str, Tensor]) -> list[str]:
+        compact = saved.is_compact(state) if state else self._is_compact
+        return saved.missing_from(state, self._shape[1], compact)
+
+    def _pack(
+        self, state: Mapping[str, Tensor], device: torch.device, old: Tensor | None
+    ) -> Tensor:
+        layout, tensors, params = saved.unpacked(state, self._shape[1])
+        reachable = {
+            name: tensor if tensor.device == device else tensor.cpu()
+            for name, tensor in tensors.items()
+        }
+        return self._adopt(context(device).pack_weights(layout, reachable, **params), old)
+
+    def _weights_repr(self) -> str:
+        block = self._bytes
+        return f"weights={None if block is None else weights_on(block.to(self._device))}"
+
+
+@cache
+def _beneath(ours: Any, theirs: Any) -> Any:
+    """A subclass that does more, as Gemma's scaled table does, goes on doing it on top of ours."""
+    plain = ours._float_class
+    adds_nothing = theirs.forward is plain.forward or theirs.__name__ == "FalconLinear"
+    if adds_nothing or not issubclass(theirs, plain):
+        return ours
+    return type(theirs.__name__, (theirs, ours), {})

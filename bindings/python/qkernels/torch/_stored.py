@@ -1,0 +1,138 @@
+"""A quantized folder, as transformers' loader wants it. The library's reader has the rules."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightRenaming, rename_source_key
+
+from .._checkpoint.checkpoint import Checkpoint
+from .._checkpoint.layer import StoredLayer
+from .._errors import Error, Status
+from ._attachments import is_conv1d
+from ._devices import context, from_numpy
+from ._embedding import Embedding
+from ._linear import Linear
+from ._module import QuantizedModule
+from ._quantize import untie
+from ._quantizer import Config, Source, require_shape
+
+_FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "upgate_proj": ("up_proj", "gate_proj")}
+
+
+class FusedPart(nn.Module):
+    """Some outputs of a QuIP# layer that cannot be taken apart. It computes them all."""
+
+    def __init__(self, siblings: dict[str, Any], whole: str, rows: slice) -> None:
+        super().__init__()
+        self._siblings = siblings  # not a child, or each part would move it and save it
+        self.whole, self.rows = whole, rows
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self._siblings[self.whole](x)
+        return y[..., self.rows]
+
+
+class _Unread:
+    """transformers takes `[...]` of a tensor when it is about to place it."""
+
+    def __init__(self, tensors: Mapping[str, Any], name: str) -> None:
+        self._tensors, self._name = tensors, name
+
+    def __getitem__(self, _all: object) -> Tensor:
+        return from_numpy(self._tensors[self._name])
+
+
+class Stored(Config):
+    """`state` is for from_pretrained. A layer's weight there is empty: it only tells the device."""
+
+    def __init__(self, checkpoint: Checkpoint, device: torch.device | None) -> None:
+        super().__init__()
+        self._checkpoint, self._device = checkpoint, device
+        self.state: dict[str, Any] = {
+            name: _Unread(checkpoint.tensors, name) for name in checkpoint.tensors
+        }
+
+    def __deepcopy__(self, _copies: object) -> Self:
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"quant_method": self.quant_method}
+
+    def _sources(self, model: Any) -> dict[str, Source]:
+        steps = get_model_conversion_mapping(model)
+        renamings = [step for step in steps if isinstance(step, WeightRenaming)]
+        weights = model.state_dict()
+        # A fused layer is not in the model, but must be renamed as if it were.
+        parents = [name.rpartition(".")[0] for name, _ in model.named_modules()]
+        known = weights | {f"{parent}.{name}.weight": 0 for parent in parents for name in _FUSED}
+
+        def in_model(key: str) -> str:
+            renamed: str = rename_source_key(key, renamings, [], model.base_model_prefix, known)[0]
+            return key if renamed not in known and key in known else renamed
+
+        layers = {}
+        for stored in self._checkpoint.layers.values():
+            name = in_model(f"{stored.name}.weight").removesuffix(".weight")
+            if stored.layout == "quip" and f"{name}.weight" not in weights:
+                _fuse(model, name)
+            self._fit(model, name, stored)
+            self.state[f"{stored.name}.weight"] = torch.empty(0, device="cpu")
+            layers[name] = stored
+        floats = {in_model(name) for name in self._checkpoint.tensors}
+        for target, source in model.all_tied_weights_keys.items():
+            table = layers.get(source.removesuffix(".weight"))
+            if table and target not in floats and target.removesuffix(".weight") not in layers:
+                layers[target.removesuffix(".weight")] = table
+                self.state[target] = torch.empty(0, device="cpu")
+        untie(model, layers)
+        return {
+            name: Source(
+                stored.nbytes / (stored.shape[0] * stored.shape[1]), partial(self._pack, stored)
+            )
+            for name, stored in layers.items()
+        }
+
+    def _fit(self, model: Any, name: str, stored: StoredLayer) -> None:
+        try:
+            module = model.get_submodule(name)
+        except AttributeError:
+            module = None
+        if not isinstance(module, nn.Linear | nn.Embedding) and not is_conv1d(module):
+            raise Error(
+                f"{stored.name} is quantized, but a {type(model).__name__} "
+                f"has no linear layer {name}",
+                Status.UNSUPPORTED,
+            )
+        shape = module.weight.shape
+        require_shape(stored.name, stored.shape, shape[::-1] if is_conv1d(module) else shape)
+        if (bias := f"{stored.name}.bias") in self.state and getattr(module, "bias", 0) is None:
+            if self.state[bias][...].any():
+                module.bias = nn.Parameter(torch.empty(stored.shape[0], device="meta"))
+                module._has_extra_bias = True
+            else:  # AutoGPTQ saves zeros for a layer that has none
+                del self.state[bias]
+
+    def _pack(self, stored: StoredLayer, module: nn.Module, empty: Tensor) -> QuantizedModule:
+        like = empty.to(self._device or empty.device)
+        kind = Embedding if isinstance(module, nn.Embedding) else Linear
+        layer = kind._in_place_of(module, *stored.shape, like)
+        layer._take(layer._adopt(stored.pack(context(like.device))))
+        return layer
+
+
+def _fuse(model: Any, name: str) -> None:
+    """Puts in the layer that QuIP# made of several, if `name` is one."""
+    parent, _, whole = name.rpartition(".")
+    siblings = dict(model.named_modules()).get(parent, nn.Module())._modules
+    parts = _FUSED.get(whole, ())
+    if parts and all(isinstance(siblings.get(part), nn.Linear) for part in parts):
+        rows, columns = 0, siblings[parts[0]].in_features
+        has_bias = siblings[parts[0]].bias is not None
+        for part in parts:
+            first, rows = rows, rows + siblings[part].out_features
+            siblings[part] = FusedPart(siblings, whole, slice(first, rows))
+        siblings[whole] = nn.Linear(columns, rows, has_bias, device="meta")

@@ -1,0 +1,145 @@
+"""A state loads whole, in pieces too, or raises."""
+
+import copy
+import itertools
+
+import pytest
+import torch
+from safetensors.torch import save_file
+from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import qkernels.torch
+from model_support import logits, need, tiny
+from qkernels.torch import Linear, quantize
+from support import refused
+from torch_support import assert_same, replayable
+
+N, K = 16, 192
+SCHEMES = [
+    {"group_size": 128},
+    {"group_size": 80, "symmetric": False},
+    {"codebook": "E8P12RVQ3B"},
+]
+
+
+def make(device="cpu", dtype=torch.float32, compact=False, **scheme):
+    layer = Linear.from_float(nn.Linear(K, N, False, device, dtype), **scheme)
+    layer._is_compact = compact
+    return layer
+
+
+def cuts(state):
+    """Every way to cut a state in two, and one entry at a time."""
+    for count in range(1, len(state)):
+        for first in itertools.combinations(state, count):
+            yield first, [name for name in state if name not in first]
+    yield [[name] for name in state]
+
+
+@pytest.mark.parametrize("compact", [False, True])
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_pieces_load_in_any_order(scheme, compact):
+    source, other, x = make(compact=compact, **scheme), make(**scheme), torch.randn(K)
+    state = source.state_dict()
+    for pieces in cuts(state):
+        for layer in (copy.deepcopy(other), Linear(K, N, False)):
+            for piece in pieces:
+                layer.load_state_dict({name: state[name] for name in piece}, strict=False)
+            assert_same(layer(x), source(x))
+
+
+def test_a_piece_changes_only_its_own_entries():
+    layer, x = make(symmetric=False), torch.randn(K)
+    expected = 2 * layer(x)
+    result = layer.load_state_dict({"scales": 2 * layer.state_dict()["scales"]}, strict=False)
+    assert "codes" in result.missing_keys
+    assert_same(layer(x), expected)
+    symmetric = make()
+    layer.load_state_dict(symmetric.state_dict())
+    assert_same(layer(x), symmetric(x))
+
+
+def test_an_empty_layer_names_the_pieces_that_never_came():
+    layer = Linear(K, N, False)
+    layer.load_state_dict({"codes": make().state_dict()["codes"]}, strict=False)
+    with refused("no weights yet; the state that it was given lacks scales, bits"):
+        layer(torch.ones(K))
+
+
+@pytest.mark.parametrize("change", [{"dtype": torch.bfloat16}, {"bits": 8}])
+def test_older_graphs_follow_a_new_format_or_raise(device, change):
+    layer, other = make(device, torch.float16), make(device, **{"dtype": torch.float16} | change)
+    x = torch.randn(3, K, device=device, requires_grad=True)
+    block, traced, y = layer.block, make_fx(layer)(x.detach()), layer(x)
+    layer.load_state_dict(other.state_dict())
+    assert_same(traced(x), other(x))
+    assert_same(torch.ops.qkernels.matmul(x, block, None, N, False), other(x))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_a_cuda_graph_keeps_its_format(gpu):
+    layer, other = make(gpu, torch.float16), make(gpu, torch.bfloat16)
+    x = torch.randn(3, K, device=gpu, dtype=torch.float16)
+    expected, replay = layer(x), replayable(lambda: layer(x))
+    with pytest.raises(RuntimeError, match="a CUDA graph was captured"):
+        layer.load_state_dict(other.state_dict())
+    assert_same(replay(), expected)
+    state = {name: tensor.to(gpu) for name, tensor in other.state_dict().items()}
+    layer.load_state_dict(state, assign=True)
+    assert_same(layer(x), other(x))
+
+
+def test_a_block_that_a_tool_moves_is_packed_again(gpu):
+    layer, x = make(), torch.randn(3, K)
+    expected = layer(x)
+    layer._buffers["_bytes"] = layer.block.to(gpu)  # as accelerate's hooks do
+    torch.testing.assert_close(layer(x.to(gpu)).cpu(), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "scheme", [{}, {"bits": 3, "group_size": 80}, {"head_bits": None, "bits": 8}]
+)
+def test_a_model_loads_whole_from_small_shards(tmp_path, monkeypatch, scheme):
+    from transformers.trainer_utils import load_sharded_checkpoint
+
+    monkeypatch.setattr("gc.collect", lambda: 0)  # it would run for each shard
+    saved, model = (quantize(tiny(tie_word_embeddings=True), **scheme) for _ in range(2))
+    saved.save_pretrained(tmp_path, max_shard_size="5KB")
+    assert load_sharded_checkpoint(model, tmp_path) == ([], [])
+    assert_same(logits(model), logits(saved))
+
+
+def network():
+    return nn.Sequential(nn.EmbeddingBag(9, 64), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 5))
+
+
+@pytest.mark.parametrize(
+    "places", [{"": "cpu"}, {"0": "disk", "1": "disk", "2": "cpu", "3": "cpu"}]
+)
+def test_accelerate_fills_and_dispatches_an_empty_model(tmp_path, places):
+    accelerate, indices = need("accelerate"), torch.tensor([[1, 2]])
+    saved, file = quantize(network()), str(tmp_path / "model.safetensors")
+    save_file(saved.state_dict(), file, {"format": "pt"})
+    with accelerate.init_empty_weights():
+        empty = quantize(network())
+    model = accelerate.load_checkpoint_and_dispatch(empty, file, places, offload_folder=tmp_path)
+    for _ in range(2):
+        assert_same(model(indices), saved(indices))
+    assert model[1].state_dict()["codes"].is_meta == ("1" in places)
+
+
+def test_accelerate_dispatches_a_full_model(device, tmp_path):
+    accelerate, model = need("accelerate"), quantize(network())
+    indices = torch.tensor([[1, 2]])
+    expected = model(indices)
+    accelerate.disk_offload(model, tmp_path, torch.device(device))
+    torch.testing.assert_close(model(indices).cpu(), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_an_empty_layer_is_never_saved(tmp_path):
+    model = quantize(tiny())
+    model.lm_head = qkernels.torch.Linear(64, 288, False)
+    with refused("lm_head has no weights"):
+        model.save_pretrained(tmp_path)
