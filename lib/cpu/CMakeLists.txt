@@ -5,10 +5,10 @@ target_sources(qkernels_objects PRIVATE
   gemm.cpp
   hadamard.cpp
   packing.cpp
-  panels.cpp
+  strips.cpp
   processor.cpp
   simd/avx2.cpp
   simd/avx512.cpp
   simd/portable.cpp
   thread_pool.cpp
-  tile_codes.cpp)
+  step_codes.cpp)

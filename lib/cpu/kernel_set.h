@@ -5,7 +5,7 @@
 
 #include "lib/core/embedding/bags.h"
 #include "lib/core/formats/quantize.h"
-#include "lib/cpu/panels.h"
+#include "lib/cpu/strips.h"
 
 namespace qk::cpu {
 

@@ -5,7 +5,7 @@
 
 #include "lib/core/formats/e8p.h"
 #include "lib/cpu/row_loop.h"
-#include "lib/cpu/tile_codes.h"
+#include "lib/cpu/step_codes.h"
 
 namespace qk::cpu {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "lib/core/code_source.h"
 #include "lib/core/matrix.h"
-#include "lib/cpu/panels.h"
+#include "lib/cpu/strips.h"
 #include "lib/cpu/thread_pool.h"
 
 namespace qk::cpu {

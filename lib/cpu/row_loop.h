@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "lib/core/matrix.h"
-#include "lib/cpu/panels.h"
+#include "lib/cpu/strips.h"
 #include "lib/cpu/thread_pool.h"
 
 namespace qk::cpu {

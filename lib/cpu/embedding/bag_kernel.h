@@ -13,8 +13,8 @@
 
 #include "lib/core/embedding/bags.h"
 #include "lib/cpu/embedding/row_decoder.h"
+#include "lib/cpu/embedding/row_window.h"
 #include "lib/cpu/kernel_set.h"
-#include "lib/cpu/row_window.h"
 #include "lib/cpu/simd/column.h"
 #include "lib/cpu/simd/convert.h"
 

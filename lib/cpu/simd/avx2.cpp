@@ -12,7 +12,7 @@
 
 #include "lib/core/formats/e8p.h"
 #include "lib/cpu/kernel_set.h"
-#include "lib/cpu/row_window.h"
+#include "lib/cpu/embedding/row_window.h"
 
 #ifdef __x86_64__
 

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "lib/cpu/embedding/row_window.h"
 #include "lib/cpu/kernel_set.h"
-#include "lib/cpu/row_window.h"
 
 #ifdef __x86_64__
 

@@ -8,8 +8,8 @@
 #include <array>
 #include <cstdint>
 
-#include "lib/cpu/simd/panel_reader.h"
 #include "lib/cpu/simd/row_blocks.h"
+#include "lib/cpu/simd/strip_reader.h"
 
 namespace qk::cpu {
 

@@ -19,7 +19,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "lib/cpu/panels.h"
+#include "lib/cpu/strips.h"
 
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
 #define QK_UNROLL _Pragma("GCC unroll 16")

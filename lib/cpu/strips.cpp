@@ -1,4 +1,4 @@
-#include "lib/cpu/panels.h"
+#include "lib/cpu/strips.h"
 
 #include <bit>
 

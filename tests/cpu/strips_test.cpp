@@ -1,4 +1,4 @@
-#include "lib/cpu/panels.h"
+#include "lib/cpu/strips.h"
 
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>

@@ -1,4 +1,4 @@
-#include "lib/cpu/tile_codes.h"
+#include "lib/cpu/step_codes.h"
 
 #include <cstddef>
 #include <cstring>

@@ -8,7 +8,7 @@
 #include <array>
 #include <cstdint>
 
-#include "lib/cpu/panels.h"
+#include "lib/cpu/strips.h"
 
 namespace qk::cpu {
 
