@@ -41,7 +41,7 @@ class CpuBackend final : public Backend {
   }
 
   [[nodiscard]] int64_t payload_bytes(const WeightFormat &format) const override {
-    return Panels::payload_bytes(format);
+    return Strips::payload_bytes(format);
   }
   [[nodiscard]] int64_t max_workspace_bytes(const WeightFormat & /*format*/,
                                             int64_t /*max_m*/) const override {

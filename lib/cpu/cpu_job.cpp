@@ -44,12 +44,12 @@ class CpuJob final : public Job {
 
   void pack_parameters(const WeightFormat &format, const Parameters &parameters,
                        void *payload) override {
-    cpu::pack_parameters(pool_, parameters, Panels(format, payload));
+    cpu::pack_parameters(pool_, parameters, Strips(format, payload));
   }
 
   std::optional<Position> pack_codes(const WeightFormat &format, const CodeSource &source,
                                      void *payload) override {
-    return cpu::pack_codes(pool_, source, Panels(format, payload));
+    return cpu::pack_codes(pool_, source, Strips(format, payload));
   }
 
   Parameters unpack_parameters(const PackedWeights &weights) override {

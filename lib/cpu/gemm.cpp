@@ -25,9 +25,9 @@ struct Range {
   int64_t size;
 };
 
-// Piece `index` of 0..total, cut every `step`.
-Range piece(int64_t index, int64_t step, int64_t total) {
-  return {index * step, std::min(step, total - index * step)};
+// Piece `index` of 0..total, cut every `size`.
+Range piece(int64_t index, int64_t size, int64_t total) {
+  return {index * size, std::min(size, total - index * size)};
 }
 
 // Of a product, counting stored columns.
@@ -61,18 +61,18 @@ class Product {
   Product(const KernelSet &kernels, const PackedWeights &weights, const GemmCall &call,
           const GemmPlan &plan)
       : kernels_(kernels),
-        multiply_panel_(kernels.panel_kernel(weights.format, plan.method, call.transposed)),
-        panels_(weights),
+        multiply_strip_(kernels.strip_kernel(weights.format, plan.method, call.transposed)),
+        strips_(weights),
         input_map_(call.transposed ? nullptr : weights.column_map),
         output_map_(call.transposed ? weights.column_map : nullptr),
         call_(call),
-        inputs_(round_up(extents_of(weights.format, call.transposed).inputs, kTileColumns)),
+        inputs_(round_up(extents_of(weights.format, call.transposed).inputs, kStepColumns)),
         slice_inputs_(plan.slice_inputs) {}
 
   void compute(Range rows, Range outputs) const {
     alignas(64) Buffer x;
     alignas(64) Buffer sums;
-    const int64_t stride = round_up(outputs.size, kPanelRows);
+    const int64_t stride = round_up(outputs.size, kStripRows);
     std::fill_n(sums.data(), rows.size * stride, 0.0F);
 
     for (int64_t index = 0; index * slice_inputs_ < inputs_; ++index) {
@@ -80,8 +80,8 @@ class Product {
       for (int64_t row = 0; row < rows.size; ++row) {
         stage_x(rows.first + row, slice, &x[row * slice.size]);
       }
-      for (int64_t output = 0; output < stride; output += kPanelRows) {
-        multiply_panel_({.weights = &panels_,
+      for (int64_t output = 0; output < stride; output += kStripRows) {
+        multiply_strip_({.weights = &strips_,
                          .first_output = outputs.first + output,
                          .first_input = slice.first,
                          .inputs = slice.size,
@@ -107,11 +107,11 @@ class Product {
   [[nodiscard]] const uint32_t *words_after(Range outputs, int64_t output, Range slice) const {
     const int64_t next_slice = slice.first + slice.size < inputs_ ? slice.first + slice.size : 0;
     if (call_.transposed) {
-      return panels_.tile(next_slice, outputs.first + output);
+      return strips_.step(next_slice, outputs.first + output);
     }
-    return output + kPanelRows < outputs.size
-               ? panels_.tile(outputs.first + output + kPanelRows, slice.first)
-               : panels_.tile(outputs.first, next_slice);
+    return output + kStripRows < outputs.size
+               ? strips_.step(outputs.first + output + kStripRows, slice.first)
+               : strips_.step(outputs.first, next_slice);
   }
 
   // Some inputs of a row of x, with zeros where W is padded.
@@ -159,8 +159,8 @@ class Product {
   }
 
   const KernelSet &kernels_;
-  PanelKernel multiply_panel_;
-  Panels panels_;
+  StripKernel multiply_strip_;
+  Strips strips_;
   const int32_t *input_map_;
   const int32_t *output_map_;
   const GemmCall &call_;
@@ -175,14 +175,14 @@ GemmPlan plan_gemm(const WeightFormat &format, int64_t m, bool transposed, int t
   const int64_t row_blocks = ceil_div(m, kMaxTaskRows);
   const int64_t rows = std::min(m, round_up(ceil_div(m, row_blocks), kRowMultiple));
 
-  const int64_t panels = ceil_div(outputs, kPanelRows);
-  const int64_t to_balance = ceil_div(panels, ceil_div(threads * kTasksPerThread, row_blocks));
-  const int64_t to_pay = ceil_div(kMinTaskWork, rows * kPanelRows * inputs);
-  const int64_t to_fit = kBufferFloats / (rows * kPanelRows);
+  const int64_t strips = ceil_div(outputs, kStripRows);
+  const int64_t to_balance = ceil_div(strips, ceil_div(threads * kTasksPerThread, row_blocks));
+  const int64_t to_pay = ceil_div(kMinTaskWork, rows * kStripRows * inputs);
+  const int64_t to_fit = kBufferFloats / (rows * kStripRows);
   const bool direct = m <= max_direct_rows(format.codec, transposed);
   return {.method = direct ? Method::kDirect : Method::kBlocked,
           .task_rows = rows,
-          .task_outputs = std::min(std::max(to_balance, to_pay), to_fit) * kPanelRows,
+          .task_outputs = std::min(std::max(to_balance, to_pay), to_fit) * kStripRows,
           .slice_inputs = transposed ? kMaxSpan : kBufferFloats / (rows * kMaxSpan) * kMaxSpan};
 }
 

@@ -16,8 +16,8 @@ enum class Method {
 
 // sums += x * W^T or x * W, for 16 outputs. Those are rows of W, and the inputs its stored columns;
 // in a transposed product it is the other way round.
-struct PanelProduct {
-  const Panels *weights;
+struct StripProduct {
+  const Strips *weights;
   int64_t first_output;  // a multiple of 16
   int64_t first_input;   // a multiple of kMaxSpan
   int64_t inputs;        // a multiple of 16; if transposed, at most kMaxSpan
@@ -25,10 +25,10 @@ struct PanelProduct {
   const float *x;  // dense [x_rows, inputs]
   float *sums;     // [x_rows, 16]
   int64_t sums_stride;
-  const uint32_t *next_words;  // the first tile of a later product, to prefetch
+  const uint32_t *next_words;  // the first step of a later product, to prefetch
 };
 
-using PanelKernel = void (*)(const PanelProduct &product);
+using StripKernel = void (*)(const StripProduct &product);
 
 // Pools one feature's bags for some rows of y. The first fault that it meets goes to `fault`.
 using BagKernel = void (*)(const Bags &bags, const Feature &feature, int first_row, int end_row,
@@ -36,7 +36,7 @@ using BagKernel = void (*)(const Bags &bags, const Feature &feature, int first_r
 
 struct KernelSet {
   const char *name;
-  PanelKernel (*panel_kernel)(const WeightFormat &format, Method method, bool transposed);
+  StripKernel (*strip_kernel)(const WeightFormat &format, Method method, bool transposed);
   // Between float32 and `count` contiguous elements of any float type.
   void (*widen)(const void *source, DType type, int64_t count, float *destination);
   void (*narrow)(const float *source, int64_t count, DType type, void *destination);

@@ -17,12 +17,12 @@ struct SpanParameters {
 };
 
 // With the defaults for absent planes.
-SpanParameters parameters_of(const Panels &panels, int64_t row, int64_t span) {
-  const WeightFormat &format = panels.format;
-  const int64_t index = panels.parameter_index(row, span);
-  return {load_float(panels.scales, format.scale_type, index),
-          format.has_zeros ? panels.zeros[index] : middle_code(panels.bits),
-          format.has_offsets() ? load_float(panels.offsets, format.offset_type, index) : 0.0F};
+SpanParameters parameters_of(const Strips &strips, int64_t row, int64_t span) {
+  const WeightFormat &format = strips.format;
+  const int64_t index = strips.parameter_index(row, span);
+  return {load_float(strips.scales, format.scale_type, index),
+          format.has_zeros ? strips.zeros[index] : middle_code(strips.bits),
+          format.has_offsets() ? load_float(strips.offsets, format.offset_type, index) : 0.0F};
 }
 
 int columns_per_code(Codec codec) { return is_codebook(codec) ? e8p::kColumns : 1; }
@@ -32,15 +32,15 @@ template <typename Visit>
 void for_each_code(ThreadPool &pool, const PackedWeights &weights, const Visit &visit) {
   const WeightFormat &format = weights.format;
   const int step = columns_per_code(format.codec);
-  for_each_row(pool, format.n, format.stored_k, [&, panels = Panels(weights)](int64_t row) {
-    for (int64_t tile = 0; tile < format.stored_k; tile += kTileColumns) {
-      const SpanParameters parameters = parameters_of(panels, row, panels.span_of(tile));
-      const TileCodes codes = read_codes(panels, row, tile);
-      const int64_t end = std::min(tile + kTileColumns, format.stored_k);
-      for (int64_t stored = tile; stored < end; stored += step) {
+  for_each_row(pool, format.n, format.stored_k, [&, strips = Strips(weights)](int64_t row) {
+    for (int64_t step = 0; step < format.stored_k; step += kStepColumns) {
+      const SpanParameters parameters = parameters_of(strips, row, strips.span_of(step));
+      const StepCodes codes = read_codes(strips, row, step);
+      const int64_t end = std::min(step + kStepColumns, format.stored_k);
+      for (int64_t stored = step; stored < end; stored += step) {
         const int64_t column = weights.column_map != nullptr ? weights.column_map[stored] : stored;
         if (column != kPadding) {
-          visit(row, column, codes[stored - tile], parameters);
+          visit(row, column, codes[stored - step], parameters);
         }
       }
     }
@@ -48,62 +48,62 @@ void for_each_code(ThreadPool &pool, const PackedWeights &weights, const Visit &
 }
 
 // Returns the first stored column whose code is too wide, if any.
-std::optional<int64_t> pack_row(const CodeSource &source, int64_t row, const Panels &panels) {
-  const WeightFormat &format = panels.format;
+std::optional<int64_t> pack_row(const CodeSource &source, int64_t row, const Strips &strips) {
+  const WeightFormat &format = strips.format;
   const int step = columns_per_code(format.codec);
-  const uint32_t top_code = is_codebook(format.codec) ? UINT32_MAX : (1U << panels.bits) - 1;
-  for (int64_t tile = 0; tile < format.stored_k; tile += kTileColumns) {
-    TileCodes codes{};
-    const int64_t end = std::min(tile + kTileColumns, format.stored_k);
-    for (int64_t column = tile; column < end; column += step) {
-      codes[column - tile] = source.code(row, column);
-      if (codes[column - tile] > top_code) {
+  const uint32_t top_code = is_codebook(format.codec) ? UINT32_MAX : (1U << strips.bits) - 1;
+  for (int64_t step = 0; step < format.stored_k; step += kStepColumns) {
+    StepCodes codes{};
+    const int64_t end = std::min(step + kStepColumns, format.stored_k);
+    for (int64_t column = step; column < end; column += step) {
+      codes[column - step] = source.code(row, column);
+      if (codes[column - step] > top_code) {
         return column;
       }
     }
-    write_codes(panels, source.first_row + row, tile, codes);
+    write_codes(strips, source.first_row + row, step, codes);
   }
   return std::nullopt;
 }
 
 }  // namespace
 
-void pack_parameters(ThreadPool &pool, const Parameters &parameters, const Panels &panels) {
-  const WeightFormat &format = panels.format;
-  std::memset(panels.words, 0, Panels::payload_bytes(format));
-  for_each_row(pool, format.n, panels.spans, [&](int64_t row) {
-    for (int64_t span = 0; span < panels.spans; ++span) {
-      const int64_t from = row * panels.spans + span;
-      const int64_t to = panels.parameter_index(row, span);
-      store_float(panels.scales, format.scale_type, to, parameters.scales[from]);
+void pack_parameters(ThreadPool &pool, const Parameters &parameters, const Strips &strips) {
+  const WeightFormat &format = strips.format;
+  std::memset(strips.words, 0, Strips::payload_bytes(format));
+  for_each_row(pool, format.n, strips.spans, [&](int64_t row) {
+    for (int64_t span = 0; span < strips.spans; ++span) {
+      const int64_t from = row * strips.spans + span;
+      const int64_t to = strips.parameter_index(row, span);
+      store_float(strips.scales, format.scale_type, to, parameters.scales[from]);
       if (format.has_zeros) {
-        panels.zeros[to] = parameters.zeros[from];
+        strips.zeros[to] = parameters.zeros[from];
       }
       if (format.has_offsets()) {
-        store_float(panels.offsets, format.offset_type, to, parameters.offsets[from]);
+        store_float(strips.offsets, format.offset_type, to, parameters.offsets[from]);
       }
     }
   });
 }
 
 std::optional<Position> pack_codes(ThreadPool &pool, const CodeSource &source,
-                                   const Panels &panels) {
-  return try_each_row(pool, source.rows, panels.format.stored_k,
-                      [&](int64_t row) { return pack_row(source, row, panels); });
+                                   const Strips &strips) {
+  return try_each_row(pool, source.rows, strips.format.stored_k,
+                      [&](int64_t row) { return pack_row(source, row, strips); });
 }
 
 Parameters unpack_parameters(ThreadPool &pool, const PackedWeights &weights) {
-  const Panels panels(weights);
+  const Strips strips(weights);
   const WeightFormat &format = weights.format;
-  const int64_t count = format.n * panels.spans;
+  const int64_t count = format.n * strips.spans;
   Parameters parameters;
   parameters.scales.resize(count);
   parameters.zeros.resize(format.has_zeros ? count : 0);
   parameters.offsets.resize(format.has_offsets() ? count : 0);
-  for_each_row(pool, format.n, panels.spans, [&](int64_t row) {
-    for (int64_t span = 0; span < panels.spans; ++span) {
-      const auto [scale, zero, offset] = parameters_of(panels, row, span);
-      const int64_t to = row * panels.spans + span;
+  for_each_row(pool, format.n, strips.spans, [&](int64_t row) {
+    for (int64_t span = 0; span < strips.spans; ++span) {
+      const auto [scale, zero, offset] = parameters_of(strips, row, span);
+      const int64_t to = row * strips.spans + span;
       parameters.scales[to] = scale;
       if (format.has_zeros) {
         parameters.zeros[to] = static_cast<uint8_t>(zero);

@@ -1,4 +1,4 @@
-// Into and out of the layout of panels.h. Each function is the Job or Backend method of its name.
+// Into and out of the layout of strips.h. Each function is the Job or Backend method of its name.
 #pragma once
 
 #include <cstdint>
@@ -11,9 +11,9 @@
 
 namespace qk::cpu {
 
-void pack_parameters(ThreadPool &pool, const Parameters &parameters, const Panels &panels);
+void pack_parameters(ThreadPool &pool, const Parameters &parameters, const Strips &strips);
 std::optional<Position> pack_codes(ThreadPool &pool, const CodeSource &source,
-                                   const Panels &panels);
+                                   const Strips &strips);
 
 Parameters unpack_parameters(ThreadPool &pool, const PackedWeights &weights);
 void unpack_codes(ThreadPool &pool, const PackedWeights &weights, uint8_t *codes);

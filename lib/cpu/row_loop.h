@@ -16,8 +16,8 @@ namespace qk::cpu {
 template <typename Visit>
 void for_each_row(ThreadPool &pool, int64_t rows, int64_t columns, const Visit &visit) {
   constexpr int64_t kElementsPerTask = 1 << 15;
-  // Whole panels, since their rows share cache lines.
-  const int64_t task_rows = round_up(ceil_div(kElementsPerTask, columns), kPanelRows);
+  // Whole strips, since their rows share cache lines.
+  const int64_t task_rows = round_up(ceil_div(kElementsPerTask, columns), kStripRows);
   pool.parallel_for(ceil_div(rows, task_rows), [&](int64_t task) {
     const int64_t end = std::min(rows, (task + 1) * task_rows);
     for (int64_t row = task * task_rows; row < end; ++row) {

@@ -35,9 +35,9 @@ void for_each_field(const Visit &visit) {
     for (int column = 0; column < kPerHalf * kBits; ++column) {
       visit(Field{column, 0, kBits, column / kPerHalf * kHalfBits + column % kPerHalf * kBits});
     }
-    if constexpr (kPerHalf * kBits < kTileColumns) {
+    if constexpr (kPerHalf * kBits < kStepColumns) {
       for (int bit = 0; bit < kBits; ++bit) {
-        visit(Field{kTileColumns - 1, bit, 1, (bit + 1) * kHalfBits - 1});
+        visit(Field{kStepColumns - 1, bit, 1, (bit + 1) * kHalfBits - 1});
       }
     }
   }
@@ -48,16 +48,16 @@ uint32_t extract(uint32_t value, int first_bit, int width) {
 }
 
 template <int kBits>
-std::byte *address_of(uint32_t *tile, int64_t row, int half) {
-  const int index = half_index(kBits, static_cast<int>(row % kPanelRows), half);
-  return reinterpret_cast<std::byte *>(tile) + index * sizeof(uint16_t);
+std::byte *address_of(uint32_t *step, int64_t row, int half) {
+  const int index = half_index(kBits, static_cast<int>(row % kStripRows), half);
+  return reinterpret_cast<std::byte *>(step) + index * sizeof(uint16_t);
 }
 
 }  // namespace
 
-void write_codes(const Panels &panels, int64_t row, int64_t column, const TileCodes &codes) {
-  uint32_t *tile = panels.tile(row, column);
-  with_codec(panels.format.codec, [&]<Codec kCodec>() {
+void write_codes(const Strips &strips, int64_t row, int64_t column, const StepCodes &codes) {
+  uint32_t *step = strips.step(row, column);
+  with_codec(strips.format.codec, [&]<Codec kCodec>() {
     constexpr int kBits = bits_of(kCodec);
     std::array<uint16_t, kBits> halves{};
     for_each_field<kCodec>([&](Field field) {
@@ -65,20 +65,20 @@ void write_codes(const Panels &panels, int64_t row, int64_t column, const TileCo
                                            << field.row_bit % kHalfBits;
     });
     for (int half = 0; half < kBits; ++half) {
-      std::memcpy(address_of<kBits>(tile, row, half), &halves[half], sizeof(uint16_t));
+      std::memcpy(address_of<kBits>(step, row, half), &halves[half], sizeof(uint16_t));
     }
   });
 }
 
-TileCodes read_codes(const Panels &panels, int64_t row, int64_t column) {
-  uint32_t *tile = panels.tile(row, column);
-  return with_codec(panels.format.codec, [&]<Codec kCodec>() {
+StepCodes read_codes(const Strips &strips, int64_t row, int64_t column) {
+  uint32_t *step = strips.step(row, column);
+  return with_codec(strips.format.codec, [&]<Codec kCodec>() {
     constexpr int kBits = bits_of(kCodec);
     std::array<uint16_t, kBits> halves{};
     for (int half = 0; half < kBits; ++half) {
-      std::memcpy(&halves[half], address_of<kBits>(tile, row, half), sizeof(uint16_t));
+      std::memcpy(&halves[half], address_of<kBits>(step, row, half), sizeof(uint16_t));
     }
-    TileCodes codes{};
+    StepCodes codes{};
     for_each_field<kCodec>([&](Field field) {
       codes[field.column] |=
           extract(halves[field.row_bit / kHalfBits], field.row_bit % kHalfBits, field.width)

@@ -1,4 +1,4 @@
-// The codes of one row of a tile, and the halves of panels.h that hold them.
+// The codes of one row of a step, and the halves of strips.h that hold them.
 //
 //   integers    Each half holds as many consecutive codes as fit, the first in its lowest bits. At
 //               three bits that is five, and the top bits of the three halves are the last code.
@@ -13,10 +13,10 @@
 namespace qk::cpu {
 
 // One for each column. With a codebook, only the first of each eight counts: it is their Entry.
-using TileCodes = std::array<uint32_t, kTileColumns>;
+using StepCodes = std::array<uint32_t, kStepColumns>;
 
-// For the tile that begins at `column`. Threads may write different rows at once.
-void write_codes(const Panels &panels, int64_t row, int64_t column, const TileCodes &codes);
-TileCodes read_codes(const Panels &panels, int64_t row, int64_t column);
+// For the step that begins at `column`. Threads may write different rows at once.
+void write_codes(const Strips &strips, int64_t row, int64_t column, const StepCodes &codes);
+StepCodes read_codes(const Strips &strips, int64_t row, int64_t column);
 
 }  // namespace qk::cpu

@@ -1,4 +1,4 @@
-// Each kernel of each instruction set, at the edges of its tiles, slices and tasks.
+// Each kernel of each instruction set, at the edges of its steps, slices and tasks.
 
 #include "lib/cpu/gemm.h"
 
@@ -97,7 +97,7 @@ TEST_CASE("residuals that cancel their values give exact zeros on the CPU", "[cp
   }
 }
 
-TEST_CASE("CPU tasks cover many slices and panels", "[cpu][gemm]") {
+TEST_CASE("CPU tasks cover many slices and strips", "[cpu][gemm]") {
   const auto context = each_instruction_set();
   const std::vector<CallSpec> calls = every_method();
   check_products(context.get(), {.n = 20, .k = 13001}, calls);

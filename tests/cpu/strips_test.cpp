@@ -18,8 +18,8 @@ TEST_CASE("the planes of the CPU layout fill the payload and never overlap", "[c
       .scale_type = DType::kFloat16,
       .offset_type = DType::kFloat32,
       .has_zeros = true};
-  std::vector<uint8_t> owners(Panels::payload_bytes(format));
-  const Panels panels(format, owners.data());
+  std::vector<uint8_t> owners(Strips::payload_bytes(format));
+  const Strips strips(format, owners.data());
   const auto claim = [&](const void *element, int64_t bytes) {
     const int64_t first = static_cast<const uint8_t *>(element) - owners.data();
     for (int64_t i = 0; i < bytes; ++i) {
@@ -27,17 +27,17 @@ TEST_CASE("the planes of the CPU layout fill the payload and never overlap", "[c
     }
   };
   for (int64_t row = 0; row < format.n; ++row) {
-    for (int64_t column = 0; column < format.k; column += kTileColumns) {
-      const auto *halves = reinterpret_cast<const uint16_t *>(panels.tile(row, column));
+    for (int64_t column = 0; column < format.k; column += kStepColumns) {
+      const auto *halves = reinterpret_cast<const uint16_t *>(strips.step(row, column));
       for (int half = 0; half < format.bits(); ++half) {
-        claim(halves + half_index(format.bits(), static_cast<int>(row % kPanelRows), half), 2);
+        claim(halves + half_index(format.bits(), static_cast<int>(row % kStripRows), half), 2);
       }
     }
-    for (int64_t span = 0; span <= panels.span_of(format.k - 1); ++span) {
-      const int64_t index = panels.parameter_index(row, span);
-      claim(panels.scales + 2 * index, 2);
-      claim(panels.offsets + 4 * index, 4);
-      claim(panels.zeros + index, 1);
+    for (int64_t span = 0; span <= strips.span_of(format.k - 1); ++span) {
+      const int64_t index = strips.parameter_index(row, span);
+      claim(strips.scales + 2 * index, 2);
+      claim(strips.offsets + 4 * index, 4);
+      claim(strips.zeros + index, 1);
     }
   }
   CHECK(std::count(owners.begin(), owners.end(), 1) == std::ssize(owners));
@@ -53,7 +53,7 @@ TEST_CASE("the CPU layout adds under 3% to codes and scales", "[cpu][pack]") {
                             .scale_type = DType::kFloat16,
                             .has_zeros = true};
   const int64_t codes_and_scales = n * (k / 2 + 2 * format.spans());
-  CHECK(Panels::payload_bytes(format) * 100 < codes_and_scales * 103);
+  CHECK(Strips::payload_bytes(format) * 100 < codes_and_scales * 103);
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
-// A PanelProduct for many rows of x, where the FMAs are most of the work. A strip of the panel is
-// decoded once, into the first-level cache, and then multiplied as any float matrix would be:
+// A StripProduct for many rows of x, where the FMAs are most of the work. Some columns of the strip
+// are decoded once, into the first-level cache, and then multiplied as any float matrix would be:
 //
-//   codes -> weights -> strip -> times one element of x -> sums of a row block -> product.sums
+//   codes -> weights -> a buffer -> times one element of x -> sums of a row block -> product.sums
 #pragma once
 
 #include <algorithm>
@@ -13,36 +13,36 @@
 
 namespace qk::cpu {
 
-inline constexpr int kStripInputs = kMaxSpan;
-using Strip = std::array<float, kStripInputs * kPanelRows>;
+inline constexpr int kBufferInputs = kMaxSpan;
+using Decoded = std::array<float, kBufferInputs * kStripRows>;
 
 // Inputs begin..end of the product, one after another.
 template <typename Simd, typename Decoder>
-[[gnu::flatten, gnu::noinline]] void decode_strip(const PanelProduct &product, int64_t begin,
-                                                  int64_t end, float *__restrict strip) {
-  const PanelReader<Simd, Decoder> reader(product);
+[[gnu::flatten, gnu::noinline]] void decode_buffer(const StripProduct &product, int64_t begin,
+                                                   int64_t end, float *__restrict buffer) {
+  const StripReader<Simd, Decoder> reader(product);
   for (int64_t column = begin; column < end;) {
     const auto span = reader.span_at(column);
     const int64_t run_end = std::min(column + reader.run_columns(), end);
-    for (; column < run_end; column += kTileColumns) {
-      auto tile = reader.tile_at(column);
+    for (; column < run_end; column += kStepColumns) {
+      auto step = reader.step_at(column);
       QK_UNROLL
-      for (int i = 0; i < kTileColumns; ++i, strip += kPanelRows) {
-        span.weights(tile, i).store(strip);
+      for (int i = 0; i < kStepColumns; ++i, buffer += kStripRows) {
+        span.weights(step, i).store(buffer);
       }
     }
   }
 }
 
 template <typename Simd, int kRows>
-[[gnu::flatten, gnu::noinline]] void multiply_strip(const PanelProduct &product, int64_t first_row,
-                                                    int64_t begin, int64_t end,
-                                                    const float *strip) {
+[[gnu::flatten, gnu::noinline]] void multiply_buffer(const StripProduct &product, int64_t first_row,
+                                                     int64_t begin, int64_t end,
+                                                     const float *buffer) {
   using Values = Column<Simd>;
   const float *x = product.x + first_row * product.inputs;
   std::array<Values, kRows> sums{};
-  for (int64_t column = begin; column < end; ++column, strip += kPanelRows) {
-    const Values w = Values::load(strip);
+  for (int64_t column = begin; column < end; ++column, buffer += kStripRows) {
+    const Values w = Values::load(buffer);
     QK_UNROLL
     for (int row = 0; row < kRows; ++row) {
       sums[row] = multiply_add(w, Values::broadcast(x[row * product.inputs + column]), sums[row]);
@@ -55,19 +55,19 @@ template <typename Simd, int kRows>
 }
 
 template <typename Simd>
-void multiply_rows(const PanelProduct &product, int64_t begin, int64_t end, const Strip &strip) {
+void multiply_rows(const StripProduct &product, int64_t begin, int64_t end, const Decoded &buffer) {
   for_each_row_block<Simd::kBlockedRows>(product.x_rows, [&]<int kRows>(int64_t row) {
-    multiply_strip<Simd, kRows>(product, row, begin, end, strip.data());
+    multiply_buffer<Simd, kRows>(product, row, begin, end, buffer.data());
   });
 }
 
 template <typename Simd, typename Decoder>
-void blocked_kernel(const PanelProduct &product) {
-  alignas(64) Strip strip;
-  for (int64_t begin = 0; begin < product.inputs; begin += kStripInputs) {
-    const int64_t end = std::min(begin + kStripInputs, product.inputs);
-    decode_strip<Simd, Decoder>(product, begin, end, strip.data());
-    multiply_rows<Simd>(product, begin, end, strip);
+void blocked_kernel(const StripProduct &product) {
+  alignas(64) Decoded buffer;
+  for (int64_t begin = 0; begin < product.inputs; begin += kBufferInputs) {
+    const int64_t end = std::min(begin + kBufferInputs, product.inputs);
+    decode_buffer<Simd, Decoder>(product, begin, end, buffer.data());
+    multiply_rows<Simd>(product, begin, end, buffer);
   }
 }
 

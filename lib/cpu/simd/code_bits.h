@@ -1,4 +1,4 @@
-// What decoders share: reading a tile's halves, and making floats of their fields.
+// What decoders share: reading a step's halves, and making floats of their fields.
 //
 // A field q that lies at bit p of a float's mantissa counts in steps of 2^s if the exponent is
 // 23 - p + s. So with every exponent bit set in the word, one AND keeps both the field and that
@@ -15,10 +15,10 @@ namespace qk::cpu {
 
 // A half of the rows of register `index`, in the low bits of each lane. Anything may lie above it.
 template <typename Simd, int kBits>
-typename Simd::Words load_half(const uint32_t *tile, int index, int half) {
+typename Simd::Words load_half(const uint32_t *step, int index, int half) {
   const int first = half_index(kBits, index * Simd::kLanes, half);
   typename Simd::Words words;
-  std::memcpy(&words, tile + first / 2, sizeof words);
+  std::memcpy(&words, step + first / 2, sizeof words);
   return words >> first % 2 * kHalfBits;
 }
 

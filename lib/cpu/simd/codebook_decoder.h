@@ -19,31 +19,31 @@ class CodebookDecoder {
   using Words = typename Simd::Words;
   static constexpr int kBits = bits_of(kCodec);
 
-  struct Tile {
+  struct Step {
     const uint32_t *codes;
     std::array<Words, Values::kRegisters> values{};  // of the entry being decoded
     std::array<Words, Values::kRegisters> residuals{};
   };
 
-  CodebookDecoder(const Panels &weights, int64_t /*index*/)
+  CodebookDecoder(const Strips &weights, int64_t /*index*/)
       : residual_scale_(weights.format.residual_scale()) {}
 
-  static Tile read(const uint32_t *words) { return {words}; }
+  static Step read(const uint32_t *words) { return {words}; }
 
   static Values scales(const WeightFormat &format, const Values &stored) {
     return has_residual(kCodec) ? stored / format.residual_scale() : stored;
   }
 
-  [[nodiscard]] Values decode(Tile &tile, int column) const {
+  [[nodiscard]] Values decode(Step &step, int column) const {
     const int coordinate = column % e8p::kColumns;
     if (coordinate == 0) {
-      expand(tile, column / e8p::kColumns);
+      expand(step, column / e8p::kColumns);
     }
     const Values values =
-        Values::of([&](int i) { return coordinate_of(tile.values[i], coordinate, kValueZero); });
+        Values::of([&](int i) { return coordinate_of(step.values[i], coordinate, kValueZero); });
     if constexpr (has_residual(kCodec)) {
       const Values residuals = Values::of(
-          [&](int i) { return coordinate_of(tile.residuals[i], coordinate, kResidualZero); });
+          [&](int i) { return coordinate_of(step.residuals[i], coordinate, kResidualZero); });
       return multiply_add(values, Values::broadcast(residual_scale_), residuals);
     }
     return values;
@@ -59,15 +59,15 @@ class CodebookDecoder {
            Simd::look_up(e8p::kTables.flips, code & 255);
   }
 
-  static void expand(Tile &tile, int entry) {
+  static void expand(Step &step, int entry) {
     QK_UNROLL
     for (int i = 0; i < Values::kRegisters; ++i) {
-      tile.values[i] = word_of(load_half<Simd, kBits>(tile.codes, i, entry));
+      step.values[i] = word_of(load_half<Simd, kBits>(step.codes, i, entry));
       if constexpr (kCodec == Codec::kE8PResidual3) {
-        const Words bytes = load_half<Simd, kBits>(tile.codes, i, 2);
-        tile.residuals[i] = Simd::look_up(e8p::kTables.small_residuals, bytes >> 8 * entry & 255);
+        const Words bytes = load_half<Simd, kBits>(step.codes, i, 2);
+        step.residuals[i] = Simd::look_up(e8p::kTables.small_residuals, bytes >> 8 * entry & 255);
       } else if constexpr (kCodec == Codec::kE8PResidual4) {
-        tile.residuals[i] = word_of(load_half<Simd, kBits>(tile.codes, i, 2 + entry));
+        step.residuals[i] = word_of(load_half<Simd, kBits>(step.codes, i, 2 + entry));
       }
     }
   }

@@ -1,4 +1,4 @@
-// A column of a panel in registers: one float for each of its rows.
+// A column of a strip in registers: one float for each of its rows.
 //
 // This folder's headers hold only templates, over a `Simd` that describes an instruction set:
 //
@@ -29,7 +29,7 @@ namespace qk::cpu {
 template <typename Simd>
 struct Column {
   using Floats = typename Simd::Floats;
-  static constexpr int kRegisters = kPanelRows / Simd::kLanes;
+  static constexpr int kRegisters = kStripRows / Simd::kLanes;
 
   std::array<Floats, kRegisters> registers;
 

@@ -11,7 +11,7 @@ namespace qk::cpu {
 template <typename Simd>
 [[gnu::flatten]] void widen(const void *source, DType type, int64_t count, float *destination) {
   int64_t i = 0;
-  for (; i + kPanelRows <= count; i += kPanelRows) {
+  for (; i + kStripRows <= count; i += kStripRows) {
     Column<Simd>::load(source, type, i).store(destination + i);
   }
   for (; i < count; ++i) {

@@ -1,4 +1,4 @@
-// A PanelProduct for few rows of x, where decoding is most of the work. Weights never leave the
+// A StripProduct for few rows of x, where decoding is most of the work. Weights never leave the
 // registers, and the scale multiplies the sums once a run instead of every weight:
 //
 //   codes -> q - z -> times one element of x -> sums of a run -> times the scale -> product.sums
@@ -18,11 +18,11 @@ namespace qk::cpu {
 
 // The product comes by value, so that the compiler knows that storing sums cannot change it.
 template <typename Simd, typename Decoder, bool kOffsets, int kRows>
-[[gnu::flatten, gnu::noinline]] void direct_rows(const PanelProduct product, int64_t first_row) {
+[[gnu::flatten, gnu::noinline]] void direct_rows(const StripProduct product, int64_t first_row) {
   using Values = Column<Simd>;
   // Very few rows take turns between two sums, or each FMA would wait for the one before.
   constexpr int kChains = 2 * kRows <= Simd::kDirectRows ? 2 : 1;
-  const PanelReader<Simd, Decoder> reader(product);
+  const StripReader<Simd, Decoder> reader(product);
   const int64_t run = reader.run_columns();
   const float *x = product.x + first_row * product.inputs;
 
@@ -32,11 +32,11 @@ template <typename Simd, typename Decoder, bool kOffsets, int kRows>
     const int64_t end = std::min(begin + run, product.inputs);
     const auto span = reader.span_at(begin);
     std::array<std::array<Values, kChains>, kRows> sums{};
-    for (int64_t column = begin; column < end; column += kTileColumns) {
-      auto tile = reader.tile_at(column);
+    for (int64_t column = begin; column < end; column += kStepColumns) {
+      auto step = reader.step_at(column);
       QK_UNROLL
-      for (int i = 0; i < kTileColumns; ++i) {
-        const Values w = kOffsets ? span.weights(tile, i) : span.decoder.decode(tile, i);
+      for (int i = 0; i < kStepColumns; ++i) {
+        const Values w = kOffsets ? span.weights(step, i) : span.decoder.decode(step, i);
         QK_UNROLL
         for (int row = 0; row < kRows; ++row) {
           Values &sum = sums[row][i % kChains];
@@ -57,7 +57,7 @@ template <typename Simd, typename Decoder, bool kOffsets, int kRows>
 }
 
 template <typename Simd, typename Decoder, bool kOffsets>
-void direct_kernel(const PanelProduct &product) {
+void direct_kernel(const StripProduct &product) {
   for_each_row_block<Simd::kDirectRows>(product.x_rows, [&]<int kRows>(int64_t row) {
     direct_rows<Simd, Decoder, kOffsets, kRows>(product, row);
   });

@@ -17,7 +17,7 @@
 namespace qk::cpu {
 
 template <typename Simd, Codec kCodec>
-PanelKernel kernel_for(const WeightFormat &format, Method method, bool transposed) {
+StripKernel kernel_for(const WeightFormat &format, Method method, bool transposed) {
   using Decoder = std::conditional_t<is_codebook(kCodec), CodebookDecoder<Simd, kCodec>,
                                      IntegerDecoder<Simd, bits_of(kCodec)>>;
   if (method == Method::kBlocked) {
@@ -32,7 +32,7 @@ PanelKernel kernel_for(const WeightFormat &format, Method method, bool transpose
 }
 
 template <typename Simd>
-PanelKernel panel_kernel(const WeightFormat &format, Method method, bool transposed) {
+StripKernel strip_kernel(const WeightFormat &format, Method method, bool transposed) {
   return with_codec(format.codec, [&]<Codec kCodec>() {
     return kernel_for<Simd, kCodec>(format, method, transposed);
   });
@@ -47,7 +47,7 @@ template <typename Simd>
 
 template <typename Simd>
 inline constexpr KernelSet kKernelSet{
-    Simd::kName,   &panel_kernel<Simd>,           &widen<Simd>,
+    Simd::kName,   &strip_kernel<Simd>,           &widen<Simd>,
     &narrow<Simd>, &inlined_quantize_group<Simd>, &bag_kernel<Simd>};
 
 }  // namespace qk::cpu

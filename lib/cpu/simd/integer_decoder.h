@@ -1,4 +1,4 @@
-// Integer codes to the exact float q - z. panel_reader.h says what a decoder does.
+// Integer codes to the exact float q - z. strip_reader.h says what a decoder does.
 #pragma once
 
 #include <array>
@@ -12,10 +12,10 @@ template <typename Simd, int kWidth>
 class IntegerDecoder {
  public:
   using Values = Column<Simd>;
-  using Tile = const uint32_t *;
+  using Step = const uint32_t *;
   static constexpr int kBits = kWidth;
 
-  IntegerDecoder(const Panels &weights, int64_t index) {
+  IntegerDecoder(const Strips &weights, int64_t index) {
     const auto zeros = weights.format.has_zeros ? Values::load(weights.zeros + index)
                                                 : Values::broadcast(middle_code(kBits));
     QK_UNROLL
@@ -24,17 +24,17 @@ class IntegerDecoder {
     }
   }
 
-  static Tile read(const uint32_t *words) { return words; }
+  static Step read(const uint32_t *words) { return words; }
 
   static Values scales(const WeightFormat & /*format*/, const Values &stored) { return stored; }
 
-  [[nodiscard]] Values decode(Tile tile, int column) const {
+  [[nodiscard]] Values decode(Step step, int column) const {
     const int place = column % kPlaces;
     const int shift = (column % kPerHalf - place) * kBits;
     return Values::of([&](int i) {
       const auto codes = column < kPerHalf * kBits
-                             ? load_half<Simd, kBits>(tile, i, column / kPerHalf) >> shift
-                             : top_bits(tile, i);
+                             ? load_half<Simd, kBits>(step, i, column / kPerHalf) >> shift
+                             : top_bits(step, i);
       return converter_.biased(codes, place * kBits) - biased_zeros_[place].registers[i];
     });
   }
@@ -45,11 +45,11 @@ class IntegerDecoder {
   static constexpr int kPlaces = kBits == 2 ? kPerHalf / 2 : kPerHalf;
 
   // The last code at three bits.
-  static typename Simd::Words top_bits(Tile tile, int index) {
+  static typename Simd::Words top_bits(Step step, int index) {
     typename Simd::Words code{};
     QK_UNROLL
     for (int bit = 0; bit < kBits; ++bit) {
-      code |= load_half<Simd, kBits>(tile, index, bit) >> (kHalfBits - 1 - bit) & 1U << bit;
+      code |= load_half<Simd, kBits>(step, index, bit) >> (kHalfBits - 1 - bit) & 1U << bit;
     }
     return code;
   }

@@ -1,7 +1,7 @@
-// A transposed PanelProduct: a tile from each of up to eight panels. Lanes are now inputs.
+// A transposed StripProduct: a step from each of up to eight strips. Lanes are now inputs.
 //
 //   direct    weights -> times 16 elements of x -> a register of sums a column -> transposed, added
-//   blocked   weights -> transposed -> a strip, as the other blocked kernel multiplies it
+//   blocked   weights -> transposed -> a buffer, as the other blocked kernel multiplies it
 #pragma once
 
 #include <array>
@@ -11,22 +11,22 @@
 
 namespace qk::cpu {
 
-// Calls visit(column, weights) for each column of the tile whose rows begin at `input`.
+// Calls visit(column, weights) for each column of the step whose rows begin at `input`.
 template <typename Simd, typename Decoder, typename Visit>
-void decode_tile(const PanelProduct &product, int64_t input, const Visit &visit) {
-  const Panels &panels = *product.weights;
-  const PanelReader<Simd, Decoder> reader(
-      panels, {product.first_input + input, product.first_output},
-      product.next_words + (panels.tile(input, 0) - panels.words));
+void decode_step(const StripProduct &product, int64_t input, const Visit &visit) {
+  const Strips &strips = *product.weights;
+  const StripReader<Simd, Decoder> reader(
+      strips, {product.first_input + input, product.first_output},
+      product.next_words + (strips.step(input, 0) - strips.words));
   const auto span = reader.span_at(0);
-  auto tile = reader.tile_at(0);
+  auto step = reader.step_at(0);
   QK_UNROLL
-  for (int column = 0; column < kTileColumns; ++column) {
-    visit(column, span.weights(tile, column));
+  for (int column = 0; column < kStepColumns; ++column) {
+    visit(column, span.weights(step, column));
   }
 }
 
-// A register for each column of a tile, cut into squares that Simd::transpose takes.
+// A register for each column of a step, cut into squares that Simd::transpose takes.
 template <typename Simd>
 class Squares {
  public:
@@ -52,13 +52,13 @@ class Squares {
 };
 
 template <typename Simd, typename Decoder>
-[[gnu::flatten]] void transposed_direct_kernel(const PanelProduct &product) {
+[[gnu::flatten]] void transposed_direct_kernel(const StripProduct &product) {
   using Values = Column<Simd>;
   for (int64_t row = 0; row < product.x_rows; ++row) {
     Squares<Simd> sums{};
-    for (int64_t input = 0; input < product.inputs; input += kPanelRows) {
+    for (int64_t input = 0; input < product.inputs; input += kStripRows) {
       const Values x = Values::load(product.x + row * product.inputs + input);
-      decode_tile<Simd, Decoder>(product, input, [&](int column, const Values &w) {
+      decode_step<Simd, Decoder>(product, input, [&](int column, const Values &w) {
         QK_UNROLL
         for (int i = 0; i < Values::kRegisters; ++i) {
           sums[column] = Simd::multiply_add(w.registers[i], x.registers[i], sums[column]);
@@ -72,29 +72,29 @@ template <typename Simd, typename Decoder>
 }
 
 template <typename Simd, typename Decoder>
-[[gnu::flatten, gnu::noinline]] void decode_transposed_strip(const PanelProduct &product,
-                                                             float *__restrict strip) {
+[[gnu::flatten, gnu::noinline]] void decode_transposed_buffer(const StripProduct &product,
+                                                              float *__restrict buffer) {
   using Values = Column<Simd>;
-  for (int64_t input = 0; input < product.inputs; input += kPanelRows) {
+  for (int64_t input = 0; input < product.inputs; input += kStripRows) {
     std::array<Squares<Simd>, Values::kRegisters> parts;
-    decode_tile<Simd, Decoder>(product, input, [&](int column, const Values &w) {
+    decode_step<Simd, Decoder>(product, input, [&](int column, const Values &w) {
       QK_UNROLL
       for (int i = 0; i < Values::kRegisters; ++i) {
         parts[i][column] = w.registers[i];
       }
     });
     for (Squares<Simd> &part : parts) {
-      part.for_each_lane([&](int lane, const Values &w) { w.store(strip + lane * kTileColumns); });
-      strip += Simd::kLanes * kTileColumns;
+      part.for_each_lane([&](int lane, const Values &w) { w.store(buffer + lane * kStepColumns); });
+      buffer += Simd::kLanes * kStepColumns;
     }
   }
 }
 
 template <typename Simd, typename Decoder>
-void transposed_blocked_kernel(const PanelProduct &product) {
-  alignas(64) Strip strip;
-  decode_transposed_strip<Simd, Decoder>(product, strip.data());
-  multiply_rows<Simd>(product, 0, product.inputs, strip);
+void transposed_blocked_kernel(const StripProduct &product) {
+  alignas(64) Decoded buffer;
+  decode_transposed_buffer<Simd, Decoder>(product, buffer.data());
+  multiply_rows<Simd>(product, 0, product.inputs, buffer);
 }
 
 }  // namespace qk::cpu
