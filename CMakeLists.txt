@@ -5,10 +5,10 @@ string(REGEX MATCH "MAJOR ([0-9]+).*_MINOR ([0-9]+).*_PATCH ([0-9]+)" _ "${heade
 project(qkernels VERSION ${CMAKE_MATCH_1}.${CMAKE_MATCH_2}.${CMAKE_MATCH_3} LANGUAGES C CXX)
 
 set(QK_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO if there is a toolkit")
-set(QK_CUDA_ARCHITECTURES "80-real;90a-real;90-virtual" CACHE STRING
-    "GPU architectures; name one, such as 90a-real, for a quick build")
-set(QK_CUDA_CODECS "Int2;Int3;Int4;Int8;E8P;E8PResidual3;E8PResidual4" CACHE STRING
-    "Codecs that get product kernels on the GPU; name one for a quick build")
+set(QK_CUDA_ARCHITECTURES "" CACHE STRING
+    "GPU architectures, such as 90a-real; native: this machine's cards; empty: every card")
+set(QK_CUDA_FORMATS "" CACHE STRING
+    "The formats of lib/format_list.cmake that get GPU kernels, such as Int4; empty: all")
 set(QK_SANITIZER "" CACHE STRING
     "For tests: address, with undefined behaviour and the fuzzers, or thread")
 option(QK_BUILD_TESTS "Build the test suite" OFF)
@@ -30,20 +30,37 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${QK_WERROR})
 
+find_program(QK_CCACHE ccache)
+if(QK_CCACHE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${QK_CCACHE} CACHE STRING "")
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${QK_CCACHE} CACHE STRING "")
+endif()
+
 include(cmake/cuda.cmake)
+include(cmake/formats.cmake)
 if(QK_SANITIZER)
   include(cmake/sanitizers.cmake)
 endif()
 find_package(Threads REQUIRED)
 
+# How all of the library is compiled. Without contraction, code that both backends share rounds in
+# the same way on both: kernels write fmaf where they mean it.
+add_library(qkernels_options INTERFACE)
+target_include_directories(qkernels_options INTERFACE include .)
+target_link_libraries(qkernels_options INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_options(qkernels_options INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-ffp-contract=off>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;-Xfatbin=-compress-all;-Xcompiler=-Wall,-Wextra>")
+if(QK_HAS_CUDA)
+  target_compile_definitions(qkernels_options INTERFACE
+    QK_HAS_CUDA $<$<BOOL:${QK_HAS_WGMMA}>:QK_HAS_WGMMA>)
+  target_link_libraries(qkernels_options INTERFACE CUDA::cudart_static)
+endif()
+
 # Everything in the library. Tests and the benchmark link these objects, to reach what the shared
 # library hides.
 add_library(qkernels_objects OBJECT)
-target_include_directories(qkernels_objects PUBLIC include .)
-target_link_libraries(qkernels_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
-# Without contraction, code that both backends share rounds in the same way on both.
-target_compile_options(qkernels_objects PUBLIC
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-ffp-contract=off>")
+target_link_libraries(qkernels_objects PUBLIC qkernels_options)
 include(cmake/build_id.cmake)
 add_subdirectory(lib)
 

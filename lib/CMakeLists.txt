@@ -10,9 +10,10 @@ target_sources(qkernels_objects PRIVATE
   core/dtype.cpp
   core/embedding/bags.cpp
   core/formats/codebook.cpp
+  core/formats/format.cpp
+  core/formats/integer.cpp
   core/hadamard.cpp
   core/tensor.cpp
-  core/weight_format.cpp
   import/allspark.cpp
   import/awq.cpp
   import/codes.cpp
@@ -48,3 +49,6 @@ if(QK_HAS_CUDA)
 else()
   target_sources(qkernels_objects PRIVATE cuda/absent.cpp)
 endif()
+
+qk_add_formats(qkernels_formats format_list.cmake)
+target_link_libraries(qkernels_objects PUBLIC qkernels_formats)

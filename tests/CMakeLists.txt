@@ -18,8 +18,10 @@ target_link_libraries(qkernels_test_support PUBLIC qkernels_objects Catch2::Catc
 target_compile_options(qkernels_test_support PUBLIC
   $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
 
+qk_add_formats(qkernels_test_formats formats/format_list.cmake)
 add_executable(qkernels_tests ${sources})
-target_link_libraries(qkernels_tests PRIVATE qkernels_objects qkernels_test_support)
+target_link_libraries(qkernels_tests
+  PRIVATE qkernels_objects qkernels_test_support qkernels_test_formats)
 add_test(NAME suite COMMAND qkernels_tests)
 
 add_subdirectory(library)

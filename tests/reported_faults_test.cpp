@@ -35,7 +35,7 @@ OwnedWeights pack_columns(qk_context *context, const PlainWeights &plain, Range 
   return call.run(context);
 }
 
-std::vector<WeightsSpec> in_every_codec(const WeightsSpec &shape) {
+std::vector<WeightsSpec> in_every_format(const WeightsSpec &shape) {
   std::vector<WeightsSpec> specs;
   for (const int bits : kEveryWidth) {
     specs.emplace_back(shape).bits = bits;
@@ -48,7 +48,7 @@ std::vector<WeightsSpec> in_every_codec(const WeightsSpec &shape) {
 
 // An awkward shape must not fall back to a kernel that copies its operands first.
 void check_direct_products(qk_context *context, const WeightsSpec &shape) {
-  for (const WeightsSpec &spec : in_every_codec(shape)) {
+  for (const WeightsSpec &spec : in_every_format(shape)) {
     INFO(spec);
     const PlainWeights plain = random_weights(spec);
     const OwnedWeights weights = pack(context, plain);
@@ -150,7 +150,7 @@ BACKEND_TEST("fault: partial sums kept in 16 bits", "[faults]") {
 }
 
 BACKEND_TEST("fault: results that change from run to run", "[faults][heavy]") {
-  for (const WeightsSpec &spec : in_every_codec({.n = 64, .k = 4096})) {
+  for (const WeightsSpec &spec : in_every_format({.n = 64, .k = 4096})) {
     const OwnedWeights weights = pack(context, random_weights(spec));
     for (const int64_t m : {2, 17}) {
       CAPTURE(spec, m);
@@ -166,7 +166,7 @@ BACKEND_TEST("fault: results that change from run to run", "[faults][heavy]") {
 }
 
 BACKEND_TEST("fault: output that is read before it is written", "[faults]") {
-  for (const WeightsSpec &spec : in_every_codec({.k = 2048})) {
+  for (const WeightsSpec &spec : in_every_format({.k = 2048})) {
     const OwnedWeights weights = pack(context, random_weights(spec));
     for (const int64_t m : {1, 24}) {
       const Product product(context, weights.get(), {.m = m});

@@ -21,10 +21,10 @@ struct Candidate {
 };
 
 std::vector<Candidate> ranked_candidates(const cuda::DeviceLimits &device,
-                                         const cuda::TileLayout &layout, int64_t m) {
+                                         const WeightFormat &format, int64_t m) {
   std::vector<Candidate> ranked;
-  for (const cuda::Tiling &tiling : cuda::candidate_tilings(device, layout, m)) {
-    ranked.push_back({tiling, cuda::estimate_cycles(device, layout, m, tiling)});
+  for (const cuda::Tiling &tiling : cuda::candidate_tilings(device, format, m)) {
+    ranked.push_back({tiling, cuda::estimate_cycles(device, format, m, tiling)});
   }
   std::ranges::stable_sort(ranked, {}, &Candidate::cycles);
   const double limit = kWorstTimed * ranked.front().cycles;
@@ -48,10 +48,10 @@ void print_tiling(const cuda::Tiling &any, const cuda::TileLayout &layout, int64
 void run(const Options &options) {
   cuda::Tiling forced;
   cuda::DeviceLimits device;
-  cuda::TileLayout layout;
+  WeightFormat format;
   const auto planner = [&](const cuda::DeviceLimits &limits, const cuda::Problem &problem) {
     device = limits;
-    layout = cuda::TileLayout(problem.format);
+    format = problem.format;
     return cuda::plan_with_tiling(problem, forced);
   };
   qk_context context{cuda::make_backend(
@@ -61,12 +61,12 @@ void run(const Options &options) {
   for (const int64_t bits : options.widths) {
     for (const Shape shape : options.shapes) {
       const Workload workload(&context, options, shape, static_cast<int>(bits));
-      static_cast<void>(workload.plan(1));  // shows the planner above the device and the layout
+      static_cast<void>(workload.plan(1));  // shows the planner above the device and the format
       for (const int64_t m : options.batches) {
-        for (const auto &[tiling, cycles] : ranked_candidates(device, layout, m)) {
+        for (const auto &[tiling, cycles] : ranked_candidates(device, format, m)) {
           forced = tiling;
           std::cout << bits << ',' << shape.n << ',' << shape.k << ',' << m << ',';
-          print_tiling(tiling, layout, m);
+          print_tiling(tiling, cuda::TileLayout(format), m);
           std::cout << ',' << cycles << ',' << workload.time(m) << '\n' << std::flush;
         }
       }

@@ -1,107 +1,56 @@
 // The codebooks of lib/core/formats/e8p.h. Two lookups in shared memory turn a code into a word of
 // eight 4-bit integers, which are then lifted as any others.
 //
-// A code is a *run* of eight columns, so lanes hold whole runs and not the tile's pairs: word u of
-// lane l has run 4 * u + l % 4 of the lane's even row, then of its odd row. A residual is a second
-// *plane* of such codes, of 16 or 8 bits, in the words that follow.
-//
 // Random lookups by a whole warp would collide in the banks, so each bank has a copy of one table:
 //
 //   line i, of 128 bytes:   flips[i] x 16 | shapes[i] x 16
 //
-// Half of the lanes look up their shape first, and for them a code's two bytes are stored swapped.
+// Half of the lanes look up their shape first, since RunStorage swaps their codes' bytes.
 #pragma once
 
 #include "kernels/formats/lift.cuh"
-#include "kernels/formats/tile_layout.h"
 #include "kernels/ptx/copy.cuh"
 #include "lib/core/formats/e8p.h"
 
 namespace qk::cuda {
 
-static __device__ const e8p::Tables kCodebook = e8p::kTables;
-
-template <Codec kName>
-struct E8P {
-  static constexpr Codec kCodec = kName;
-  static constexpr int kBits = bits_of(kName);
-  static constexpr int kPlaneWords = 4;
-  static constexpr int kResidualBits = 8 * (kBits - 2);
-
-  // `code` counts the lane's eight, and `lane` tells whether their bytes are swapped.
-  template <typename Words>
-  static QK_HOST_DEVICE void put(const Words &stored, int lane, int code, e8p::Entry entry) {
-    stored[code / 2] |= as_stored(entry & 0xffff, lane) << 16 * (code % 2);
-    if constexpr (kResidualBits != 0) {
-      const uint32_t residual = kResidualBits == 16 ? as_stored(entry >> 16, lane) : entry >> 16;
-      stored[kPlaneWords + code * kResidualBits / 32] |= residual << code * kResidualBits % 32;
-    }
-  }
-
-  template <typename Words>
-  static QK_HOST_DEVICE e8p::Entry get(const Words &stored, int lane, int code) {
-    e8p::Entry entry = as_stored(stored[code / 2] >> 16 * (code % 2) & 0xffff, lane);
-    if constexpr (kResidualBits != 0) {
-      const uint32_t residual =
-          stored[kPlaneWords + code * kResidualBits / 32] >> code * kResidualBits % 32 &
-          ((1 << kResidualBits) - 1);
-      entry |= (kResidualBits == 16 ? as_stored(residual, lane) : residual) << 16;
-    }
-    return entry;
-  }
-
- private:
-  static QK_HOST_DEVICE uint32_t as_stored(uint32_t code, int lane) {
-    return lane < kWarpSize / 2 ? code : code >> 8 | (code & 0xff) << 8;
-  }
-};
-
 inline constexpr int kCodebookLineBytes = 128;
 inline constexpr int kSmallResidualsAt = 256 * kCodebookLineBytes;  // one copy of that table
-static_assert(codebook_bytes(Codec::kE8P) == kSmallResidualsAt);
+static_assert(E8P::kTraits.table_bytes == kSmallResidualsAt && kRun == e8p::kColumns);
 
-// By all of a block's threads, which must then meet at a barrier.
-template <Codec kName>
-__device__ __forceinline__ void load_codebook(uint8_t *shared, int thread, int threads) {
-#pragma unroll 4
-  for (int half_line = thread; half_line < 2 * 256; half_line += threads) {
-    const uint32_t word = (half_line % 2 == 0 ? kCodebook.flips : kCodebook.shapes)[half_line / 2];
-    auto *pieces = reinterpret_cast<uint4 *>(shared) + 4 * half_line;
-    for (int i = 0; i < 4; ++i) {
-      pieces[(i + half_line / 2) % 4] = {word, word, word, word};  // in turn, to spread the banks
-    }
-  }
-  if constexpr (kName == Codec::kE8PResidual3) {
-    for (int i = thread; i < 256; i += threads) {
-      reinterpret_cast<uint32_t *>(shared + kSmallResidualsAt)[i] = kCodebook.small_residuals[i];
-    }
-  }
-}
+template <typename Format, typename Half, ColumnOrder kOrder>
+  requires std::is_base_of_v<e8p::Codebook<Format::kTraits.residual_bits>, Format>
+class Decoder<Format, Half, kOrder> {
+  static constexpr int kMainWords = Storage<Format>::kMainWords;
+  static constexpr bool kSmallResiduals = Format::kTraits.residual_bits == 8;
 
-// Which columns a decoder's fragments hold, within each two steps.
-enum class ColumnOrder {
-  kNatural,
-  // A lane keeps its own run, which saves trading values. It suits a kernel in which each lane
-  // reads the same run of x for its B operands.
-  kRuns,
-};
-
-// Gives twice each plane's values. The tables lie at the start of the block's shared memory.
-template <typename Codec, typename Half, ColumnOrder kOrder>
-class CodebookDecoder {
  public:
-  static constexpr float kUnit = 0.5F;
+  static constexpr float kUnit = 0.5F * (1 << kHeadroom<Half>);
 
-  // A plane's odd step must follow its even one.
+  static __device__ void load_tables(int thread, int threads) {
+    const e8p::Tables &tables = e8p::kDeviceTables;
+    uint8_t *shared = dynamic_shared_memory();
+#pragma unroll 4
+    for (int half_line = thread; half_line < 2 * 256; half_line += threads) {
+      const uint32_t word = (half_line % 2 == 0 ? tables.flips : tables.shapes)[half_line / 2];
+      auto *pieces = reinterpret_cast<uint4 *>(shared) + 4 * half_line;
+      for (int i = 0; i < 4; ++i) {
+        pieces[(i + half_line / 2) % 4] = {word, word, word, word};  // in turn, to spread the banks
+      }
+    }
+    for (int i = thread; kSmallResiduals && i < 256; i += threads) {
+      reinterpret_cast<uint32_t *>(shared + kSmallResidualsAt)[i] = tables.small_residuals[i];
+    }
+  }
+
   template <typename Words>
-  __device__ Fragment decode(const Words &stored, int step, int plane = 0) {
-    const bool small = plane == 1 && Codec::kResidualBits == 8;
+  __device__ Fragment decode(const Words &stored, int step, int pass) {
+    const bool small = pass == 1 && kSmallResiduals;
     if (step % 2 == 0) {
       for (int row = 0; row < 2; ++row) {
-        const uint32_t word =
-            small ? look_up_small(stored[Codec::kPlaneWords + step / 4], step % 4 + row)
-                  : look_up(stored[Codec::kPlaneWords * plane + step / 2], row);
-        words_[plane][row] = kOrder == ColumnOrder::kRuns ? word : transposed_in_quad(word);
+        const uint32_t word = small ? look_up_small(stored[kMainWords + step / 4], step % 4 + row)
+                                    : look_up(stored[kMainWords * pass + step / 2], row);
+        words_[pass][row] = kOrder == ColumnOrder::kRuns ? word : transposed_in_quad(word);
       }
     }
     Fragment fragment{};
@@ -110,7 +59,7 @@ class CodebookDecoder {
       const int ones = landing_bit<Half>(slot) + 1;  // leaves a bit for the half in 7.5
       const Pair zero = ones_at<Half>(ones) | both((small ? 16 : 15) << (ones - 1));
       fragment.pairs[i] =
-          subtract<Half>(lift_field<Half, 4>(words_[plane][i % 2], 4 * slot, ones), zero);
+          subtract<Half>(lift_field<Half, 4>(words_[pass][i % 2], 4 * slot, ones), zero);
     }
     return fragment;
   }
@@ -145,7 +94,7 @@ class CodebookDecoder {
   uint32_t kept_bytes_ = (lane_ & 2) == 0 ? 0x6240 : 0x3715;
   uint32_t kept_slots_ = lane_ % 2 == 0 ? 0x0f0f0f0f : 0xf0f0f0f0;
   uint32_t slot_rotation_ = lane_ % 2 == 0 ? 4 : 32 - 4;
-  uint32_t words_[2][2] = {};  // of each plane and row
+  uint32_t words_[2][2] = {};  // of each pass and row
 };
 
 }  // namespace qk::cuda

@@ -1,8 +1,7 @@
 // Weights as qk_dequantize defines them, for the kernels that work in float32.
 #pragma once
 
-#include "kernels/formats/spans.h"
-#include "kernels/formats/tile_codes.cuh"
+#include "kernels/formats/record.cuh"
 
 namespace qk::cuda {
 
@@ -14,30 +13,29 @@ struct RunPlace {
 };
 static_assert(kRunThreads * 2 * kRun == kStripRows * kTileColumns);
 
-template <typename Codec>
+template <typename Format>
 struct RunWeights {
   float rows[2][kRun];
 
-  // From a tile's codes and its record.
-  __device__ RunWeights(const TileLayout &layout, const uint8_t *tile, const uint8_t *record,
-                        RunPlace place) {
-    const RunCodes<Codec> codes(tile, place.even_row, place.run);
-    const int index = layout.index_in_record(place.even_row, kRun * place.run);
+  // From a tile's codes and its record. `places` and `factors` are those of the run's rows.
+  __device__ RunWeights(const uint8_t *tile, const uint8_t *record, RunPlace place,
+                        const LanePlaces &places, float2 factors) {
+    constexpr FormatTraits kTraits = Format::kTraits;
+    const TileLayout &layout = places.layout;
+    const typename Storage<Format>::Run codes(tile, place.even_row, place.run);
+    const LaneRecord<Format> planes(places, record);
+    const int span = place.run * kRun / kStepColumns >> layout.span_shift;
+    const float2 scales = times(planes.scales(span), factors);
+    const float2 offsets =
+        layout.scales.has_offsets() ? times(planes.offsets(span), factors) : float2{};
+    const uint32_t zeros =
+        layout.scales.has_zeros ? planes.zeros(span) : kTraits.default_zero() * 0x0101U;
+    const Span spans[] = {{scales.x, static_cast<float>(zeros & 0xff), offsets.x},
+                          {scales.y, static_cast<float>(zeros >> 8), offsets.y}};
 #pragma unroll
-    for (int odd = 0; odd < 2; ++odd) {
-      const SpanValues span = read_span(layout, record, index + odd);
-#pragma unroll
-      for (int i = 0; i < kRun; ++i) {
-        const uint32_t code = codes.code(odd, i);
-        if constexpr (is_codebook(Codec::kCodec)) {
-          const WeightFormat format{
-              .codec = Codec::kCodec,
-              .residual_scale_bits = bit_cast<uint32_t>(layout.residual_scale)};
-          rows[odd][i] = span.scale * e8p::weight(kCodebook, format, code, i);
-        } else {
-          rows[odd][i] = decode_weight(static_cast<int>(code), span.zero, span.scale, span.offset);
-        }
-      }
+    for (int i = 0; i < 2 * kRun; ++i) {
+      rows[i / kRun][i % kRun] = decode_weight<Format>(codes.code(i / kRun, i % kRun), i % kRun,
+                                                       spans[i / kRun], layout.residual_scale);
     }
   }
 };

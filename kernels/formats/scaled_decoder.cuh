@@ -11,22 +11,33 @@
 
 namespace qk::cuda {
 
+__device__ __forceinline__ float reciprocal_of_power(float power_of_two) {
+  return bit_cast<float>(2 * bit_cast<uint32_t>(1.0F) - bit_cast<uint32_t>(power_of_two));
+}
+
+// From the gain in the table, which is for float16. bfloat16 has the range of float32, so its
+// weights stay as they are unless they lie near an end of it: with a gain, large x would overflow.
+template <typename Half>
+__device__ __forceinline__ float gain_for(float stored) {
+  return kIsFloat16<Half> ? stored
+                          : stored * reciprocal_of_power(fminf(fmaxf(stored, 0x1p-85F), 0x1p100F));
+}
+
 // Without kEveryStep, spans must be at least a quarter of a tile. That is a parameter because a
 // branch between two steps would keep the compiler from overlapping them.
 template <typename Config, bool kEveryStep>
 class ScaledDecoder {
-  using Codec = typename Config::Codec;
+  using Format = typename Config::Format;
   using Half = typename Config::Half;
-  static constexpr float kUnit = Decoder<Codec, Half>::kUnit;
+  static constexpr float kUnit = Decoder<Format, Half>::kUnit;
   static constexpr bool kShifts =
-      Config::kMode == ScaleMode::kGeneral && !is_codebook(Codec::kCodec);
+      Config::kMode == ScaleMode::kGeneral && Format::kTraits.has_zero_point;
   static constexpr int kPrepared = kEveryStep ? kQuarterSteps : 1;
 
  public:
-  // For any strips, with one gain for all their rows.
-  __device__ ScaledDecoder(const TileLayout &layout, float gain)
-      : layout_(layout), row_values_{gain, gain} {
-    if constexpr (has_residual(Codec::kCodec)) {
+  // For any strips. Call set_rows() for each.
+  __device__ explicit ScaledDecoder(const TileLayout &layout) : layout_(layout) {
+    if constexpr (Format::kTraits.has_residual()) {
       const float factor = 1 / layout.residual_scale;
       residual_factors_[0] = narrow<Half>(factor, factor);
       const float rest = factor - widen(residual_factors_[0], kTypeOf<Half>).x;
@@ -35,30 +46,38 @@ class ScaledDecoder {
   }
 
   // For one strip. Reads the payload.
-  __device__ ScaledDecoder(const Product &product, const LanePlaces &places, int strip, int lane)
-      : ScaledDecoder(product.layout, 1) {
-    const uint8_t *payload = product.payload;
+  __device__ ScaledDecoder(const uint8_t *payload, const LanePlaces &places, int strip, int lane)
+      : ScaledDecoder(places.layout) {
     if constexpr (Config::kMode == ScaleMode::kChannel) {
-      const LaneRecord record(places, payload + layout_.channel_record_at(strip));
-      record.set_zeros(integers_, 0);
+      const LaneRecord<Format> record(places, payload + layout_.channel_record_at(strip));
+      record.set_zeros(values_, 0);
       row_values_ = record.scales(0);
     } else {
-      row_values_ = reinterpret_cast<const float2 *>(
-          payload + layout_.gain_at(int64_t{strip} * kStripRows))[lane / 4];
+      const int64_t row = int64_t{strip} * kStripRows + lane / 4 * 2;
+      const float2 gains = row_gains(layout_, payload, row);
+      set_rows({gain_for<Half>(gains.x), gain_for<Half>(gains.y)},
+               row_factors<Format>(layout_, payload, row));
     }
   }
 
-  // What the finished sums of the lane's two rows are to be multiplied by.
-  [[nodiscard]] __device__ float2 row_factors() const {
+  __device__ void set_rows(float2 gains, float2 factors) {
+    row_values_ = gains;
+    multipliers_ = times(gains, factors);
+  }
+
+  // What the finished accumulators of the lane's two rows are to be multiplied by.
+  static constexpr float kLastUnit = Config::kMode == ScaleMode::kChannel ? kUnit : 1;
+  [[nodiscard]] __device__ float2 last_factors() const {
     if constexpr (Config::kMode == ScaleMode::kChannel) {
-      return {row_values_.x * kUnit, row_values_.y * kUnit};
+      return row_values_;
     } else {
       return {reciprocal_of_power(row_values_.x), reciprocal_of_power(row_values_.y)};
     }
   }
 
   // For the steps of a tile, in order.
-  __device__ Fragment decode(const LaneRecord &record, const LaneCodes<Codec> &codes, int step) {
+  __device__ Fragment decode(const LaneRecord<Format> &record,
+                             const LaneCodes<Config::kBits> &codes, int step) {
     if constexpr (Config::kMode == ScaleMode::kGeneral) {
       if (step == 0) {
         prepare_quarter(record, static_cast<int>(threadIdx.x % 4));
@@ -67,8 +86,8 @@ class ScaledDecoder {
     } else {
       if (Config::kMode == ScaleMode::kTile && step == 0) {
         const float2 scales = gained(record.scales(0));
-        span_.scales = narrow<Half>(scales.x, scales.y);
-        record.set_zeros(integers_, 0);
+        span_.scales = narrow<Half>(scales.x * kUnit, scales.y * kUnit);
+        record.set_zeros(values_, 0);
       }
       return decode_scaled(codes, step);
     }
@@ -76,7 +95,7 @@ class ScaledDecoder {
 
   // The four lanes of a quad have the same rows. In the general mode, where a span takes some work
   // to prepare, each of them does that for another quarter of a tile, and they share the results.
-  __device__ void prepare_quarter(const LaneRecord &record, int quarter) {
+  __device__ void prepare_quarter(const LaneRecord<Format> &record, int quarter) {
 #pragma unroll
     for (int i = 0; i < kPrepared; ++i) {
       prepared_[i] = prepare(record, (kQuarterSteps * quarter + i) >> layout_.span_shift);
@@ -93,8 +112,8 @@ class ScaledDecoder {
       if constexpr (kShifts) {
         span_.offsets = take(prepared.offsets);
         const Pair zeros = take(prepared.lifted_zeros);
-        integers_.lifted_zeros[0] = of_row(zeros, 0);
-        integers_.lifted_zeros[1] = of_row(zeros, 1);
+        values_.lifted_zeros[0] = of_row(zeros, 0);
+        values_.lifted_zeros[1] = of_row(zeros, 1);
       }
     }
     return decode_scaled(codes, step);
@@ -109,21 +128,22 @@ class ScaledDecoder {
   };
 
   [[nodiscard]] __device__ float2 gained(float2 values) const {
-    return {values.x * row_values_.x * kUnit, values.y * row_values_.y * kUnit};
+    return times(values, multipliers_);
   }
 
-  [[nodiscard]] __device__ Span prepare(const LaneRecord &record, int index) const {
+  [[nodiscard]] __device__ Span prepare(const LaneRecord<Format> &record, int index) const {
     const float2 scales = gained(record.scales(index));
-    Span span{narrow<Half>(scales.x, scales.y), 0, 0};
+    Span span{narrow<Half>(scales.x * kUnit, scales.y * kUnit), 0, 0};
     if constexpr (kShifts) {
-      uint32_t zeros = layout_.has_zeros ? record.zeros(index) : middle_zeros(Codec::kBits);
-      if (layout_.has_offsets()) {
+      uint32_t zeros =
+          layout_.scales.has_zeros ? record.zeros(index) : Decoder<Format, Half>::kDefaultZeros;
+      if (layout_.scales.has_offsets()) {
         float2 offsets = gained(record.offsets(index));
         zeros = centre(zeros & 0xff, scales.x, offsets.x) | centre(zeros >> 8, scales.y, offsets.y)
                                                                 << 8;
         span.offsets = narrow<Half>(offsets.x, offsets.y);
       }
-      Decoder<Codec, Half> lifter;
+      Decoder<Format, Half> lifter;
       lifter.set_zeros(zeros);
       span.lifted_zeros = __byte_perm(lifter.lifted_zeros[0], lifter.lifted_zeros[1], 0x7610);
     }
@@ -133,7 +153,7 @@ class ScaledDecoder {
   // Moves the zero point to the code whose weight is nearest 0, and keeps what is left of the
   // offset. Otherwise a small weight could be the difference of two large rounded terms.
   static __device__ uint32_t centre(uint32_t zero, float scale, float &offset) {
-    constexpr float kTopCode = (1 << Codec::kBits) - 1;
+    constexpr float kTopCode = (1 << Config::kBits) - 1;
     const auto from = static_cast<float>(zero);
     const float to = fminf(fmaxf(rintf(from - __fdividef(offset, scale)), 0), kTopCode);  // NaN: 0
     offset = fmaf(to - from, scale, offset);
@@ -149,9 +169,9 @@ class ScaledDecoder {
 
   template <typename Words>
   __device__ Fragment decode_scaled(const Words &codes, int step) {
-    Fragment fragment = integers_.decode(codes, step);
-    if constexpr (has_residual(Codec::kCodec)) {
-      add_residual(fragment, integers_.decode(codes, step, 1));
+    Fragment fragment = values_.decode(codes, step, 0);
+    if constexpr (Format::kTraits.has_residual()) {
+      add_residual(fragment, values_.decode(codes, step, 1));
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -174,13 +194,10 @@ class ScaledDecoder {
     }
   }
 
-  static __device__ float reciprocal_of_power(float power_of_two) {
-    return bit_cast<float>(2 * bit_cast<uint32_t>(1.0F) - bit_cast<uint32_t>(power_of_two));
-  }
-
   const TileLayout &layout_;
-  Decoder<Codec, Half> integers_;
-  float2 row_values_;  // from the table: scales per channel, else gains
+  Decoder<Format, Half> values_;
+  float2 row_values_ = {};   // from the table: scales per channel, else gains
+  float2 multipliers_ = {};  // of each span's scales
   Span span_ = {};
   Pair residual_factors_[2] = {};  // whose sum is 1 / residual_scale
   Span prepared_[kPrepared] = {};
@@ -189,7 +206,7 @@ class ScaledDecoder {
 // Calls body(a constant for kEveryStep) with the quicker value that suits the layout.
 template <typename Config, typename Body>
 __device__ __forceinline__ auto with_span_length(const TileLayout &layout, Body body) {
-  if constexpr (Config::kMode == ScaleMode::kGeneral && !is_codebook(Config::Codec::kCodec)) {
+  if constexpr (Config::kMode == ScaleMode::kGeneral && Config::Format::kTraits.is_scalar()) {
     if (layout.span_shift == 0) {
       return body(std::true_type{});
     }

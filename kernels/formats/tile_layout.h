@@ -2,7 +2,7 @@
 //
 //   payload: slabs[band][tile], then a table
 //   slab:    codes[4 strips], then records[4 strips]
-//   table:   gains[row], the least of those, then records[strip] if they are not in the slabs
+//   table:   gains[row], the least of those, any row factors, then any records[strip]
 //
 // A *strip* is 16 rows of W, which a warp multiplies; a *band* is four strips, for a warpgroup. A
 // *tile* is 128 stored columns of a strip, and a *slab* is the same of a band: one contiguous copy.
@@ -16,15 +16,16 @@
 // The instructions give a lane rows r and r + 8. We put neighbouring rows of W there, so a lane's
 // sums are neighbours in y and need no transposing.
 //
-// Its codec turns those into 2 * bits words. Four words are a lane's 16 bytes of a 512-byte
-// *chunk*, which a warp reads with one instruction. At three bits its six words lie together.
+// storage.cuh puts those into 2 * bits words. They lie in fours, so that a warp reads 512 bytes
+// with one instruction. At three bits a lane's six words lie together.
 //
-// A *record* holds a tile's scales, then its offsets, then its zero points, each as [span][16
-// rows]. Rows and columns beyond the edge are zero bits. Weights with one span a row have one
+// A *record* holds a tile's share of each plane of scales, as [entry][16 rows].
+// Rows and columns beyond the edge are zero bits. Weights with one span a row have one
 // record for each strip, in the table. A row's *gain* is the float32 power of two that brings its
 // largest weight near the top of float16, for kernels that round scaled weights.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #include "kernels/kernel.h"
@@ -43,31 +44,13 @@ inline constexpr int kQuarterSteps = kTileSteps / kQuarters;
 inline constexpr int kLanePairs = 4 * kTileSteps;
 inline constexpr int kRunThreads = 128;  // of a block that decodes a tile to float32
 inline constexpr int kLaneBytes = 16;
-inline constexpr int kChunkBytes = kLaneBytes * kWarpSize;
+inline constexpr int kWarpBytes = kLaneBytes * kWarpSize;
 static_assert(kStepColumns == kMinSpan && kTileColumns == kMaxSpan);
-
-enum class ScaleMode : int32_t {
-  kChannel,  // one span a row and no offsets; the others read a record for every tile
-  kTile,     // one span a tile and no offsets
-  kGeneral,  // spans of any length, and perhaps offsets
-};
 
 QK_HOST_DEVICE constexpr int tile_bytes(int bits) { return kStripRows * kTileColumns * bits / 8; }
 
 // From one lane's first word of a tile to the next lane's.
 QK_HOST_DEVICE constexpr int lane_stride(int bits) { return bits == 3 ? 24 : kLaneBytes; }
-
-// Codebooks have one scale a row. Narrow integers are too coarse for that to be worth kernels of
-// its own.
-QK_HOST_DEVICE constexpr bool has_mode(Codec codec, ScaleMode mode) {
-  const bool per_channel = mode == ScaleMode::kChannel;
-  return is_codebook(codec) ? per_channel : !per_channel || bits_of(codec) >= 4;
-}
-
-// Of shared memory, at the start of every block that decodes.
-QK_HOST_DEVICE constexpr int codebook_bytes(Codec codec) {
-  return is_codebook(codec) ? (codec == Codec::kE8PResidual3 ? 33 : 32) << 10 : 0;
-}
 
 // For a tile, with every plane that the mode allows in its widest type.
 QK_HOST_DEVICE constexpr int max_record_bytes(ScaleMode mode) {
@@ -96,62 +79,61 @@ struct PairFormat {
 };
 
 struct TileLayout {
-  Codec codec = Codec::kInt4;
   int32_t bits = 0;
+  int32_t table_bytes = 0;  // of the decoder, at the start of shared memory
   float residual_scale = 0;
   int32_t bands = 0;
-  int32_t tiles = 0;       // in a strip
-  int32_t span_shift = 0;  // a span is 2^span_shift steps, or the whole row
+  int32_t tiles = 0;  // in a strip
 
-  ScaleMode mode = ScaleMode::kChannel;
-  DType scale_type = DType::kNone;
-  DType offset_type = DType::kNone;
-  bool has_zeros = false;
+  ScaleFormat scales;
+  ScaleMode mode = ScaleMode::kGeneral;
   bool per_channel = false;  // one span a row
+  int32_t span_shift = 0;    // a span is 2^span_shift steps, or the whole row
+  int32_t super_shift = 0;   // and a super-scale serves 2^super_shift spans
   PairFormat scale_pairs;
   PairFormat offset_pairs;
 
   // In bytes.
-  int32_t offsets_in_record = 0;
-  int32_t zeros_in_record = 0;
-  int32_t record_bytes = 0;  // a multiple of 16
+  int32_t plane_at[kRowFactors] = {};  // in a record
+  int32_t record_bytes = 0;            // a multiple of 16
   int32_t slab_bytes = 0;
   int32_t shared_slab_bytes = 0;  // with the records that the mode reads, wherever they come from
   int64_t table_at = 0;
+  int64_t channel_records_at = 0;
 
   TileLayout() = default;
   explicit TileLayout(const WeightFormat &format)
-      : codec(format.codec),
-        bits(format.bits()),
+      : bits(format.bits()),
+        table_bytes(format.traits().table_bytes),
         residual_scale(format.residual_scale()),
         bands(static_cast<int32_t>(ceil_div(format.n, kBandRows))),
         tiles(static_cast<int32_t>(ceil_div(format.stored_k, kTileColumns))),
-        scale_type(format.scale_type),
-        offset_type(format.offset_type),
-        has_zeros(format.has_zeros),
-        per_channel(format.span_columns == 0),
-        scale_pairs(scale_type),
-        offset_pairs(offset_type) {
-    const int span_columns = format.span_columns == 0 ? kTileColumns : format.span_columns;
-    while ((kStepColumns << span_shift) < span_columns) {
-      ++span_shift;
+        scales(format.scales),
+        mode(mode_of(format)),
+        per_channel(scales.span_columns == 0),
+        span_shift(std::countr_zero(unsigned{kTileSteps} / tile_entries(kScales))),
+        super_shift(std::countr_zero(
+            static_cast<unsigned>(tile_entries(kScales) / tile_entries(kSuperScales)))),
+        scale_pairs(scales.type),
+        offset_pairs(scales.offset_type) {
+    for (const Plane plane : kPlanes) {
+      if (plane != kRowFactors) {
+        plane_at[plane] = record_bytes;
+        record_bytes += tile_entries(plane) * kStripRows * size_of(scales.type_of(plane));
+      }
     }
-    if (span_columns < kTileColumns || has_offsets()) {
-      mode = ScaleMode::kGeneral;
-    } else if (!per_channel || !has_mode(codec, ScaleMode::kChannel)) {
-      mode = ScaleMode::kTile;
-    }
-    const int values = kTileColumns / span_columns * kStripRows;
-    offsets_in_record = values * size_of(scale_type);
-    zeros_in_record = offsets_in_record + values * size_of(offset_type);
-    record_bytes = zeros_in_record + (has_zeros ? values : 0);
     slab_bytes = kBandStrips * (tile_bytes(bits) + (per_channel ? 0 : record_bytes));
     shared_slab_bytes =
         kBandStrips * (tile_bytes(bits) + (mode == ScaleMode::kChannel ? 0 : record_bytes));
     table_at = slab_at(bands, 0);
+    channel_records_at = row_factor_at(scales.has_row_factors ? int64_t{bands} * kBandRows : 0);
   }
 
-  [[nodiscard]] QK_HOST_DEVICE bool has_offsets() const { return offset_type != DType::kNone; }
+  // Of one row in a record.
+  [[nodiscard]] QK_HOST_DEVICE int tile_entries(Plane plane) const {
+    return scales.columns_of(plane) == 0 ? 1 : kTileColumns / scales.columns_of(plane);
+  }
+
   [[nodiscard]] QK_HOST_DEVICE int slab_codes_bytes() const {
     return kBandStrips * tile_bytes(bits);
   }
@@ -169,8 +151,11 @@ struct TileLayout {
   [[nodiscard]] QK_HOST_DEVICE int64_t common_gain_at() const {
     return gain_at(int64_t{bands} * kBandRows);
   }
+  [[nodiscard]] QK_HOST_DEVICE int64_t row_factor_at(int64_t row) const {
+    return common_gain_at() + kLaneBytes + row * int{sizeof(float)};
+  }
   [[nodiscard]] QK_HOST_DEVICE int64_t channel_record_at(int64_t strip) const {
-    return common_gain_at() + kLaneBytes + strip * record_bytes;
+    return channel_records_at + strip * record_bytes;
   }
   [[nodiscard]] QK_HOST_DEVICE int64_t record_at(int64_t strip, int64_t tile) const {
     return per_channel ? channel_record_at(strip)
@@ -181,10 +166,30 @@ struct TileLayout {
     return channel_record_at(per_channel ? int64_t{bands} * kBandStrips : 0);
   }
 
-  // The index, within each array of its tile's record, of the value for a row and stored column.
-  [[nodiscard]] QK_HOST_DEVICE int index_in_record(int64_t row, int64_t column) const {
-    const auto span = static_cast<int>(column % kTileColumns / kStepColumns) >> span_shift;
-    return span * kStripRows + static_cast<int>(row % kStripRows);
+  // Where a row has one of its entries of a plane.
+  [[nodiscard]] QK_HOST_DEVICE int64_t entry_at(Plane plane, int64_t row, int64_t entry) const {
+    if (plane == kRowFactors) {
+      return row_factor_at(row);
+    }
+    const int entries = tile_entries(plane);
+    return record_at(row / kStripRows, entry / entries) + plane_at[plane] +
+           (entry % entries * kStripRows + row % kStripRows) * size_of(scales.type_of(plane));
+  }
+
+ private:
+  // The quickest of the format's modes that can read these scales.
+  static ScaleMode mode_of(const WeightFormat &format) {
+    const ScaleModes modes = format.traits().scale_modes;
+    const int columns = format.scales.span_columns;
+    if (!format.scales.has_offsets() && !format.scales.is_in_bytes()) {
+      if (columns == 0 && modes.channel) {
+        return ScaleMode::kChannel;
+      }
+      if (columns % kTileColumns == 0 && modes.tile) {
+        return ScaleMode::kTile;
+      }
+    }
+    return ScaleMode::kGeneral;
   }
 };
 

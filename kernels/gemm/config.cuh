@@ -1,62 +1,56 @@
-// A Variant as a type, and the making of a family's instantiations.
+// A format and a Variant as a type, and the walk over those that a format needs.
 #pragma once
 
-#include <vector>
+#include <utility>
 
-#include "kernels/formats/decoders.cuh"
+#include "kernels/formats/decoder.cuh"
 #include "kernels/gemm/product.h"
+#include "kernels/ptx/copy.cuh"
 
 namespace qk::cuda {
 
-template <typename CodecType, typename HalfType, ScaleMode kScaleMode, int kBlockXRows>
+template <typename FormatType, typename HalfType, ScaleMode kScaleMode, int kTaskXRows>
 struct Config {
-  using Codec = CodecType;
+  using Format = FormatType;
   using Half = HalfType;
   static constexpr ScaleMode kMode = kScaleMode;
-  static constexpr int kXRows = kBlockXRows;
+  static constexpr int kXRows = kTaskXRows;
+  static constexpr Variant kVariant{kTypeOf<Half>, kMode, kXRows};
+
+  static constexpr int kBits = Format::kTraits.bits;
   static constexpr int kPatches = kXRows / kPatchXRows;  // for each strip
-  static constexpr int kTileBytes = tile_bytes(Codec::kBits);
+  static constexpr int kTileBytes = tile_bytes(kBits);
+  static constexpr int kTableBytes = Format::kTraits.table_bytes;
+  static_assert(kTableBytes % kPanelAlignment == 0);
 
-  // The block's shared memory, past the codebook.
-  static __device__ uint8_t *shared_memory() {
-    return dynamic_shared_memory() + codebook_bytes(Codec::kCodec);
-  }
+  // The CTA's shared memory, past the decoder's tables.
+  static __device__ uint8_t *shared_memory() { return dynamic_shared_memory() + kTableBytes; }
 
-  // By all of a block's threads, which must meet at a barrier before they decode.
+  // By all of a CTA's threads, which must meet at a barrier before they decode.
   static __device__ void load_tables(int thread, int threads) {
-    if constexpr (is_codebook(Codec::kCodec)) {
-      load_codebook<Codec::kCodec>(dynamic_shared_memory(), thread, threads);
+    if constexpr (kTableBytes != 0) {
+      Decoder<Format, Half>::load_tables(thread, threads);
     }
   }
 };
 
-template <typename Family, typename Codec, typename Half, ScaleMode kMode, size_t kIndex = 0>
-void instantiate_sizes(std::vector<Instantiation<typename Family::Args>> &all) {
-  if constexpr (kIndex < Family::kSizes.size() && Family::serves(Codec::kCodec, kMode)) {
-    constexpr int kXRows = Family::kSizes[kIndex];
-    all.push_back({{Codec::kCodec, kTypeOf<Half>, kMode, kXRows},
-                   Family::template kernel<Config<Codec, Half, kMode, kXRows>>()});
-    instantiate_sizes<Family, Codec, Half, kMode, kIndex + 1>(all);
-  }
-}
-
-// Family::kernel<Config>() for both 16-bit types, each of Family::kSizes and every scale mode that
-// it serves.
-template <typename Family, Codec kName>
-std::vector<Instantiation<typename Family::Args>> instantiate() {
-  std::vector<Instantiation<typename Family::Args>> all;
-  with_codec(kName, [&]<typename Type>(Type) {
-    const auto add_type = [&]<typename Half>() {
-      instantiate_sizes<Family, Type, Half, ScaleMode::kChannel>(all);
-      instantiate_sizes<Family, Type, Half, ScaleMode::kTile>(all);
-      instantiate_sizes<Family, Type, Half, ScaleMode::kGeneral>(all);
-    };
-    if constexpr (Type::kCodec == kName) {
-      add_type.template operator()<__half>();
-      add_type.template operator()<__nv_bfloat16>();
+// Calls visit<Config>() for both 16-bit types, each of kModes and each of kSizesOf(the traits).
+template <typename Format, auto kSizesOf, ScaleModes kModes, typename Visit>
+void for_each_config(Visit visit) {
+  const auto visit_size = [&]<ScaleMode kMode, int kXRows>() {
+    if constexpr (kModes.has(kMode)) {
+      visit.template operator()<Config<Format, __half, kMode, kXRows>>();
+      visit.template operator()<Config<Format, __nv_bfloat16, kMode, kXRows>>();
     }
-  });
-  return all;
+  };
+  const auto visit_modes = [&]<int kXRows>() {
+    visit_size.template operator()<ScaleMode::kChannel, kXRows>();
+    visit_size.template operator()<ScaleMode::kTile, kXRows>();
+    visit_size.template operator()<ScaleMode::kGeneral, kXRows>();
+  };
+  [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    (visit_modes.template operator()<kSizesOf(Format::kTraits)[kIndex]>(), ...);
+  }(std::make_index_sequence<kSizesOf(Format::kTraits).size()>());
 }
 
 }  // namespace qk::cuda

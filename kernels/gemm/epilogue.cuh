@@ -1,8 +1,8 @@
 // From finished float32 sums to y: the bias, the addend and the one rounding.
 #pragma once
 
-#include "kernels/formats/pair.cuh"
 #include "kernels/gemm/product.h"
+#include "kernels/ptx/pair.cuh"
 #include "kernels/ptx/store.cuh"
 
 namespace qk::cuda {
@@ -110,9 +110,13 @@ class LaneOutput {
   float2 bias_ = {};
 };
 
-// A lane's sums of a patch, each times the factor of its row of W.
-__device__ __forceinline__ float4 scaled_patch(const float *sums, float2 factors) {
-  return {sums[0] * factors.x, sums[1] * factors.x, sums[2] * factors.y, sums[3] * factors.y};
+// A lane's sums of a patch, each times the factor of its row of W, and a power of two. A large
+// one comes last, since it could make a factor overflow.
+__device__ __forceinline__ float4 scaled_patch(const float *sums, float2 factors, float unit) {
+  const float2 first = times(factors, {fminf(unit, 1), fminf(unit, 1)});
+  const float last = fmaxf(unit, 1);
+  return {sums[0] * first.x * last, sums[1] * first.x * last, sums[2] * first.y * last,
+          sums[3] * first.y * last};
 }
 
 // By a whole warp. A patch holds the terms of two rows of y, whose sums go to each quad's first

@@ -1,4 +1,4 @@
-#include "kernels/formats/spans.h"
+#include "kernels/formats/record.cuh"
 #include "kernels/gemm/finishing.h"
 #include "kernels/grid_stride.cuh"
 #include "kernels/ptx/grid.cuh"
@@ -15,7 +15,8 @@ __device__ void finish_element(const FinishingArgs &args, uint32_t row, uint32_t
     return;
   }
   if (args.with_gains) {
-    sum /= row_gain(product.layout, product.payload, column);
+    const float2 gains = row_gains(product.layout, product.payload, column / 2 * 2);
+    sum /= column % 2 == 0 ? gains.x : gains.y;
   }
   if (product.bias.data != nullptr) {
     sum += product.bias.load(0, column);

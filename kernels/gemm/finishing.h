@@ -16,7 +16,7 @@ struct FinishingArgs {
   // Each sum is in this many terms, that far apart, which are added in order.
   int terms = 1;
   int64_t term_stride = 0;
-  bool with_gains = false;              // the weights of each column had their row_gain()
+  bool with_gains = false;              // the weights of each column had their gain
   int64_t first_column = 0;             // in y
   const int32_t *column_map = nullptr;  // or else each one's column in y
 };

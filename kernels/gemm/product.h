@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "kernels/formats/tile_layout.h"
 #include "lib/core/matrix.h"
@@ -23,9 +24,10 @@ inline constexpr int kPatchXRows = 8;
 inline constexpr int kPatchBytes = kStripRows * kPatchXRows * 4;
 
 // A float32 is exactly the sum of three bfloat16 *terms*, which the tensor cores multiply by whole
-// codes without rounding. Each row of such an x is staged as this many: the three, and one that
-// holds anything and keeps them within a patch.
-inline constexpr int kTermRows = 4;
+// codes without rounding. Each row of such an x is staged as those three, and a fourth that holds
+// anything and keeps them within a patch.
+inline constexpr int kTerms = 3;
+inline constexpr int kTermRows = kTerms + 1;
 
 // How y can be written. The first two are for a y of x's type, with no addend.
 enum class Output : int32_t {
@@ -49,9 +51,8 @@ struct Product {
   Output output = Output::kGeneral;
 };
 
-// What tells the instantiations of a family apart.
+// What tells apart the instantiations of one kernel for one format.
 struct Variant {
-  Codec codec;
   DType x_type;
   ScaleMode mode;
   int x_rows;  // that a block takes
@@ -64,5 +65,8 @@ struct Instantiation {
   Variant variant;
   Kernel<Args> kernel;
 };
+
+template <typename Args>
+using Family = std::vector<Instantiation<Args>>;
 
 }  // namespace qk::cuda

@@ -34,7 +34,7 @@ __device__ void write_piece(const Matrix &staged, int64_t row, int column,
 __device__ void write_piece(const Matrix &staged, int64_t row, int column,
                             float (&values)[kStagedColumns]) {
 #pragma unroll
-  for (int term = 0; term < kTermRows - 1; ++term) {
+  for (int term = 0; term < kTerms; ++term) {
     uint16_t tops[kStagedColumns];
 #pragma unroll
     for (int i = 0; i < kStagedColumns; ++i) {

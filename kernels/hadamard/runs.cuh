@@ -1,7 +1,7 @@
 // Runs of eight neighbouring columns, between global memory and float32 registers.
 #pragma once
 
-#include "kernels/formats/decoders.cuh"
+#include "kernels/formats/decoder.cuh"
 #include "kernels/hadamard/launch.h"
 
 namespace qk::cuda::transform {

@@ -1,8 +1,8 @@
 // Warp-wide matrix instructions. Every lane of the warp must call them together.
 #pragma once
 
-#include "kernels/formats/pair.cuh"
 #include "kernels/ptx/copy.cuh"
+#include "kernels/ptx/pair.cuh"
 
 namespace qk::cuda {
 

@@ -2,16 +2,16 @@
 // warps of a warpgroup must call them together; warp w supplies rows 16 * w to 16 * w + 15.
 #pragma once
 
-#include "kernels/formats/pair.cuh"
-#include "kernels/gemm/product.h"
 #include "kernels/ptx/copy.cuh"
+#include "kernels/ptx/pair.cuh"
 
 namespace qk::cuda {
 
-// Describes a panel's first 16 columns. Adding bytes / 16 moves it.
+// Describes the first 16 columns of 128-byte rows that are swizzled in eights. Adding bytes / 16
+// moves it.
 __device__ __forceinline__ uint64_t describe_panel(uint32_t shared) {
   constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
-  constexpr uint64_t kRowGroupStride = uint64_t{kPanelAlignment / 16} << 32;
+  constexpr uint64_t kRowGroupStride = uint64_t{8 * 128 / 16} << 32;
   return kSwizzle128 | kRowGroupStride | (shared & 0x3ffff) / 16;
 }
 

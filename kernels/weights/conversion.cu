@@ -1,49 +1,8 @@
-#include "kernels/formats/tile_codes.cuh"
 #include "kernels/grid_stride.cuh"
 #include "kernels/weights/conversion.h"
 
 namespace qk::cuda {
 namespace {
-
-__device__ void report(FirstFault *fault, int64_t index) {
-  atomicMin(fault, static_cast<FirstFault>(index));
-}
-
-template <typename Codec>
-__global__ void pack(const __grid_constant__ PackArgs args) {
-  constexpr int kCodeBits = is_codebook(Codec::kCodec) ? kRun * Codec::kBits : Codec::kBits;
-  const TileLayout &layout = args.layout;
-  const CodeSource &source = args.source;
-  for_each_index(args.lanes(), [&](int64_t index) {
-    const int64_t strip = source.first_row / kStripRows + index / kWarpSize / layout.tiles;
-    const int64_t tile = index / kWarpSize % layout.tiles;
-    const auto code_at = [&](int row_in_tile, int column_in_tile) -> uint32_t {
-      const int64_t row = strip * kStripRows + row_in_tile - source.first_row;
-      const int64_t column = tile * kTileColumns + column_in_tile;
-      if (row < 0 || row >= source.rows || column >= args.stored_k) {
-        return 0;
-      }
-      const uint32_t code = source.code(row, column);
-      if (uint64_t{code} >> kCodeBits != 0) {
-        report(args.fault, row * args.stored_k + column);
-      }
-      return code;
-    };
-    pack_lane<Codec>(args.payload + layout.codes_at(strip, tile),
-                     static_cast<int>(index % kWarpSize), code_at);
-  });
-}
-
-__global__ void quantize(const __grid_constant__ QuantizeArgs args) {
-  const Matrix &scales = args.task.scales;
-  for_each_index(scales.rows * scales.columns, [&](int64_t index) {
-    const int64_t row = index / scales.columns;
-    const int64_t bad_column = quantize_group(args.task, row, index % scales.columns);
-    if (bad_column != kQuantized) {
-      report(args.fault, row * args.task.weight.columns + bad_column);
-    }
-  });
-}
 
 __global__ void scatter(const __grid_constant__ ScatterArgs args) {
   for_each_index(args.out.rows * args.out.columns,
@@ -52,11 +11,6 @@ __global__ void scatter(const __grid_constant__ ScatterArgs args) {
 
 }  // namespace
 
-Kernel<PackArgs> pack_kernel(Codec codec) {
-  return with_codec(codec, []<typename Type>(Type) -> Kernel<PackArgs> { return pack<Type>; });
-}
-
-Kernel<QuantizeArgs> quantize_kernel() { return quantize; }
 Kernel<ScatterArgs> scatter_kernel() { return scatter; }
 
 }  // namespace qk::cuda

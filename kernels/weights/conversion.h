@@ -40,8 +40,6 @@ struct ScatterArgs {
   Matrix out;
 };
 
-Kernel<PackArgs> pack_kernel(Codec codec);
-Kernel<QuantizeArgs> quantize_kernel();
 Kernel<ScatterArgs> scatter_kernel();
 
 }  // namespace qk::cuda

@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "kernels/formats/tile_layout.h"
-#include "kernels/kernel.h"
 #include "lib/core/matrix.h"
 
 namespace qk::cuda {
@@ -17,9 +16,7 @@ struct DequantizeArgs {
   const int32_t *column_map;  // null for the identity
   int32_t first_strip;        // of the rows that `out` takes
   Matrix out;                 // floats, or codes as Job::unpack_codes() gives them
-  bool with_gains;            // each row times its row_gain()
+  bool with_gains;            // each row times its gain
 };
-
-Kernel<DequantizeArgs> dequantize_kernel(Codec codec, bool to_floats);
 
 }  // namespace qk::cuda

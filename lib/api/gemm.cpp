@@ -4,6 +4,7 @@
 
 #include "lib/api/boundary.h"
 #include "lib/api/handles.h"
+#include "lib/core/formats/integer.h"
 
 using qk::api::checked;
 using qk::api::guarded;
@@ -11,13 +12,13 @@ using qk::api::read_struct;
 
 namespace {
 
-void flat_gemm(qk::Codec codec, const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
-               const void *bias, void *y, qk_stream stream) {
+void flat_gemm(qk::FormatId wanted, const qk_weights *weights, qk_dtype dtype, int64_t m,
+               const void *x, const void *bias, void *y, qk_stream stream) {
   const qk::Weights &ours = checked(weights, "weights").weights;
   const qk::WeightFormat &format = ours.packed().format;
-  qk::require(format.codec == codec || (is_codebook(format.codec) && is_codebook(codec)),
-              "weights has ", name_of(format.codec), " codes, but this call takes ", name_of(codec),
-              "; qk_gemm takes any");
+  qk::require(format.id == wanted || (codebook_of(format.id) != 0 && codebook_of(wanted) != 0),
+              "weights has ", format.traits().name, " codes, but this call takes ",
+              traits_of(wanted).name, "; qk_gemm takes any");
   qk::require(dtype == QK_FLOAT16 || dtype == QK_BFLOAT16, "dtype is ", qk::DType{dtype},
               ", but must be float16 or bfloat16");
   qk_gemm_args args{};
@@ -41,19 +42,19 @@ qk_status qk_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_stream
 qk_status qk_gemm_w4a16(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
                         const void *bias, void *y, qk_stream stream) {
   return guarded(__func__,
-                 [&] { flat_gemm(qk::Codec::kInt4, weights, dtype, m, x, bias, y, stream); });
+                 [&] { flat_gemm(qk::id_of<qk::Int4>(), weights, dtype, m, x, bias, y, stream); });
 }
 
 qk_status qk_gemm_w8a16(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
                         const void *bias, void *y, qk_stream stream) {
   return guarded(__func__,
-                 [&] { flat_gemm(qk::Codec::kInt8, weights, dtype, m, x, bias, y, stream); });
+                 [&] { flat_gemm(qk::id_of<qk::Int8>(), weights, dtype, m, x, bias, y, stream); });
 }
 
 qk_status qk_matvec_e8p(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
                         const void *bias, void *y, qk_stream stream) {
   return guarded(__func__,
-                 [&] { flat_gemm(qk::Codec::kE8P, weights, dtype, m, x, bias, y, stream); });
+                 [&] { flat_gemm(qk::id_of<qk::E8P>(), weights, dtype, m, x, bias, y, stream); });
 }
 
 qk_status qk_plan_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_gemm_plan *plan) {

@@ -136,6 +136,10 @@ class Backend {
 
   virtual std::unique_ptr<Job> start_job(qk_stream callers_stream) = 0;
 
+  // Loads a format's kernels, unless that has been done. The first time it may wait for the device,
+  // and is refused while the stream is capturing.
+  virtual void prepare(FormatId format, qk_stream stream) = 0;
+
   // Never less for more stored columns, shorter spans or more planes: bounds are built on that.
   [[nodiscard]] virtual int64_t payload_bytes(const WeightFormat &format) const = 0;
   [[nodiscard]] virtual int64_t max_workspace_bytes(const WeightFormat &format,

@@ -16,7 +16,7 @@ namespace qk {
 struct CodeSource {
   const uint8_t *data = nullptr;
   int64_t data_bytes = 0;
-  // At least the codec's width. With a codebook it is 32: each of eight columns has the address of
+  // At least the format's bits. With a codebook it is 32: each of eight columns has the address of
   // their e8p::Entry.
   int field_bits = 8;
   // A field that runs past the end of a 32-bit word, counted from `data`, goes on this far beyond.

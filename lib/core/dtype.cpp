@@ -25,6 +25,10 @@ std::ostream &operator<<(std::ostream &out, DType type) {
       return out << "int32";
     case DType::kInt64:
       return out << "int64";
+    case DType::kFloat8E4M3:
+      return out << "float8_e4m3";
+    case DType::kFloat8E8M0:
+      return out << "float8_e8m0";
     default:
       return out << static_cast<int32_t>(type);
   }

@@ -19,6 +19,9 @@ enum class DType : int32_t {
   kInt8 = 5,
   kInt32 = 6,
   kInt64 = 7,
+  // No qk_dtype names these. They are types of scales.
+  kFloat8E4M3 = 64,
+  kFloat8E8M0 = 65,
 };
 
 // 0 for kNone and for values that name no type.
@@ -26,6 +29,8 @@ QK_HOST_DEVICE constexpr int size_of(DType type) {
   switch (type) {
     case DType::kUInt8:
     case DType::kInt8:
+    case DType::kFloat8E4M3:
+    case DType::kFloat8E8M0:
       return 1;
     case DType::kFloat16:
     case DType::kBFloat16:
@@ -43,6 +48,12 @@ QK_HOST_DEVICE constexpr int size_of(DType type) {
 QK_HOST_DEVICE constexpr bool is_float(DType type) {
   return type == DType::kFloat16 || type == DType::kBFloat16 || type == DType::kFloat32;
 }
+
+QK_HOST_DEVICE constexpr bool is_float8(DType type) {
+  return type == DType::kFloat8E4M3 || type == DType::kFloat8E8M0;
+}
+
+constexpr bool is_qk_dtype(DType type) { return size_of(type) != 0 && !is_float8(type); }
 
 std::ostream &operator<<(std::ostream &out, DType type);
 

@@ -5,10 +5,9 @@ target_sources(qkernels_objects PRIVATE
   gemm.cpp
   hadamard.cpp
   packing.cpp
-  strips.cpp
   processor.cpp
   simd/avx2.cpp
   simd/avx512.cpp
   simd/portable.cpp
-  thread_pool.cpp
-  step_codes.cpp)
+  strips.cpp
+  thread_pool.cpp)

@@ -40,6 +40,8 @@ class CpuBackend final : public Backend {
     return make_job(pool_, kernels_);
   }
 
+  void prepare(FormatId /*format*/, qk_stream /*stream*/) override {}
+
   [[nodiscard]] int64_t payload_bytes(const WeightFormat &format) const override {
     return Strips::payload_bytes(format);
   }
@@ -51,16 +53,15 @@ class CpuBackend final : public Backend {
   [[nodiscard]] GemmSummary summarize(const PackedWeights &weights,
                                       const GemmCall &call) const override {
     const GemmPlan plan = plan_gemm(weights.format, call.x.rows, call.transposed, pool_.threads());
-    return {.kernel =
-                concat(kernels_.name, plan.method == Method::kDirect ? " direct" : " blocked",
-                       call.transposed ? " transposed " : " ", name_of(weights.format.codec))};
+    return {.kernel = concat(kernels_.name, plan.method == Method::kDirect ? " direct" : " blocked",
+                             call.transposed ? " transposed " : " ", weights.format.traits().name)};
   }
   void gemm(const PackedWeights &weights, const GemmCall &call, qk_stream /*stream*/) override {
     cpu::gemm(pool_, kernels_, weights, call);
   }
 
   void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream /*stream*/) override {
-    cpu::dequantize(pool_, weights, out);
+    cpu::dequantize(pool_, kernels_.of_format(weights.format.id), weights, out);
   }
 
   void transform(const hadamard::Transform &call, qk_stream /*stream*/) override {

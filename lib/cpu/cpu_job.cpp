@@ -49,7 +49,7 @@ class CpuJob final : public Job {
 
   std::optional<Position> pack_codes(const WeightFormat &format, const CodeSource &source,
                                      void *payload) override {
-    return cpu::pack_codes(pool_, source, Strips(format, payload));
+    return cpu::pack_codes(pool_, kernels_.of_format(format.id), source, Strips(format, payload));
   }
 
   Parameters unpack_parameters(const PackedWeights &weights) override {
@@ -57,13 +57,14 @@ class CpuJob final : public Job {
   }
 
   void unpack_codes(const PackedWeights &weights, uint8_t *codes) override {
-    cpu::unpack_codes(pool_, weights, codes);
+    cpu::unpack_codes(pool_, kernels_.of_format(weights.format.id), weights, codes);
   }
 
   std::optional<Position> quantize(const QuantizeTask &task) override {
+    const FormatKernels &kernels = kernels_.of_format(task.format);
     const auto quantize_row = [&](int64_t row) -> std::optional<int64_t> {
       for (int64_t group = 0; group < task.scales.columns; ++group) {
-        const int64_t column = kernels_.quantize_group(task, row, group);
+        const int64_t column = kernels.quantize_group(task, row, group);
         if (column != kQuantized) {
           return column;
         }

@@ -41,11 +41,11 @@ Extents extents_of(const WeightFormat &format, bool transposed) {
 }
 
 // Beyond this, decoding once is faster.
-int64_t max_direct_rows(Codec codec, bool transposed) {
+int64_t max_direct_rows(const FormatTraits &traits, bool transposed) {
   if (transposed) {
     return 1;
   }
-  return is_codebook(codec) ? 4 : 8;
+  return traits.decode_cost == DecodeCost::kLookups ? 4 : 8;
 }
 
 // With zeros for padding.
@@ -61,7 +61,8 @@ class Product {
   Product(const KernelSet &kernels, const PackedWeights &weights, const GemmCall &call,
           const GemmPlan &plan)
       : kernels_(kernels),
-        multiply_strip_(kernels.strip_kernel(weights.format, plan.method, call.transposed)),
+        multiply_strip_(kernels.of_format(weights.format.id)
+                            .strip_kernel(weights.format, plan.method, call.transposed)),
         strips_(weights),
         input_map_(call.transposed ? nullptr : weights.column_map),
         output_map_(call.transposed ? weights.column_map : nullptr),
@@ -179,7 +180,7 @@ GemmPlan plan_gemm(const WeightFormat &format, int64_t m, bool transposed, int t
   const int64_t to_balance = ceil_div(strips, ceil_div(threads * kTasksPerThread, row_blocks));
   const int64_t to_pay = ceil_div(kMinTaskWork, rows * kStripRows * inputs);
   const int64_t to_fit = kBufferFloats / (rows * kStripRows);
-  const bool direct = m <= max_direct_rows(format.codec, transposed);
+  const bool direct = m <= max_direct_rows(format.traits(), transposed);
   return {.method = direct ? Method::kDirect : Method::kBlocked,
           .task_rows = rows,
           .task_outputs = std::min(std::max(to_balance, to_pay), to_fit) * kStripRows,

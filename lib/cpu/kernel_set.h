@@ -5,7 +5,7 @@
 
 #include "lib/core/embedding/bags.h"
 #include "lib/core/formats/quantize.h"
-#include "lib/cpu/strips.h"
+#include "lib/cpu/step_codes.h"
 
 namespace qk::cpu {
 
@@ -34,13 +34,32 @@ using StripKernel = void (*)(const StripProduct &product);
 using BagKernel = void (*)(const Bags &bags, const Feature &feature, int first_row, int end_row,
                            qk_fault &fault);
 
+struct FormatKernels {
+  StripKernel (*strip_kernel)(const WeightFormat &format, Method method, bool transposed);
+  int64_t (*quantize_group)(const QuantizeTask &task, int64_t row, int64_t group);  // or null
+  // Those of step_codes.h.
+  void (*write_codes)(const Strips &strips, int64_t row, int64_t column, const StepCodes &codes);
+  StepCodes (*read_codes)(const Strips &strips, int64_t row, int64_t column);
+  StepWeights (*read_weights)(const Strips &strips, int64_t row, int64_t column);
+};
+
+// The build compiles simd/format_kernels.cpp for each instruction set and format.
+struct Portable;
+struct Avx2;
+
+template <typename Simd, typename Format>
+const FormatKernels &instantiate();
+
+// That, for a format of the list.
+template <typename Simd>
+const FormatKernels &format_kernels(FormatId id);
+
 struct KernelSet {
   const char *name;
-  StripKernel (*strip_kernel)(const WeightFormat &format, Method method, bool transposed);
+  const FormatKernels &(*of_format)(FormatId id);
   // Between float32 and `count` contiguous elements of any float type.
   void (*widen)(const void *source, DType type, int64_t count, float *destination);
   void (*narrow)(const float *source, int64_t count, DType type, void *destination);
-  int64_t (*quantize_group)(const QuantizeTask &task, int64_t row, int64_t group);
   BagKernel (*bag_kernel)(const RowFormat &format, Pooling pooling);
 };
 

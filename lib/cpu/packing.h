@@ -6,17 +6,19 @@
 
 #include "lib/core/code_source.h"
 #include "lib/core/matrix.h"
-#include "lib/cpu/strips.h"
+#include "lib/cpu/kernel_set.h"
 #include "lib/cpu/thread_pool.h"
 
 namespace qk::cpu {
 
 void pack_parameters(ThreadPool &pool, const Parameters &parameters, const Strips &strips);
-std::optional<Position> pack_codes(ThreadPool &pool, const CodeSource &source,
-                                   const Strips &strips);
+std::optional<Position> pack_codes(ThreadPool &pool, const FormatKernels &kernels,
+                                   const CodeSource &source, const Strips &strips);
 
 Parameters unpack_parameters(ThreadPool &pool, const PackedWeights &weights);
-void unpack_codes(ThreadPool &pool, const PackedWeights &weights, uint8_t *codes);
-void dequantize(ThreadPool &pool, const PackedWeights &weights, const Matrix &out);
+void unpack_codes(ThreadPool &pool, const FormatKernels &kernels, const PackedWeights &weights,
+                  uint8_t *codes);
+void dequantize(ThreadPool &pool, const FormatKernels &kernels, const PackedWeights &weights,
+                const Matrix &out);
 
 }  // namespace qk::cpu

@@ -6,9 +6,7 @@
 // consecutive words are that word of each row. An odd half shares its word with the row 8 below.
 //
 //   words     [strip][step][word][row % 16]
-//   scales    [strip][span][row % 16]     in their own type
-//   offsets   likewise, if any
-//   zeros     likewise, if any; one byte each
+//   planes    [strip][entry][row % 16]    one after another, each in its own type
 //
 // Rows and columns are padded to whole steps with zero bits.
 #pragma once
@@ -55,22 +53,29 @@ struct Strips {
     return words + (row / kStripRows * steps + column / kStepColumns) * step_words(bits);
   }
 
-  [[nodiscard]] int64_t span_of(int64_t column) const { return column >> span_shift; }
-  // Into scales, offsets and zeros.
-  [[nodiscard]] int64_t parameter_index(int64_t row, int64_t span) const {
+  // Where a plane has the entry for a weight. Those of the strip's next rows follow it.
+  [[nodiscard]] int64_t index(Plane plane, int64_t row, int64_t column) const {
     const int64_t lane = row & (kStripRows - 1);
-    return (row - lane) * spans + span * kStripRows + lane;
+    return (row - lane) * entries[plane] + (column >> shifts[plane]) * kStripRows + lane;
+  }
+
+  [[nodiscard]] float entry(Plane plane, int64_t row, int64_t column) const {
+    return load_entry(planes[plane], format.scales.type_of(plane), index(plane, row, column));
+  }
+
+  [[nodiscard]] Span span(int64_t row, int64_t column) const {
+    return read_span(format.scales, default_zero,
+                     [&](Plane plane) { return entry(plane, row, column); });
   }
 
   WeightFormat format;
   int bits;
-  int span_shift;
-  int64_t spans;
+  int default_zero;
   int64_t steps;  // of a strip
   uint32_t *words;
-  std::byte *scales;
-  std::byte *offsets;
-  uint8_t *zeros;
+  PerPlane<uint8_t *> planes{};
+  PerPlane<int64_t> entries{};  // of a row
+  PerPlane<int> shifts{};       // from a column to its entry
 };
 
 }  // namespace qk::cpu

@@ -1,8 +1,10 @@
 #include "lib/cuda/cuda_backend.h"
 
 #include <algorithm>
+#include <atomic>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "lib/core/error.h"
 #include "lib/core/formats/codebook.h"
@@ -24,7 +26,7 @@ namespace qk::cuda {
 namespace {
 
 DeviceLimits usable_limits(int device, const Options &options) {
-  DeviceLimits limits = load_kernels(device);
+  DeviceLimits limits = query_limits(device);
   limits.has_wgmma = limits.has_wgmma && options.wgmma;
   return limits;
 }
@@ -44,6 +46,7 @@ class CudaBackend final : public Backend {
         cublas_(cublas_min_m_ > 0 ? std::make_unique<Cublas>() : nullptr),
         transforms_(*cuda::start_job(device_.index, pool_, nullptr), limits_.multiprocessors,
                     dependent_launch_) {
+    load_shared_kernels(limits_);
     load_embedding_kernels();
   }
 
@@ -113,6 +116,20 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Job> start_job(qk_stream callers_stream) override {
     return cuda::start_job(device_.index, pool_, callers_stream);
+  }
+
+  void prepare(FormatId format, qk_stream stream) override {
+    std::atomic<bool> &loaded = loaded_formats_[static_cast<int>(format)];
+    if (loaded) {
+      return;
+    }
+    const BlockingScope scope(device_.index);
+    require(stream == nullptr || !is_capturing(stream),
+            "stream is capturing a graph, but this context has yet to load its ",
+            traits_of(format).name, " kernels, which may wait for the device; pack or attach any ",
+            "weights of that format before the capture");
+    load_format_kernels(limits_, format);  // threads that meet here only repeat each other
+    loaded = true;
   }
 
   [[nodiscard]] int64_t payload_bytes(const WeightFormat &format) const override {
@@ -208,6 +225,8 @@ class CudaBackend final : public Backend {
   std::optional<BlockingScope> closing_scope_;  // first, so that the rest is destroyed within it
   DeviceDescription device_;
   DeviceLimits limits_;
+  std::vector<std::atomic<bool>> loaded_formats_ =
+      std::vector<std::atomic<bool>>(all_formats().size());
   Pool pool_;
   decltype(Options::planner) planner_;
   bool dependent_launch_;

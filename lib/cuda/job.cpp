@@ -8,6 +8,7 @@
 #include "kernels/weights/e8p_rounding.h"
 #include "lib/core/error.h"
 #include "lib/core/formats/e8p.h"
+#include "lib/cuda/kernel_table.h"
 #include "lib/cuda/runtime/runtime.h"
 #include "lib/cuda/weights/dequantize.h"
 #include "lib/cuda/weights/records.h"
@@ -134,7 +135,7 @@ class CudaJob final : public Job {
     args.source.data = data.data;
     args.source.row_bit = row_bit.data;
     args.source.column_bit = column_bit.data;
-    return run_checking(pack_kernel(format.codec), args, args.lanes(), format.stored_k);
+    return run_checking(kernels_of(format.id).pack, args, args.lanes(), format.stored_k);
   }
 
   Parameters unpack_parameters(const PackedWeights &weights) override {
@@ -155,7 +156,7 @@ class CudaJob final : public Job {
   void unpack_codes(const PackedWeights &weights, uint8_t *codes) override {
     const WeightFormat &format = weights.format;
     enqueue_dequantize(weights,
-                       is_codebook(format.codec)
+                       !format.traits().is_scalar()
                            ? dense_matrix(codes, DType::kInt32, format.n, format.k / e8p::kColumns)
                            : dense_matrix(codes, DType::kUInt8, format.n, format.k),
                        stream_.get());
@@ -167,8 +168,8 @@ class CudaJob final : public Job {
         on_device(static_cast<const uint8_t *>(task.weight.data), task.weight.extent_bytes());
     QuantizeArgs args{task, nullptr};
     args.task.weight.data = const_cast<uint8_t *>(weight.data);
-    return run_checking(quantize_kernel(), args, task.scales.rows * task.scales.columns,
-                        task.weight.columns);
+    return run_checking(kernels_of(task.format).quantize, args,
+                        task.scales.rows * task.scales.columns, task.weight.columns);
   }
 
   void round_to_codebook(const e8p::RoundingTask &task) override {

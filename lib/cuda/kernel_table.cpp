@@ -1,14 +1,9 @@
 #include "lib/cuda/kernel_table.h"
 
-#include <algorithm>
-#include <iterator>
-
 #include "kernels/gemm/finishing.h"
 #include "kernels/gemm/staging.h"
-#include "kernels/weights/conversion.h"
-#include "kernels/weights/dequantize.h"
+#include "kernels/probe.h"
 #include "kernels/weights/e8p_rounding.h"
-#include "lib/core/error.h"
 #include "lib/cuda/runtime/runtime.h"
 
 namespace qk::cuda {
@@ -20,91 +15,85 @@ int attribute_of(int device, cudaDeviceAttr attribute) {
   return value;
 }
 
-template <typename Args>
-void load_family(const std::vector<Instantiation<Args>> &family, int shared_bytes) {
-  for (const auto &[variant, kernel] : family) {
-    load_with_shared_memory(kernel, shared_bytes);
-  }
-}
-
+// A MIG slice or a green context refuses the sizes that it has no room for.
 int count_resident_clusters(int size, int shared_bytes) {
   cudaLaunchAttribute cluster{};
   cluster.id = cudaLaunchAttributeClusterDimension;
   cluster.val.clusterDim = {1, static_cast<unsigned>(size), 1};
-  const cudaLaunchConfig_t config{dim3(1, size), dim3(kWarpSize), static_cast<size_t>(shared_bytes),
-                                  nullptr,       &cluster,        1};
+  const cudaLaunchConfig_t config{dim3(1, size), dim3(1),  static_cast<size_t>(shared_bytes),
+                                  nullptr,       &cluster, 1};
   int count = 0;
-  check(cudaOccupancyMaxActiveClusters(
-            &count, reinterpret_cast<const void *>(mma_kernels().front().kernel), &config),
-        "asking how clusters fit");
+  const auto *probe = reinterpret_cast<const void *>(probe_kernel());
+  if (cudaOccupancyMaxActiveClusters(&count, probe, &config) != cudaSuccess) {
+    cudaGetLastError();
+    return 0;
+  }
   return count;
-}
-
-// Joins kernels_of<codec>() for every codec of this build. The result is never destroyed, since
-// other threads may still multiply while the process exits.
-template <typename Args, typename KernelsOf>
-const std::vector<Instantiation<Args>> &for_built_codecs(KernelsOf kernels_of) {
-  auto &all = *new std::vector<Instantiation<Args>>;
-  [&]<Codec... kCodecs>() {
-    (std::ranges::copy(kernels_of.template operator()<kCodecs>(), std::back_inserter(all)), ...);
-  }.template operator()<QK_BUILT_CODECS>();
-  return all;
 }
 
 }  // namespace
 
-const std::vector<Instantiation<mma::Args>> &mma_kernels() {
-  static const auto &all =
-      for_built_codecs<mma::Args>([]<Codec kCodec> { return mma::kernels_for<kCodec>(); });
-  return all;
+const FormatKernels &kernels_of(FormatId id) {
+  const FormatKernels *kernels = built_kernels(id);
+  if (kernels == nullptr) {
+    fail(QK_UNSUPPORTED, "this build has no GPU kernels for ", traits_of(id).name,
+         "; see QK_CUDA_FORMATS");
+  }
+  return *kernels;
 }
 
-const std::vector<Instantiation<wgmma::Args>> &wgmma_kernels() {
-  static const auto &all =
-      for_built_codecs<wgmma::Args>([]<Codec kCodec> { return wgmma::kernels_for<kCodec>(); });
-  return all;
-}
-
-const std::vector<Instantiation<transposed::Args>> &transposed_kernels() {
-  static const auto &all = for_built_codecs<transposed::Args>(
-      []<Codec kCodec> { return transposed::kernels_for<kCodec>(); });
-  return all;
-}
-
-DeviceLimits load_kernels(int device) {
+DeviceLimits query_limits(int device) {
   DeviceLimits limits;
   limits.multiprocessors = attribute_of(device, cudaDevAttrMultiProcessorCount);
   limits.shared_bytes = attribute_of(device, cudaDevAttrMaxSharedMemoryPerBlockOptin);
-  limits.memory_bytes_per_cycle = static_cast<int>(  // two transfers a clock
-      int64_t{2} * attribute_of(device, cudaDevAttrMemoryClockRate) *
-      attribute_of(device, cudaDevAttrGlobalMemoryBusWidth) / 8 /
-      attribute_of(device, cudaDevAttrClockRate));
-  limits.has_clusters = load(staging_kernel(DType::kFloat32)).ptxVersion >= 90;
-  limits.has_wgmma = load(wgmma_kernels().front().kernel).maxThreadsPerBlock > 1;
-  for (const Codec codec : {QK_BUILT_CODECS}) {
-    load(pack_kernel(codec));
-    load(dequantize_kernel(codec, false));
-    load(dequantize_kernel(codec, true));
-    load_with_shared_memory(transposed::float_kernel(codec), 0);
-  }
-  load_with_shared_memory(staging_kernel(DType::kFloat16), limits.shared_bytes);
-  load_with_shared_memory(shared_staging_kernel(), limits.shared_bytes);
-  load_with_shared_memory(transposed::panel_kernel(), limits.shared_bytes);
-  load_with_shared_memory(finishing_kernel(), limits.shared_bytes);
-  load_with_shared_memory(staging_kernel(DType::kFloat32), limits.shared_bytes);
-  load(quantize_kernel());
-  load(rounding_kernel());
-  load(scatter_kernel());
-  load_family(mma_kernels(), limits.shared_bytes);
-  load_family(transposed_kernels(), limits.shared_bytes);
-  if (limits.has_wgmma) {
-    load_family(wgmma_kernels(), limits.shared_bytes);
-  }
+  limits.memory_bytes_per_cycle =
+      memory_bytes_per_cycle(limits.multiprocessors, attribute_of(device, cudaDevAttrClockRate),
+                             attribute_of(device, cudaDevAttrMemoryClockRate),
+                             attribute_of(device, cudaDevAttrGlobalMemoryBusWidth));
+  const cudaFuncAttributes probe = load(probe_kernel());
+  limits.has_clusters = probe.ptxVersion >= 90;
+  limits.has_wgmma = probe.maxThreadsPerBlock > 1;
+
+  load_with_shared_memory(probe_kernel(), limits.shared_bytes);
   limits.resident_clusters[1] = limits.multiprocessors;
   for (int size = 2; limits.has_clusters && size <= kMaxCluster; ++size) {
     limits.resident_clusters[size] = count_resident_clusters(size, limits.shared_bytes);
   }
   return limits;
+}
+
+void load_shared_kernels(const DeviceLimits &limits) {
+  load_with_shared_memory(staging_kernel(DType::kFloat16), limits.shared_bytes);
+  load_with_shared_memory(staging_kernel(DType::kFloat32), limits.shared_bytes);
+  load_with_shared_memory(shared_staging_kernel(), limits.shared_bytes);
+  load_with_shared_memory(transposed::panel_kernel(), limits.shared_bytes);
+  load_with_shared_memory(finishing_kernel(), limits.shared_bytes);
+  load(rounding_kernel());
+  load(scatter_kernel());
+}
+
+void load_format_kernels(const DeviceLimits &limits, FormatId id) {
+  const FormatKernels &kernels = kernels_of(id);
+  load(kernels.pack);
+  load(kernels.dequantize);
+  load(kernels.unpack);
+  if (kernels.quantize != nullptr) {
+    load(kernels.quantize);
+  }
+  load_with_shared_memory(kernels.transposed_float32, 0);
+  for (const auto &[variant, kernel] : kernels.mma) {
+    load_with_shared_memory(kernel, limits.shared_bytes);
+  }
+  for (const auto &[variant, kernel] : kernels.transposed) {
+    if (limits.has_wgmma || !transposed::uses_wgmma(variant.x_rows)) {
+      load_with_shared_memory(kernel, limits.shared_bytes);
+    }
+  }
+  if (limits.has_wgmma) {
+    for (const auto &[variant, kernel] : kernels.wgmma) {
+      load_with_shared_memory(kernel, limits.shared_bytes);
+    }
+  }
 }
 
 }  // namespace qk::cuda

@@ -1,31 +1,36 @@
-// Every kernel in the library.
+// Finds kernels, and loads them. Left to CUDA, each would load at its first launch, which can wait
+// for the whole device.
 #pragma once
 
 #include <algorithm>
-#include <vector>
 
-#include "kernels/gemm/transposed/launch.h"
+#include "kernels/format_kernels.h"
 #include "lib/core/error.h"
-#include "lib/cuda/gemm/planner.h"
+#include "lib/cuda/gemm/tilings.h"
 
 namespace qk::cuda {
 
-const std::vector<Instantiation<mma::Args>> &mma_kernels();
-const std::vector<Instantiation<wgmma::Args>> &wgmma_kernels();
-const std::vector<Instantiation<transposed::Args>> &transposed_kernels();
+// Refuses a format that this build has left out.
+const FormatKernels &kernels_of(FormatId id);
 
 template <typename Args>
-Kernel<Args> find_kernel(const std::vector<Instantiation<Args>> &family, const Variant &variant) {
+Kernel<Args> find_kernel(const Family<Args> &family, const Variant &variant) {
   const auto found = std::ranges::find(family, variant, &Instantiation<Args>::variant);
   if (found == family.end()) {
-    fail(QK_UNSUPPORTED, "this build has no product kernel for ", name_of(variant.codec),
-         "; see QK_CUDA_CODECS");
+    fail(QK_INTERNAL_ERROR, "no kernel was built for ", variant.x_rows, " rows of ",
+         variant.x_type);
   }
   return found->kernel;
 }
 
-// Loads them all on the current device, since a lazy load at the first launch could wait for the
-// whole device. Returns what the loaded code may use.
-DeviceLimits load_kernels(int device);
+// These work on the current device.
+
+// What the card allows, with the code that the driver has chosen for it.
+DeviceLimits query_limits(int device);
+
+// Those that no format has to itself.
+void load_shared_kernels(const DeviceLimits &limits);
+
+void load_format_kernels(const DeviceLimits &limits, FormatId id);
 
 }  // namespace qk::cuda

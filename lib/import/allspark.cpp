@@ -37,7 +37,7 @@ Matrix read_plane(const ImportRequest &request, const Tensor &tensor, PlaceOfRow
 ImportedMatrix import_parameters(const ImportRequest &request, int64_t n, int64_t k,
                                  PlaceOfRow place_of_row) {
   ImportedMatrix matrix;
-  matrix.codec = fixed_codec(request, kBits);
+  matrix.format = fixed_format(request, kBits);
   set_shape(matrix, n, k, "qweight");
   matrix.scales = read_plane(request, request.tensors.get("scales"), place_of_row, matrix);
   matrix.group_of_column = equal_groups(request.group_size, k, 1, "scales");
@@ -45,8 +45,8 @@ ImportedMatrix import_parameters(const ImportRequest &request, int64_t n, int64_
     const auto element_name = [place_of_row](int64_t row, int64_t /*group*/) {
       return concat("zeros[0, ", place_of_row(row), "]");
     };
-    set_zero_points(matrix, {read_plane(request, *zeros, place_of_row, matrix), middle_code(kBits),
-                             element_name});
+    set_zero_points(matrix, {read_plane(request, *zeros, place_of_row, matrix),
+                             matrix.traits().default_zero(), element_name});
     drop_middle_zero_points(matrix);
   }
   return matrix;

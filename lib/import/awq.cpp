@@ -37,7 +37,7 @@ ImportedMatrix import_awq(const ImportRequest &request) {
   const TensorSet &tensors = request.tensors;
   tensors.require_names_among({"qweight", "qzeros", "scales", "bias"});
   ImportedMatrix matrix;
-  matrix.codec = fixed_codec(request, kBits);
+  matrix.format = fixed_format(request, kBits);
 
   const Tensor &qweight = tensors.get("qweight");
   qweight.require_type({DType::kInt32});

@@ -4,10 +4,10 @@
 
 namespace qk {
 
-Codec fixed_codec(const ImportRequest &request, int bits) {
+FormatId fixed_format(const ImportRequest &request, int bits) {
   require(request.bits == 0 || request.bits == bits, "bits is ", request.bits,
           ", but this layout always has ", bits);
-  return integer_codec(bits);
+  return integer_format(bits);
 }
 
 void set_shape(ImportedMatrix &matrix, int64_t n, int64_t k, std::string_view name) {
@@ -25,7 +25,7 @@ void locate_byte_codes(ImportedMatrix &matrix, const Matrix &bytes) {
 }
 
 void locate_stream_codes(ImportedMatrix &matrix, const Matrix &words) {
-  const int bits = bits_of(matrix.codec);
+  const int bits = matrix.traits().bits;
   matrix.codes = static_cast<const uint8_t *>(words.data);
   matrix.field_bits = bits;
   matrix.word_gap_bits = kStreamWordBits * (words.column_stride - 1);
@@ -39,7 +39,7 @@ void locate_stream_codes(ImportedMatrix &matrix, const Matrix &words) {
 
 ImportedMatrix import_qweight_columns(const ImportRequest &request) {
   ImportedMatrix matrix;
-  matrix.codec = integer_codec(request.bits);
+  matrix.format = integer_format(request.bits);
   const Tensor &qweight = request.tensors.get("qweight");
   qweight.require_type({DType::kInt32});
   const Matrix words =

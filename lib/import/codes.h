@@ -22,12 +22,12 @@ auto tabulate(int64_t count, Function function) {
 }
 
 // For layouts of one width. Refuses a request for another.
-Codec fixed_codec(const ImportRequest &request, int bits);
+FormatId fixed_format(const ImportRequest &request, int bits);
 
 // Sets n and k, and refuses a size above the limit that comes from the tensor `name`.
 void set_shape(ImportedMatrix &matrix, int64_t n, int64_t k, std::string_view name);
 
-// Each of these sets the codes of a matrix whose codec, n and k are set.
+// Each of these sets the codes of a matrix whose format, n and k are set.
 
 // One code a byte, from uint8 [n, k].
 void locate_byte_codes(ImportedMatrix &matrix, const Matrix &bytes);

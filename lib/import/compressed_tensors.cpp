@@ -35,7 +35,7 @@ void read_zero_points(const ImportRequest &request, const Tensor &tensor, Import
       return is_per_tensor(tensor) ? tensor.name : concat(tensor.name, "[", row, ", ", group, "]");
     };
     set_zero_points(matrix, {read_plane(request, tensor, matrix.n, groups),
-                             middle_code(request.bits), element_name});
+                             matrix.traits().default_zero(), element_name});
   } else {
     const Matrix words = request.on_host(tensor.matrix(
         ceil_div(matrix.n * request.bits, kStreamWordBits), groups, "[n * bits / 32, groups]"));
@@ -66,7 +66,7 @@ ImportedMatrix import_compressed_tensors(const ImportRequest &request) {
   tensors.require_names_among(
       {"weight_packed", kScale, "weight_zero_point", "weight_g_idx", "weight_shape", "bias"});
   ImportedMatrix matrix;
-  matrix.codec = integer_codec(request.bits);
+  matrix.format = integer_format(request.bits);
 
   const auto shape = read_integers(request, tensors.get("weight_shape"), 2, "a pair");
   set_shape(matrix, shape[0], shape[1], "weight_shape");

@@ -8,8 +8,10 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "lib/core/formats/integer.h"
 #include "lib/core/matrix.h"
 #include "lib/core/tensor.h"
 #include "lib/core/weight_format.h"
@@ -26,12 +28,13 @@ struct ImportRequest {
   double residual_scale;
   // The same matrix where the host can read it, for as long as packing lasts.
   std::function<Matrix(const Matrix &)> on_host;
+  std::optional<FormatId> format;  // of plain codes, in place of `bits`
 };
 
 struct ImportedMatrix {
   int64_t n = 0;
   int64_t k = 0;
-  Codec codec = Codec::kInt4;
+  FormatId format{};
   bool needs_row_count = false;  // the tensors cannot tell real rows from padding
 
   // As in CodeSource, for every row and column.
@@ -46,9 +49,21 @@ struct ImportedMatrix {
   Matrix scales;   // finite floats
   Matrix zeros;    // uint8 codes
   Matrix offsets;  // finite floats
+  // Likewise, for one-byte scales. A super-scale serves this many groups in a row.
+  Matrix super_scales;
+  Matrix super_offsets;
+  int64_t super_groups = 1;
+  Matrix row_factors;  // [n, 1]
 
   float residual_scale = 0;         // of a codebook that has one
   std::vector<float> layer_scales;  // of a whole layer: the floats of LayerScales
+
+  [[nodiscard]] const FormatTraits &traits() const { return traits_of(format); }
+
+  [[nodiscard]] Matrix plane(Plane which) const {
+    return PerPlane<Matrix>{
+        scales, offsets, zeros, super_scales, super_offsets, row_factors}[which];
+  }
 
   // A dense matrix of zeros that lives as long as this, for what no tensor holds as it is needed.
   Matrix allocate(DType type, int64_t rows, int64_t columns);

@@ -7,16 +7,19 @@
 
 namespace qk {
 
-ImportedMatrix import_plain(const ImportRequest &request) {
+namespace {
+
+Matrix read_plane(const ImportRequest &request, Plane plane, std::initializer_list<DType> types,
+                  int64_t n, int64_t columns, std::string_view meaning) {
+  const Tensor &tensor = request.tensors.get(name_of(plane));
+  tensor.require_type(types);
+  Matrix matrix = tensor.matrix(n, columns, meaning);
+  matrix.data = finite_on_host(request, tensor).data;
+  return matrix;
+}
+
+void read_float_scales(const ImportRequest &request, ImportedMatrix &matrix) {
   const TensorSet &tensors = request.tensors;
-  tensors.require_names_among({"codes", "scales", "zeros", "offsets", "g_idx"});
-  ImportedMatrix matrix;
-  matrix.codec = integer_codec(request.bits);
-
-  tensors.get("codes").require_type({DType::kUInt8});
-  const Matrix codes = tensors.get("codes").matrix(Tensor::kAnySize, Tensor::kAnySize, "[n, k]");
-  set_shape(matrix, codes.rows, codes.columns, "codes");
-
   matrix.scales = read_floats(request, tensors.get("scales"), matrix.n, Tensor::kAnySize,
                               concat("[n, groups] with n = ", matrix.n));
   const int64_t groups = matrix.scales.columns;
@@ -30,7 +33,64 @@ ImportedMatrix import_plain(const ImportRequest &request) {
                                return concat("zeros[", row, ", ", group, "]");
                              }});
   }
+}
 
+void read_byte_scales(const ImportRequest &request, ImportedMatrix &matrix) {
+  const TensorSet &tensors = request.tensors;
+  const auto has = [&](Plane plane) { return tensors.find(name_of(plane)) != nullptr; };
+  const auto types = {DType::kInt8, DType::kFloat8E4M3, DType::kFloat8E8M0};
+  matrix.scales = read_plane(request, kScales, types, matrix.n, Tensor::kAnySize, "[n, groups]");
+  const int64_t groups = matrix.scales.columns;
+  if (has(kOffsets)) {
+    matrix.offsets = read_plane(request, kOffsets, types, matrix.n, groups, "[n, groups]");
+  }
+  if (has(kSuperScales)) {
+    matrix.super_scales = read_plane(request, kSuperScales, {DType::kFloat16}, matrix.n,
+                                     Tensor::kAnySize, "[n, supers]");
+    const int64_t supers = matrix.super_scales.columns;
+    require(groups % supers == 0, "tensor 'super_scales' has ", supers,
+            " columns, which must divide the ", groups, " groups");
+    matrix.super_groups = groups / supers;
+  }
+  require(has(kSuperOffsets) == (has(kSuperScales) && has(kOffsets)),
+          "tensor 'super_offsets' must be given just when 'super_scales' and 'offsets' both are");
+  if (has(kSuperOffsets)) {
+    matrix.super_offsets = read_plane(request, kSuperOffsets, {DType::kFloat16}, matrix.n,
+                                      matrix.super_scales.columns, "[n, supers]");
+  }
+  if (has(kRowFactors)) {
+    matrix.row_factors = read_plane(request, kRowFactors, {DType::kFloat32}, matrix.n, 1, "[n, 1]");
+  }
+}
+
+}  // namespace
+
+ImportedMatrix import_plain(const ImportRequest &request) {
+  const TensorSet &tensors = request.tensors;
+  ImportedMatrix matrix;
+  matrix.format = request.format ? *request.format : integer_format(request.bits);
+  const bool byte_scales =
+      matrix.traits().has_byte_scales && size_of(tensors.get("scales").type) == 1;
+  if (byte_scales) {
+    tensors.require_names_among(
+        {"codes", "scales", "offsets", "super_scales", "super_offsets", "row_factors", "g_idx"});
+  } else {
+    tensors.require_names_among({"codes", "scales", "zeros", "offsets", "g_idx"});
+  }
+  require(matrix.traits().has_zero_point || !(tensors.find("zeros") || tensors.find("offsets")),
+          "zero points or offsets are given, but ", matrix.traits().name, " has neither");
+
+  tensors.get("codes").require_type({DType::kUInt8});
+  const Matrix codes = tensors.get("codes").matrix(Tensor::kAnySize, Tensor::kAnySize, "[n, k]");
+  set_shape(matrix, codes.rows, codes.columns, "codes");
+
+  if (byte_scales) {
+    read_byte_scales(request, matrix);
+  } else {
+    read_float_scales(request, matrix);
+  }
+
+  const int64_t groups = matrix.scales.columns;
   if (const Tensor *g_idx = tensors.find("g_idx")) {
     matrix.group_of_column =
         listed_groups(read_integers(request, *g_idx, matrix.k, "[k]"), "g_idx", groups, "scales");

@@ -18,7 +18,7 @@ void require_finite(const Tensor &tensor, std::array<int64_t, Tensor::kMaxRank> 
     const int64_t at = first + i * tensor.strides[axis];
     if (!is_last) {
       require_finite(tensor, index, axis + 1, at);
-    } else if (const float value = load_float(tensor.data, tensor.type, at);
+    } else if (const float value = load_entry(tensor.data, tensor.type, at);
                !std::isfinite(value)) {
       std::string place;
       for (int shown = 0; shown < tensor.rank; ++shown) {
@@ -49,7 +49,7 @@ Tensor finite_on_host(const ImportRequest &request, const Tensor &tensor) {
   }
   Tensor readable = tensor;
   readable.data = request.on_host(dense_matrix(tensor.data, tensor.type, 1, extent)).data;
-  if (is_float(tensor.type)) {
+  if (is_float(tensor.type) || is_float8(tensor.type)) {
     std::array<int64_t, Tensor::kMaxRank> index{};
     require_finite(readable, index, 0, 0);
   }
@@ -79,7 +79,7 @@ void set_zero_points(ImportedMatrix &matrix, const ZeroPoints &zeros) {
   for (int64_t row = 0; row < values.rows; ++row) {
     for (int64_t group = 0; group < values.columns; ++group) {
       const double value = load_number(values.data, values.type, values.index(row, group));
-      const int code = nearest_code(value + zeros.origin, bits_of(matrix.codec));
+      const int code = nearest_code(value + zeros.origin, matrix.traits().bits);
       *codes++ = static_cast<uint8_t>(code);
       const double remainder = code - zeros.origin - value;
       if (remainder == 0) {
@@ -102,7 +102,7 @@ void set_zero_points(ImportedMatrix &matrix, const ZeroPoints &zeros) {
 
 void drop_middle_zero_points(ImportedMatrix &matrix) {
   const auto *codes = static_cast<const uint8_t *>(matrix.zeros.data);
-  const int middle = middle_code(bits_of(matrix.codec));
+  const int middle = matrix.traits().default_zero();
   if (std::all_of(codes, codes + matrix.zeros.extent_bytes(),
                   [middle](uint8_t code) { return code == middle; })) {
     matrix.zeros = {};

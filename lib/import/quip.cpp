@@ -18,16 +18,16 @@ constexpr int64_t kTileRows = 16;
 constexpr int64_t kTileColumns = 64;
 constexpr int64_t kWordCodes = 4;
 
-Codec read_codec(const ImportRequest &request) {
+FormatId read_format(const ImportRequest &request) {
   constexpr std::array<int64_t, 3> kIds = {7, 18, 17};  // of 2, 3 and 4 bits
-  const Codec codec = codebook_codec(request.codebook, request.bits);
+  const FormatId format = codebook_format(request.codebook, request.bits);
   if (const Tensor *tensor = request.tensors.find("codebook_id")) {
     const int64_t id = read_integers(request, as_vector(*tensor), 1, "one number").front();
-    const int64_t expected = kIds.at(bits_of(codec) - 2);
+    const int64_t expected = kIds.at(traits_of(format).bits - 2);
     require(id == expected, "tensor 'codebook_id' is ", id, ", but that of the codebook ",
-            name_of(codec), " is ", expected);
+            traits_of(format).name, " is ", expected);
   }
-  return codec;
+  return format;
 }
 
 // A word holds the high bytes of four codes and then their low bytes, interleaved by bit.
@@ -72,12 +72,12 @@ void add_residual_bytes(const Matrix &qidxs, int64_t first_word, const Matrix &e
 }
 
 Matrix read_qidxs(const ImportRequest &request, const Tensor &tensor, ImportedMatrix &matrix) {
-  const int bits = bits_of(matrix.codec);
+  const int bits = matrix.traits().bits;
   tensor.require_type({DType::kInt64});
   const Matrix given = tensor.matrix(Tensor::kAnySize, Tensor::kAnySize, "[n, k * bits / 64]");
   require(given.rows % kTileRows == 0 && given.columns % bits == 0,
           "tensor 'Qidxs' has the shape [", given.rows, ", ", given.columns, "], but ",
-          name_of(matrix.codec), " needs a multiple of ", kTileRows, " rows and of ", bits,
+          matrix.traits().name, " needs a multiple of ", kTileRows, " rows and of ", bits,
           " columns");
   set_shape(matrix, given.rows, given.columns / bits * kTileColumns, tensor.name);
 
@@ -85,9 +85,9 @@ Matrix read_qidxs(const ImportRequest &request, const Tensor &tensor, ImportedMa
   const Matrix entries = matrix.allocate(DType::kInt32, matrix.n, matrix.k / e8p::kColumns);
   const int64_t main_words = entries.columns / kWordCodes;
   add_tiled_codes(qidxs, 0, 0, entries);
-  if (matrix.codec == Codec::kE8PResidual3) {
+  if (matrix.traits().residual_bits == 8) {
     add_residual_bytes(qidxs, main_words, entries);
-  } else if (matrix.codec == Codec::kE8PResidual4) {
+  } else if (matrix.traits().residual_bits == 16) {
     add_tiled_codes(qidxs, main_words, 16, entries);
   }
   return entries;
@@ -97,14 +97,14 @@ Matrix read_codes(const ImportRequest &request, const Tensor &tensor, ImportedMa
   tensor.require_type({DType::kInt32});
   const Matrix given = tensor.matrix(Tensor::kAnySize, Tensor::kAnySize, "[n, k / 8]");
   set_shape(matrix, given.rows, given.columns * e8p::kColumns, tensor.name);
-  const int width = bits_of(matrix.codec) * e8p::kColumns;
+  const int width = matrix.traits().code_bits();
   if (width < kStreamWordBits) {
     const Matrix entries = request.on_host(given);
     for (int64_t row = 0; row < entries.rows; ++row) {
       for (int64_t column = 0; column < entries.columns; ++column) {
         const int32_t entry = static_cast<int32_t *>(entries.data)[entries.index(row, column)];
         require(entry >> width == 0, "codes[", row, ", ", column, "] is ", entry, ", but ",
-                name_of(matrix.codec), " codes are from 0 to ", (1 << width) - 1);
+                matrix.traits().name, " codes are from 0 to ", (1 << width) - 1);
       }
     }
   }
@@ -120,8 +120,8 @@ ImportedMatrix import_quip(const ImportRequest &request) {
   require(request.group_size == 0 || request.group_size == QK_PER_CHANNEL, "group_size is ",
           request.group_size, ", but a codebook has no groups");
   ImportedMatrix matrix;
-  matrix.codec = read_codec(request);
-  matrix.residual_scale = residual_scale_of(matrix.codec, request.residual_scale);
+  matrix.format = read_format(request);
+  matrix.residual_scale = residual_of(matrix.format, request.residual_scale).scale;
 
   const Tensor *codes = tensors.find("codes");
   require(codes == nullptr || tensors.find("Qidxs") == nullptr,

@@ -15,8 +15,8 @@ void split_zeros(ImportedMatrix &matrix, const Matrix &zeros) {
   for (int64_t row = 0; row < matrix.n; ++row) {
     const double scale = matrix.scales.load(row, 0);
     const double zero = zeros.load(row, 0);
-    const int bits = bits_of(matrix.codec);
-    const int code = scale == 0 ? middle_code(bits) : nearest_code(zero / scale, bits);
+    const int bits = matrix.traits().bits;
+    const int code = scale == 0 ? matrix.traits().default_zero() : nearest_code(zero / scale, bits);
     static_cast<uint8_t *>(matrix.zeros.data)[row] = static_cast<uint8_t>(code);
     offsets.store(row, 0, static_cast<float>(scale * code - zero));
     if (offsets.load(row, 0) != 0) {

@@ -1,8 +1,10 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <cmath>
+#include <map>
 #include <vector>
 
+#include "lib/core/formats/integer.h"
 #include "lib/cpu/cpu_backend.h"
 #include "tests/support/host_matrix.h"
 
@@ -23,7 +25,7 @@ struct Results {
 
   QuantizeTask task(test::HostMatrix &weight, int bits, bool asymmetric) {
     return {dense_matrix(weight.bytes.data(), static_cast<DType>(weight.type), kRows, kColumns),
-            bits,
+            integer_format(bits),
             kGroupSize,
             codes.data(),
             dense_matrix(scales.data(), DType::kFloat16, kRows, kGroups),
@@ -36,9 +38,14 @@ TEST_CASE("the vectorized quantizers agree with quantize_group", "[cpu][quantize
                                     kRows, kColumns, 1);
   const int bits = GENERATE(2, 3, 4, 8);
   const bool asymmetric = GENERATE(false, true);
+  const auto scalar = std::map<int, decltype(&quantize_group<Int4>)>{{2, quantize_group<Int2>},
+                                                                     {3, quantize_group<Int3>},
+                                                                     {4, quantize_group<Int4>},
+                                                                     {8, quantize_group<Int8>}}
+                          .at(bits);
   Results expected;
   for (int64_t i = 0; i < kRows * kGroups; ++i) {
-    quantize_group(expected.task(weight, bits, asymmetric), i / kGroups, i % kGroups);
+    scalar(expected.task(weight, bits, asymmetric), i / kGroups, i % kGroups);
   }
   for (const auto instructions : {Instructions::kBest, Instructions::kPortable}) {
     Results results;

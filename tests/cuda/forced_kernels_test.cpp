@@ -4,6 +4,7 @@
 #include "lib/api/handles.h"
 #include "lib/cuda/cuda_backend.h"
 #include "lib/cuda/kernel_table.h"
+#include "tests/support/any_format.h"
 #include "tests/support/backends.h"
 #include "tests/support/product.h"
 #include "tests/support/random.h"
@@ -14,33 +15,12 @@ namespace {
 // A context whose products all take `tiling`.
 struct ForcedContext {
   cuda::Tiling tiling;
-  cuda::DeviceLimits limits = cuda::load_kernels(0);
+  cuda::DeviceLimits limits = cuda::query_limits(0);
   qk_context context{cuda::make_backend(
       {.planner = [this](const cuda::DeviceLimits &, const cuda::Problem &problem) {
         return cuda::plan_with_tiling(problem, tiling);
       }})};
 };
-
-// Random weights that need this variant, with ragged edges.
-WeightsSpec weights_for(const cuda::Variant &variant, Random &random) {
-  WeightsSpec spec{.n = random.integer(130, 400),
-                   .k = 8 * random.integer(50, 180),
-                   .bits = bits_of(variant.codec),
-                   .scale_type = random.pick({QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32}),
-                   .zeros = random.pick({Zeros::kNone, Zeros::kInteger}),
-                   .seed = random.bits()};
-  if (is_codebook(variant.codec)) {
-    spec.codebook = QK_CODEBOOK_E8P12 + spec.bits - 2;
-  } else if (variant.mode == cuda::ScaleMode::kChannel) {
-    spec.group_size = QK_PER_CHANNEL;
-  } else if (variant.mode == cuda::ScaleMode::kGeneral) {
-    spec.group_size = random.pick<int64_t>({16, 32, 64, 128, QK_PER_CHANNEL});
-    if (spec.group_size == 128 || spec.group_size == QK_PER_CHANNEL || random.one_in(2)) {
-      spec.offset_type = random.pick({QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32});
-    }
-  }
-  return spec;
-}
 
 CallSpec call_for(const cuda::Variant &variant, Random &random) {
   CallSpec call{.m = random.integer(1, 5 * variant.x_rows / 2),
@@ -58,7 +38,7 @@ CallSpec call_for(const cuda::Variant &variant, Random &random) {
   return call;
 }
 
-cuda::Tiling mma_tiling(const cuda::Variant &variant, const WeightsSpec & /*spec*/, bool split,
+cuda::Tiling mma_tiling(const cuda::Variant &variant, const WeightFormat & /*format*/, bool split,
                         Random &random) {
   return cuda::mma::Tiling{
       .x_rows = variant.x_rows,
@@ -68,15 +48,15 @@ cuda::Tiling mma_tiling(const cuda::Variant &variant, const WeightsSpec & /*spec
 }
 
 // Few blocks and short rings, so that blocks take several tasks and the rings wrap.
-cuda::Tiling wgmma_tiling(const cuda::Variant &variant, const WeightsSpec &spec, bool split,
+cuda::Tiling wgmma_tiling(const cuda::Variant &variant, const WeightFormat &format, bool split,
                           Random &random) {
-  const int tiles = static_cast<int>(spec.k / cuda::kTileColumns);
+  const int tiles = static_cast<int>(format.k / cuda::kTileColumns);
   const int teams =
       split && cuda::wgmma::slot_panels(variant.x_rows) == 2 ? random.pick({1, 2}) : 1;
   const int bands = static_cast<int>(
       random.integer(1, cuda::wgmma::budget_for(variant.x_rows).max_consumers / teams));
   const auto cluster = random.integer(3 - teams, std::min(tiles / teams, cuda::kMaxCluster));
-  const auto parts = static_cast<int>(ceil_div(spec.n, int64_t{bands} * cuda::kBandRows));
+  const auto parts = static_cast<int>(ceil_div(format.n, int64_t{bands} * cuda::kBandRows));
   const bool paired = !split && cuda::wgmma::can_pair(variant.x_rows) && parts % 2 == 0;
   return cuda::wgmma::Tiling{.x_rows = variant.x_rows,
                              .parts = parts,
@@ -101,92 +81,58 @@ void check_twice(qk_context *context, const qk_weights *weights, const PlainWeig
 }
 
 template <typename Args, typename MakeTiling>
-void check_family(ForcedContext &forced, const std::vector<cuda::Instantiation<Args>> &family,
-                  MakeTiling make_tiling, Codec codec) {
-  Random random(static_cast<int>(codec));
+void check_family(ForcedContext &forced, const cuda::Family<Args> &family, MakeTiling make_tiling,
+                  FormatId id) {
+  REQUIRE_FALSE(family.empty());
+  Random random(static_cast<int>(id));
   for (const auto &[variant, kernel] : family) {
-    if (variant.codec != codec) {
-      continue;
-    }
     for (const bool split : {false, true}) {
-      const WeightsSpec spec = weights_for(variant, random);
-      const CallSpec call = call_for(variant, random);
-      forced.tiling = make_tiling(variant, spec, split && forced.limits.has_clusters, random);
-
-      const PlainWeights plain = random_weights(spec);
-      const OwnedWeights weights = pack(&forced.context, plain);
-      REQUIRE(cuda::TileLayout(weights->weights.packed().format).mode == variant.mode);
-      CAPTURE(spec);
-      check_twice(&forced.context, weights.get(), plain, call);
+      const auto [packed, reference, description] =
+          random_weights(&forced.context, id, variant.mode, random);
+      const WeightFormat &format = packed->weights.packed().format;
+      INFO(description);
+      REQUIRE(cuda::TileLayout(format).mode == variant.mode);
+      forced.tiling = make_tiling(variant, format, split && forced.limits.has_clusters, random);
+      check_twice(&forced.context, packed.get(), reference, call_for(variant, random));
     }
   }
 }
 
-void check_mma(Codec codec) {
+CUDA_FORMAT_TEST("every mma.sync kernel", "[kernels]") {
   ForcedContext forced;
-  check_family(forced, cuda::mma_kernels(), mma_tiling, codec);
+  check_family(forced, cuda::kernels_of(format_id).mma, mma_tiling, format_id);
 }
 
-void check_wgmma(Codec codec) {
+CUDA_FORMAT_TEST("every wgmma kernel", "[kernels]") {
   ForcedContext forced;
   if (!forced.limits.has_wgmma) {
     SKIP("wgmma needs a Hopper card, and code for sm_90a");
   }
-  check_family(forced, cuda::wgmma_kernels(), wgmma_tiling, codec);
+  check_family(forced, cuda::kernels_of(format_id).wgmma, wgmma_tiling, format_id);
 }
 
 // These follow m alone. Each reads the records of every mode.
-void check_transposed(Codec codec) {
-  Random random(static_cast<int>(codec));
-  qk_context usual{cuda::make_backend({})};
+CUDA_FORMAT_TEST("every transposed kernel", "[kernels]") {
+  const auto &family = cuda::kernels_of(format_id).transposed;
+  REQUIRE_FALSE(family.empty());
+  Random random(static_cast<int>(format_id));
   qk_context without_wgmma{cuda::make_backend({.wgmma = false})};
-  for (auto [variant, kernel] : cuda::transposed_kernels()) {
-    for (const auto mode :
-         {cuda::ScaleMode::kChannel, cuda::ScaleMode::kTile, cuda::ScaleMode::kGeneral}) {
-      if (variant.codec != codec || !cuda::has_mode(codec, mode)) {
-        continue;
+  for (const auto &[variant, kernel] : family) {
+    qk_context *chosen = cuda::transposed::uses_wgmma(variant.x_rows) ? context : &without_wgmma;
+    for (const auto mode : {ScaleMode::kChannel, ScaleMode::kTile, ScaleMode::kGeneral}) {
+      if (traits_of(format_id).scale_modes.has(mode)) {
+        const auto [packed, reference, description] =
+            random_weights(chosen, format_id, mode, random);
+        CallSpec call = call_for(variant, random);
+        call.transposed = true;
+        call.m =
+            random.integer(variant.x_rows / 2 + 1, variant.x_rows * (variant.x_rows == 16 ? 1 : 2));
+        INFO(description);
+        check_twice(chosen, packed.get(), reference, call);
       }
-      variant.mode = mode;
-      const WeightsSpec spec = weights_for(variant, random);
-      CallSpec call = call_for(variant, random);
-      call.transposed = true;
-      call.m =
-          random.integer(variant.x_rows / 2 + 1, variant.x_rows * (variant.x_rows == 16 ? 1 : 2));
-      qk_context *context = cuda::transposed::uses_wgmma(variant.x_rows) ? &usual : &without_wgmma;
-      const PlainWeights plain = random_weights(spec);
-      CAPTURE(spec);
-      check_twice(context, pack(context, plain).get(), plain, call);
     }
   }
 }
-
-// Several tests, so that they can run side by side under a sanitizer.
-#define QK_TEST_FAMILY(family, codec)                              \
-  CUDA_TEST("every " #family " kernel for " #codec, "[kernels]") { \
-    check_##family(Codec::k##codec);                               \
-  }
-
-QK_TEST_FAMILY(mma, Int2)
-QK_TEST_FAMILY(mma, Int3)
-QK_TEST_FAMILY(mma, Int4)
-QK_TEST_FAMILY(mma, Int8)
-QK_TEST_FAMILY(mma, E8P)
-QK_TEST_FAMILY(mma, E8PResidual3)
-QK_TEST_FAMILY(mma, E8PResidual4)
-QK_TEST_FAMILY(wgmma, Int2)
-QK_TEST_FAMILY(wgmma, Int3)
-QK_TEST_FAMILY(wgmma, Int4)
-QK_TEST_FAMILY(wgmma, Int8)
-QK_TEST_FAMILY(wgmma, E8P)
-QK_TEST_FAMILY(wgmma, E8PResidual3)
-QK_TEST_FAMILY(wgmma, E8PResidual4)
-QK_TEST_FAMILY(transposed, Int2)
-QK_TEST_FAMILY(transposed, Int3)
-QK_TEST_FAMILY(transposed, Int4)
-QK_TEST_FAMILY(transposed, Int8)
-QK_TEST_FAMILY(transposed, E8P)
-QK_TEST_FAMILY(transposed, E8PResidual3)
-QK_TEST_FAMILY(transposed, E8PResidual4)
 
 }  // namespace
 }  // namespace qk::test

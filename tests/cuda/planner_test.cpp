@@ -6,6 +6,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <future>
 
+#include "lib/core/formats/integer.h"
 #include "lib/cuda/gemm/product.h"
 #include "lib/cuda/gemm/transposed_plan.h"
 #include "lib/cuda/kernel_table.h"
@@ -21,29 +22,28 @@ constexpr DeviceLimits kL4{58, 101376, 147, false, false, {0, 58}};
 constexpr DeviceLimits kNewer{170, 101376, 744, true, false, {0, 170, 85, 54, 41, 33, 22, 22, 19}};
 constexpr DeviceLimits kPartition{6, 232448, 211, true, true, {0, 6, 3, 2, 1, 1, 1, 0, 0}};
 
-constexpr std::array kCodecs = {Codec::kInt2,        Codec::kInt3, Codec::kInt4,
-                                Codec::kInt8,        Codec::kE8P,  Codec::kE8PResidual3,
-                                Codec::kE8PResidual4};
+// With float16 scales.
+WeightFormat format_of(FormatId id, int64_t n, int64_t k, int span_columns) {
+  return {.n = n, .k = k, .stored_k = k, .id = id, .scales = {span_columns, DType::kFloat16}};
+}
 
 Problem random_problem(test::Random &random) {
   const auto up_to = [&](int bits) { return random.integer(1, 1 << random.integer(0, bits)); };
   const int64_t k = up_to(27);
-  Problem problem{.format = {.n = up_to(k > 1 << 15 ? 10 : 20),
-                             .k = k,
-                             .stored_k = k,
-                             .codec = kCodecs.at(random.integer(0, kCodecs.size() - 1)),
-                             .span_columns = random.pick({0, 16, 32, 128}),
-                             .scale_type = random.pick({DType::kFloat16, DType::kFloat32}),
-                             .offset_type = random.pick({DType::kNone, DType::kFloat32}),
-                             .has_zeros = random.one_in(2)},
-                  .x_type = random.pick({DType::kFloat16, DType::kBFloat16, DType::kFloat32}),
-                  .m = up_to(random.pick({6, 10, 30})),
-                  .x_aligned = !random.one_in(4)};
-  if (WeightFormat &format = problem.format; is_codebook(format.codec)) {
-    format.span_columns = 0;
-    format.offset_type = DType::kNone;
+  const auto id = static_cast<FormatId>(random.integer(0, std::ssize(all_formats()) - 1));
+  WeightFormat format = format_of(id, up_to(k > 1 << 15 ? 10 : 20), k, 0);
+  format.scales.type = random.pick({DType::kFloat16, DType::kFloat32});
+  if (format.traits().is_scalar()) {
+    format.scales.span_columns = random.pick({0, 16, 32, 128});
   }
-  return problem;
+  if (format.traits().has_zero_point) {
+    format.scales.offset_type = random.pick({DType::kNone, DType::kFloat32});
+    format.scales.has_zeros = random.one_in(2);
+  }
+  return {.format = format,
+          .x_type = random.pick({DType::kFloat16, DType::kBFloat16, DType::kFloat32}),
+          .m = up_to(random.pick({6, 10, 30})),
+          .x_aligned = !random.one_in(4)};
 }
 
 bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t m,
@@ -73,7 +73,8 @@ TEST_CASE("every candidate can be launched on its card", "[planner]") {
     const Plan plan = plan_product(device, problem);
     const int64_t m = plan.slice_rows * plan.staged_rows;
     CAPTURE(round, device.multiprocessors, problem.format.n, problem.format.k, m);
-    const std::vector<Tiling> tilings = candidate_tilings(device, layout, m, plan.has_terms());
+    const std::vector<Tiling> tilings =
+        candidate_tilings(device, problem.format, m, plan.has_terms());
     REQUIRE(!tilings.empty());
     REQUIRE(std::ranges::all_of(tilings, [&](const Tiling &any) {
       return std::visit([&](const auto &tiling) { return can_launch(device, layout, m, tiling); },
@@ -116,21 +117,17 @@ TEST_CASE("a transposed plan fits its card and its bound", "[planner]") {
   }
 }
 
-TEST_CASE("every codec gets wgmma at large m on Hopper", "[planner]") {
-  for (const Codec codec : kCodecs) {
-    const Problem problem{
-        {.n = 5120, .k = 5120, .stored_k = 5120, .codec = codec, .scale_type = DType::kFloat32},
-        DType::kFloat16,
-        1024,
-        true};
-    CAPTURE(name_of(codec));
+TEST_CASE("every format gets wgmma at large m on Hopper", "[planner]") {
+  for (int id = 0; id < std::ssize(all_formats()); ++id) {
+    const Problem problem{format_of(FormatId{id}, 5120, 5120, 0), DType::kFloat16, 1024, true};
+    CAPTURE(problem.format.traits().name);
     CHECK(std::holds_alternative<wgmma::Tiling>(plan_product(kH100, problem).tiling));
   }
 }
 
 TEST_CASE("x is staged unless both ends of its rows are aligned", "[planner]") {
   const auto is_staged = [](int64_t k, int64_t stride) {
-    const PackedWeights weights{.format = {.n = 16, .k = k, .stored_k = k}};
+    const PackedWeights weights{.format = format_of(id_of<Int4>(), 16, k, 0)};
     GemmCall call;
     call.x = {nullptr, DType::kFloat16, 3, k, stride};
     return plan_product(kH100, problem_of(weights, call)).stages_x();
@@ -141,11 +138,7 @@ TEST_CASE("x is staged unless both ends of its rows are aligned", "[planner]") {
 }
 
 TEST_CASE("the choice follows the card and m, whatever was planned before", "[planner]") {
-  Problem problem{
-      {.n = 5120, .k = 5120, .stored_k = 5120, .span_columns = 128, .scale_type = DType::kFloat16},
-      DType::kFloat16,
-      1,
-      true};
+  Problem problem{format_of(id_of<Int4>(), 5120, 5120, 128), DType::kFloat16, 1, true};
   const auto takes_wgmma = [&](const DeviceLimits &device, int64_t m) {
     problem.m = m;
     return std::holds_alternative<wgmma::Tiling>(plan_product(device, problem).tiling);
@@ -163,15 +156,9 @@ TEST_CASE("a plan does not depend on which weights a thread has met", "[planner]
     for (const int span_columns : {0, 64, 128}) {
       for (const DType scale_type : {DType::kFloat16, DType::kFloat32}) {
         for (const DType offset_type : {DType::kNone, DType::kFloat16}) {
-          problems.push_back({{.n = n,
-                               .k = 2048,
-                               .stored_k = 2048,
-                               .span_columns = span_columns,
-                               .scale_type = scale_type,
-                               .offset_type = offset_type},
-                              DType::kFloat16,
-                              1,
-                              true});
+          WeightFormat format = format_of(id_of<Int4>(), n, 2048, 0);
+          format.scales = {span_columns, scale_type, offset_type};
+          problems.push_back({format, DType::kFloat16, 1, true});
         }
       }
     }
@@ -181,22 +168,6 @@ TEST_CASE("a plan does not depend on which weights a thread has met", "[planner]
   };
   for (const Problem &problem : problems) {
     REQUIRE(kernel_of(problem) == std::async(std::launch::async, kernel_of, problem).get());
-  }
-}
-
-TEST_CASE("every variant that can be planned was built", "[planner]") {
-  test::Random random(5);
-  for (int round = 0; round < 200; ++round) {
-    const TileLayout layout(random_problem(random).format);
-    const DType type = random.pick({DType::kFloat16, DType::kBFloat16});
-    const auto require_built = [&](const auto &family, const auto &sizes, ScaleMode mode) {
-      for (const int x_rows : sizes) {
-        REQUIRE(find_kernel(family, {layout.codec, type, mode, x_rows}) != nullptr);
-      }
-    };
-    require_built(mma_kernels(), mma::kXRows, layout.mode);
-    require_built(wgmma_kernels(), wgmma::kXRows, layout.mode);
-    require_built(transposed_kernels(), transposed::kXRows, ScaleMode::kGeneral);
   }
 }
 

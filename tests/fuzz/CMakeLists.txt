@@ -1,8 +1,10 @@
 # libFuzzer programs. They share the library's objects with the suite, which ignores the counters.
 
 # The fuzzers choose arguments from short lists, so tracing comparisons would only slow them.
-target_compile_options(qkernels_objects PRIVATE -fsanitize=fuzzer-no-link
-  -fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth)
+foreach(target qkernels_objects qkernels_formats)
+  target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link
+    -fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth)
+endforeach()
 
 add_library(fuzz_support OBJECT arena.cpp checks.cpp layouts.cpp)
 target_link_libraries(fuzz_support PUBLIC qkernels_objects)

@@ -3,7 +3,9 @@
 #include <catch2/catch_template_test_macros.hpp>
 #include <vector>
 
-#include "kernels/formats/tile_codes.cuh"
+#include "kernels/formats/integer.cuh"
+#include "lib/core/formats/e8p.h"
+#include "lib/core/formats/integer.h"
 #include "tests/support/random.h"
 
 namespace qk::cuda {
@@ -18,34 +20,37 @@ struct Codes {
   }
 };
 
-template <typename Codec>
+template <typename Format>
 std::vector<uint4> pack_tile(const Codes &codes) {
-  std::vector<uint4> tile(tile_bytes(Codec::kBits) / sizeof(uint4));
+  std::vector<uint4> tile(tile_bytes(Format::kTraits.bits) / sizeof(uint4));
   for (int lane = 0; lane < kWarpSize; ++lane) {
-    pack_lane<Codec>(tile.data(), lane, codes);
+    Storage<Format>::pack_lane(tile.data(), lane, codes);
   }
   return tile;
 }
 
 // How many values of a tile's fragments are not code - zero at the place that mma.m16n8k16 defines.
-template <typename Codec, typename Half>
+template <typename Format, typename Half>
 int count_wrong(const Codes &codes, const std::vector<uint4> &tile, int even_zero, int odd_zero) {
-  IntegerDecoder<Codec, Half> decoder;
+  Decoder<Format, Half> decoder;
   decoder.set_zeros(even_zero | odd_zero << 8);
   int wrong = 0;
   for (int lane = 0; lane < kWarpSize; ++lane) {
-    LaneCodes<Codec> lane_codes{};
+    LaneCodes<Format::kTraits.bits> lane_codes{};
     lane_codes.load(reinterpret_cast<const uint8_t *>(tile.data()) +
-                    lane * lane_stride(Codec::kBits));
+                    lane * lane_stride(Format::kTraits.bits));
     for (int step = 0; step < kTileSteps; ++step) {
-      const Fragment fragment = decoder.decode(lane_codes, step);
+      const Fragment fragment = decoder.decode(lane_codes, step, 0);
       for (int element = 0; element < 8; ++element) {
         const bool odd = element % 4 >= 2;
         const int row = 2 * (lane / 4) + (odd ? 1 : 0);
         const int column = 16 * step + 2 * (lane % 4) + element % 2 + (element >= 4 ? 8 : 0);
         const auto bits = static_cast<uint16_t>(fragment.pairs[element / 2] >> 16 * (element % 2));
         const int expected = static_cast<int>(codes(row, column)) - (odd ? odd_zero : even_zero);
-        wrong += load_float(&bits, kTypeOf<Half>, 0) == static_cast<float>(expected) ? 0 : 1;
+        wrong += load_float(&bits, kTypeOf<Half>, 0) * Decoder<Format, Half>::kUnit ==
+                         static_cast<float>(expected)
+                     ? 0
+                     : 1;
       }
     }
   }
@@ -54,7 +59,7 @@ int count_wrong(const Codes &codes, const std::vector<uint4> &tile, int even_zer
 
 TEMPLATE_TEST_CASE("fragments hold the exact code less its zero point", "[kernels]", Int2, Int3,
                    Int4, Int8) {
-  constexpr int kTop = (1 << TestType::kBits) - 1;
+  constexpr int kTop = (1 << TestType::kTraits.bits) - 1;
   test::Random random(1);
   for (int zero = 0; zero <= kTop; ++zero) {
     // Each half of the tile holds every code, in a random order.
@@ -71,19 +76,20 @@ TEMPLATE_TEST_CASE("fragments hold the exact code less its zero point", "[kernel
 }
 
 TEMPLATE_TEST_CASE("a tile gives back the codes that went in", "[kernels]", Int2, Int3, Int4, Int8,
-                   E8P<Codec::kE8P>, E8P<Codec::kE8PResidual3>, E8P<Codec::kE8PResidual4>) {
-  constexpr int kCodeColumns = is_codebook(TestType::kCodec) ? kRun : 1;
+                   E8P, E8PResidual3, E8PResidual4) {
+  constexpr int kCodeColumns = TestType::kTraits.code_columns;
   test::Random random(2);
   Codes codes{};
   for (int i = 0; i < std::ssize(codes.values); ++i) {
-    codes.values[i] = i % kCodeColumns == 0 ? random.bits() >> (64 - kCodeColumns * TestType::kBits)
-                                            : codes.values[i - 1];
+    codes.values[i] = i % kCodeColumns == 0
+                          ? random.bits() >> (64 - kCodeColumns * TestType::kTraits.bits)
+                          : codes.values[i - 1];
   }
   const std::vector<uint4> tile = pack_tile<TestType>(codes);
   int wrong = 0;
   for (int row = 0; row < kStripRows; ++row) {
     for (int column = 0; column < kTileColumns; ++column) {
-      const RunCodes<TestType> run(tile.data(), row / 2 * 2, column / kRun);
+      const typename Storage<TestType>::Run run(tile.data(), row / 2 * 2, column / kRun);
       wrong += run.code(row % 2, column % kRun) == codes(row, column) ? 0 : 1;
     }
   }

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "lib/core/error.h"
+
 namespace qk::test {
 namespace {
 
@@ -12,10 +14,30 @@ std::vector<BackendTest> &declared_tests() {
   return tests;
 }
 
-void register_on(const std::string &backend, const BackendTest &test, void (*run)()) {
-  const std::string name = test.name + (" (" + backend + ")");
+class Invoker final : public Catch::ITestInvoker {
+ public:
+  Invoker(const BackendTest &test, qk_device_type type, FormatId format)
+      : test_(test), type_(type), format_(format) {}
+
+  void invoke() const override { test_.body(create_context(type_).get(), format_); }
+
+ private:
+  BackendTest test_;
+  qk_device_type type_;
+  FormatId format_;
+};
+
+void register_on(qk_device_type type, const BackendTest &test) {
+  const std::string backend = type == QK_DEVICE_CPU ? "cpu" : "cuda";
   const std::string tags = test.tags + ("[" + backend + "]");
-  REGISTER_TEST_CASE(run, name, tags);
+  for (int index = 0; index < (test.for_each_format ? std::ssize(all_formats()) : 1); ++index) {
+    const std::string format =
+        test.for_each_format ? concat(all_formats()[index].name, " on ") : "";
+    const std::string name = concat(test.name, " (", format, backend, ")");
+    const Catch::AutoReg registered(
+        Catch::Detail::make_unique<Invoker>(test, type, FormatId{index}), CATCH_INTERNAL_LINEINFO,
+        {}, {name, tags});
+  }
 }
 
 }  // namespace
@@ -39,11 +61,11 @@ bool declare(const BackendTest &test) {
 
 void register_backend_tests() {
   for (const BackendTest &test : declared_tests()) {
-    if (test.on_cpu != nullptr) {
-      register_on("cpu", test, test.on_cpu);
+    if (test.on_cpu) {
+      register_on(QK_DEVICE_CPU, test);
     }
     if (why_no_cuda().empty()) {
-      register_on("cuda", test, test.on_cuda);
+      register_on(QK_DEVICE_CUDA, test);
     }
   }
 }

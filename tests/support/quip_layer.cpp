@@ -83,7 +83,7 @@ QuipLayer::QuipLayer(int64_t n, int64_t k, qk_codebook codebook)
       sv_(random_matrix(QK_FLOAT16, 1, n, 12)),
       fuse_scales_(blank_matrix(QK_FLOAT32, 1, n)) {
   Random random(n + k);
-  const int code_bytes = bits_of(codebook_codec(codebook, 0));
+  const int code_bytes = traits_of(codebook_format(codebook, 0)).bits;
   for (int64_t byte = 0; byte < std::ssize(codes_.bytes); ++byte) {
     codes_.bytes[byte] = byte % 4 < code_bytes ? random.bits() : 0;
   }
@@ -108,9 +108,7 @@ OwnedWeights QuipLayer::pack(qk_context *context) const {
 }
 
 std::vector<double> QuipLayer::times(std::vector<double> x, bool transposed) const {
-  WeightFormat format;
-  format.codec = codebook_codec(codebook_, 0);
-  format.residual_scale_bits = bit_cast<uint32_t>(residual_scale_of(format.codec, 0));
+  const e8p::Residual residual = residual_of(codebook_format(codebook_, 0), 0);
   const auto scale_side = [&](std::vector<double> &values, bool outputs) {
     multiply(values, outputs ? sv_ : su_);
     if (outputs) {
@@ -125,7 +123,7 @@ std::vector<double> QuipLayer::times(std::vector<double> x, bool transposed) con
       e8p::Entry entry = 0;
       std::memcpy(&entry, &codes_.bytes[4 * (row * codes_.columns + column / e8p::kColumns)], 4);
       y[transposed ? column : row] +=
-          e8p::weight(e8p::kTables, format, entry, static_cast<int>(column % e8p::kColumns)) *
+          e8p::weight(e8p::kTables, residual, entry, static_cast<int>(column % e8p::kColumns)) *
           x[transposed ? row : column];
     }
   }

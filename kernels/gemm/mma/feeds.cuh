@@ -14,7 +14,7 @@ class WeightFeed {
  public:
   __device__ WeightFeed(const Args &args, const Place &place)
       : args_(args),
-        to_(lane_stride(Config::Codec::kBits) == kLaneBytes
+        to_(lane_stride(Config::kBits) == kLaneBytes
                 ? place.lane_codes_at
                 : kept(place.codes_at + place.lane * kLaneBytes)) {
     const TileLayout &layout = args.product.layout;
@@ -28,11 +28,11 @@ class WeightFeed {
   __device__ void copy_next(uint8_t *stage) {
     uint8_t *to = stage + to_;
 #pragma unroll
-    for (int at = 0; at < kCodesBytes; at += kChunkBytes) {
+    for (int at = 0; at < kCodesBytes; at += kWarpBytes) {
       copy16_async(to + at, codes_ + at);
     }
 #pragma unroll
-    for (int at = 0; at < kWarpStrips * max_record_bytes(Config::kMode); at += kChunkBytes) {
+    for (int at = 0; at < kWarpStrips * max_record_bytes(Config::kMode); at += kWarpBytes) {
       if (at < records_left_) {
         copy16_async(to + kCodesBytes + at, records_ + at);
       }

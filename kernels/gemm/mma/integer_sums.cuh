@@ -1,7 +1,7 @@
 // A warp's strips of W times the block's rows of x, over the tiles that it has seen, for
 // blocks with few rows.
 //
-// The tensor cores multiply by the integers code - zero, which are exact in 16 bits. Scales and
+// The tensor cores multiply by the values of the codes, less their zero points. Scales and
 // offsets meet only float32 sums, once a span, so no weight is ever rounded.
 #pragma once
 
@@ -14,34 +14,43 @@ namespace qk::cuda::mma {
 
 template <typename Config>
 class IntegerSums {
-  using Codec = typename Config::Codec;
+  using Format = typename Config::Format;
   using Half = typename Config::Half;
   static_assert(kWarpStrips == 2);
   static constexpr int kPatches = Config::kPatches;
+  static constexpr bool kHasZeroPoint = Format::kTraits.has_zero_point;
+  static constexpr bool kHasResidual = Format::kTraits.has_residual();
   static constexpr bool kPerChannel = Config::kMode == ScaleMode::kChannel;
   // Whether a lane multiplies whole runs of eight columns, which it then reads without ldmatrix.
-  static constexpr bool kByRuns = is_codebook(Codec::kCodec);
-  using StripDecoder = Decoder<Codec, Half, ColumnOrder::kRuns>;
+  static constexpr bool kByRuns = Format::kTraits.code_columns == kRun;
+  using StripDecoder = Decoder<Format, Half, ColumnOrder::kRuns>;
   using WholeTile = KnownSpans<kTileSteps>;
-  using Codes = LaneCodes<Codec>[kWarpStrips];
+  using Codes = LaneCodes<Config::kBits>[kWarpStrips];
   using Sums = float[kPatches][4];
   using Inputs = Pair[kPatches][4];  // B operands for an even step and the one after it
 
  public:
   // Reads the payload.
   __device__ IntegerSums(const Args &args, const Place &place)
-      : layout_(args.product.layout), place_(place), places_(layout_, place.lane) {
+      : layout_(args.product.layout),
+        place_(place),
+        places_(layout_, place.lane / 4),
+        has_terms_(args.product.output == Output::kFromTerms) {
     const int row = kByRuns ? place.lane / 4 : place.lane % 8;
     const int piece = kByRuns ? place.lane % 4 : place.lane / 8;
     for (int patch = 0; patch < kPatches; ++patch) {
       // Rows past m repeat the last one.
       x_at_[patch] = place.x_piece_at(min(patch * kPatchXRows + row, place.x_rows - 1), piece);
     }
-    if constexpr (kPerChannel) {
-      for (int strip = 0; strip < kWarpStrips; ++strip) {
-        const int64_t at = layout_.channel_record_at(place.first_strip + strip);
-        scales_[strip] =
-            WholeTile::start(decoders_[strip], {places_, args.product.payload + at}, 0);
+    for (int strip = 0; strip < kWarpStrips; ++strip) {
+      const uint8_t *payload = args.product.payload;
+      const int64_t index = place.first_strip + strip;
+      if constexpr (kPerChannel) {
+        const LaneRecord<Format> record(places_, payload + layout_.channel_record_at(index));
+        last_factors_[strip] = WholeTile::start(decoders_[strip], record, 0);
+      } else {
+        last_factors_[strip] =
+            row_factors<Format>(layout_, payload, index * kStripRows + place.lane / 4 * 2);
       }
     }
   }
@@ -52,47 +61,52 @@ class IntegerSums {
     for (int strip = 0; strip < kWarpStrips; ++strip) {
       codes[strip].load(place_.codes(stage, strip, Config::kTileBytes));
     }
-    if constexpr (Config::kMode == ScaleMode::kGeneral) {
-      add_general_tile(stage, codes);
-    } else {
-      add_plane(WholeTile{}, stage, codes);
-    }
-    if constexpr (has_residual(Codec::kCodec)) {
-      add_plane(WholeTile{}, stage, codes, 1);
+    add_pass(stage, codes, 0);
+    if constexpr (kHasResidual) {
+      add_pass(stage, codes, 1);
+    } else if constexpr (!Format::kTraits.exact_in_16_bits && !kIsFloat16<Half>) {
+#pragma unroll 1
+      for (int pass = 1; has_terms_ && pass < kTerms; ++pass) {
+        add_spans(AnySpans{layout_.span_shift}, stage, codes, pass);
+      }
     }
   }
 
   [[nodiscard]] __device__ float4 patch(int strip, int index) const {
-    constexpr float kUnit = StripDecoder::kUnit;
-    const float2 scales = kPerChannel ? scales_[strip] : float2{1, 1};
-    return scaled_patch(totals_[strip][index], {scales.x * kUnit, scales.y * kUnit});
+    return scaled_patch(totals_[strip][index], last_factors_[strip], StripDecoder::kUnit);
   }
 
  private:
-  __device__ void add_general_tile(const uint8_t *stage, const Codes &codes) {
+  __device__ void add_pass(const uint8_t *stage, const Codes &codes, int pass) {
     const int span_steps = 1 << layout_.span_shift;
     const AnySpans any{layout_.span_shift};
-    if (span_steps == kTileSteps) {
-      add_plane(WholeTile{}, stage, codes);
-    } else if (span_steps == 1 || layout_.scale_type == DType::kFloat32) {
-      add_plane(any, stage, codes);
-    } else if (span_steps == 2) {
-      layout_.has_zeros ? add_plane(KnownSpans<2, true>{}, stage, codes)
-                        : add_plane(KnownSpans<2>{}, stage, codes);
+    if constexpr (Config::kMode != ScaleMode::kGeneral) {
+      add_spans(WholeTile{}, stage, codes, pass);
+    } else if constexpr (Format::kTraits.few_tile_sizes) {
+      add_spans(any, stage, codes, pass);
+    } else if (span_steps == kTileSteps) {
+      add_spans(WholeTile{}, stage, codes, pass);
+    } else if (span_steps == 1 || layout_.scale_pairs.bytes != sizeof(Pair)) {
+      add_spans(any, stage, codes, pass);
+    } else if (kHasZeroPoint && layout_.scales.has_zeros) {
+      span_steps == 2 ? add_spans(KnownSpans<2, kHasZeroPoint>{}, stage, codes, pass)
+                      : add_spans(KnownSpans<4, kHasZeroPoint>{}, stage, codes, pass);
     } else {
-      layout_.has_zeros ? add_plane(KnownSpans<4, true>{}, stage, codes)
-                        : add_plane(KnownSpans<4>{}, stage, codes);
+      span_steps == 2 ? add_spans(KnownSpans<2>{}, stage, codes, pass)
+                      : add_spans(KnownSpans<4>{}, stage, codes, pass);
     }
-    if (layout_.has_offsets()) {
-      span_steps == kTileSteps ? add_offsets(WholeTile{}, stage) : add_offsets(any, stage);
+    if constexpr (Config::kMode == ScaleMode::kGeneral && kHasZeroPoint) {
+      if (layout_.scales.has_offsets()) {
+        span_steps == kTileSteps ? add_offsets(WholeTile{}, stage) : add_offsets(any, stage);
+      }
     }
   }
 
   // Even per channel the tensor cores sum only one tile at a time. They round towards zero, and
   // over a whole row that bias would show in a float32 result.
   template <typename Spans>
-  __device__ void add_plane(Spans spans, const uint8_t *stage, const Codes &codes, int plane = 0) {
-    const float factor = plane == 0 ? 1 : residual_factor_;
+  __device__ void add_spans(Spans spans, const uint8_t *stage, const Codes &codes, int pass) {
+    const float factor = pass == 0 || !kHasResidual ? 1 : residual_factor_;
     Sums span_sums[kWarpStrips] = {};
     Inputs x;
 #pragma unroll
@@ -106,7 +120,7 @@ class IntegerSums {
       }
 #pragma unroll
       for (int strip = 0; strip < kWarpStrips; ++strip) {
-        multiply(span_sums[strip], decoders_[strip].decode(codes[strip], step, plane), x, step);
+        multiply(span_sums[strip], decoders_[strip].decode(codes[strip], step, pass), x, step);
       }
       if (spans.start_at(step + 1)) {
 #pragma unroll
@@ -121,7 +135,7 @@ class IntegerSums {
   // total += offset * sum of x, for each span. A product with ones gives those sums in place.
   template <typename Spans>
   __device__ void add_offsets(Spans spans, const uint8_t *stage) {
-    constexpr Pair kOnes = both(kIsFloat16<Half> ? 0x3c00 : 0x3f80);
+    constexpr Pair kOnes = both(kIsFloat16<Half> ? 15 << 10 : (127 - kHeadroom<Half>) << 7);
     Sums x_sums = {};
     Inputs x;
 #pragma unroll
@@ -135,7 +149,7 @@ class IntegerSums {
     }
   }
 
-  [[nodiscard]] __device__ LaneRecord record(const uint8_t *stage, int strip) const {
+  [[nodiscard]] __device__ LaneRecord<Format> record(const uint8_t *stage, int strip) const {
     return {places_, place_.record(stage, strip, Config::kTileBytes, layout_)};
   }
 
@@ -178,10 +192,12 @@ class IntegerSums {
   const TileLayout &layout_;
   const Place &place_;
   LanePlaces places_;
+  bool has_terms_;
   int x_at_[kPatches];
   StripDecoder decoders_[kWarpStrips];
   float residual_factor_ = 1 / layout_.residual_scale;
-  float2 scales_[kWarpStrips];
+  float2 scales_[kWarpStrips];  // of the current span
+  float2 last_factors_[kWarpStrips];
   Sums totals_[kWarpStrips] = {};
 };
 

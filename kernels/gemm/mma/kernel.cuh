@@ -27,7 +27,7 @@ template <typename Config>
 __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
     multiply(const __grid_constant__ Args args) {
   uint8_t *ring = Config::shared_memory();
-  const Place place(args, lane_stride(Config::Codec::kBits));
+  const Place place(args, lane_stride(Config::kBits));
   const Tiling &tiling = args.tiling;
   const int stage_bytes = args.memory.stage_bytes;
   // The last round may have no tile left for this team.
@@ -47,7 +47,7 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
   std::conditional_t<scales_weights(Config::kXRows), ScaledSums<Config>, IntegerSums<Config>> sums(
       args, place);
   const int warp = place.team * tiling.team_warps + place.warp;
-  if constexpr (is_codebook(Config::Codec::kCodec)) {
+  if constexpr (Config::kTableBytes != 0) {
     Config::load_tables(warp * kWarpSize + place.lane, tiling.warps() * kWarpSize);
     __syncthreads();
   }
@@ -98,23 +98,6 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
   }
   split.finish(args.product, static_cast<int>(blockIdx.x) * split.strips, place.first_x_row,
                place.x_rows, warp, place.lane);
-}
-
-struct Family {
-  using Args = mma::Args;
-  static constexpr auto kSizes = kXRows;
-
-  static constexpr bool serves(Codec codec, ScaleMode mode) { return has_mode(codec, mode); }
-
-  template <typename Config>
-  static Kernel<Args> kernel() {
-    return multiply<Config>;
-  }
-};
-
-template <Codec kCodec>
-std::vector<Instantiation<Args>> kernels_for() {
-  return instantiate<Family, kCodec>();
 }
 
 }  // namespace qk::cuda::mma

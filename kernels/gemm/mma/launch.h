@@ -5,15 +5,22 @@
 #include <array>
 #include <bit>
 #include <cstdint>
-#include <vector>
+#include <span>
 
 #include "kernels/gemm/product.h"
 
 namespace qk::cuda::mma {
 
 inline constexpr int kWarpStrips = 2;  // that a warp multiplies by the same registers of x
-inline constexpr std::array kXRows = {8, 16, 24, 32, 64, 128};  // that a block may take
 inline constexpr int kStages = 3;
+
+// The rows of x that a task may have.
+inline constexpr std::array kXRows = {8, 16, 24, 32, 64, 128};
+inline constexpr std::array kFewXRows = {8, 32, 128};
+
+constexpr std::span<const int> x_row_sizes(const FormatTraits &traits) {
+  return traits.few_tile_sizes ? std::span<const int>(kFewXRows) : kXRows;
+}
 
 QK_HOST_DEVICE constexpr int max_warps(int x_rows) { return x_rows <= 16 ? 16 : 8; }
 
@@ -47,8 +54,8 @@ struct Tiling {
   }
 };
 
-// A block's shared memory is any codebook, then a ring of stages. Each holds, for every team, in
-// whole 128-byte lines:
+// A block's shared memory is the decoder's tables, then a ring of stages. Each holds, for every
+// team, in whole 128-byte lines:
 //
 //   x[x_rows][two panels' rows] | for each warp: codes[2 strips], records[2 strips]
 //
@@ -71,9 +78,8 @@ struct Memory {
         team_bytes(x_rows * kXRowBytes + tiling.team_warps * warp_bytes),
         stage_bytes(tiling.teams * team_bytes),
         ring_bytes(kStages * stage_bytes),
-        total_bytes(
-            std::max(codebook_bytes(layout.codec) + std::max(ring_bytes, sums_bytes(tiling)),
-                     tiling.least_shared_bytes)) {}
+        total_bytes(std::max(layout.table_bytes + std::max(ring_bytes, sums_bytes(tiling)),
+                             tiling.least_shared_bytes)) {}
 
  private:
   static int sums_bytes(const Tiling &tiling) {
@@ -104,8 +110,5 @@ struct Args {
         round_x_bytes(tiling.k_slices() * Memory::kXRowBytes),
         step_x_bytes(int64_t{4} * tiling.team_warps * product.x.row_stride * 2) {}
 };
-
-template <Codec kCodec>
-std::vector<Instantiation<Args>> kernels_for();
 
 }  // namespace qk::cuda::mma

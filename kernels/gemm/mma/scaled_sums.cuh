@@ -19,14 +19,14 @@ class ScaledSums {
   __device__ ScaledSums(const Args &args, const Place &place)
       : layout_(args.product.layout),
         place_(place),
-        places_(layout_, place.lane),
+        places_(layout_, place.lane / 4),
         x_at_(place.x_piece_at(place.lane % 8, place.lane / 8)),
-        decoders_{{args.product, places_, place.first_strip, place.lane},
-                  {args.product, places_, place.first_strip + 1, place.lane}} {}
+        decoders_{{args.product.payload, places_, place.first_strip, place.lane},
+                  {args.product.payload, places_, place.first_strip + 1, place.lane}} {}
 
   // Rows past m hold whatever was in shared memory, and spoil only their own sums.
   __device__ void add_tile(const uint8_t *stage) {
-    LaneCodes<typename Config::Codec> codes[kWarpStrips];
+    LaneCodes<Config::kBits> codes[kWarpStrips];
 #pragma unroll
     for (int strip = 0; strip < kWarpStrips; ++strip) {
       codes[strip].load(place_.codes(stage, strip, Config::kTileBytes));
@@ -51,7 +51,8 @@ class ScaledSums {
   }
 
   [[nodiscard]] __device__ float4 patch(int strip, int index) const {
-    return scaled_patch(sums_[strip][index], decoders_[strip].row_factors());
+    return scaled_patch(sums_[strip][index], decoders_[strip].last_factors(),
+                        ScaledDecoder<Config, true>::kLastUnit);
   }
 
  private:
@@ -69,7 +70,8 @@ class ScaledSums {
 
   template <typename Codes>
   __device__ Fragment decode(const uint8_t *stage, const Codes &codes, int strip, int step) {
-    const LaneRecord record(places_, place_.record(stage, strip, Config::kTileBytes, layout_));
+    const LaneRecord<typename Config::Format> record(
+        places_, place_.record(stage, strip, Config::kTileBytes, layout_));
     return decoders_[strip].decode(record, codes[strip], step);
   }
 

@@ -14,8 +14,8 @@ struct AnySpans {
   }
   [[nodiscard]] __device__ int of(int step) const { return step >> shift; }
 
-  template <typename Decoder>
-  __device__ float2 start(Decoder &decoder, const LaneRecord &record, int step) const {
+  template <typename Decoder, typename Format>
+  __device__ float2 start(Decoder &decoder, const LaneRecord<Format> &record, int step) const {
     record.set_zeros(decoder, of(step));
     return record.scales(of(step));
   }
@@ -28,8 +28,8 @@ struct KnownSpans {
   static __device__ bool start_at(int step) { return step % kSteps == 0; }
   static __device__ int of(int step) { return step / kSteps; }
 
-  template <typename Decoder>
-  static __device__ float2 start(Decoder &decoder, const LaneRecord &record, int step) {
+  template <typename Decoder, typename Format>
+  static __device__ float2 start(Decoder &decoder, const LaneRecord<Format> &record, int step) {
     if constexpr (kSteps == kTileSteps) {
       record.set_zeros(decoder, 0);
       return record.scales(0);

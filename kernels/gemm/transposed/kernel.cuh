@@ -19,9 +19,9 @@
 namespace qk::cuda::transposed {
 
 // Reads words two at a time. Lanes' words collide in the banks, so one costs as much as two.
-template <typename Codec>
+template <int kBits>
 struct WordPairs {
-  LaneWords<Codec> words;
+  LaneWords<kBits> words;
 
   __device__ uint32_t operator[](int word) const {
     const uint2 pair = *reinterpret_cast<const uint2 *>(&words[word & ~1]);
@@ -34,20 +34,24 @@ template <typename Config, bool kEveryStep>
 class QuarterDecoder {
  public:
   __device__ QuarterDecoder(const Args &args, float gain)
-      : places_(args.layout, lane_),
-        decoder_(args.layout, gain),
+      : args_(args),
+        gain_(gain),
+        places_(args.layout, lane_ / 4),
+        decoder_(args.layout),
         slab_at_(args.memory.slabs_at + static_cast<int>(threadIdx.z) * args.memory.slab_bytes),
         record_at_(kept(slab_at_ + kBandStrips * Config::kTileBytes +
                         lane_ % kBandStrips * args.layout.record_bytes)) {}
 
   // Each lane of a quad prepares the scales of one strip.
-  __device__ void start_band(const uint8_t *stage) {
+  __device__ void start_band(const uint8_t *stage, int band) {
+    const int row = band * kBandRows + lane_ % kBandStrips * kStripRows + lane_ / 4 * 2;
+    decoder_.set_rows({gain_, gain_},
+                      row_factors<typename Config::Format>(args_.layout, args_.payload, row));
     decoder_.prepare_quarter({places_, stage + record_at_}, quarter_);
   }
 
   __device__ void decode(Fragment (&steps)[kQuarterSteps], const uint8_t *stage, int strip) {
-    const WordPairs<typename Config::Codec> codes{
-        {stage + slab_at_ + strip * Config::kTileBytes, lane_}};
+    const WordPairs<Config::kBits> codes{{stage + slab_at_ + strip * Config::kTileBytes, lane_}};
 #pragma unroll
     for (int i = 0; i < kQuarterSteps; ++i) {
       const Fragment rows = decoder_.decode_prepared(codes, quarter_ * kQuarterSteps + i, strip);
@@ -59,6 +63,8 @@ class QuarterDecoder {
  private:
   int lane_ = static_cast<int>(threadIdx.x);
   int quarter_ = static_cast<int>(threadIdx.y % kQuarters);
+  const Args &args_;
+  float gain_;
   LanePlaces places_;
   ScaledDecoder<Config, kEveryStep> decoder_;
   int slab_at_;
@@ -91,7 +97,8 @@ __device__ __forceinline__ void write_sums(const Args &args, const Sums &sums, f
 }
 
 template <typename Config, typename Sums>
-__device__ __forceinline__ void multiply_bands(const Args &args) {
+__global__ void __maxnreg__(max_registers(Config::kXRows))
+    multiply(const __grid_constant__ Args args) {
   // The stage before the current one may still be in use by wgmma.
   constexpr int kAhead = kStages - 2;
   uint8_t *ring = Config::shared_memory();
@@ -108,7 +115,8 @@ __device__ __forceinline__ void multiply_bands(const Args &args) {
   for (int band = begin; band < min(begin + kAhead, end); ++band) {
     feed.copy_next_weights(stage(band));
   }
-  const float gain = *reinterpret_cast<const float *>(args.payload + args.layout.common_gain_at());
+  const float gain = gain_for<typename Config::Half>(
+      *reinterpret_cast<const float *>(args.payload + args.layout.common_gain_at()));
   Config::load_tables(feed.thread, feed.threads);
   wait_for_previous_kernel();
   for (int band = begin; band < begin + kAhead; ++band) {
@@ -135,7 +143,7 @@ __device__ __forceinline__ void multiply_bands(const Args &args) {
         feed.copy_next_x(stage(band + kAhead));
       }
       commit_copies();
-      decoder.start_band(stage(band));
+      decoder.start_band(stage(band), band);
 #pragma unroll
       for (int first = 0; first < kBandStrips; first += kBurstStrips) {
         Burst burst;
@@ -154,38 +162,6 @@ __device__ __forceinline__ void multiply_bands(const Args &args) {
   } else {
     write_sums<typename Config::Half, Config>(args, sums, 1 / gain);
   }
-}
-
-template <typename Config>
-__global__ void __maxnreg__(max_registers(Config::kXRows))
-    multiply(const __grid_constant__ Args args) {
-  if constexpr (!uses_wgmma(Config::kXRows)) {
-    multiply_bands<Config, MmaSums<Config>>(args);
-  } else {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    multiply_bands<Config, WgmmaSums<Config>>(args);
-#endif
-  }
-}
-
-struct Family {
-  using Args = transposed::Args;
-  static constexpr auto kSizes = kXRows;
-
-  // The general mode can read the records of the others.
-  static constexpr bool serves(Codec /*codec*/, ScaleMode mode) {
-    return mode == ScaleMode::kGeneral;
-  }
-
-  template <typename Config>
-  static Kernel<Args> kernel() {
-    return multiply<Config>;
-  }
-};
-
-template <Codec kCodec>
-std::vector<Instantiation<Args>> kernels_for() {
-  return instantiate<Family, kCodec>();
 }
 
 }  // namespace qk::cuda::transposed

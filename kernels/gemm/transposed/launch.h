@@ -4,16 +4,26 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <vector>
+#include <span>
 
 #include "kernels/gemm/product.h"
 
 namespace qk::cuda::transposed {
 
-inline constexpr std::array kXRows = {16, 64, 128};  // that a block may take
 inline constexpr int kMaxBlockTiles = 2;
 inline constexpr int kStages = 4;
 static_assert(kBandRows == kPanelColumns);
+
+// The general mode can read the records of the others.
+inline constexpr ScaleModes kModes{.general = true};
+
+// The rows of x that a task may have.
+inline constexpr std::array kXRows = {16, 64, 128};
+inline constexpr std::array kFewXRows = {64};
+
+constexpr std::span<const int> x_row_sizes(const FormatTraits &traits) {
+  return traits.few_tile_sizes ? std::span<const int>(kFewXRows) : kXRows;
+}
 
 QK_HOST_DEVICE constexpr bool uses_wgmma(int x_rows) { return x_rows > 64; }
 
@@ -41,7 +51,7 @@ struct Panels {
   }
 };
 
-// A block's shared memory is any codebook, then a ring of stages for one band each:
+// A block's shared memory is the decoder's tables, then a ring of stages for one band each:
 //
 //   a panel of x | for each tile a slab, with its records even if they are per channel
 struct Memory {
@@ -56,8 +66,8 @@ struct Memory {
             round_up(layout.slab_codes_bytes() + kBandStrips * layout.record_bytes, 128))),
         stage_bytes(static_cast<int>(
             round_up(slabs_at + tiling.block_tiles * slab_bytes, kPanelAlignment))),
-        total_bytes(std::max(codebook_bytes(layout.codec) + kStages * stage_bytes,
-                             tiling.least_shared_bytes)) {}
+        total_bytes(
+            std::max(layout.table_bytes + kStages * stage_bytes, tiling.least_shared_bytes)) {}
 };
 
 // The grid is (blocks along k, splits, blocks of rows), and a block is (32, kQuarters,
@@ -71,10 +81,6 @@ struct Args {
       out;  // float32 or of x's type, in stored columns; each further split has as many rows again
   Memory memory;
 };
-
-// In code for any target but sm_90a, those that use wgmma are empty.
-template <Codec kCodec>
-std::vector<Instantiation<Args>> kernels_for();
 
 // Takes a grid of any size, and may be launched as a dependent of the kernel ahead.
 struct PanelArgs {
@@ -93,7 +99,5 @@ struct FloatArgs {
   Matrix x;
   Matrix out;  // float32, as above
 };
-
-Kernel<FloatArgs> float_kernel(Codec codec);
 
 }  // namespace qk::cuda::transposed

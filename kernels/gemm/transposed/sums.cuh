@@ -3,10 +3,7 @@
 
 #include "kernels/gemm/transposed/launch.h"
 #include "kernels/ptx/mma.cuh"
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #include "kernels/ptx/wgmma.cuh"
-#endif
 
 namespace qk::cuda::transposed {
 
@@ -15,7 +12,7 @@ inline constexpr int kBurstStrips = 2;  // that are decoded, and then multiplied
 using Burst = Fragment[kBurstStrips][kQuarterSteps];
 
 template <typename Config>
-class MmaSums {
+class MmaAccumulators {
  public:
   __device__ void add(const Burst &weights, const uint8_t *panel, int first_strip) {
     const uint32_t lane = threadIdx.x;
@@ -46,10 +43,8 @@ class MmaSums {
   float sums_[kQuarterSteps][Config::kPatches][4] = {};
 };
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-
 template <typename Config>
-class WgmmaSums {
+class WgmmaAccumulators {
  public:
   // This burst may still be reading its panel when the call returns.
   __device__ void add(const Burst &weights, const uint8_t *panel, int first_strip) {
@@ -80,7 +75,5 @@ class WgmmaSums {
  private:
   float sums_[kQuarterSteps][4 * Config::kPatches] = {};
 };
-
-#endif
 
 }  // namespace qk::cuda::transposed

@@ -14,6 +14,7 @@ template <typename Config, bool kEveryStep>
 class Consumer {
   using Half = typename Config::Half;
   using Sums = float[4 * Config::kPatches];
+  static constexpr float kUnit = ScaledDecoder<Config, kEveryStep>::kLastUnit;
   static constexpr int kSlotSteps = slot_panels(Config::kXRows) * kPanelSteps;
   // Steps that are decoded and started together. Two such bursts are in registers at a time.
   static constexpr int kBurstSteps = kSlotSteps / 2;
@@ -28,8 +29,7 @@ class Consumer {
     const TileLayout &layout = args.product.layout;
     const int slab_at = warp_ / kBandStrips * layout.shared_slab_bytes;
     const int strip = warp_ % kBandStrips;
-    codes_at_ =
-        kept(slab_at + strip * Config::kTileBytes + lane_ * lane_stride(Config::Codec::kBits));
+    codes_at_ = kept(slab_at + strip * Config::kTileBytes + lane_ * lane_stride(Config::kBits));
     record_at_ = kept(slab_at + kBandStrips * Config::kTileBytes + strip * layout.record_bytes);
   }
 
@@ -70,7 +70,7 @@ class Consumer {
       skip(tiles);
       return {};
     }
-    ScaledDecoder<Config, kEveryStep> decoder(args_.product, places_,
+    ScaledDecoder<Config, kEveryStep> decoder(args_.product.payload, places_,
                                               task.first_band * kBandStrips + warp_, lane_);
     Barrier x_in_use{};
     int tile = 0;
@@ -81,15 +81,16 @@ class Consumer {
     wgmma_wait<0>();
     pin_registers(sums);
     release_x(x_in_use);
-    return decoder.row_factors();
+    return decoder.last_factors();
   }
 
   __device__ void add_tile(Sums &sums, ScaledDecoder<Config, kEveryStep> &decoder,
                            Barrier &x_in_use, bool first_tile) {
     weights_.wait_until_full();
-    LaneCodes<typename Config::Codec> codes;
+    LaneCodes<Config::kBits> codes;
     codes.load(shared_pointer(weights_.slot() + codes_at_));
-    const LaneRecord record(places_, shared_pointer(weights_.slot() + record_at_));
+    const LaneRecord<typename Config::Format> record(places_,
+                                                     shared_pointer(weights_.slot() + record_at_));
 
     uint64_t panels = 0;
 #pragma unroll
@@ -168,7 +169,7 @@ class Consumer {
     float4 patches[Config::kPatches];
 #pragma unroll
     for (int patch = 0; patch < Config::kPatches; ++patch) {
-      patches[patch] = scaled_patch(&sums[4 * patch], factors);
+      patches[patch] = scaled_patch(&sums[4 * patch], factors, kUnit);
     }
 #pragma unroll 1
     for (int patch = 0; patch < Config::kPatches; ++patch) {
@@ -181,7 +182,7 @@ class Consumer {
                                      float2 factors) {
 #pragma unroll
     for (int patch = 0; patch < Config::kPatches; ++patch) {
-      output.template write_plain<kOutput>(patch, scaled_patch(&sums[4 * patch], factors));
+      output.template write_plain<kOutput>(patch, scaled_patch(&sums[4 * patch], factors, kUnit));
     }
   }
 
@@ -193,7 +194,7 @@ class Consumer {
     if (warp_ < split.strips) {
 #pragma unroll
       for (int patch = 0; patch < Config::kPatches; ++patch) {
-        split.patch(team_, warp_, patch)[lane_] = scaled_patch(&sums[4 * patch], factors);
+        split.patch(team_, warp_, patch)[lane_] = scaled_patch(&sums[4 * patch], factors, kUnit);
       }
     }
     split.finish(args_.product, task.first_band * kBandStrips, task.first_x_row, task.x_rows,
@@ -204,7 +205,7 @@ class Consumer {
   int team_;
   int warp_;  // in its team
   int lane_ = static_cast<int>(threadIdx.x % kWarpSize);
-  LanePlaces places_{args_.product.layout, lane_};
+  LanePlaces places_{args_.product.layout, lane_ / 4};
   Ring weights_;
   Ring x_;
   // Within a slot of weights.

@@ -15,16 +15,11 @@
 #pragma once
 
 #include "kernels/gemm/config.cuh"
-#include "kernels/gemm/wgmma/launch.h"
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #include "kernels/gemm/wgmma/consumer.cuh"
+#include "kernels/gemm/wgmma/launch.h"
 #include "kernels/gemm/wgmma/producers.cuh"
-#endif
 
 namespace qk::cuda::wgmma {
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 template <typename Config>
 __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
@@ -70,30 +65,6 @@ __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
       cluster_rendezvous();  // the other block may still be arriving at this one's barriers
     }
   }
-}
-
-#else
-
-template <typename Config>
-__global__ void __launch_bounds__(1) multiply(const __grid_constant__ Args /*args*/) {}
-
-#endif
-
-struct Family {
-  using Args = wgmma::Args;
-  static constexpr auto kSizes = kXRows;
-
-  static constexpr bool serves(Codec codec, ScaleMode mode) { return has_mode(codec, mode); }
-
-  template <typename Config>
-  static Kernel<Args> kernel() {
-    return multiply<Config>;
-  }
-};
-
-template <Codec kCodec>
-std::vector<Instantiation<Args>> kernels_for() {
-  return instantiate<Family, kCodec>();
 }
 
 }  // namespace qk::cuda::wgmma

@@ -5,7 +5,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
-#include <vector>
+#include <span>
 
 #include "kernels/gemm/product.h"
 #include "kernels/gemm/wgmma/schedule.h"
@@ -13,9 +13,15 @@
 namespace qk::cuda::wgmma {
 
 inline constexpr int kWarpgroupThreads = kBandStrips * kWarpSize;
-inline constexpr std::array kXRows = {16,  32,  64,  80, 96,
-                                      128, 160, 192, 256};  // that a block may take
-inline constexpr int kMaxSlots = 16;                        // of a ring
+inline constexpr int kMaxSlots = 16;  // of a ring
+
+// The rows of x that a task may have.
+inline constexpr std::array kXRows = {16, 32, 64, 80, 96, 128, 160, 192, 256};
+inline constexpr std::array kFewXRows = {64, 256};
+
+constexpr std::span<const int> x_row_sizes(const FormatTraits &traits) {
+  return traits.few_tile_sizes ? std::span<const int>(kFewXRows) : kXRows;
+}
 
 // How a block that takes this many rows of x divides the registers of a multiprocessor.
 struct Budget {
@@ -77,8 +83,8 @@ struct RingShape {
   int barriers_at = 0;
 };
 
-// A block's shared memory, past any codebook:   ring of panels of x | ring of slabs | barriers
-// Where k is split, the sums take the place of the rings at the end.
+// A block's shared memory, past the decoder's tables:   ring of panels of x | ring of slabs |
+// barriers Where k is split, the sums take the place of the rings at the end.
 struct Memory {
   static constexpr int kBarrierBytes = 2 * kMaxSlots * RingShape::kSlotBarrierBytes;
 
@@ -95,7 +101,7 @@ struct Memory {
     x.barriers_at = std::max(weights.slots_at + weights.slots * weights.slot_bytes,
                              tiling.splits_k() ? sums_bytes : 0);
     weights.barriers_at = x.barriers_at + kBarrierBytes / 2;
-    total_bytes = codebook_bytes(layout.codec) + x.barriers_at + kBarrierBytes;
+    total_bytes = layout.table_bytes + x.barriers_at + kBarrierBytes;
   }
 };
 
@@ -121,9 +127,5 @@ struct Args {
         box_rows(tiling.paired ? static_cast<int>(round_up(schedule.most_x_rows(), 16)) / 2
                                : schedule.most_x_rows()) {}
 };
-
-// In code for any target but sm_90a these are empty, and allow one thread a block.
-template <Codec kCodec>
-std::vector<Instantiation<Args>> kernels_for();
 
 }  // namespace qk::cuda::wgmma

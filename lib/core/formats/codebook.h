@@ -5,18 +5,18 @@
 
 #include <cstdint>
 
-#include "lib/core/weight_format.h"
+#include "lib/core/formats/e8p.h"
 
 namespace qk {
 
 // Refuses an unknown codebook, and `bits` that are neither 0 nor its width.
-Codec codebook_codec(qk_codebook codebook, int bits);
+FormatId codebook_format(qk_codebook codebook, int bits);
 
-// 0 for integer codes.
-qk_codebook codebook_of(Codec codec);
+// 0 for any other format.
+qk_codebook codebook_of(FormatId id);
 
-// What the residual is divided by: `given` if that is positive. 0 for a codec that has none.
-float residual_scale_of(Codec codec, double given);
+// Its scale is `given` if that is positive, and otherwise the usual one.
+e8p::Residual residual_of(FormatId id, double given);
 
 // Refuses a shape that a codebook, or with `has_transforms` a whole layer, cannot have.
 void require_codebook_shape(int64_t n, int64_t k, bool has_transforms);

@@ -12,7 +12,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-#include "lib/core/weight_format.h"
+#include "lib/core/formats/format.h"
 
 namespace qk::e8p {
 
@@ -121,8 +121,11 @@ constexpr Tables make_tables() {
 
 }  // namespace definition
 
-// Device code needs a copy of its own.
 inline constexpr Tables kTables = definition::make_tables();
+
+#ifdef __CUDACC__
+static __device__ const Tables kDeviceTables = kTables;
+#endif
 
 QK_HOST_DEVICE constexpr uint32_t word_of(const Tables &tables, uint32_t code) {
   return tables.shapes[code >> 8 & 255] ^ tables.flips[code & 255];
@@ -132,23 +135,56 @@ QK_HOST_DEVICE constexpr float value_of(const Tables &tables, uint32_t code, int
   return (static_cast<float>(nibble(word_of(tables, code), coordinate)) - 7.5F) / 2;
 }
 
-// Before it is divided by the residual scale.
-QK_HOST_DEVICE constexpr float residual_of(const Tables &tables, Codec codec, Entry entry,
-                                           int coordinate) {
-  if (codec == Codec::kE8PResidual3) {
-    return static_cast<float>(nibble(tables.small_residuals[entry >> 16 & 255], coordinate) - 8) /
-           2;
+struct Residual {
+  int bits = 0;     // of its code: 0, 8 or 16
+  float scale = 0;  // which it is divided by
+};
+
+QK_HOST_DEVICE float weight(const Tables &tables, Residual residual, Entry entry, int coordinate) {
+  const float main = value_of(tables, entry, coordinate);
+  if (residual.bits == 8) {
+    const int halves = nibble(tables.small_residuals[entry >> 16 & 255], coordinate) - 8;
+    return main + static_cast<float>(halves) / 2 / residual.scale;
   }
-  return value_of(tables, entry >> 16, coordinate);
+  return residual.bits == 0 ? main
+                            : main + value_of(tables, entry >> 16, coordinate) / residual.scale;
 }
 
-// What qk_dequantize gives, on every backend, but for the row's scale.
-QK_HOST_DEVICE float weight(const Tables &tables, const WeightFormat &format, Entry entry,
-                            int coordinate) {
-  const float main = value_of(tables, entry, coordinate);
-  return has_residual(format.codec)
-             ? main + residual_of(tables, format.codec, entry, coordinate) / format.residual_scale()
-             : main;
-}
+template <int kResidualBits>
+struct Codebook {
+  static constexpr FormatTraits traits(const char *name) {
+    return {.name = name,
+            .bits = (16 + kResidualBits) / kColumns,
+            .code_columns = kColumns,
+            .residual_bits = kResidualBits,
+            .largest_value = 4,
+            .decode_cost = DecodeCost::kLookups,
+            .scale_modes = {.channel = true},
+            .table_bytes = (kResidualBits == 8 ? 33 : 32) << 10};
+  }
+
+  static QK_HOST_DEVICE float value(Entry entry, int coordinate, float residual_scale) {
+#ifdef __CUDA_ARCH__
+    const Tables &tables = kDeviceTables;
+#else
+    const Tables &tables = kTables;
+#endif
+    return weight(tables, {kResidualBits, residual_scale}, entry, coordinate);
+  }
+};
 
 }  // namespace qk::e8p
+
+namespace qk {
+
+struct E8P : e8p::Codebook<0> {
+  static constexpr FormatTraits kTraits = traits("E8P12");
+};
+struct E8PResidual3 : e8p::Codebook<8> {
+  static constexpr FormatTraits kTraits = traits("E8P12RVQ3B");
+};
+struct E8PResidual4 : e8p::Codebook<16> {
+  static constexpr FormatTraits kTraits = traits("E8P12RVQ4B");
+};
+
+}  // namespace qk

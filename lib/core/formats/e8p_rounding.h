@@ -196,7 +196,7 @@ QK_HOST_DEVICE uint32_t nearest_small_residual(const Tables &tables, const Vecto
 // Rounds every `step`-th run of eight values: to the nearest codeword, and what is left to the
 // nearest residual.
 struct RoundingTask {
-  WeightFormat format;  // only its codec and residual scale matter
+  Residual residual;
   const float *values = nullptr;
   int64_t count = 0;
   int64_t step = 1;
@@ -211,19 +211,19 @@ struct RoundingTask {
       target.at[e] = scale == 0 ? 0 : given[e] / scale;
     }
     Entry entry = nearest_code(tables, target);
-    if (has_residual(format.codec)) {
+    if (residual.bits != 0) {
       for (int e = 0; e < kColumns; ++e) {
-        target.at[e] = (target.at[e] - value_of(tables, entry, e)) * format.residual_scale();
+        target.at[e] = (target.at[e] - value_of(tables, entry, e)) * residual.scale;
       }
-      entry |= (format.codec == Codec::kE8PResidual3 ? nearest_small_residual(tables, target)
-                                                     : nearest_code(tables, target))
+      entry |= (residual.bits == 8 ? nearest_small_residual(tables, target)
+                                   : nearest_code(tables, target))
                << 16;
     }
     entries[index] = entry;
     if (errors != nullptr) {
       errors[index] = 0;
       for (int e = 0; e < kColumns; ++e) {
-        const double error = given[e] - double{scale} * weight(tables, format, entry, e);
+        const double error = given[e] - double{scale} * weight(tables, residual, entry, e);
         errors[index] += error * error;
       }
     }

@@ -9,14 +9,14 @@
 #include <cmath>
 #include <cstdint>
 
+#include "lib/core/formats/format.h"
 #include "lib/core/matrix.h"
-#include "lib/core/weight_format.h"
 
 namespace qk {
 
 struct QuantizeTask {
   Matrix weight;
-  int bits = 0;
+  FormatId format{};
   int64_t group_size = 0;    // at most the number of columns
   uint8_t *codes = nullptr;  // dense [n, k]
   Matrix scales;             // [n, groups]
@@ -29,21 +29,17 @@ namespace quantize_detail {
 
 inline constexpr int kRangesTried = 16;  // a whole number of SIMD registers
 
-// For numbers only. Minding NaNs makes fminf and fmaxf library calls on x86.
-QK_HOST_DEVICE float lesser(float a, float b) { return a < b ? a : b; }
-QK_HOST_DEVICE float greater(float a, float b) { return a > b ? a : b; }
-
-// rintf for magnitudes below 2^22, in a form that every compiler vectorizes.
-QK_HOST_DEVICE float nearest_integer(float value) { return value + 0x1.8p23F - 0x1.8p23F; }
-
+template <typename Format>
 struct Grid {
   float scale;
   float zero;
-  float top_code;
 
-  // The nearest code less the zero point.
-  [[nodiscard]] QK_HOST_DEVICE float steps_to(float value) const {
-    return lesser(greater(nearest_integer(value / scale), -zero), top_code - zero);
+  [[nodiscard]] QK_HOST_DEVICE uint32_t code_of(float value) const {
+    if constexpr (Format::kTraits.has_zero_point) {
+      return Format::nearest(nearest_integer(value / scale) + zero);  // ties ignore the zero point
+    } else {
+      return Format::nearest(value / scale);
+    }
   }
 };
 
@@ -53,33 +49,53 @@ struct Extremes {
   float high = 0;
 };
 
+// The scale as it will be stored. It is not finite if the type cannot hold it.
+QK_HOST_DEVICE float stored_scale(DType type, float scale) {
+  // Subnormal scales lie so far apart that the nearest one could clip many steps.
+  const auto rounded_up = [scale](float unit) { return greater(ceilf(scale / unit), 1) * unit; };
+  switch (type) {
+    case DType::kFloat16:
+      return scale < 0x1p-14F ? rounded_up(0x1p-24F) : round_to(type, scale);
+    case DType::kFloat8E4M3:
+      return scale < 0x1p-6F ? rounded_up(0x1p-9F) : e4m3_to_float(float_to_e4m3(scale));
+    case DType::kFloat8E8M0:
+      return e8m0_to_float(float_to_e8m0(greater(scale, 0x1p-126F)));
+    default:
+      return round_to(type, greater(scale, 0x1p-126F));
+  }
+}
+
 // The grid that covers `fraction` of the range.
-QK_HOST_DEVICE Grid make_grid(const QuantizeTask &task, Extremes range, float fraction) {
-  const auto top_code = static_cast<float>((1 << task.bits) - 1);
-  const auto middle = static_cast<float>(middle_code(task.bits));
+template <typename Format>
+QK_HOST_DEVICE Grid<Format> make_grid(const QuantizeTask &task, Extremes range, float fraction) {
+  constexpr FormatTraits kTraits = Format::kTraits;
+  const auto default_zero = static_cast<float>(kTraits.default_zero());
+  const float lowest = Format::value(Format::nearest(-kTraits.largest_value));
+  const float highest = Format::value(Format::nearest(kTraits.largest_value));
   const bool symmetric = task.zeros == nullptr;
-  const float step = symmetric ? greater(-range.low / middle, range.high / (middle - 1))
-                               : range.high / top_code - range.low / top_code;
-  const float smallest = task.scales.type == DType::kFloat16 ? 0x1p-24F : 0x1p-126F;
-  const float scale = greater(round_to(task.scales.type, step * fraction), smallest);
-  const float zero =
-      symmetric ? middle : lesser(nearest_integer(-range.low * fraction / scale), top_code);
-  return {scale, zero, top_code};
+  const float step = symmetric ? greater(range.low / (lowest - default_zero),
+                                         range.high / (highest - default_zero))
+                               : range.high / highest - range.low / highest;
+  const float scale = stored_scale(task.scales.type, step * fraction);
+  return {scale, symmetric ? default_zero
+                           : lesser(nearest_integer(-range.low * fraction / scale), highest)};
 }
 
 // The grid with the least squared error over columns begin..end. All are tried in one pass, which
 // reads each weight once and lets a CPU give each grid a SIMD lane. Only if it is inlined is it
 // compiled for its caller's instruction set.
-[[gnu::always_inline]] QK_HOST_DEVICE Grid best_grid(const QuantizeTask &task, int64_t row,
-                                                     int64_t begin, int64_t end, Extremes range) {
+template <typename Format>
+[[gnu::always_inline]] QK_HOST_DEVICE Grid<Format> best_grid(const QuantizeTask &task, int64_t row,
+                                                             int64_t begin, int64_t end,
+                                                             Extremes range) {
   // Each try gives up an eighth of a step at each end.
-  const float narrowing = 0.125F / static_cast<float>(middle_code(task.bits));
+  constexpr float kNarrowing = 0.25F / (1 << Format::kTraits.bits);
   float scales[kRangesTried];
   float zeros[kRangesTried];
   float errors[kRangesTried] = {};
-  Grid grid{};
+  Grid<Format> grid{};
   for (int i = 0; i < kRangesTried; ++i) {
-    grid = make_grid(task, range, fmaf(static_cast<float>(i), -narrowing, 1.0F));
+    grid = make_grid<Format>(task, range, fmaf(static_cast<float>(i), -kNarrowing, 1.0F));
     scales[i] = grid.scale;
     zeros[i] = grid.zero;
   }
@@ -90,7 +106,8 @@ QK_HOST_DEVICE Grid make_grid(const QuantizeTask &task, Extremes range, float fr
     asm volatile("");  // or GCC fuses pairs of columns, and then cannot vectorize the inner loop
     const float value = task.weight.load(row, column);
     for (int i = 0; i < kRangesTried; ++i) {
-      const float steps = Grid{scales[i], zeros[i], grid.top_code}.steps_to(value);
+      const float steps =
+          Format::value(Grid<Format>{scales[i], zeros[i]}.code_of(value)) - zeros[i];
       const float miss = fmaf(steps, scales[i], -value) * per_step;
       errors[i] = fmaf(miss, miss, errors[i]);
     }
@@ -100,7 +117,7 @@ QK_HOST_DEVICE Grid make_grid(const QuantizeTask &task, Extremes range, float fr
   for (int i = kRangesTried - 1; i >= 0; --i) {  // a tie goes to the wider range
     if (errors[i] <= least_error) {
       least_error = errors[i];
-      grid = {scales[i], zeros[i], grid.top_code};
+      grid = {scales[i], zeros[i]};
     }
   }
   return grid;
@@ -109,6 +126,7 @@ QK_HOST_DEVICE Grid make_grid(const QuantizeTask &task, Extremes range, float fr
 }  // namespace quantize_detail
 
 // Returns kQuantized, or a column whose value is not finite or is too large for the scale's type.
+template <typename Format>
 QK_HOST_DEVICE int64_t quantize_group(const QuantizeTask &task, int64_t row, int64_t group) {
   namespace detail = quantize_detail;
   const Matrix weight = task.weight;
@@ -121,22 +139,22 @@ QK_HOST_DEVICE int64_t quantize_group(const QuantizeTask &task, int64_t row, int
     if (!std::isfinite(value)) {
       return column;
     }
-    range = {detail::lesser(range.low, value), detail::greater(range.high, value)};
+    range = {lesser(range.low, value), greater(range.high, value)};
   }
-  if (!std::isfinite(detail::make_grid(task, range, 1.0F).scale)) {
+  if (!std::isfinite(detail::make_grid<Format>(task, range, 1.0F).scale)) {
     int64_t largest = begin;
-    while (fabsf(weight.load(row, largest)) < detail::greater(-range.low, range.high)) {
+    while (fabsf(weight.load(row, largest)) < greater(-range.low, range.high)) {
       ++largest;
     }
     return largest;
   }
 
-  const detail::Grid best = detail::best_grid(task, row, begin, end, range);
+  const auto best = detail::best_grid<Format>(task, row, begin, end, range);
   uint8_t *codes = task.codes + row * weight.columns;
   for (int64_t column = begin; column < end; ++column) {
-    codes[column] = static_cast<uint8_t>(best.steps_to(weight.load(row, column)) + best.zero);
+    codes[column] = static_cast<uint8_t>(best.code_of(weight.load(row, column)));
   }
-  task.scales.store(row, group, best.scale);
+  store_entry(task.scales.data, task.scales.type, task.scales.index(row, group), best.scale);
   if (task.zeros != nullptr) {
     task.zeros[row * task.scales.columns + group] = static_cast<uint8_t>(best.zero);
   }

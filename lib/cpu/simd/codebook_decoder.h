@@ -12,12 +12,13 @@
 
 namespace qk::cpu {
 
-template <typename Simd, Codec kCodec>
+template <typename Simd, typename Format>
 class CodebookDecoder {
  public:
   using Values = Column<Simd>;
   using Words = typename Simd::Words;
-  static constexpr int kBits = bits_of(kCodec);
+  static constexpr FormatTraits kTraits = Format::kTraits;
+  static constexpr int kBits = kTraits.bits;
 
   struct Step {
     const uint32_t *codes;
@@ -31,7 +32,7 @@ class CodebookDecoder {
   static Step read(const uint32_t *words) { return {words}; }
 
   static Values scales(const WeightFormat &format, const Values &stored) {
-    return has_residual(kCodec) ? stored / format.residual_scale() : stored;
+    return kTraits.has_residual() ? stored / format.residual_scale() : stored;
   }
 
   [[nodiscard]] Values decode(Step &step, int column) const {
@@ -41,7 +42,7 @@ class CodebookDecoder {
     }
     const Values values =
         Values::of([&](int i) { return coordinate_of(step.values[i], coordinate, kValueZero); });
-    if constexpr (has_residual(kCodec)) {
+    if constexpr (kTraits.has_residual()) {
       const Values residuals = Values::of(
           [&](int i) { return coordinate_of(step.residuals[i], coordinate, kResidualZero); });
       return multiply_add(values, Values::broadcast(residual_scale_), residuals);
@@ -52,7 +53,7 @@ class CodebookDecoder {
  private:
   // A coordinate is half its nibble, less this.
   static constexpr float kValueZero = 3.75F;
-  static constexpr float kResidualZero = kCodec == Codec::kE8PResidual3 ? 4 : kValueZero;
+  static constexpr float kResidualZero = kTraits.residual_bits == 8 ? 4 : kValueZero;
 
   static Words word_of(Words code) {
     return Simd::look_up(e8p::kTables.shapes, code >> 8 & 255) ^
@@ -63,10 +64,10 @@ class CodebookDecoder {
     QK_UNROLL
     for (int i = 0; i < Values::kRegisters; ++i) {
       step.values[i] = word_of(load_half<Simd, kBits>(step.codes, i, entry));
-      if constexpr (kCodec == Codec::kE8PResidual3) {
+      if constexpr (kTraits.residual_bits == 8) {
         const Words bytes = load_half<Simd, kBits>(step.codes, i, 2);
         step.residuals[i] = Simd::look_up(e8p::kTables.small_residuals, bytes >> 8 * entry & 255);
-      } else if constexpr (kCodec == Codec::kE8PResidual4) {
+      } else if constexpr (kTraits.residual_bits == 16) {
         step.residuals[i] = word_of(load_half<Simd, kBits>(step.codes, i, 2 + entry));
       }
     }

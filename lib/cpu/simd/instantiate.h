@@ -1,10 +1,9 @@
-// Builds the KernelSet of an instruction set. A new codec needs a decoder in kernel_for().
+// Builds the kernels of an instruction set.
 #pragma once
 
 #include <cstdint>
 #include <type_traits>
 
-#include "lib/cpu/codec_switch.h"
 #include "lib/cpu/embedding/bag_kernel.h"
 #include "lib/cpu/kernel_set.h"
 #include "lib/cpu/simd/blocked_kernel.h"
@@ -12,42 +11,49 @@
 #include "lib/cpu/simd/convert.h"
 #include "lib/cpu/simd/direct_kernel.h"
 #include "lib/cpu/simd/integer_decoder.h"
+#include "lib/cpu/simd/table_decoder.h"
 #include "lib/cpu/simd/transposed_kernels.h"
 
 namespace qk::cpu {
 
-template <typename Simd, Codec kCodec>
-StripKernel kernel_for(const WeightFormat &format, Method method, bool transposed) {
-  using Decoder = std::conditional_t<is_codebook(kCodec), CodebookDecoder<Simd, kCodec>,
-                                     IntegerDecoder<Simd, bits_of(kCodec)>>;
+template <typename Simd, typename Format>
+StripKernel strip_kernel(const WeightFormat &format, Method method, bool transposed) {
+  constexpr FormatTraits kTraits = Format::kTraits;
+  using Decoder =
+      std::conditional_t<kTraits.has_zero_point, IntegerDecoder<Simd, Format>,
+                         std::conditional_t<kTraits.is_scalar(), TableDecoder<Simd, Format>,
+                                            CodebookDecoder<Simd, Format>>>;
   if (method == Method::kBlocked) {
     return transposed ? &transposed_blocked_kernel<Simd, Decoder> : &blocked_kernel<Simd, Decoder>;
   }
   if (transposed) {
     return &transposed_direct_kernel<Simd, Decoder>;
   }
-  constexpr bool kMayHaveOffsets = !is_codebook(kCodec);
-  return format.has_offsets() ? &direct_kernel<Simd, Decoder, kMayHaveOffsets>
-                              : &direct_kernel<Simd, Decoder, false>;
-}
-
-template <typename Simd>
-StripKernel strip_kernel(const WeightFormat &format, Method method, bool transposed) {
-  return with_codec(format.codec, [&]<Codec kCodec>() {
-    return kernel_for<Simd, kCodec>(format, method, transposed);
-  });
+  return format.scales.has_offsets() ? &direct_kernel<Simd, Decoder, kTraits.has_zero_point>
+                                     : &direct_kernel<Simd, Decoder, false>;
 }
 
 // The shared quantizer, inlined whole so that it is compiled for this instruction set.
-template <typename Simd>
+template <typename Simd, typename Format>
 [[gnu::flatten]] int64_t inlined_quantize_group(const QuantizeTask &task, int64_t row,
                                                 int64_t group) {
-  return quantize_group(task, row, group);
+  return quantize_group<Format>(task, row, group);
 }
 
+template <typename Simd, typename Format>
+inline constexpr decltype(FormatKernels::quantize_group) kQuantizer = nullptr;
+
+template <typename Simd, typename Format>
+  requires(Format::kTraits.is_scalar())
+inline constexpr auto kQuantizer<Simd, Format> = &inlined_quantize_group<Simd, Format>;
+
+template <typename Simd, typename Format>
+inline constexpr FormatKernels kFormatKernels{&strip_kernel<Simd, Format>, kQuantizer<Simd, Format>,
+                                              &write_codes<Format>, &read_codes<Format>,
+                                              &read_weights<Format>};
+
 template <typename Simd>
-inline constexpr KernelSet kKernelSet{
-    Simd::kName,   &strip_kernel<Simd>,           &widen<Simd>,
-    &narrow<Simd>, &inlined_quantize_group<Simd>, &bag_kernel<Simd>};
+inline constexpr KernelSet kKernelSet{Simd::kName, &format_kernels<Simd>, &widen<Simd>,
+                                      &narrow<Simd>, &bag_kernel<Simd>};
 
 }  // namespace qk::cpu

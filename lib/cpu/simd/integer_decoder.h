@@ -8,16 +8,18 @@
 
 namespace qk::cpu {
 
-template <typename Simd, int kWidth>
+template <typename Simd, typename Format>
 class IntegerDecoder {
  public:
   using Values = Column<Simd>;
   using Step = const uint32_t *;
-  static constexpr int kBits = kWidth;
+  static constexpr FormatTraits kTraits = Format::kTraits;
+  static constexpr int kBits = kTraits.bits;
 
   IntegerDecoder(const Strips &weights, int64_t index) {
-    const auto zeros = weights.format.has_zeros ? Values::load(weights.zeros + index)
-                                                : Values::broadcast(middle_code(kBits));
+    const auto zeros = weights.format.scales.has_zeros
+                           ? Values::load(weights.planes[kZeros] + index)
+                           : Values::broadcast(kTraits.default_zero());
     QK_UNROLL
     for (int place = 0; place < kPlaces; ++place) {
       biased_zeros_[place] = zeros + Values::broadcast(converter_.power(place * kBits));

@@ -2,13 +2,14 @@
 //
 // A `Decoder` is made for the span whose parameters begin at an index. It has:
 //
-//   kBits                    of a weight
+//   kTraits                  of its format
 //   read(words)              starts on a step
 //   decode(step, column)     the unscaled weights. Call it for each column in turn, in an unrolled
 //                            loop: the masks then are constants, and columns share their word
 //   scales(format, stored)   what to multiply those by
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "lib/cpu/kernel_set.h"
@@ -21,7 +22,7 @@ class StripReader {
  public:
   using Values = Column<Simd>;
 
-  struct Span {
+  struct SpanDecoder {
     Decoder decoder;
     Values scales;
     Values offsets;
@@ -44,17 +45,19 @@ class StripReader {
 
   // A *run* is this many columns of one span; it divides kMaxSpan.
   [[nodiscard]] int64_t run_columns() const {
-    return strips_.format.span_columns == 0 ? kMaxSpan : strips_.format.span_columns;
+    return strips_.format.scales.span_columns == 0 ? kMaxSpan : strips_.format.scales.span_columns;
   }
 
-  [[nodiscard]] Span span_at(int64_t column) const {
-    const WeightFormat &format = strips_.format;
-    const int64_t index =
-        strips_.parameter_index(first_.row, strips_.span_of(first_.column + column));
-    return {
-        Decoder(strips_, index),
-        Decoder::scales(format, Values::load(strips_.scales, format.scale_type, index)),
-        format.has_offsets() ? Values::load(strips_.offsets, format.offset_type, index) : Values{}};
+  [[nodiscard]] SpanDecoder span_at(int64_t column) const {
+    const int64_t index = strips_.index(kScales, first_.row, first_.column + column);
+    const ScaleFormat &scales = strips_.format.scales;
+    if (Decoder::kTraits.has_byte_scales && scales.is_in_bytes()) {
+      return span_by_rows(index, first_.column + column);
+    }
+    const Values stored = Values::load(strips_.planes[kScales], scales.type, index);
+    return {Decoder(strips_, index), Decoder::scales(strips_.format, stored),
+            scales.has_offsets() ? Values::load(strips_.planes[kOffsets], scales.offset_type, index)
+                                 : Values{}};
   }
 
   // Also prefetches that step of the next product: the hardware cannot guess a jump to a new strip.
@@ -68,7 +71,18 @@ class StripReader {
   }
 
  private:
-  static constexpr int kStepWords = step_words(Decoder::kBits);
+  static constexpr int kStepWords = step_words(Decoder::kTraits.bits);
+
+  [[nodiscard]] SpanDecoder span_by_rows(int64_t index, int64_t column) const {
+    std::array<float, kStripRows> scales;
+    std::array<float, kStripRows> offsets;
+    for (int lane = 0; lane < kStripRows; ++lane) {
+      const Span span = strips_.span(first_.row + lane, column);
+      scales[lane] = span.scale;
+      offsets[lane] = span.offset;
+    }
+    return {Decoder(strips_, index), Values::load(scales.data()), Values::load(offsets.data())};
+  }
 
   const Strips &strips_;
   Position first_;

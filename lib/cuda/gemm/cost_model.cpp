@@ -165,7 +165,8 @@ double blended_maximum(std::initializer_list<double> times) {
   return std::cbrt(std::sqrt(sum));
 }
 
-double estimate(const DeviceLimits &device, const TileLayout &layout, int64_t m, const Work &work) {
+double estimate(const DeviceLimits &device, const FormatTraits &traits, const TileLayout &layout,
+                int64_t m, const Work &work) {
   const auto real = [](int64_t value) { return static_cast<double>(value); };
   const Costs &costs = work.costs;
   const bool persistent = work.persistent_strips != 0;
@@ -181,16 +182,17 @@ double estimate(const DeviceLimits &device, const TileLayout &layout, int64_t m,
       real(work.tasks) * x_rows * layout.tiles * 2 * kTileColumns / (work.paired ? 2 : 1);
   const double scheduler_tiles = real(persistent ? work.persistent_strips : busiest * work.strips) *
                                  work.teams * rounds / kSchedulers;
-  const double lookups = is_codebook(layout.codec) ? 1 : 0;
-  const double planes = has_residual(layout.codec) ? 2 : 1;
+  const double lookups = traits.decode_cost == DecodeCost::kLookups ? 1 : 0;
+  const double passes = traits.has_residual() ? 2 : 1;
   const double decoding =
-      planes * (costs.tile + lookups * costs.lookups + (layout.bits == 8 ? costs.wider_tile : 0));
+      passes * (costs.tile + lookups * costs.lookups +
+                (traits.decode_cost == DecodeCost::kBytes ? costs.wider_tile : 0));
   // Decoding and multiplying overlap, but only in part.
   const double tile_cycles = std::hypot(decoding, costs.x_row * work.x_rows) *
                              (1 + (costs.lone_warp + lookups * costs.lone_lookups) * kSchedulers /
                                       real(work.working_warps * together));
   const double round_cycles = costs.round + costs.round_x_row * work.x_rows +
-                              planes * lookups * costs.round_lookups +
+                              passes * lookups * costs.round_lookups +
                               (layout.mode == ScaleMode::kChannel ? 0 : costs.round_scales);
   const double streaming =
       blended_maximum({costs.memory_factor * weight_bytes / device.memory_bytes_per_cycle,
@@ -214,11 +216,12 @@ double estimate(const DeviceLimits &device, const TileLayout &layout, int64_t m,
 
 }  // namespace
 
-double estimate_cycles(const DeviceLimits &device, const TileLayout &layout, int64_t m,
+double estimate_cycles(const DeviceLimits &device, const WeightFormat &format, int64_t m,
                        const Tiling &tiling) {
+  const TileLayout layout(format);
   return std::visit(
       [&](const auto &chosen) {
-        return estimate(device, layout, m, work_of(device, layout, m, chosen));
+        return estimate(device, format.traits(), layout, m, work_of(device, layout, m, chosen));
       },
       tiling);
 }

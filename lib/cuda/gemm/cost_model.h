@@ -7,7 +7,7 @@
 namespace qk::cuda {
 
 // About how many cycles one launch of m rows takes. It is good for ranking tilings, and no more.
-double estimate_cycles(const DeviceLimits &device, const TileLayout &layout, int64_t m,
+double estimate_cycles(const DeviceLimits &device, const WeightFormat &format, int64_t m,
                        const Tiling &tiling);
 
 }  // namespace qk::cuda

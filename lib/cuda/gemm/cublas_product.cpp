@@ -34,7 +34,7 @@ GemmSummary CublasPlan::summary(const WeightFormat &format, int64_t m) const {
 CublasPlan plan_cublas(const WeightFormat &format, const GemmCall &call) {
   // Weights that may be too small for float16 need gains, which only finishing takes out.
   const bool in_range = call.x.type == DType::kBFloat16 ||
-                        (format.scale_type == DType::kFloat16 && !format.has_offsets());
+                        (format.scales.type == DType::kFloat16 && !format.scales.has_offsets());
   const bool y_suits = call.y.type == call.x.type || call.y.type == DType::kFloat32;
   return {format, call.x.rows,
           in_range && y_suits && call.bias.data == nullptr && call.addend.data == nullptr};

@@ -22,12 +22,12 @@ int64_t staged_row_stride(const WeightFormat &format) {
   return round_up(format.stored_k, kStagedColumns);
 }
 
-Tiling cheapest_tiling(const DeviceLimits &device, const TileLayout &layout, int64_t m,
+Tiling cheapest_tiling(const DeviceLimits &device, const WeightFormat &format, int64_t m,
                        bool exact) {
   Tiling cheapest;
   double least_cycles = std::numeric_limits<double>::infinity();
-  for (const Tiling &tiling : candidate_tilings(device, layout, m, exact)) {
-    const double cycles = estimate_cycles(device, layout, m, tiling);
+  for (const Tiling &tiling : candidate_tilings(device, format, m, exact)) {
+    const double cycles = estimate_cycles(device, format, m, tiling);
     if (cycles < least_cycles) {
       least_cycles = cycles;
       cheapest = tiling;
@@ -51,7 +51,7 @@ Tiling remembered_tiling(const DeviceLimits &device, const WeightFormat &format,
     ~Choices() { forgotten = true; }
   };
   if (forgotten) {
-    return cheapest_tiling(device, TileLayout(format), m, exact);
+    return cheapest_tiling(device, format, m, exact);
   }
   thread_local Choices choices;
   if (device != choices.device || choices.tilings.size() == kMostRemembered) {
@@ -61,15 +61,14 @@ Tiling remembered_tiling(const DeviceLimits &device, const WeightFormat &format,
   const std::tuple key(m, exact, bit_cast<FormatBytes>(format));
   auto found = choices.tilings.find(key);
   if (found == choices.tilings.end()) {
-    found =
-        choices.tilings.emplace(key, cheapest_tiling(device, TileLayout(format), m, exact)).first;
+    found = choices.tilings.emplace(key, cheapest_tiling(device, format, m, exact)).first;
   }
   return found->second;
 }
 
 std::string describe_kernel(const Problem &problem, const Tiling &any) {
   const TileLayout layout(problem.format);
-  const std::string types = concat(" ", name_of(layout.codec), " ", problem.x_type, " ");
+  const std::string types = concat(" ", problem.format.traits().name, " ", problem.x_type, " ");
   if (const auto *tiling = std::get_if<mma::Tiling>(&any)) {
     return concat("mma", types, tiling->block_strips() * kStripRows, "x", tiling->x_rows,
                   ", k split ", tiling->teams, "x", tiling->cluster);

@@ -60,12 +60,13 @@ void describe_panels(const Matrix &x, int rows, void *map) {
 
 // Launches the kernel of either family.
 struct Enqueue {
+  const FormatKernels &kernels;
   const Product &product;
   bool dependent;
   cudaStream_t stream;
 
   [[nodiscard]] Variant variant(int x_rows) const {
-    return {product.layout.codec, product.x.type, product.layout.mode, x_rows};
+    return {product.x.type, product.layout.mode, x_rows};
   }
 
   void operator()(const mma::Tiling &tiling) const {
@@ -76,7 +77,7 @@ struct Enqueue {
                         .cluster = dim3(1, tiling.cluster),
                         .shared_bytes = args.memory.total_bytes,
                         .dependent = dependent};
-    launch_kernel(find_kernel(mma_kernels(), variant(tiling.x_rows)), launch, stream, args);
+    launch_kernel(find_kernel(kernels.mma, variant(tiling.x_rows)), launch, stream, args);
   }
 
   void operator()(const wgmma::Tiling &tiling) const {
@@ -90,7 +91,7 @@ struct Enqueue {
         .cluster = dim3(tiling.paired ? 2 : 1, tiling.cluster),
         .shared_bytes = args.memory.total_bytes,
         .dependent = dependent};
-    launch_kernel(find_kernel(wgmma_kernels(), variant(tiling.x_rows)), launch, stream, args);
+    launch_kernel(find_kernel(kernels.wgmma, variant(tiling.x_rows)), launch, stream, args);
   }
 };
 
@@ -135,7 +136,8 @@ void enqueue_product(const PackedWeights &weights, const GemmCall &call, const P
       enqueue_staging(weights, product.x, staged, dependent_launch, stream);
       product.x = staged;
     }
-    std::visit(Enqueue{product, dependent_launch, stream}, plan.tiling);
+    std::visit(Enqueue{kernels_of(weights.format.id), product, dependent_launch, stream},
+               plan.tiling);
   }
 }
 

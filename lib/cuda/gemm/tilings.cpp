@@ -50,7 +50,7 @@ void add_mma_tilings(const DeviceLimits &device, const TileLayout &layout, int64
 // Gives both rings about as many tiles, and the weights what is left. False if too few fit.
 bool size_rings(wgmma::Tiling &tiling, const TileLayout &layout, int shared_bytes) {
   const wgmma::Memory memory(layout, tiling);
-  const int room = shared_bytes - codebook_bytes(layout.codec) - wgmma::Memory::kBarrierBytes;
+  const int room = shared_bytes - layout.table_bytes - wgmma::Memory::kBarrierBytes;
   const int tile_slots = 2 / wgmma::slot_panels(tiling.x_rows);
   const auto usable = [&](int slots) {
     return std::min(slots, wgmma::kMaxSlots) / tiling.teams * tiling.teams;
@@ -96,8 +96,7 @@ void add_wgmma_tilings(const DeviceLimits &device, const TileLayout &layout, int
 }
 
 // The sizes worth trying: none beyond the first that covers m, nor any far below m and the largest.
-template <size_t kCount>
-std::vector<int> useful_x_rows(const std::array<int, kCount> &sizes, int64_t m) {
+std::vector<int> useful_x_rows(std::span<const int> sizes, int64_t m) {
   std::vector<int> useful;
   for (const int size : sizes) {
     if (int64_t{4} * size >= std::min<int64_t>(m, sizes.back())) {
@@ -112,12 +111,14 @@ std::vector<int> useful_x_rows(const std::array<int, kCount> &sizes, int64_t m) 
 
 }  // namespace
 
-std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const TileLayout &layout,
+std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const WeightFormat &format,
                                       int64_t m, bool exact) {
+  const TileLayout layout(format);
+  const auto mma_sizes = mma::x_row_sizes(format.traits());
   std::vector<Tiling> tilings;
   const bool has_wgmma = device.has_wgmma && !exact;
   if (!has_wgmma || m <= kMostMmaRows) {
-    for (const int x_rows : useful_x_rows(mma::kXRows, m)) {
+    for (const int x_rows : useful_x_rows(mma_sizes, m)) {
       // A block of 8 would decode the weights again for little work.
       if (x_rows >= std::min<int64_t>(m, 16) && !(exact && mma::scales_weights(x_rows))) {
         add_mma_tilings(device, layout, m, x_rows, tilings);
@@ -125,7 +126,7 @@ std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const TileLayo
     }
   }
   if (has_wgmma && m >= kLeastWgmmaRows) {
-    for (const int x_rows : useful_x_rows(wgmma::kXRows, m)) {
+    for (const int x_rows : useful_x_rows(wgmma::x_row_sizes(format.traits()), m)) {
       if (wgmma::can_pair(x_rows)) {
         add_wgmma_tilings(device, layout, m, {.x_rows = x_rows, .paired = true}, tilings);
       }
@@ -139,7 +140,7 @@ std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const TileLayo
     }
   }
   if (tilings.empty()) {
-    tilings.emplace_back(mma::Tiling{.x_rows = 16});  // one warp, which fits any card
+    tilings.emplace_back(mma::Tiling{.x_rows = mma_sizes[1]});  // one warp, which fits any card
   }
   return tilings;
 }

@@ -54,11 +54,20 @@ struct DeviceLimits {
   static constexpr int kReservedBytes = 1024;  // by CUDA, for each block
 };
 
+// From clocks in any one unit. Some cards, as Jetson Thor, report none; they are given what is
+// usual.
+inline int memory_bytes_per_cycle(int multiprocessors, int clock, int memory_clock, int bus_bits) {
+  constexpr int kUsualBytes = 8;  // for each multiprocessor
+  const int64_t bytes =           // two transfers a clock
+      clock == 0 ? 0 : int64_t{2} * memory_clock * bus_bits / 8 / clock;
+  return bytes > 0 ? static_cast<int>(bytes) : kUsualBytes * multiprocessors;
+}
+
 using Tiling = std::variant<mma::Tiling, wgmma::Tiling>;
 
 // All that fit the device and are not plainly wasteful, for one launch of m rows. Never empty.
 // With `exact`, only those that round no weight.
-std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const TileLayout &layout,
+std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const WeightFormat &format,
                                       int64_t m, bool exact = false);
 
 }  // namespace qk::cuda

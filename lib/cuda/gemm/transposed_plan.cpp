@@ -26,9 +26,9 @@ int64_t rows_fitting(int64_t row_bytes) {
 }
 
 // The smallest that covers the rows, or else the largest that the device has.
-int block_x_rows(const DeviceLimits &device, int64_t rows) {
+int block_x_rows(const DeviceLimits &device, const FormatTraits &traits, int64_t rows) {
   int chosen = 0;
-  for (const int size : kXRows) {
+  for (const int size : transposed::x_row_sizes(traits)) {
     if (chosen < rows && (device.has_wgmma || !transposed::uses_wgmma(size))) {
       chosen = size;
     }
@@ -67,14 +67,14 @@ transposed::Tiling choose_tiling(const DeviceLimits &device, const WeightFormat 
   const int most_splits = static_cast<int>(std::clamp<int64_t>(
       rows_fitting(sums_row_bytes(format)) / rows, 1, std::min(layout.bands, kMaxSplits)));
   if (x_type == DType::kFloat32) {
-    constexpr int kResident = 6;  // blocks, whatever the codec
+    constexpr int kResident = 6;  // blocks, whatever the format
     const int64_t tasks = layout.tiles * ceil_div(rows, transposed::kFloatRows);
     const int64_t splits = int64_t{kResident} * device.multiprocessors / tasks;
     return {transposed::kFloatRows, 1,
             static_cast<int>(std::clamp<int64_t>(splits, 1, most_splits))};
   }
 
-  transposed::Tiling tiling{block_x_rows(device, rows),
+  transposed::Tiling tiling{block_x_rows(device, format.traits(), rows),
                             std::min(layout.tiles, transposed::kMaxBlockTiles)};
   if (transposed::Memory(layout, tiling).total_bytes > device.shared_bytes) {
     tiling.block_tiles = 1;
@@ -107,7 +107,7 @@ GemmSummary TransposedPlan::summary(const WeightFormat &format, const GemmCall &
   const char *family = transposed::uses_wgmma(tiling.x_rows) ? "wgmma" : "mma";
   const int64_t launches =
       ceil_div(call.x.rows, slice_rows) * (1 + (panel_rows != 0 ? 1 : 0) + (direct ? 0 : 1));
-  return {concat("transposed ", panel_rows != 0 ? family : "fma", " ", name_of(format.codec), " ",
+  return {concat("transposed ", panel_rows != 0 ? family : "fma", " ", format.traits().name, " ",
                  call.x.type, " ", tiling.block_tiles * kTileColumns, "x", tiling.x_rows,
                  ", n split ", tiling.splits, direct ? "" : " + finishing"),
           launches, workspace_bytes};

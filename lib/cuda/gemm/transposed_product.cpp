@@ -9,8 +9,9 @@
 namespace qk::cuda {
 namespace {
 
-void enqueue_on_tensor_cores(const Product &product, const transposed::Panels &panels,
-                             const Matrix &out, const transposed::Tiling &tiling, bool dependent,
+void enqueue_on_tensor_cores(const FormatKernels &kernels, const Product &product,
+                             const transposed::Panels &panels, const Matrix &out,
+                             const transposed::Tiling &tiling, bool dependent,
                              cudaStream_t stream) {
   const TileLayout &layout = product.layout;
   Launch rearranging = launch_for_items(product.x.rows * layout.bands * kBandStrips);
@@ -25,17 +26,17 @@ void enqueue_on_tensor_cores(const Product &product, const transposed::Panels &p
                       .cluster = {},
                       .shared_bytes = args.memory.total_bytes,
                       .dependent = dependent};
-  const Variant variant{layout.codec, product.x.type, ScaleMode::kGeneral, tiling.x_rows};
-  launch_kernel(find_kernel(transposed_kernels(), variant), launch, stream, args);
+  const Variant variant{product.x.type, ScaleMode::kGeneral, tiling.x_rows};
+  launch_kernel(find_kernel(kernels.transposed, variant), launch, stream, args);
 }
 
-void enqueue_in_float32(const Product &product, const Matrix &out, const transposed::Tiling &tiling,
-                        cudaStream_t stream) {
+void enqueue_in_float32(const FormatKernels &kernels, const Product &product, const Matrix &out,
+                        const transposed::Tiling &tiling, cudaStream_t stream) {
   const TileLayout &layout = product.layout;
   const Launch launch{.grid = dim3(layout.tiles, tiling.splits, ceil_div(out.rows, tiling.x_rows)),
                       .block = dim3(kRunThreads),
                       .cluster = {}};
-  launch_kernel(transposed::float_kernel(layout.codec), launch, stream,
+  launch_kernel(kernels.transposed_float32, launch, stream,
                 {layout, product.payload, product.x, out});
 }
 
@@ -43,6 +44,7 @@ void enqueue_in_float32(const Product &product, const Matrix &out, const transpo
 
 void enqueue_transposed(const PackedWeights &weights, const GemmCall &call,
                         const TransposedPlan &plan, bool dependent_launch, cudaStream_t stream) {
+  const FormatKernels &kernels = kernels_of(weights.format.id);
   auto *workspace = static_cast<uint8_t *>(call.workspace);
   for (int64_t first = 0; first < call.x.rows; first += plan.slice_rows) {
     const int64_t rows = std::min(plan.slice_rows, call.x.rows - first);
@@ -52,10 +54,10 @@ void enqueue_transposed(const PackedWeights &weights, const GemmCall &call,
                       round_up(columns, kFinishedColumns)};
     const Matrix &out = plan.direct ? product.y : sums;
     if (plan.panel_rows == 0) {
-      enqueue_in_float32(product, out, plan.tiling, stream);
+      enqueue_in_float32(kernels, product, out, plan.tiling, stream);
     } else {
-      enqueue_on_tensor_cores(product, {workspace, plan.panel_rows, product.layout.bands}, out,
-                              plan.tiling, dependent_launch, stream);
+      enqueue_on_tensor_cores(kernels, product, {workspace, plan.panel_rows, product.layout.bands},
+                              out, plan.tiling, dependent_launch, stream);
     }
     if (!plan.direct) {
       enqueue_finishing({.product = product,

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/weights/dequantize.h"
+#include "lib/cuda/kernel_table.h"
 #include "lib/cuda/runtime/runtime.h"
 
 namespace qk::cuda {
@@ -17,7 +17,8 @@ void enqueue_dequantize(const PackedWeights &weights, const Matrix &out, cudaStr
                    std::min(ceil_div(out.rows, int64_t{kBlockStrips} * kStripRows), kMaxGridRows)),
       .block = dim3(kRunThreads),
       .cluster = {}};
-  launch_kernel(dequantize_kernel(layout.codec, is_float(out.type)), launch, stream,
+  const FormatKernels &kernels = kernels_of(weights.format.id);
+  launch_kernel(is_float(out.type) ? kernels.dequantize : kernels.unpack, launch, stream,
                 {.layout = layout,
                  .payload = static_cast<const uint8_t *>(weights.payload),
                  .stored_k = static_cast<int32_t>(weights.format.stored_k),

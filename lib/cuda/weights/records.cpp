@@ -6,32 +6,32 @@
 namespace qk::cuda {
 namespace {
 
-// Calls visit(record, index within it) for each row and span, in row-major order.
+// Where Records keep what the payload has at this byte.
+template <typename SomeRecords>
+auto *address_of(const TileLayout &layout, SomeRecords &records, int64_t at) {
+  if (at >= layout.table_at) {
+    return &records.table[at - layout.table_at];
+  }
+  return &records.in_slabs[at - (at / layout.slab_bytes + 1) * layout.slab_codes_bytes()];
+}
+
+// Calls visit(plane, index in Parameters, address) for every entry.
 template <typename SomeRecords, typename Visit>
-void for_each_value(const WeightFormat &format, SomeRecords &records, Visit visit) {
+void for_each_entry(const WeightFormat &format, SomeRecords &records, Visit visit) {
   const TileLayout layout(format);
-  for (int64_t row = 0; row < format.n; ++row) {
-    const int64_t strip = row / kStripRows;
-    for (int64_t span = 0, spans = format.spans(); span < spans; ++span) {
-      const int64_t column = span * format.span_columns;
-      const int index = layout.index_in_record(row, column);
-      if (layout.per_channel) {
-        visit(&records.table[layout.channel_record_at(strip) - layout.table_at], index);
-        continue;
-      }
-      const int64_t slab = strip / kBandStrips * layout.tiles + column / kTileColumns;
-      visit(&records.in_slabs[(slab * kBandStrips + strip % kBandStrips) * layout.record_bytes],
-            index);
+  for (const Plane plane : kPlanes) {
+    const int64_t entries = format.entries(plane);
+    for (int64_t i = 0; i < format.n * entries; ++i) {
+      visit(plane, i,
+            address_of(layout, records, layout.entry_at(plane, i / entries, i % entries)));
     }
   }
 }
 
 // No weight is larger than this times its scale, but for offsets.
-double reach_of(const TileLayout &layout) {
-  if (is_codebook(layout.codec)) {
-    return has_residual(layout.codec) ? 4 + 4 / double{layout.residual_scale} : 4;
-  }
-  return 1 << layout.bits;
+double reach_of(const WeightFormat &format) {
+  const double largest = format.traits().largest_value;
+  return format.traits().has_residual() ? largest + largest / format.residual_scale() : largest;
 }
 
 // The power of two that brings weights up to this size just below 2^15, so that float16 holds both
@@ -42,15 +42,18 @@ float gain_for(double largest) {
 
 void write_gains(const WeightFormat &format, const Parameters &parameters, Records &records) {
   const TileLayout layout(format);
-  const double reach = reach_of(layout);
+  const double reach = reach_of(format);
   const int64_t spans = format.spans();
   double largest_of_all = 0;
   for (int64_t row = 0; row < format.n; ++row) {
     double largest = 0;
-    for (int64_t i = row * spans; i < (row + 1) * spans; ++i) {
-      largest =
-          std::max(largest, std::fabs(double{parameters.scales[i]}) * reach +
-                                (format.has_offsets() ? std::fabs(parameters.offsets[i]) : 0));
+    for (int64_t index = 0; index < spans; ++index) {
+      const Span span = read_span(format.scales, 0, [&](Plane plane) {
+        const int columns = format.scales.columns_of(plane);
+        const int64_t entry = columns == 0 ? 0 : index * format.scales.span_columns / columns;
+        return parameters[plane][row * format.entries(plane) + entry];
+      });
+      largest = std::max(largest, std::fabs(double{span.scale}) * reach + std::fabs(span.offset));
     }
     store_float(records.table.data(), DType::kFloat32, row, gain_for(largest));
     largest_of_all = std::max(largest_of_all, largest);
@@ -67,36 +70,18 @@ Records::Records(const TileLayout &layout)
       table(layout.payload_bytes() - layout.table_at) {}
 
 Records write_records(const WeightFormat &format, const Parameters &parameters) {
-  const TileLayout layout(format);
-  Records records(layout);
-  size_t value = 0;
-  for_each_value(format, records, [&](uint8_t *record, int index) {
-    store_float(record, layout.scale_type, index, parameters.scales[value]);
-    if (layout.has_offsets()) {
-      store_float(record + layout.offsets_in_record, layout.offset_type, index,
-                  parameters.offsets[value]);
-    }
-    if (layout.has_zeros) {
-      record[layout.zeros_in_record + index] = parameters.zeros[value];
-    }
-    ++value;
+  Records records{TileLayout(format)};
+  for_each_entry(format, records, [&](Plane plane, int64_t index, uint8_t *entry) {
+    store_entry(entry, format.scales.type_of(plane), 0, parameters[plane][index]);
   });
   write_gains(format, parameters, records);
   return records;
 }
 
 Parameters read_records(const WeightFormat &format, const Records &records) {
-  const TileLayout layout(format);
   Parameters parameters;
-  for_each_value(format, records, [&](const uint8_t *record, int index) {
-    parameters.scales.push_back(load_float(record, layout.scale_type, index));
-    if (layout.has_offsets()) {
-      parameters.offsets.push_back(
-          load_float(record + layout.offsets_in_record, layout.offset_type, index));
-    }
-    if (layout.has_zeros) {
-      parameters.zeros.push_back(record[layout.zeros_in_record + index]);
-    }
+  for_each_entry(format, records, [&](Plane plane, int64_t /*index*/, const uint8_t *entry) {
+    parameters[plane].push_back(load_entry(entry, format.scales.type_of(plane), 0));
   });
   return parameters;
 }

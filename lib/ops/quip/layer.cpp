@@ -25,7 +25,7 @@ struct Middle {
     constexpr float kLeastFloat16Peak =
         0x1p-5F;  // below it, a lone outlier would spread into subnormals
     const float largest_weight =
-        kLargestCodeword * (has_residual(format.codec) ? 1 + 1 / format.residual_scale() : 1);
+        kLargestCodeword * (format.traits().has_residual() ? 1 + 1 / format.residual_scale() : 1);
     const float safe_peak = kLargestSum / (largest_weight * static_cast<float>(x.columns));
     if (x.type != DType::kFloat32 && safe_peak >= kLeastFloat16Peak) {
       type = DType::kFloat16;

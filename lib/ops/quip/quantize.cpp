@@ -121,8 +121,7 @@ Weights quantize_layer(const std::shared_ptr<Backend> &backend, Job &job,
   const int64_t n = weight.rows;
   const int64_t k = weight.columns;
   e8p::RoundingTask task;
-  task.format.codec = codebook_codec(request.codebook, request.bits);
-  task.format.residual_scale_bits = bit_cast<uint32_t>(residual_scale_of(task.format.codec, 0));
+  task.residual = residual_of(codebook_format(request.codebook, request.bits), 0);
   require(request.group_size == 0, "group_size is ", request.group_size,
           ", but a codebook has no groups");
   require(!request.asymmetric, "asymmetric is 1, but a codebook has no zero points");

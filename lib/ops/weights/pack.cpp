@@ -67,12 +67,12 @@ Shard import_shard(Job &job, const PackRequest &request, const Part &part) {
   Shard shard;
   shard.matrix = import_matrix(request.layout,
                                {part.tensors, request.bits, request.group_size, request.zero_rule,
-                                request.codebook, request.residual_scale, on_host});
+                                request.codebook, request.residual_scale, on_host, request.format});
   require(part.rows.count != 0 || !shard.matrix.needs_row_count,
           "row_count is 0, but this layout pads its rows and cannot tell how many are real");
   shard.rows = resolve(part.rows, shard.matrix.n, "row");
   shard.columns = resolve(part.columns, shard.matrix.k, "column");
-  if (is_codebook(shard.matrix.codec)) {
+  if (!shard.matrix.traits().is_scalar()) {
     require_whole_codes(shard, request.parts.size());
   }
   shard.groups = renumber_groups(
@@ -160,7 +160,7 @@ Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job,
     shards.push_back(import_shard(job, request, request.parts[part]));
     require_same_columns(shards.back(), shards.front());
     format.n += shards.back().rows.count;
-    include_planes(format, shards.back().matrix);
+    include_planes(format.scales, shards.back().matrix);
   });
   require(format.n <= kMaxDimension, "the parts have ", format.n, " rows in all, but n is at most ",
           kMaxDimension);
@@ -171,8 +171,11 @@ Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job,
           stored.count, " columns, but k is at most ", kMaxDimension);
   format.k = shards.front().columns.count;
   format.stored_k = stored.count;
-  format.codec = shards.front().matrix.codec;
-  format.span_columns = stored.span_columns;
+  format.id = shards.front().matrix.format;
+  format.scales.span_columns = stored.span_columns;
+  for (const Shard &shard : shards) {
+    include_super_columns(format.scales, shard.matrix, shard.groups.original, stored.group_of_span);
+  }
   format.has_column_map = !stored.column_map.empty();
   const std::vector<float> &layer_scales = shards.front().matrix.layer_scales;
   format.has_transforms = !layer_scales.empty();
@@ -188,6 +191,7 @@ Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job,
   if (request.placement.block != nullptr) {
     require_usable(*backend, request.placement, at.end);
   }
+  backend->prepare(format.id, job.stream());
   // Codes are checked as they are packed, so the real block comes afterwards. Bad input then
   // neither spoils the caller's nor frees one of ours, which would wait for the whole device.
   auto *block = static_cast<char *>(job.scratch(at.end));

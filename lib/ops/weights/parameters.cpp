@@ -1,8 +1,9 @@
 #include "lib/ops/weights/parameters.h"
 
 #include <algorithm>
-#include <type_traits>
+#include <numeric>
 
+#include "lib/core/error.h"
 #include "lib/import/codes.h"
 
 namespace qk {
@@ -12,12 +13,13 @@ DType common_type(DType a, DType b) {
   if (a == DType::kNone || b == DType::kNone) {
     return a == DType::kNone ? b : a;
   }
+  require(a == b || (is_float(a) && is_float(b)), "a plane of scales or offsets is ", b,
+          ", which cannot be stacked on one of ", a);
   return a == b ? a : DType::kFloat32;
 }
 
 // Copies the chosen columns of a plane, if there is one, to dense rows of `out` from `first_row`.
-template <typename Value>
-void gather(const Matrix &plane, std::span<const int32_t> columns, std::vector<Value> &out,
+void gather(const Matrix &plane, std::span<const int32_t> columns, std::vector<float> &out,
             int64_t first_row) {
   // Most checkpoints store planes transposed. A few rows at a time read whole cache lines of those.
   constexpr int64_t kRowsAtOnce = 16;
@@ -26,12 +28,8 @@ void gather(const Matrix &plane, std::span<const int32_t> columns, std::vector<V
     const int64_t bottom = std::min(top + kRowsAtOnce, plane.rows);
     for (int64_t place = 0; place < width; ++place) {
       for (int64_t row = top; row < bottom; ++row) {
-        Value &value = out[(first_row + row) * width + place];
-        if constexpr (std::is_same_v<Value, float>) {
-          value = plane.load(row, columns[place]);
-        } else {
-          value = static_cast<const Value *>(plane.data)[plane.index(row, columns[place])];
-        }
+        out[(first_row + row) * width + place] =
+            load_entry(plane.data, plane.type, plane.index(row, columns[place]));
       }
     }
   }
@@ -39,29 +37,56 @@ void gather(const Matrix &plane, std::span<const int32_t> columns, std::vector<V
 
 }  // namespace
 
-void include_planes(WeightFormat &format, const ImportedMatrix &matrix) {
-  format.scale_type = common_type(format.scale_type, matrix.scales.type);
-  format.offset_type = common_type(format.offset_type, matrix.offsets.type);
-  format.has_zeros = format.has_zeros || matrix.zeros.data != nullptr;
+void include_planes(ScaleFormat &scales, const ImportedMatrix &matrix) {
+  scales.type = common_type(scales.type, matrix.scales.type);
+  scales.offset_type = common_type(scales.offset_type, matrix.offsets.type);
+  scales.has_zeros |= matrix.zeros.data != nullptr;
+  scales.has_row_factors |= matrix.row_factors.data != nullptr;
+  scales.has_super_scales |= matrix.super_scales.data != nullptr;
+}
+
+void include_super_columns(ScaleFormat &scales, const ImportedMatrix &matrix,
+                           std::span<const int32_t> source_group,
+                           std::span<const int32_t> group_of_span) {
+  if (matrix.super_scales.data == nullptr || scales.span_columns == 0) {
+    return;
+  }
+  const auto super_of = [&](int64_t span) {
+    return source_group[group_of_span[span]] / matrix.super_groups;
+  };
+  int64_t columns = std::gcd(int{scales.super_columns}, kMaxSpan);
+  for (int64_t span = 1; span < std::ssize(group_of_span); ++span) {
+    if (super_of(span) != super_of(span - 1)) {
+      columns = std::gcd(columns, span * scales.span_columns);
+    }
+  }
+  scales.super_columns = static_cast<uint8_t>(columns);
 }
 
 // The initial values serve parts that lack a plane.
 ParameterCollector::ParameterCollector(const WeightFormat &format,
                                        std::span<const int32_t> group_of_span)
-    : group_of_span_(group_of_span) {
-  const int64_t count = format.n * std::ssize(group_of_span);
-  values_.scales.resize(count);
-  values_.zeros.resize(format.has_zeros ? count : 0, middle_code(format.bits()));
-  values_.offsets.resize(format.has_offsets() ? count : 0);
+    : format_(format), group_of_span_(group_of_span) {
+  for (const Plane plane : kPlanes) {
+    const int absent =
+        plane == kZeros ? format.traits().default_zero() : (plane == kOffsets ? 0 : 1);
+    values_[plane].resize(format.n * format.entries(plane), static_cast<float>(absent));
+  }
 }
 
 void ParameterCollector::add_rows(const ImportedMatrix &matrix, int64_t first_row, int64_t rows,
                                   std::span<const int32_t> source_group) {
-  const std::vector<int32_t> columns = tabulate(
-      std::ssize(group_of_span_), [&](int64_t span) { return source_group[group_of_span_[span]]; });
-  gather(matrix.scales.slice(first_row, rows), columns, values_.scales, rows_);
-  gather(matrix.zeros.slice(first_row, rows), columns, values_.zeros, rows_);
-  gather(matrix.offsets.slice(first_row, rows), columns, values_.offsets, rows_);
+  const ScaleFormat &scales = format_.scales;
+  for (const Plane plane : kPlanes) {
+    const int spans = scales.columns_of(plane) / std::max(scales.span_columns, 1);  // of an entry
+    const int64_t groups = plane >= kSuperScales ? matrix.super_groups : 1;
+    const std::vector<int32_t> columns = tabulate(format_.entries(plane), [&](int64_t entry) {
+      return plane == kRowFactors
+                 ? 0
+                 : static_cast<int32_t>(source_group[group_of_span_[entry * spans]] / groups);
+    });
+    gather(matrix.plane(plane).slice(first_row, rows), columns, values_[plane], rows_);
+  }
   rows_ += rows;
 }
 

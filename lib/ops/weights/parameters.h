@@ -9,8 +9,14 @@
 
 namespace qk {
 
-// Widens the format's planes and types to the narrowest that also hold this matrix exactly.
-void include_planes(WeightFormat &format, const ImportedMatrix &matrix);
+// Widens the planes and their types to the narrowest that also hold this matrix exactly.
+void include_planes(ScaleFormat &scales, const ImportedMatrix &matrix);
+
+// Narrows super_columns until no entry spans two of the matrix's super-scales. The tables are those
+// of ParameterCollector.
+void include_super_columns(ScaleFormat &scales, const ImportedMatrix &matrix,
+                           std::span<const int32_t> source_group,
+                           std::span<const int32_t> group_of_span);
 
 class ParameterCollector {
  public:
@@ -23,6 +29,7 @@ class ParameterCollector {
   [[nodiscard]] const Parameters &parameters() const { return values_; }
 
  private:
+  WeightFormat format_;
   std::span<const int32_t> group_of_span_;
   Parameters values_;
   int64_t rows_ = 0;

@@ -41,12 +41,16 @@ Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,
   require(request.seed == 0, "seed is ", request.seed, ", but only a codebook takes one");
   const int64_t n = task.weight.rows;
   const int64_t k = task.weight.columns;
-  task.bits = bits_of(integer_codec(request.bits));
+  task.format = request.format ? *request.format : integer_format(request.bits);
+  const FormatTraits &traits = traits_of(task.format);
+  require(!request.asymmetric || traits.has_zero_point, "asymmetric is 1, but ", traits.name,
+          " has no zero points");
   task.group_size = columns_per_group(request.group_size, k);
   const int64_t groups = ceil_div(k, task.group_size);
   const DType scale_type =
       request.scale_type == DType::kNone ? task.weight.type : request.scale_type;
-  require(is_float(scale_type), "scale_type is ", scale_type, ", but must be a float type, or 0");
+  require(is_float(scale_type) || (traits.has_byte_scales && is_float8(scale_type)),
+          "scale_type is ", scale_type, ", but must be a float type, or 0");
 
   Part part;
   const auto add_result = [&](const char *name, DType type, int64_t columns) {
@@ -60,12 +64,17 @@ Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,
     task.zeros = static_cast<uint8_t *>(add_result("zeros", DType::kUInt8, groups).data);
   }
 
+  backend->prepare(task.format, job.stream());
   job.await(task.weight.data);
   if (const auto bad = job.quantize(task)) {
     refuse_value(job, task, *bad);
   }
   return pack_weights(backend, job,
-                      {QK_LAYOUT_PLAIN, {part}, task.bits, task.group_size, request.placement});
+                      {.layout = QK_LAYOUT_PLAIN,
+                       .parts = {part},
+                       .group_size = task.group_size,
+                       .placement = request.placement,
+                       .format = task.format});
 }
 
 }  // namespace qk

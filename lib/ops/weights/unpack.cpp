@@ -1,5 +1,6 @@
 // Unpacking: from a block back to the tensors of the plain layout or, for a codebook, of QuIP#'s.
 
+#include <algorithm>
 #include <span>
 
 #include "lib/core/error.h"
@@ -43,28 +44,24 @@ std::vector<int32_t> group_of_column(Job &job, const Weights &weights,
     const int64_t column = format.has_column_map ? column_map[place] : place;
     if (column != kPadding) {
       require(column >= 0 && column < format.k, "the block is damaged");
-      groups[column] = group_of_span[format.span_columns == 0 ? 0 : place / format.span_columns];
+      groups[column] =
+          group_of_span[format.scales.span_columns == 0 ? 0 : place / format.scales.span_columns];
     }
   }
   return groups;
 }
 
 // The spans of a group all hold its value, so it does not matter which is written last.
-template <typename Value>
-void write_by_group(Job &job, const Matrix &out, const std::vector<Value> &by_span,
-                    std::span<const int32_t> group_of_span) {
-  if (out.data == nullptr) {
-    return;
-  }
+void write_by_group(Job &job, const Matrix &out, const WeightFormat &format, Plane plane,
+                    const std::vector<float> &entries, std::span<const int32_t> group_of_span) {
+  const int columns = format.scales.columns_of(plane);
+  const int64_t spans = columns == 0 ? format.spans() : columns / format.scales.span_columns;
   std::vector<uint8_t> dense(out.rows * out.columns * size_of(out.type));
-  auto value = by_span.begin();
   for (int64_t row = 0; row < out.rows; ++row) {
-    for (const int32_t group : group_of_span) {
-      if constexpr (std::is_same_v<Value, float>) {
-        store_float(dense.data(), out.type, row * out.columns + group, *value++);
-      } else {
-        dense[row * out.columns + group] = *value++;
-      }
+    const float *row_entries = &entries[row * format.entries(plane)];
+    for (int64_t span = 0; span < std::ssize(group_of_span); ++span) {
+      const int64_t group = plane == kRowFactors ? 0 : group_of_span[span];
+      store_entry(dense.data(), out.type, row * out.columns + group, row_entries[span / spans]);
     }
   }
   job.scatter(out, dense.data());
@@ -76,14 +73,14 @@ bool share_memory(const Matrix &a, const Matrix &b) {
 }
 
 // Checks every result before any is written, and waits for the work that may still be using them.
-void prepare_results(const Weights &weights, Job &job, std::initializer_list<Matrix> results) {
+void prepare_results(const Weights &weights, Job &job, const std::vector<Matrix> &results) {
   if (!weights.owns_block()) {
     job.await(weights.block());
   }
   for (const Matrix &out : results) {
     if (out.data != nullptr) {
       require(!weights.block_meets(out), "a tensor to be written overlaps the weights' block");
-      for (const Matrix &earlier : std::span(results.begin(), &out)) {
+      for (const Matrix &earlier : std::span(results.data(), &out)) {
         require(!share_memory(out, earlier), "two tensors to be written overlap, at ", out.data);
       }
       job.require_reachable(out);
@@ -125,17 +122,23 @@ void unpack_quip(const Weights &weights, Job &job, const TensorSet &tensors) {
 
 void unpack_plain(const Weights &weights, Job &job, const TensorSet &tensors) {
   const WeightFormat &format = weights.packed().format;
-  const auto by_group = [&](const char *name, DType type) {
-    return destination(tensors, name, type, format.n, weights.header().groups, "[n, groups]");
-  };
-  tensors.require_names_among({"codes", "scales", "zeros", "offsets", "g_idx"});
+  if (format.scales.is_in_bytes()) {
+    tensors.require_names_among(
+        {"codes", "scales", "offsets", "super_scales", "super_offsets", "row_factors", "g_idx"});
+  } else {
+    tensors.require_names_among({"codes", "scales", "zeros", "offsets", "g_idx"});
+  }
   const Matrix codes = destination(tensors, "codes", DType::kUInt8, format.n, format.k, "[n, k]");
-  const Matrix scales = by_group("scales", format.scale_type);
-  const Matrix zeros = by_group("zeros", format.has_zeros ? DType::kUInt8 : DType::kNone);
-  const Matrix offsets = by_group("offsets", format.offset_type);
   const Matrix g_idx = destination(tensors, "g_idx", DType::kInt32, 0, format.k, "[k]");
+  std::vector<Matrix> results = {codes, g_idx};
+  PerPlane<Matrix> planes;
+  for (const Plane plane : kPlanes) {
+    planes[plane] = destination(tensors, name_of(plane), format.scales.type_of(plane), format.n,
+                                plane == kRowFactors ? 1 : weights.header().groups, "[n, groups]");
+    results.push_back(planes[plane]);
+  }
 
-  prepare_results(weights, job, {codes, scales, zeros, offsets, g_idx});
+  prepare_results(weights, job, results);
   const auto group_of_span =
       read_table(job, weights, weights.sections().group_of_span, format.spans());
   for (const int32_t group : group_of_span) {
@@ -144,11 +147,13 @@ void unpack_plain(const Weights &weights, Job &job, const TensorSet &tensors) {
   const std::vector<int32_t> groups =
       g_idx.data == nullptr ? std::vector<int32_t>() : group_of_column(job, weights, group_of_span);
   write_codes(weights, job, codes);
-  if (scales.data != nullptr || zeros.data != nullptr || offsets.data != nullptr) {
+  if (std::ranges::any_of(planes, &Matrix::data)) {
     const Parameters parameters = job.unpack_parameters(weights.packed());
-    write_by_group(job, scales, parameters.scales, group_of_span);
-    write_by_group(job, zeros, parameters.zeros, group_of_span);
-    write_by_group(job, offsets, parameters.offsets, group_of_span);
+    for (const Plane plane : kPlanes) {
+      if (planes[plane].data != nullptr) {
+        write_by_group(job, planes[plane], format, plane, parameters[plane], group_of_span);
+      }
+    }
   }
   if (g_idx.data != nullptr) {
     job.scatter(g_idx, groups.data());
@@ -158,10 +163,10 @@ void unpack_plain(const Weights &weights, Job &job, const TensorSet &tensors) {
 }  // namespace
 
 void unpack_weights(const Weights &weights, Job &job, const TensorSet &tensors) {
-  if (is_codebook(weights.packed().format.codec)) {
-    unpack_quip(weights, job, tensors);
-  } else {
+  if (weights.packed().format.traits().is_scalar()) {
     unpack_plain(weights, job, tensors);
+  } else {
+    unpack_quip(weights, job, tensors);
   }
 }
 

@@ -51,6 +51,7 @@ Weights attach_weights(const std::shared_ptr<Backend> &backend, Job &job,
   job.await(placement.block);
   job.copy(&header, placement.block, sizeof header);
   require_own_header(*backend, header);
+  backend->prepare(header.format.id, job.stream());
   return {backend, header, placement};
 }
 
@@ -70,7 +71,7 @@ void dequantize(const Weights &weights, const Tensor &out, qk_stream stream) {
 
 qk_weights_format describe_format(const BlockHeader &header) {
   const WeightFormat &format = header.format;
-  const bool plain = !is_codebook(format.codec);
+  const bool plain = format.traits().is_scalar();
   return {.struct_size = 0,
           .bits = format.bits(),
           .n = format.n,
@@ -78,10 +79,10 @@ qk_weights_format describe_format(const BlockHeader &header) {
           .group_size = header.group_size,
           .groups = header.groups,
           .layout = plain ? QK_LAYOUT_PLAIN : QK_LAYOUT_QUIP,
-          .scale_type = plain ? static_cast<qk_dtype>(format.scale_type) : 0,
-          .zero_type = format.has_zeros ? qk_dtype{QK_UINT8} : 0,
-          .offset_type = static_cast<qk_dtype>(format.offset_type),
-          .codebook = codebook_of(format.codec),
+          .scale_type = plain ? static_cast<qk_dtype>(format.scales.type) : 0,
+          .zero_type = format.scales.has_zeros ? qk_dtype{QK_UINT8} : 0,
+          .offset_type = static_cast<qk_dtype>(format.scales.offset_type),
+          .codebook = codebook_of(format.id),
           .has_transforms = format.has_transforms ? 1 : 0,
           .residual_scale = format.residual_scale()};
 }
@@ -98,37 +99,37 @@ WeightFormat largest_format(const qk_weights_format &description) {
   require(has_transforms == 0 || (has_transforms == 1 && description.codebook != 0),
           "has_transforms is ", has_transforms, ", but must be 0, or 1 with a codebook");
   if (description.codebook != 0) {
-    format.codec = codebook_codec(description.codebook, description.bits);
-    format.scale_type = DType::kFloat32;
+    format.id = codebook_format(description.codebook, description.bits);
+    format.scales.type = DType::kFloat32;
     format.has_transforms = has_transforms == 1;
     require_codebook_shape(n, k, format.has_transforms);
     return format;
   }
-  format.codec = integer_codec(description.bits);
+  format.id = integer_format(description.bits);
 
-  format.scale_type = DType{description.scale_type};
-  format.offset_type = DType{description.offset_type};
+  format.scales.type = DType{description.scale_type};
+  format.scales.offset_type = DType{description.offset_type};
   const auto zero_type = DType{description.zero_type};
-  require(is_float(format.scale_type), "scale_type is ", format.scale_type,
+  require(is_float(format.scales.type), "scale_type is ", format.scales.type,
           ", but must be a float type");
-  require(is_float(format.offset_type) || !format.has_offsets(), "offset_type is ",
-          format.offset_type, ", but must be a float type, or 0");
-  format.has_zeros = zero_type != DType::kNone;
-  require(size_of(zero_type) != 0 || !format.has_zeros, "zero_type is ", zero_type,
+  require(is_float(format.scales.offset_type) || !format.scales.has_offsets(), "offset_type is ",
+          format.scales.offset_type, ", but must be a float type, or 0");
+  format.scales.has_zeros = zero_type != DType::kNone;
+  require(is_qk_dtype(zero_type) || !format.scales.has_zeros, "zero_type is ", zero_type,
           ", but must be a qk_dtype, or 0");
-  if (format.has_zeros && zero_type != DType::kUInt8) {
-    format.offset_type = DType::kFloat32;  // for zero points that are not codes
+  if (format.scales.has_zeros && zero_type != DType::kUInt8) {
+    format.scales.offset_type = DType::kFloat32;  // for zero points that are not codes
   }
 
   if (description.group_size == 0) {
     require(description.groups >= 1, "groups is ", description.groups,
             ", but must be positive when group_size is 0");
     format.stored_k = round_up(k + (kMinSpan - 1) * std::min(description.groups, k), kMinSpan);
-    format.span_columns = kMinSpan;
+    format.scales.span_columns = kMinSpan;
     format.has_column_map = true;
   } else if (const int64_t size = columns_per_group(description.group_size, k); size < k) {
     const int64_t padded_size = round_up(size, kMinSpan);
-    format.span_columns = static_cast<int32_t>(std::gcd(padded_size, kMaxSpan));
+    format.scales.span_columns = static_cast<int32_t>(std::gcd(padded_size, kMaxSpan));
     format.has_column_map = padded_size != size;
     format.stored_k = format.has_column_map ? padded_size * ceil_div(k, size) : k;
   }

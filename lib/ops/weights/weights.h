@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "lib/core/backend.h"
@@ -70,6 +71,7 @@ struct PackRequest {
   qk_zero_rule zero_rule = 0;
   qk_codebook codebook = 0;
   double residual_scale = 0;
+  std::optional<FormatId> format{};  // as in ImportRequest
 };
 
 Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job, const PackRequest &request);
@@ -83,6 +85,7 @@ struct QuantizeRequest {
   Placement placement;
   qk_codebook codebook = 0;
   uint32_t seed = 0;
+  std::optional<FormatId> format{};  // a scalar one, in place of `bits`
 };
 
 Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,

@@ -1,16 +1,16 @@
 // The transposed product for float32. Its scales vary along the sum, so they must multiply the
 // weights, and 16 bits would not hold those. It does without the tensor cores.
+#pragma once
 
 #include "kernels/formats/run_weights.cuh"
 #include "kernels/gemm/transposed/launch.h"
 
 namespace qk::cuda::transposed {
-namespace {
 
 // One band's operands in shared memory.
-template <typename Codec>
-struct alignas(128) Stage {
-  uint8_t codes[kBandStrips][tile_bytes(Codec::kBits)];
+template <int kBits>
+struct alignas(128) FloatStage {
+  uint8_t codes[kBandStrips][tile_bytes(kBits)];
   uint8_t records[kBandStrips * max_record_bytes(ScaleMode::kGeneral)];
   float x[kFloatRows][kBandRows];
 
@@ -35,14 +35,17 @@ struct alignas(128) Stage {
   }
 };
 
-template <typename Codec>
-__global__ void __launch_bounds__(kRunThreads) multiply(const __grid_constant__ FloatArgs args) {
+template <typename Format>
+__global__ void __launch_bounds__(kRunThreads)
+    multiply_float32(const __grid_constant__ FloatArgs args) {
+  using Stage = FloatStage<Format::kTraits.bits>;
   __shared__ union {
-    Stage<Codec> stages[2];
+    Stage stages[2];
     float sums[kFloatRows][kStripRows / 2][kTileColumns];
   } shared;
   const TileLayout &layout = args.layout;
   const RunPlace place;
+  const LanePlaces places(layout, place.even_row / 2);
   const int64_t first_row = int64_t{blockIdx.z} * kFloatRows;
   const int rows = min(static_cast<int>(args.x.rows - first_row), kFloatRows);
   const Matrix x{static_cast<float *>(args.x.data) + args.x.index(first_row, 0), DType::kFloat32,
@@ -58,11 +61,13 @@ __global__ void __launch_bounds__(kRunThreads) multiply(const __grid_constant__ 
     if (band + 1 < end) {
       shared.stages[(band + 1) & 1].start_copies(args, x, band + 1);
     }
-    const Stage<Codec> &stage = shared.stages[band & 1];
+    const Stage &stage = shared.stages[band & 1];
 #pragma unroll 1
     for (int strip = 0; strip < kBandStrips; ++strip) {
-      const RunWeights<Codec> weights(layout, stage.codes[strip],
-                                      stage.records + strip * layout.record_bytes, place);
+      const int even_row = band * kBandRows + strip * kStripRows + place.even_row;
+      const RunWeights<Format> weights(stage.codes[strip],
+                                       stage.records + strip * layout.record_bytes, place, places,
+                                       row_factors<Format>(layout, args.payload, even_row));
 #pragma unroll
       for (int row = 0; row < kFloatRows; ++row) {
         if (row == rows) {
@@ -94,12 +99,6 @@ __global__ void __launch_bounds__(kRunThreads) multiply(const __grid_constant__ 
     }
     args.out.store(blockIdx.y * args.out.rows + first_row + row, column, total);
   }
-}
-
-}  // namespace
-
-Kernel<FloatArgs> float_kernel(Codec codec) {
-  return with_codec(codec, []<typename Type>(Type) -> Kernel<FloatArgs> { return multiply<Type>; });
 }
 
 }  // namespace qk::cuda::transposed

@@ -1,0 +1,34 @@
+// A *decoder* turns a lane's words of a tile into the fragment of one step, and leaves the scales
+// to the kernel. Each format specializes this, with
+//
+//   kUnit                          what its fragments' values are to be multiplied by
+//   decode(words, step, pass)      for the steps of a tile, in order
+//   set_zeros(zeros)               if the format has zero points
+//   load_tables(thread, threads)   if it has table_bytes; the CTA then meets at a barrier
+//
+// Pass 0 gives the values. With a residual, pass 1 gives that. For a format that is not exact in 16
+// bits, passes 1 and 2 give what the ones before have left, so that three bfloat16 add up to it.
+#pragma once
+
+#include "kernels/formats/storage.cuh"
+#include "kernels/ptx/pair.cuh"
+
+namespace qk::cuda {
+
+// Which columns a decoder's fragments hold, within each two steps.
+enum class ColumnOrder {
+  kNatural,
+  // A lane keeps its own run, which saves trading values. It suits a kernel in which each lane
+  // reads the same run of x for its B operands. Scalar formats ignore it.
+  kRuns,
+};
+
+template <typename Format, typename Half, ColumnOrder kOrder = ColumnOrder::kNatural>
+class Decoder;
+
+// Decoders make their values 2^this times smaller. bfloat16 x can lie near the top of float32,
+// where its products with whole codes would overflow before they met their scale.
+template <typename Half>
+inline constexpr int kHeadroom = kIsFloat16<Half> ? 0 : 16;
+
+}  // namespace qk::cuda

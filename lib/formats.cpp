@@ -1,0 +1,69 @@
+// Ties each format of the list to its traits and kernels. cmake/formats.cmake writes the list, and
+// the tests have a longer one than the library.
+
+#include <array>
+
+#include "lib/cpu/kernel_set.h"
+
+#ifdef QK_HAS_CUDA
+#include "kernels/format_kernels.h"
+#endif
+
+#include "format_list.h"
+
+namespace qk {
+namespace {
+
+template <typename... Formats>
+struct List {
+  static constexpr std::array kTraits = {Formats::kTraits...};
+
+  template <typename Simd>
+  static constexpr std::array kCpuKernels = {&cpu::instantiate<Simd, Formats>...};
+};
+
+using AllFormats = List<QK_FORMATS>;
+
+}  // namespace
+
+std::span<const FormatTraits> all_formats() { return AllFormats::kTraits; }
+
+template <typename Simd>
+const cpu::FormatKernels &cpu::format_kernels(FormatId id) {
+  return AllFormats::kCpuKernels<Simd>[static_cast<int>(id)]();
+}
+
+template const cpu::FormatKernels &cpu::format_kernels<cpu::Portable>(FormatId);
+#ifdef __x86_64__
+template const cpu::FormatKernels &cpu::format_kernels<cpu::Avx2>(FormatId);
+#endif
+
+#ifdef QK_HAS_CUDA
+namespace cuda {
+namespace {
+
+template <typename... Formats>
+std::vector<FormatKernels> gather_kernels() {
+  std::vector<FormatKernels> all(all_formats().size());
+  const auto of = [&](FormatId id) -> FormatKernels & { return all[static_cast<int>(id)]; };
+  (add_weights_kernels<Formats>(of(id_of<Formats>())), ...);
+  (add_mma_kernels<Formats>(of(id_of<Formats>())), ...);
+#ifdef QK_HAS_WGMMA
+  (add_wgmma_kernels<Formats>(of(id_of<Formats>())), ...);
+#endif
+  return all;
+}
+
+}  // namespace
+
+const FormatKernels *built_kernels(FormatId id) {
+  // Never destroyed, since other threads may still multiply while the process exits.
+  static const auto &all = *new std::vector(gather_kernels<QK_CUDA_FORMATS>());
+  const FormatKernels &kernels = all[static_cast<int>(id)];
+  return kernels.pack != nullptr ? &kernels : nullptr;
+}
+
+}  // namespace cuda
+#endif
+
+}  // namespace qk

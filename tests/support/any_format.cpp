@@ -1,0 +1,205 @@
+#include "tests/support/any_format.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "lib/api/handles.h"
+#include "lib/core/error.h"
+#include "lib/core/formats/integer.h"
+
+namespace qk::test {
+namespace {
+
+// Those that the C interface can pack.
+AnyWeights public_weights(qk_context *context, WeightsSpec spec, ScaleMode mode, Random &random) {
+  spec.zeros = random.pick({Zeros::kNone, Zeros::kInteger});
+  if (mode == ScaleMode::kGeneral &&
+      (spec.group_size == 128 || spec.group_size == QK_PER_CHANNEL || random.one_in(2))) {
+    spec.offset_type = random.pick({QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32});
+  }
+  PlainWeights plain = random_weights(spec);
+  return {pack(context, plain), plain, concat(spec)};
+}
+
+// The planes of some weights, and W as their definition gives it.
+class Planes {
+ public:
+  Planes(const WeightsSpec &spec, Random &random)
+      : spec_(spec),
+        group_size_(spec.group_size == QK_PER_CHANNEL ? spec.k : spec.group_size),
+        random_(random) {}
+
+  void add_floats(Plane plane, qk_dtype type, int64_t groups_an_entry, double magnitude) {
+    add(plane, type, DType{type}, groups_an_entry,
+        [&] { return magnitude * random_.uniform(0.5, 2) * (random_.one_in(8) ? -1 : 1); });
+  }
+
+  // Returns about how large they are.
+  double add_bytes(Plane plane) {
+    const DType type = random_.pick({DType::kInt8, DType::kFloat8E4M3, DType::kFloat8E8M0});
+    add(plane, QK_UINT8, type, 1, [&] {
+      const int64_t sign = random_.one_in(8) ? 128 : 0;
+      return static_cast<double>(type == DType::kFloat8E8M0   ? random_.integer(121, 127)
+                                 : type == DType::kFloat8E4M3 ? random_.integer(0, 60) + sign
+                                                              : random_.integer(-8, 8) & 255);
+    });
+    return type == DType::kInt8 ? 4 : 0.3;
+  }
+
+  [[nodiscard]] int64_t groups() const { return ceil_div(spec_.k, group_size_); }
+
+  [[nodiscard]] double weight(int64_t row, int64_t column, double value) const {
+    const auto entry = [&](Plane plane, double absent) {
+      const Entries &entries = planes_[plane];
+      if (!entries.stored) {
+        return absent;
+      }
+      const double stored = entries.stored.at(row, column / group_size_ / entries.groups);
+      return size_of(entries.type) == 1 ? byte_value(entries.type, static_cast<int>(stored))
+                                        : stored;
+    };
+    return entry(kRowFactors, 1) * (entry(kSuperScales, 1) * entry(kScales, 1) * value +
+                                    entry(kSuperOffsets, 1) * entry(kOffsets, 0));
+  }
+
+  Part part;
+  std::string description;
+
+ private:
+  struct Entries {
+    HostMatrix stored;
+    DType type = DType::kNone;
+    int64_t groups = 1;  // that share one
+  };
+
+  void add(Plane plane, qk_dtype stored_type, DType type, int64_t groups_an_entry,
+           const std::function<double()> &next) {
+    Entries &entries = planes_[plane];
+    entries = {blank_matrix(stored_type, spec_.n, groups() / groups_an_entry), type,
+               groups_an_entry};
+    entries.stored.fill([&](int64_t, int64_t) { return next(); });
+    part.tensors.add(tensor_of(name_of(plane), entries.stored, type));
+    description += concat(" ", name_of(plane), "=", type, "/", groups_an_entry);
+  }
+
+  WeightsSpec spec_;
+  int64_t group_size_;
+  Random &random_;
+  PerPlane<Entries> planes_;
+};
+
+void add_byte_planes(Planes &planes, bool may_have_offsets, Random &random) {
+  const bool has_offsets = may_have_offsets && !random.one_in(3);
+  const double scales = planes.add_bytes(kScales);
+  const double offsets = has_offsets ? planes.add_bytes(kOffsets) : 0;
+  if (has_offsets || random.one_in(2)) {
+    const int64_t groups = std::gcd(planes.groups(), random.pick<int64_t>({1, 2, 8, 8, 16}));
+    planes.add_floats(kSuperScales, QK_FLOAT16, groups, 0.02 / scales);
+    if (has_offsets) {
+      planes.add_floats(kSuperOffsets, QK_FLOAT16, groups, 0.02 / offsets);
+    }
+  }
+  if (random.one_in(2)) {
+    planes.add_floats(kRowFactors, QK_FLOAT32, planes.groups(), 0.3);
+  }
+}
+
+}  // namespace
+
+AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, Random &random) {
+  const FormatTraits &traits = traits_of(format);
+  WeightsSpec spec{.n = random.integer(130, 400),
+                   .k = 8 * random.integer(50, 180),
+                   .codebook = codebook_of(format),
+                   .bits = traits.bits,
+                   .group_size = mode == ScaleMode::kTile ? 128 : QK_PER_CHANNEL,
+                   .scale_type = random.pick({QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32}),
+                   .seed = random.bits()};
+  if (mode == ScaleMode::kGeneral) {
+    spec.group_size = random.pick<int64_t>({16, 32, 64, 128, QK_PER_CHANNEL});
+  }
+  if (spec.codebook != 0 || (traits.has_zero_point && format == integer_format(traits.bits))) {
+    return public_weights(context, spec, mode, random);
+  }
+
+  const bool in_bytes = mode == ScaleMode::kGeneral && traits.has_byte_scales && !random.one_in(5);
+  if (in_bytes && random.one_in(2)) {
+    spec.k = round_up(spec.k, 256);  // so that super-scales can serve many groups
+  } else if (!in_bytes && mode == ScaleMode::kGeneral) {
+    spec.group_size = random.pick({16, 32, 64});
+  }
+  Planes planes(spec, random);
+  if (in_bytes) {
+    add_byte_planes(planes, traits.has_zero_point, random);
+  } else {
+    planes.add_floats(kScales, spec.scale_type, 1, 0.1 / traits.largest_value);
+  }
+  const HostMatrix codes = random_weights(spec).codes;
+  planes.part.tensors.add(tensor_of("codes", codes));
+
+  const std::vector<double> values = values_of(format);
+  HostMatrix weights = blank_matrix(QK_FLOAT32, spec.n, spec.k);
+  weights.fill([&](int64_t row, int64_t column) {
+    return planes.weight(row, column, values[static_cast<int>(codes.at(row, column))]);
+  });
+  return {pack_part(context, format, spec.group_size, planes.part), as_reference(weights),
+          concat(traits.name, " n=", spec.n, " k=", spec.k, " group_size=", spec.group_size,
+                 planes.description)};
+}
+
+PlainWeights as_reference(const HostMatrix &values) {
+  PlainWeights plain;
+  plain.bits = 2;
+  plain.group_size = 1;
+  plain.codes = constant_matrix(QK_UINT8, values.rows, values.columns, 3);  // one step
+  plain.scales = values;
+  return plain;
+}
+
+std::vector<double> values_of(FormatId format) {
+  HostMatrix codes = blank_matrix(QK_UINT8, 1, 1 << traits_of(format).bits);
+  codes.fill([](int64_t, int64_t code) { return static_cast<double>(code); });
+  const HostMatrix one = constant_matrix(QK_FLOAT32, 1, 1, 1);
+  Part part;
+  part.tensors.add(tensor_of("codes", codes));
+  part.tensors.add(tensor_of("scales", one));
+  const OwnedContext cpu = create_context(QK_DEVICE_CPU);
+  const HostMatrix row =
+      dequantize(cpu.get(), pack_part(cpu.get(), format, QK_PER_CHANNEL, part).get());
+  std::vector<double> values(row.columns);
+  for (int64_t code = 0; code < row.columns; ++code) {
+    values[code] = row.at(0, code);
+  }
+  return values;
+}
+
+double byte_value(DType type, int byte) {
+  if (type != DType::kFloat8E4M3) {
+    return type == DType::kInt8 ? static_cast<int8_t>(byte) : std::ldexp(1, byte - 127);
+  }
+  const int exponent = byte / 8 % 16;
+  const double magnitude =
+      exponent == 0 ? std::ldexp(byte % 8, -9) : std::ldexp(8 + byte % 8, exponent - 10);
+  return byte < 128 ? magnitude : -magnitude;
+}
+
+Tensor tensor_of(const char *name, const HostMatrix &matrix, DType type) {
+  return {name,
+          const_cast<uint8_t *>(matrix.bytes.data()),
+          type == DType::kNone ? DType{matrix.type} : type,
+          2,
+          {matrix.rows, matrix.columns},
+          {matrix.stride, 1}};
+}
+
+OwnedWeights pack_part(qk_context *context, FormatId format, int64_t group_size, const Part &part) {
+  PackRequest request;
+  request.layout = QK_LAYOUT_PLAIN;
+  request.parts = {part};
+  request.group_size = group_size;
+  request.format = format;
+  const auto &backend = context->backend;
+  return OwnedWeights(new qk_weights{pack_weights(backend, *backend->start_job(nullptr), request)});
+}
+
+}  // namespace qk::test

@@ -1,0 +1,33 @@
+// Random weights in any format of the list, including those that the C interface cannot name.
+#pragma once
+
+#include "lib/ops/weights/weights.h"
+#include "tests/support/plain_weights.h"
+#include "tests/support/random.h"
+
+namespace qk::test {
+
+struct AnyWeights {
+  OwnedWeights packed;
+  PlainWeights reference;  // with the same values
+  std::string description;
+};
+
+// With ragged edges, and scales of a random kind that needs this mode.
+AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, Random &random);
+
+// Weights that are just these float32 values.
+PlainWeights as_reference(const HostMatrix &values);
+
+// Of each code of a scalar format, less the default zero point, as the CPU dequantizes it.
+std::vector<double> values_of(FormatId format);
+
+// Of a byte in one of the types of one-byte scales.
+double byte_value(DType type, int byte);
+
+Tensor tensor_of(const char *name, const HostMatrix &matrix, DType type = DType::kNone);
+
+// Tensors of the plain layout, with groups of `group_size`.
+OwnedWeights pack_part(qk_context *context, FormatId format, int64_t group_size, const Part &part);
+
+}  // namespace qk::test
