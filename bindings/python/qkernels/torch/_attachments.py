@@ -63,7 +63,8 @@ def inherit(new: New, old: nn.Module) -> New:
         elif name == "_non_persistent_buffers_set":
             attributes[name] |= value - lost
         elif name in _REGISTRIES:
-            attributes[name] = copy(value)
+            if value != attributes[name]:
+                attributes[name] = copy(value)
         elif name not in lost:
             attributes[name] = _rebound(name, value, old, new)
     _adapt_hooks(new)
@@ -73,8 +74,7 @@ def inherit(new: New, old: nn.Module) -> New:
 def hand_over_hooks(new: nn.Module, old: nn.Module) -> None:
     """For a module that leaves its model: the handles of its hooks now remove those of `new`."""
     for name in _REGISTRIES:
-        if "hooks" in name:
-            own = vars(old)[name]
+        if "hooks" in name and (own := vars(old)[name]):
             vars(new)[name], vars(old)[name] = own, copy(own)
     _adapt_hooks(new)
 

@@ -42,7 +42,7 @@ def adopt(source: Weights, old: Tensor | None = None) -> Tensor:
     """Copies weights into a block. That is `old` if it can be, so that graphs on it stay right."""
     device = torch.device(source.device)
     if old is None or old.device != device:
-        block = _allocate(source.nbytes, device)
+        block = allocate(source.nbytes, device)
     else:
         block, handle = old, _handle_of(old)
         if handle and handle.is_captured and not have_one_format(source, handle.weights):
@@ -51,7 +51,7 @@ def adopt(source: Weights, old: Tensor | None = None) -> Tensor:
                 "these weights do not have; load with assign=True, and capture it again"
             )
         if block.numel() != source.nbytes:
-            block.data = _allocate(source.nbytes, device)
+            block.data = allocate(source.nbytes, device)
         torch.autograd.graph.increment_version(block)
     source.copy_block(block)
     _attach(block, early_reads=True)  # the copy is complete
@@ -81,8 +81,10 @@ def _attach(block: Tensor, early_reads: bool) -> _Handle:
     return handle
 
 
-def _allocate(size: int, device: torch.device) -> Tensor:
+def allocate(size: int, device: torch.device, shared: bool = False) -> Tensor:
     slack = _SAFE_ALIGNMENT if device.type == "cpu" else 0
     with torch.inference_mode(False):  # or autograd would refuse to save it later
         memory = torch.empty(size + slack, dtype=torch.uint8, device=device)
+        if shared:
+            memory.share_memory_()  # type: ignore[no-untyped-call]
         return memory[-memory.data_ptr() % _SAFE_ALIGNMENT :][:size].detach()

@@ -66,6 +66,8 @@ class EmbeddingBag(QuantizedModule):
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
+        if per_sample_weights is not None and self.mode != "sum":
+            raise Error(f"mode is {self.mode!r}, but must be 'sum' with per_sample_weights")
         if per_sample_weights is not None and unpack_dual(per_sample_weights).tangent is not None:  # type: ignore[no-untyped-call]
             raise Error("per_sample_weights has a tangent, but this table has no derivative")
         y: Tensor = ops.embedding_bag(

@@ -2,8 +2,11 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any
 
+import torch
 from torch import nn
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
@@ -19,8 +22,8 @@ _OURS_ALONE = "needs qkernels.torch.from_pretrained"
 _UNUSED_GROUP = Scheme(4, -1, True), ["Linear"]  # without a group, the status would go unread
 
 
-def config_for(model: Any) -> dict[str, Any]:
-    """A standard one, if compressed-tensors can make this model of it."""
+def config_for(model: Any, rehearse: bool) -> dict[str, Any]:
+    """A standard one, if compressed-tensors can make this model of it. Rehearsing takes time."""
     layers = {
         name: module
         for name, module in model.named_modules(remove_duplicate=False)
@@ -30,10 +33,14 @@ def config_for(model: Any) -> dict[str, Any]:
     schemes |= {saved: schemes[name] for name, saved in _saved_names(model, layers).items()}
     groups = _targets(schemes, model)
     config = config_of(groups.items() or [_UNUSED_GROUP], [])
-    quantized = [module for module in layers.values() if isinstance(module, QuantizedModule)]
+    quantized = {name: one for name, one in layers.items() if isinstance(one, QuantizedModule)}
     # The flag that would tie a quantized head again must stay if it ties other weights too.
     is_half_tied = "_tied_weights_keys" in vars(model) and model.all_tied_weights_keys
-    if is_half_tied or not all(map(_is_standard, quantized)):
+    if (
+        is_half_tied
+        or not all(map(_is_standard, quantized.values()))
+        or (rehearse and not _initializes_without_weights(model, quantized))
+    ):
         config["quantization_status"] = _OURS_ALONE
     return config
 
@@ -43,22 +50,35 @@ def config_for_a_part() -> dict[str, Any]:
     return config_of([_UNUSED_GROUP], []) | {"quantization_status": _OURS_ALONE}
 
 
-def _saved_names(model: Any, layers: dict[str, Any]) -> dict[str, str]:
-    """save_pretrained undoes what loading did. It may rename a layer, but must not join several."""
+def _saved_names(model: Any, layers: Iterable[str]) -> dict[str, str]:
+    """save_pretrained undoes the renaming of a load. It is kept from undoing more.
+
+    It would join or split packed tensors as if they were floats, and compressed-tensors takes
+    experts that were split to be quantized.
+    """
     steps = getattr(model, "_weight_conversions", None)
     if steps is None:
         steps = get_model_conversion_mapping(model, add_legacy=False)
+    if not all(isinstance(step, WeightRenaming) for step in steps):
+        steps = model._weight_conversions = []
     undoing = [step.reverse_transform() for step in reversed(steps)]
-    renamings = [step for step in undoing if isinstance(step, WeightRenaming)]
-    converters = [step for step in undoing if not isinstance(step, WeightRenaming)]
-    names = {}
-    for name, module in layers.items():
-        key, converter = rename_source_key(f"{name}.weight", renamings, converters, reverse=True)
-        if converter and isinstance(module, QuantizedModule):
-            model._weight_conversions = []
-            return {}
-        names[name] = key.removesuffix(".weight")
-    return names
+    keys = {name: rename_source_key(f"{name}.weight", undoing, [])[0] for name in layers}
+    return {name: key.removesuffix(".weight") for name, key in keys.items()}
+
+
+def _initializes_without_weights(model: Any, layers: Iterable[str]) -> bool:
+    """compressed-tensors removes them before transformers does that, which fails for T5."""
+    try:
+        with torch.device("meta"):
+            twin = type(model)(deepcopy(model.config))
+        for name in layers:
+            del twin.get_submodule(name).weight
+        for module in twin.modules():
+            module._is_hf_initialized = False
+        twin.initialize_weights()
+    except Exception:  # a model's own code may raise anything
+        return False
+    return True
 
 
 def _compact_scheme(module: nn.Module) -> Scheme | None:

@@ -12,8 +12,9 @@ from .._weights import Weights
 from ._attachments import float_weight, is_conv1d
 from ._blocks import weights_on
 from ._devices import DeviceLike, context
-from ._matmul import is_watched, matmul
+from ._matmul import is_watched
 from ._matrix import QuantizedMatrix
+from ._operators import ops
 
 
 class Linear(QuantizedMatrix, nn.Linear):  # type: ignore[override]
@@ -94,12 +95,11 @@ class Linear(QuantizedMatrix, nn.Linear):  # type: ignore[override]
         kind = "cuda" if block.is_cuda else "cpu"
         if torch.is_autocast_enabled(kind):
             x = x.to(torch.get_autocast_dtype(kind))
+        y: Tensor
         if is_watched(x, bias) or x.device != block.device:
-            return matmul(x, block, bias, self.out_features, False)
-        # The dispatcher takes as long as a small product.
-        y: Tensor = weights_on(block).matmul(
-            x, bias, x.new_empty((*x.shape[:-1], self.out_features))
-        )
+            y = ops.matmul(x, block, bias, self.out_features, False)
+        else:  # the dispatcher takes as long as a small product
+            y = weights_on(block).matmul(x, bias, x.new_empty((*x.shape[:-1], self.out_features)))
         return y
 
     def extra_repr(self) -> str:

@@ -26,9 +26,7 @@ def _new_result(
 
 
 class _Product(torch.autograd.Function):
-    """The derivatives of matmul. torch.func follows them only if they are applied directly."""
-
-    generate_vmap_rule = True
+    """The rules of the operator for autograd and torch.func."""
 
     @staticmethod
     def forward(
@@ -49,29 +47,35 @@ class _Product(torch.autograd.Function):
         x_gradient = bias_gradient = None
         if ctx.needs_input_grad[0]:
             (block,) = ctx.saved_tensors
-            x_gradient = matmul(y_gradient, block, None, ctx.x_columns, not ctx.transpose)
+            x_gradient = ops.matmul(y_gradient, block, None, ctx.x_columns, not ctx.transpose)
         if ctx.bias_dtype and ctx.needs_input_grad[2]:
             bias_gradient = y_gradient.reshape(-1, ctx.y_columns).sum(0, dtype=ctx.bias_dtype)
         return x_gradient, None, bias_gradient, None, None
 
     @staticmethod
-    def jvp(ctx: Any, x_tangent: Tensor, _block: None, bias_tangent: Tensor, *_: None) -> Tensor:
+    def jvp(ctx: Any, x_tangent: Tensor, _block: None, bias_tangent: Tensor, *_: None) -> Any:
         (block,) = ctx.saved_tensors
-        return matmul(x_tangent, block, bias_tangent, ctx.y_columns, ctx.transpose)
+        return ops.matmul(x_tangent, block, bias_tangent, ctx.y_columns, ctx.transpose)
 
+    @staticmethod
+    def vmap(info: Any, dims: tuple[int | None, ...], *arguments: Any) -> tuple[Tensor, int]:
+        x, *others = arguments
+        if dims[0] is not None and dims[1] is None and dims[2] is None:
+            return ops.matmul(x.movedim(dims[0], 0), *others), 0
 
-def matmul(x: Tensor, block: Tensor, bias: Tensor | None, columns: int, transpose: bool) -> Tensor:
-    in_transform = not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
-    function: Any = _Product.apply if in_transform else ops.matmul
-    y: Tensor = function(x, block, bias, columns, transpose)
-    return y
+        def member(index: int) -> list[Any]:
+            pairs = zip(arguments, dims, strict=True)
+            return [value if dim is None else value.select(dim, index) for value, dim in pairs]
+
+        return torch.stack([ops.matmul(*member(index)) for index in range(info.batch_size)]), 0
 
 
 def is_watched(x: Tensor, bias: Tensor | None) -> bool:
-    """Whether autograd, a compiler, a tracer or a transform must see a product."""
+    """Whether a product needs the dispatcher: for autograd, a compiler, a tracer or a transform."""
     return (
         torch.compiler.is_compiling()
         or type(x) is not Tensor
+        or x.is_neg()
         or _has_derivative(x, bias)
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack() > 0
@@ -89,18 +93,6 @@ def _differentiable(x: Tensor, block: Tensor, bias: Tensor | None, *rest: Any) -
     return (_Product.apply if _has_derivative(x, bias) else _Product.forward)(x, block, bias, *rest)
 
 
-def _batched(info: Any, dims: tuple[int | None, ...], *arguments: Any) -> tuple[Tensor, int]:
-    x, *others = arguments
-    if dims[0] is not None and dims[1] is None and dims[2] is None:
-        return ops.matmul(x.movedim(dims[0], 0), *others), 0
-
-    def member(index: int) -> list[Any]:
-        pairs = zip(arguments, dims, strict=True)
-        return [value if dim is None else value.select(dim, index) for value, dim in pairs]
-
-    return torch.stack([ops.matmul(*member(index)) for index in range(info.batch_size)]), 0
-
-
 # By hand, since torch.library.custom_op has no forward mode and silently drops tangents.
 torch.library.define(
     _NAME,
@@ -109,5 +101,6 @@ torch.library.define(
 )
 torch.library.impl(_NAME, "default", _disable_dynamo(_compute))
 torch.library.impl(_NAME, "Autograd", _differentiable)
+# torch.func can follow a Function only from above its own dispatch.
+torch.library.impl(_NAME, "FuncTorchDynamicLayerFrontMode", _Product.apply)
 torch.library.register_fake(_NAME, _new_result)
-torch.library.register_vmap(_NAME, _batched)

@@ -17,7 +17,7 @@ from ._blocks import adopt, weights_on
 from ._devices import context, from_numpy
 from ._module import QuantizedModule
 from ._operators import ops
-from ._read_only import ReadOnly, unchangeable
+from ._read_only import ReadOnly
 
 
 class QuantizedMatrix(QuantizedModule):
@@ -69,11 +69,6 @@ class QuantizedMatrix(QuantizedModule):
         with torch.inference_mode(False):  # or it would have no version counter
             floats = self._floats()
             return floats.as_subclass(ReadOnly) if type(floats) is Tensor else floats
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "weight":
-            raise unchangeable()
-        super().__setattr__(name, value)
 
     def _floats(self) -> Tensor:
         floats: Tensor = ops.dequantize(self._buffer(), *self._shape, self.dtype)

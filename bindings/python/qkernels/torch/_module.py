@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from .._errors import Error
+from ._blocks import allocate
 from ._devices import DeviceLike
+from ._read_only import ReadOnly, unchangeable
 
 
 class QuantizedModule(nn.Module, ABC):
@@ -95,7 +97,17 @@ class QuantizedModule(nn.Module, ABC):
             self._take(buffer)
         return buffer
 
+    def __getattr__(self, name: str) -> Any:
+        """torch.distributed.checkpoint, for one, expects each entry to be an attribute."""
+        if name in self._ENTRIES and self._bytes is not None:
+            with torch.inference_mode(False):
+                if (entry := self._state().get(name)) is not None:
+                    return entry.clone().as_subclass(ReadOnly)
+        return super().__getattr__(name)
+
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            raise unchangeable()
         if name in self._ENTRIES and isinstance(value, Tensor) and name not in self._parameters:
             raise Error(f"{name} is packed, so only load_state_dict can replace it")
         super().__setattr__(name, value)
@@ -120,6 +132,9 @@ class QuantizedModule(nn.Module, ABC):
             self._set_loose({name: entry.to("meta") for name, entry in self._state().items()})
         elif self._bytes is not None and wanted.device != self._device:
             self._take(self._pack(self._state(), wanted.device, None))
+        elif self._bytes is not None and wanted.is_shared() and not self._bytes.is_shared():
+            shared = allocate(self._bytes.numel(), self._device, shared=True)
+            self._bytes.data = shared.view_as(self._bytes).copy_(self._bytes)
         self._device, self.dtype = wanted.device, wanted.dtype
         with self._hiding_values():
             super()._apply(fn, recurse)  # type: ignore[no-untyped-call]

@@ -44,6 +44,8 @@ def _embedding_bag(
     dtype: torch.dtype,
 ) -> Tensor:
     require_beside(rows, indices, offsets, sample_weights)
+    if offsets is not None and offsets.is_cpu and offsets[:1].any():  # as PyTorch checks
+        raise Error(f"offsets begins with {offsets[0].tolist()}, but must begin with 0")
     table = context(rows.device).embedding_table(rows, bits, dim=dim)
     y: Tensor = table.bag(
         indices, offsets, sample_weights, None, include_last_offset, mode, out_dtype=dtype

@@ -118,7 +118,7 @@ class Quantizer(HfQuantizer):  # type: ignore[misc]
             is_empty = isinstance(module, QuantizedModule) and not module._has_values()
             if is_empty and not is_offloaded(module):
                 raise Error(f"{name} has no weights, so the model cannot be saved")
-        _describe(model)  # layers may have been replaced or loaded since
+        _describe(model, rehearse=True)  # layers may have been replaced or loaded since
         return None, {}
 
     def dequantize(self, model: Any, dtype: torch.dtype | None = None) -> Any:
@@ -245,7 +245,7 @@ def _give_own_config(model: Any, root: nn.Module) -> None:
                 vars(module)[name] = copies.get(id(value), value)
 
 
-def _describe(model: Any) -> None:
+def _describe(model: Any, rehearse: bool = False) -> None:
     layers = [module for module in model.modules() if isinstance(module, QuantizedModule)]
     for layer in layers:
         if isinstance(layer, QuantizedMatrix):
@@ -255,6 +255,6 @@ def _describe(model: Any) -> None:
             if hasattr(config, "tie_word_embeddings"):
                 config.tie_word_embeddings = False
     if layers:
-        model.config.quantization_config = config_for(model)
+        model.config.quantization_config = config_for(model, rehearse)
     else:
         vars(model.config).pop("quantization_config", None)

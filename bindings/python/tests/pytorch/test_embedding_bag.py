@@ -78,3 +78,13 @@ def test_a_bad_index_is_reported(device):
 def test_an_option_that_it_lacks_is_refused():
     with refused("padding_idx is 0", qkernels.Status.UNSUPPORTED):
         make("cpu", padding_idx=0)
+
+
+def test_it_raises_where_pytorch_does():
+    bag, (indices, offsets) = make("cpu"), bags("cpu")
+    with refused("offsets begins with 4"):
+        bag(indices, offsets[1:])
+    with refused("must be 'sum' with per_sample_weights"):
+        bag(indices, offsets, torch.ones(9))
+    with refused("can be neither changed nor trained"):
+        bag.weight = nn.Parameter(torch.ones(ROWS, DIM))

@@ -63,6 +63,17 @@ def test_a_transform_gives_what_it_does_for_floats(device, transform):
     assert_close(actual, expected, atol=1e-4, rtol=1e-4)
 
 
+def test_the_operator_itself_follows_a_transform():
+    layer, x = make("cpu"), torch.randn(K)
+    jacobian = func.jacrev(lambda x: ops.matmul(x, layer.block, None, N, False))(x)
+    assert_close(jacobian, layer.weight)
+
+
+def test_a_view_that_is_negated_lazily():
+    layer, x = make("cpu"), torch.randn(K, dtype=torch.complex64)
+    assert_same(layer(x.conj().imag), layer(-x.imag))
+
+
 def test_forward_mode_has_the_tangents_of_input_and_bias(device):
     layer, (x, dx) = make(device), torch.randn(2, 3, K, device=device)
     with forward_ad.dual_level():
@@ -139,6 +150,7 @@ WRITES = [
     lambda layer: torch.ones(N, K, out=layer.weight),
     lambda layer: torch._foreach_mul_([layer.weight], 2),
     lambda layer: nn.init.xavier_normal_(layer.weight),
+    lambda layer: layer.scales.mul_(2),
     lambda layer: layer.reset_parameters(),
     lambda layer: layer.weight.requires_grad_(),
     lambda layer: setattr(layer.weight, "data", torch.ones(N, K)),

@@ -165,6 +165,7 @@ def test_transformers_alone_loads_a_saved_model_or_names_us(tmp_path):
         "mixed": quantize(quantize(tiny(), 3, ignore="*.1.mlp.*"), 8, -1),
         "2 bits": quantize(tiny(), 2, 64, ignore="lm_head"),
         "renamed": quantize(tiny("GPTNeoXForCausalLM")),
+        "float experts": quantize(tiny("MixtralForCausalLM", num_key_value_heads=2)),
         "body": in_part("model"),
         "awq": loaded("from awq", Folder.awq),
     }
@@ -173,6 +174,7 @@ def test_transformers_alone_loads_a_saved_model_or_names_us(tmp_path):
         "codebook": quantize(tiny(), codebook="E8P12", ignore="lm_head"),
         "Conv1D": quantize(tiny("GPT2LMHeadModel")),
         "half tied": quantize(tiny("BertLMHeadModel")),
+        "reads its weights": quantize(tiny("MambaForCausalLM")),
         "blocks": in_part("model.layers"),
         "activation order": loaded("from gptq", lambda folder: folder.gptq(act_order=True)),
     }

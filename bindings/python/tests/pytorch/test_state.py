@@ -138,6 +138,15 @@ def test_accelerate_dispatches_a_full_model(device, tmp_path):
     torch.testing.assert_close(model(indices).cpu(), expected, atol=1e-4, rtol=1e-4)
 
 
+def test_distributed_checkpoints_and_shared_memory():
+    from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
+
+    saved, model, indices = quantize(network()), quantize(network()), torch.tensor([[1, 2]])
+    set_model_state_dict(model.share_memory(), get_model_state_dict(saved))
+    assert all(buffer.is_shared() for buffer in model.buffers())
+    assert_same(model(indices), saved(indices))
+
+
 def test_an_empty_layer_is_never_saved(tmp_path):
     model = quantize(tiny())
     model.lm_head = qkernels.torch.Linear(64, 288, False)
