@@ -99,7 +99,9 @@ class Linear(QuantizedMatrix, nn.Linear):  # type: ignore[override]
         if is_watched(x, bias) or x.device != block.device:
             y = ops.matmul(x, block, bias, self.out_features, False)
         else:  # the dispatcher takes as long as a small product
-            y = weights_on(block).matmul(x, bias, x.new_empty((*x.shape[:-1], self.out_features)))
+            y = weights_on(block).matmul(
+                x, bias, x.new_empty(size=(*x.shape[:-1], self.out_features))
+            )
         return y
 
     def extra_repr(self) -> str:

@@ -112,16 +112,14 @@ class QuantizedModule(nn.Module, ABC):
             raise Error(f"{name} is packed, so only load_state_dict can replace it")
         super().__setattr__(name, value)
 
-    @contextmanager
-    def _hiding_values(self) -> Iterator[None]:
-        """For the methods of nn.Module that would treat them as any other tensors."""
-        buffer, entries = self._bytes, self._loose()
-        self._set_loose({})
-        try:
-            yield
-        finally:
-            self._bytes = buffer
-            self._parameters.update(entries)
+    def named_modules(self, memo: Any = None, prefix: str = "", *args: Any, **kwargs: Any) -> Any:
+        # This is the only sign that peft has copied the module to train it, which would do nothing.
+        if ".modules_to_save." in prefix:
+            raise Error(
+                f"{prefix} is quantized, so it cannot be trained; leave it out with `ignore`, "
+                "or first put qkernels.torch.dequantize(layer) in its place"
+            )
+        return super().named_modules(memo, prefix, *args, **kwargs)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         # Each kind of device has a packed layout of its own, so `fn` must not copy the bytes.
@@ -136,7 +134,7 @@ class QuantizedModule(nn.Module, ABC):
             shared = allocate(self._bytes.numel(), self._device, shared=True)
             self._bytes.data = shared.view_as(self._bytes).copy_(self._bytes)
         self._device, self.dtype = wanted.device, wanted.dtype
-        with self._hiding_values():
+        with _hiding(self._parameters, self._loose()), _hiding(self._buffers, ["_bytes"]):
             super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         return self
 
@@ -158,7 +156,7 @@ class QuantizedModule(nn.Module, ABC):
         error_msgs: list[str],
     ) -> None:
         strangers: list[str] = []
-        with self._hiding_values():  # first, since this runs the hooks that may rename entries
+        with _hiding(self._parameters, self._loose()):  # first, since hooks may rename entries
             super()._load_from_state_dict(
                 state_dict, prefix, local_metadata, strict, missing_keys, strangers, error_msgs
             )
@@ -167,6 +165,8 @@ class QuantizedModule(nn.Module, ABC):
         given = {name: state_dict[key] for key, name in keys.items() if key in state_dict}
         missing_keys.extend(prefix + name for name in self._missing_from(given))
         try:
+            if f"{prefix}weight" in strangers:
+                raise Error("the state has a float weight; load it before the layer is quantized")
             if given:
                 self._load(given, local_metadata.get("assign_to_params_buffers", False))
         except Error as error:
@@ -186,7 +186,8 @@ class QuantizedModule(nn.Module, ABC):
         is_whole = not self._missing_from(pieces)
         state = pieces if is_whole else own | pieces
         if not self._missing_from(state):
-            device = _device_of(state) if assign or self._device.type == "meta" else self._device
+            device = self._device if self._bytes is None else self._bytes.device
+            device = _device_of(state) if assign or device.type == "meta" else device
             self._take(self._pack(state, device, None if assign else self._bytes))
         self._pieces = {
             name: None if is_whole else value.detach().clone() for name, value in pieces.items()
@@ -211,6 +212,16 @@ class QuantizedModule(nn.Module, ABC):
 def is_offloaded(module: nn.Module) -> bool:
     """Whether accelerate fetches the module's parameters for each call."""
     return bool(getattr(getattr(module, "_hf_hook", None), "offload", False))
+
+
+@contextmanager
+def _hiding(tensors: dict[str, Any], names: Collection[str]) -> Iterator[None]:
+    """For the methods of nn.Module that would treat these as any other tensors."""
+    hidden = {name: tensors.pop(name) for name in names}
+    try:
+        yield
+    finally:
+        tensors.update(hidden)
 
 
 def _device_of(state: Mapping[str, Tensor]) -> torch.device:

@@ -78,14 +78,19 @@ def quantize(
     return model
 
 
-def dequantize(model: Model) -> Model:
-    """Replaces each quantized layer by a float one with the same weights. Returns the model."""
+def dequantize(model: nn.Module) -> Any:
+    """Replaces each quantized layer by a float one with the same weights. Returns the model.
+
+    For one layer alone, it returns a new one.
+    """
+    if isinstance(model, QuantizedModule):
+        return inherit(model._as_float(), model)
     modules = dict(model.named_modules(remove_duplicate=False))
     floats: dict[nn.Module, nn.Module] = {}
     for name, module in modules.items():
-        if name and isinstance(module, QuantizedModule) and module not in floats:
+        if isinstance(module, QuantizedModule) and module not in floats:
             with naming(name):
-                floats[module] = inherit(module._as_float(), module)
+                floats[module] = dequantize(module)
     if not floats:
         raise Error(f"this {type(model).__name__} contains no quantized layer")
     replace(model, {name: floats[old] for name, old in modules.items() if old in floats})

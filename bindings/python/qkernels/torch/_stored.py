@@ -97,10 +97,7 @@ class Stored(Config):
         }
 
     def _fit(self, model: Any, name: str, stored: StoredLayer) -> None:
-        try:
-            module = model.get_submodule(name)
-        except AttributeError:
-            module = None
+        module = _find(model, name)
         if not isinstance(module, nn.Linear | nn.Embedding) and not is_conv1d(module):
             raise Error(
                 f"{stored.name} is quantized, but a {type(model).__name__} "
@@ -124,10 +121,17 @@ class Stored(Config):
         return layer
 
 
+def _find(model: nn.Module, name: str) -> Any:
+    try:
+        return model.get_submodule(name)
+    except AttributeError:
+        return None
+
+
 def _fuse(model: Any, name: str) -> None:
     """Puts in the layer that QuIP# made of several, if `name` is one."""
     parent, _, whole = name.rpartition(".")
-    siblings = dict(model.named_modules()).get(parent, nn.Module())._modules
+    siblings = getattr(_find(model, parent), "_modules", {})
     parts = _FUSED.get(whole, ())
     if parts and all(isinstance(siblings.get(part), nn.Linear) for part in parts):
         rows, columns = 0, siblings[parts[0]].in_features

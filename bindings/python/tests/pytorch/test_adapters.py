@@ -63,6 +63,15 @@ def test_adapters_stay_floats_that_train(family):
     assert distance(dequantize(model).merge_and_unload(), reference) < 0.02
 
 
+def test_a_head_trains_whole_only_as_floats():
+    with refused("lm_head.modules_to_save.default is quantized, so it cannot be trained"):
+        with_lora(quantize(tiny()), modules_to_save=["lm_head"])
+    base = quantize(tiny())
+    base.lm_head = dequantize(base.lm_head)
+    with_lora(base, modules_to_save=["lm_head"])(TOKENS, labels=TOKENS).loss.backward()
+    assert base.lm_head.modules_to_save.default.weight.grad.any()
+
+
 @pytest.mark.parametrize("is_float", [False, True])
 def test_an_adapter_beside_the_weights_is_applied(folder, is_float):
     (folder if is_float else folder.awq()).save()

@@ -60,6 +60,11 @@ def test_a_piece_changes_only_its_own_entries():
     assert_same(layer(x), symmetric(x))
 
 
+def test_float_weights_are_never_skipped():
+    with pytest.raises(RuntimeError, match="the state has a float weight"):
+        make().load_state_dict(nn.Linear(K, N).state_dict(), strict=False)
+
+
 def test_an_empty_layer_names_the_pieces_that_never_came():
     layer = Linear(K, N, False)
     layer.load_state_dict({"codes": make().state_dict()["codes"]}, strict=False)
