@@ -153,9 +153,16 @@ QK_API qk_status qk_create_stream(qk_context *context, qk_stream *stream);
 /* Destroys a stream once its work is complete, without waiting for that. `stream` may be NULL. */
 QK_API qk_status qk_destroy_stream(qk_context *context, qk_stream stream);
 
-/* Waits for the work in `stream`, and reports a failure in it. Returns QK_BAD_INDEX, once, if an
- * embedding call in any of the context's streams has met a fault and had no record for it. */
+/* qk_wait, then qk_report_faults. */
 QK_API qk_status qk_synchronize(qk_context *context, qk_stream stream);
+
+/* Waits for the work in `stream`, and reports a failure in it, but never QK_BAD_INDEX. */
+QK_API qk_status qk_wait(qk_context *context, qk_stream stream);
+
+/* Returns QK_BAD_INDEX, once, if a call that has run met a fault and had no record for it, and this
+ * thread made that call or it was in `stream`. Any thread hears of a call that was captured in a
+ * graph, or whose own thread has ended. This never waits, and is allowed during a capture. */
+QK_API qk_status qk_report_faults(qk_context *context, qk_stream stream);
 
 /* ---- Tensors ---------------------------------------------------------------------------- */
 
@@ -579,7 +586,7 @@ typedef struct qk_embedding_bag_args {
  *
  * A bad index is skipped. After a bad offset, y holds unspecified values. Neither is followed, nor
  * harms a later call. The fault goes to args->fault if there is one. Otherwise a CUDA context
- * returns QK_BAD_INDEX from its next qk_synchronize, and a CPU context from this call. */
+ * returns QK_BAD_INDEX as qk_report_faults says, and a CPU context from this call. */
 QK_API qk_status qk_embedding_bag(const qk_embedding_bag_args *args, qk_stream stream);
 
 /* Compute. qk_embedding_bag for sums over one 4-bit or 8-bit table, with bag_count offsets and a

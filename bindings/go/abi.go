@@ -296,6 +296,18 @@ func qk_synchronize(context uintptr, stream uintptr) error {
 	return _qk_synchronize.call(context, stream)
 }
 
+var _qk_wait = declare("qk_wait")
+
+func qk_wait(context uintptr, stream uintptr) error {
+	return _qk_wait.call(context, stream)
+}
+
+var _qk_report_faults = declare("qk_report_faults")
+
+func qk_report_faults(context uintptr, stream uintptr) error {
+	return _qk_report_faults.call(context, stream)
+}
+
 var _qk_pack_weights = declare("qk_pack_weights")
 
 func qk_pack_weights(context uintptr, args *qk_pack_args, stream uintptr, weights *uintptr) error {

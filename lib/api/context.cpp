@@ -93,5 +93,16 @@ qk_status qk_destroy_stream(qk_context *context, qk_stream stream) {
 }
 
 qk_status qk_synchronize(qk_context *context, qk_stream stream) {
-  return guarded(__func__, [&] { backend_of(context).synchronize(stream); });
+  return guarded(__func__, [&] {
+    backend_of(context).wait(stream);
+    backend_of(context).report_faults(stream);
+  });
+}
+
+qk_status qk_wait(qk_context *context, qk_stream stream) {
+  return guarded(__func__, [&] { backend_of(context).wait(stream); });
+}
+
+qk_status qk_report_faults(qk_context *context, qk_stream stream) {
+  return guarded(__func__, [&] { backend_of(context).report_faults(stream); });
 }

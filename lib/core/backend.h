@@ -125,7 +125,8 @@ class Backend {
   virtual void copy(void *destination, const void *source, int64_t bytes, qk_stream stream) = 0;
   virtual qk_stream create_stream() = 0;
   virtual void destroy_stream(qk_stream stream) = 0;
-  virtual void synchronize(qk_stream stream) = 0;
+  virtual void wait(qk_stream stream) = 0;
+  virtual void report_faults(qk_stream stream) = 0;
 
   // Unlike allocate(), this neither waits nor spoils a capture.
   virtual Temporary lend(int64_t bytes, qk_stream stream) = 0;

@@ -28,7 +28,8 @@ class CpuBackend final : public Backend {
   // Calls are complete when they return, so there is nothing to order or to wait for.
   qk_stream create_stream() override { return nullptr; }
   void destroy_stream(qk_stream /*stream*/) override {}
-  void synchronize(qk_stream /*stream*/) override {}
+  void wait(qk_stream /*stream*/) override {}
+  void report_faults(qk_stream /*stream*/) override {}
 
   Temporary lend(int64_t bytes, qk_stream /*stream*/) override { return allocate_host(bytes); }
 

@@ -16,7 +16,7 @@ target_sources(qkernels_objects PRIVATE
   runtime/capture.cpp
   runtime/discovery.cpp
   runtime/driver.cpp
-  runtime/fault_record.cpp
+  runtime/fault_records.cpp
   runtime/graph_buffers.cpp
   runtime/lasting_pool.cpp
   runtime/pointer_check.cpp

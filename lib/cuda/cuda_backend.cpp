@@ -16,7 +16,7 @@
 #include "lib/cuda/job.h"
 #include "lib/cuda/kernel_table.h"
 #include "lib/cuda/runtime/discovery.h"
-#include "lib/cuda/runtime/fault_record.h"
+#include "lib/cuda/runtime/fault_records.h"
 #include "lib/cuda/runtime/pointer_check.h"
 #include "lib/cuda/runtime/pool.h"
 #include "lib/cuda/runtime/runtime.h"
@@ -82,9 +82,7 @@ class CudaBackend final : public Backend {
 
   qk_stream create_stream() override {
     const BlockingScope scope(device_.index);
-    cudaStream_t stream = nullptr;
-    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
-    return stream;
+    return cuda::create_stream();
   }
 
   void destroy_stream(qk_stream stream) override {
@@ -92,11 +90,13 @@ class CudaBackend final : public Backend {
     check(cudaStreamDestroy(stream), "destroying a stream");
   }
 
-  void synchronize(qk_stream stream) override {
+  void wait(qk_stream stream) override {
     const BlockingScope scope(device_.index);
     wait_for_stream(stream);
-    faults_.report();
+    faults_.note_idle(stream);
   }
+
+  void report_faults(qk_stream stream) override { faults_.report(stream); }
 
   Temporary lend(int64_t bytes, qk_stream stream) override {
     // The device stays current until the memory has been given back.
@@ -192,7 +192,7 @@ class CudaBackend final : public Backend {
     const DeviceScope scope(device_.index);
     BagCall call = given;
     if (call.fault == nullptr) {
-      call.fault = faults_.address();
+      call.fault = faults_.record_for(stream);
     }
     const BagPlan plan = plan_bags(limits_.multiprocessors, call);
     const Pool::Buffer pooled =
@@ -232,7 +232,7 @@ class CudaBackend final : public Backend {
   bool dependent_launch_;
   int64_t cublas_min_m_;
   std::unique_ptr<Cublas> cublas_;
-  FaultRecord faults_;  // after the pool: destroying it waits for the work that uses the pool
+  FaultRecords faults_;  // after the pool: destroying it waits for the work that uses the pool
   Transforms transforms_;
 };
 

@@ -1,6 +1,8 @@
 // Bad indices, offsets and mappings, and the faults that users have met in other embedding kernels.
 
 #include <cstring>
+#include <future>
+#include <thread>
 
 #include "tests/support/backends.h"
 #include "tests/support/embeddings.h"
@@ -84,6 +86,37 @@ BACKEND_TEST("fault: a table whose rows are all pruned has none", "[embedding][f
   call.args.tables = &handle;
   ok(call.run());
   CHECK(call.y.download() == check_bags(context, {&like}, {.offsets = {0, 0, 0}}));
+}
+
+CUDA_TEST("fault: a bad index is reported to the wrong caller", "[embedding][faults][threads]") {
+  const Table table(context, {.rows = 3});
+  const BagCall bad(context, {&table}, {.indices = {3}, .offsets = {0, 1}});
+  const OwnedStream stream = create_stream(context);
+  const auto make_fault = [&] {
+    ok(bad.enqueue(stream.get()));
+    ok(qk_wait(context, stream.get()));
+  };
+  const auto elsewhere = [&](qk_status (*call)(qk_context *, qk_stream), qk_stream in) {
+    return std::async(std::launch::async, call, context, in).get();
+  };
+
+  make_fault();
+  CHECK(elsewhere(qk_synchronize, nullptr) == QK_OK);
+  CHECK(elsewhere(qk_wait, stream.get()) == QK_OK);
+  CHECK_THAT(qk_report_faults(context, nullptr), Refused({"indices[0] is 3"}, QK_BAD_INDEX));
+  CHECK(qk_synchronize(context, stream.get()) == QK_OK);
+
+  make_fault();
+  CHECK(elsewhere(qk_synchronize, stream.get()) == QK_BAD_INDEX);
+  CHECK(qk_synchronize(context, stream.get()) == QK_OK);
+
+  std::async(std::launch::async, make_fault).get();
+  qk_status status = QK_OK;
+  for (int tries = 0; status == QK_OK && tries < 1000; ++tries) {  // a joined thread may linger
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    status = qk_report_faults(context, nullptr);
+  }
+  CHECK(status == QK_BAD_INDEX);
 }
 
 BACKEND_TEST("a caller's record takes one fault, and keeps it", "[embedding]") {

@@ -271,6 +271,8 @@ FUNCTIONS: dict[str, list[Any]] = {
     "qk_create_stream": [c.c_int32, c.c_void_p, c.POINTER(c.c_void_p)],
     "qk_destroy_stream": [c.c_int32, c.c_void_p, c.c_void_p],
     "qk_synchronize": [c.c_int32, c.c_void_p, c.c_void_p],
+    "qk_wait": [c.c_int32, c.c_void_p, c.c_void_p],
+    "qk_report_faults": [c.c_int32, c.c_void_p, c.c_void_p],
     "qk_pack_weights": [
         c.c_int32,
         c.c_void_p,

@@ -234,6 +234,8 @@ functions! {
     qk_create_stream(context: *mut qk_context, stream: *mut *mut c_void) -> i32;
     qk_destroy_stream(context: *mut qk_context, stream: *mut c_void) -> i32;
     qk_synchronize(context: *mut qk_context, stream: *mut c_void) -> i32;
+    qk_wait(context: *mut qk_context, stream: *mut c_void) -> i32;
+    qk_report_faults(context: *mut qk_context, stream: *mut c_void) -> i32;
     qk_pack_weights(context: *mut qk_context, args: *const qk_pack_args, stream: *mut c_void, weights: *mut *mut qk_weights) -> i32;
     qk_quantize_weights(context: *mut qk_context, args: *const qk_quantize_args, stream: *mut c_void, weights: *mut *mut qk_weights) -> i32;
     qk_attach_weights(context: *mut qk_context, block: *const c_void, block_size: i64, block_flags: u64, stream: *mut c_void, weights: *mut *mut qk_weights) -> i32;

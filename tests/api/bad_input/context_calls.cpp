@@ -44,6 +44,8 @@ std::vector<Call> context_calls() {
       {QK_CALL(qk_destroy_stream, a.context, nullptr), .handle = "qk_context"},
 
       {QK_CALL(qk_synchronize, a.context, nullptr), .handle = "qk_context"},
+      {QK_CALL(qk_wait, a.context, nullptr), .handle = "qk_context"},
+      {QK_CALL(qk_report_faults, a.context, nullptr), .handle = "qk_context"},
   };
 }
 
