@@ -547,8 +547,8 @@ typedef struct qk_fault {
   uint32_t struct_size; /* may be 0, for the fields up to `feature`, so that a memset clears it */
   qk_fault_kind kind;
   int64_t position;
-  int64_t value; /* what was found there */
-  int64_t feature;
+  int64_t value;   /* what was found there */
+  int64_t feature; /* -1 in qk_gather_rows */
 } qk_fault;
 
 /* A call has one or more *features*, each with a table and bag_count bags. Bag b of feature f is
@@ -603,6 +603,27 @@ QK_API qk_status qk_embedding_bag_8bit(const qk_embedding_table *table, int64_t 
 /* A workspace_size, of at most 32 MiB, that is enough for any call on these tables with up to
  * args->index_count indices. Nothing else in `args` matters. */
 QK_API qk_status qk_query_bag_workspace(const qk_embedding_bag_args *args, int64_t *workspace_size);
+
+/* ---- Rows of weights -------------------------------------------------------------------- */
+
+/* Every pointer is to device memory. With an index_count of 0, indices and y may be NULL. */
+typedef struct qk_gather_args {
+  uint32_t struct_size;
+  qk_dtype index_type; /* QK_INT32 or QK_INT64 */
+  qk_dtype y_type;     /* QK_FLOAT16, QK_BFLOAT16 or QK_FLOAT32; 0: QK_FLOAT32 */
+  uint32_t flags;      /* there are none yet */
+  int64_t index_count; /* at most 2^31 - 1; 0 does nothing */
+  const void *indices;
+  void *y;          /* [index_count, k]; it overlaps nothing */
+  int64_t y_stride; /* between rows; 0: k */
+  qk_fault *fault;  /* as in qk_embedding_bag_args */
+} qk_gather_args;
+
+/* Compute. Row i of y is row indices[i] of W, with the bits that qk_dequantize gives, so a model's
+ * head can also be its table of tokens. An index outside 0 to n - 1 gives zeros, and a fault as in
+ * qk_embedding_bag. A whole QuIP# layer is QK_UNSUPPORTED. */
+QK_API qk_status qk_gather_rows(const qk_weights *weights, const qk_gather_args *args,
+                                qk_stream stream);
 
 #ifdef __cplusplus
 }

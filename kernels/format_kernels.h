@@ -16,6 +16,7 @@ struct FormatKernels {
   Kernel<PackArgs> pack = nullptr;
   Kernel<QuantizeArgs> quantize = nullptr;  // of scalar formats
   Kernel<DequantizeArgs> dequantize = nullptr;
+  Kernel<GatherArgs> gather = nullptr;
   Kernel<DequantizeArgs> unpack = nullptr;
   Kernel<transposed::FloatArgs> transposed_float32 = nullptr;
   Family<mma::Args> mma;

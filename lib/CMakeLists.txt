@@ -36,6 +36,7 @@ target_sources(qkernels_objects PRIVATE
   ops/quip/layer.cpp
   ops/quip/quantize.cpp
   ops/weights/block.cpp
+  ops/weights/gather.cpp
   ops/weights/grouping.cpp
   ops/weights/pack.cpp
   ops/weights/parameters.cpp

@@ -224,6 +224,18 @@ type qk_embedding_bag_args struct {
 	workspace_size      int64
 }
 
+type qk_gather_args struct {
+	struct_size uint32
+	index_type  int32
+	y_type      int32
+	flags       uint32
+	index_count int64
+	indices     uintptr
+	y           uintptr
+	y_stride    int64
+	fault       *qk_fault
+}
+
 var _qk_version = declare("qk_version")
 
 func qk_version() int32 {
@@ -444,4 +456,10 @@ var _qk_query_bag_workspace = declare("qk_query_bag_workspace")
 
 func qk_query_bag_workspace(args *qk_embedding_bag_args, workspace_size *int64) error {
 	return _qk_query_bag_workspace.call(uintptr(unsafe.Pointer(args)), uintptr(unsafe.Pointer(workspace_size)))
+}
+
+var _qk_gather_rows = declare("qk_gather_rows")
+
+func qk_gather_rows(weights uintptr, args *qk_gather_args, stream uintptr) error {
+	return _qk_gather_rows.call(weights, uintptr(unsafe.Pointer(args)), stream)
 }

@@ -16,6 +16,7 @@ void add_weights_kernels(FormatKernels &kernels) {
     kernels.quantize = quantize<Format>;
   }
   kernels.dequantize = dequantize<Format>;
+  kernels.gather = gather<Format>;
   kernels.unpack = unpack<Format>;
   kernels.transposed_float32 = transposed::multiply_float32<Format>;
 }

@@ -2,6 +2,7 @@
 // row in one piece.
 #pragma once
 
+#include "kernels/embedding/faults.cuh"
 #include "kernels/formats/run_weights.cuh"
 #include "kernels/weights/dequantize.h"
 
@@ -41,6 +42,16 @@ static __device__ __noinline__ void write_element(const DequantizeArgs &args, in
   }
 }
 
+__device__ inline void write_run(const DequantizeArgs &args, int row, int column,
+                                 const float (&values)[kRun]) {
+  if (!write_whole_run(args, row, column, values)) {
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      write_element(args, row, column + i, values[i]);
+    }
+  }
+}
+
 template <typename Format>
 __global__ void __launch_bounds__(kRunThreads)
     dequantize(const __grid_constant__ DequantizeArgs args) {
@@ -67,12 +78,42 @@ __global__ void __launch_bounds__(kRunThreads)
           value *= odd == 0 ? gains.x : gains.y;
         }
       }
-      if (!write_whole_run(args, row, column, weights.rows[odd])) {
+      write_run(args, row, column, weights.rows[odd]);
+    }
+  }
+}
+
+// The 16 threads that would take two rows of a strip take the two that hold an index's row.
+template <typename Format>
+__global__ void __launch_bounds__(kRunThreads) gather(const __grid_constant__ GatherArgs args) {
+  const TileLayout &layout = args.rows.layout;
+  const uint8_t *payload = args.rows.payload;
+  const int64_t count = args.rows.out.rows;
+  const uint32_t tile = blockIdx.x;
+  const RunPlace own;
+  for (int64_t first = blockIdx.y * kGatheredRows; first < count;
+       first += gridDim.y * kGatheredRows) {
+    // Every thread decodes some row, since that takes whole warps.
+    const int64_t position = first + own.even_row / 2;
+    const int64_t index = position < count ? Integers{args.indices, args.index_type}[position] : 0;
+    const bool good = index >= 0 && index < args.n;
+    const int64_t row = good ? index : 0;
+    const RunPlace place{static_cast<int>(row % kStripRows) & ~1, own.run};
+    const RunWeights<Format> weights(payload + layout.codes_at(row / kStripRows, tile),
+                                     payload + layout.record_at(row / kStripRows, tile), place,
+                                     LanePlaces(layout, place.even_row / 2),
+                                     row_factors<Format>(layout, payload, row & ~1));
+    float values[kRun];
 #pragma unroll
-        for (int i = 0; i < kRun; ++i) {
-          write_element(args, row, column + i, weights.rows[odd][i]);
-        }
-      }
+    for (int i = 0; i < kRun; ++i) {
+      values[i] = !good ? 0 : (row % 2 == 0 ? weights.rows[0][i] : weights.rows[1][i]);
+    }
+    if (position < count) {
+      write_run(args.rows, static_cast<int>(position),
+                static_cast<int>(tile) * kTileColumns + kRun * own.run, values);
+    }
+    if (!good && tile == 0 && own.run == 0) {
+      embedding::ReportFault{args.fault, kNoFeature}(QK_FAULT_INDEX, position, index);
     }
   }
 }

@@ -7,6 +7,8 @@
 #include "kernels/formats/tile_layout.h"
 #include "lib/core/matrix.h"
 
+struct qk_fault;  // so that a change to the public header rebuilds few kernels
+
 namespace qk::cuda {
 
 struct DequantizeArgs {
@@ -14,9 +16,19 @@ struct DequantizeArgs {
   const uint8_t *payload;
   int32_t stored_k;
   const int32_t *column_map;  // null for the identity
-  int32_t first_strip;        // of the rows that `out` takes
-  Matrix out;                 // floats, or codes as Job::unpack_codes() gives them
-  bool with_gains;            // each row times its gain
+  int32_t first_strip = 0;    // of the rows that `out` takes
+  Matrix out;                 // floats, or codes as Packer::unpack_codes() gives them
+  bool with_gains = false;    // each row times its gain
+};
+
+inline constexpr int kGatheredRows = kStripRows / 2;  // by a block at a time
+
+struct GatherArgs {
+  DequantizeArgs rows;  // `out` has one for each index
+  int64_t n;
+  const void *indices;
+  DType index_type;
+  qk_fault *fault;
 };
 
 }  // namespace qk::cuda

@@ -130,6 +130,13 @@ qk_status qk_dequantize(const qk_weights *weights, const qk_tensor *out, qk_stre
   });
 }
 
+qk_status qk_gather_rows(const qk_weights *weights, const qk_gather_args *args, qk_stream stream) {
+  return guarded(__func__, [&] {
+    const qk::Weights &ours = checked(weights, "weights").weights;
+    qk::gather_rows(ours, read_struct(args, "args"), stream);
+  });
+}
+
 qk_status qk_query_sizes(const qk_context *context, const qk_weights_format *format, int64_t max_m,
                          qk_sizes *sizes) {
   return guarded(__func__, [&] {

@@ -49,6 +49,13 @@ inline void require_workspace_bytes(int64_t given, int64_t needed, const char *q
           " bytes; ask ", query);
 }
 
+// Row i of y is row indices[i] of W, or zeros if W has none. The rows of y are contiguous.
+struct GatherCall {
+  Integers indices;
+  Matrix y;
+  qk_fault *fault = nullptr;  // the caller's, if any
+};
+
 struct GemmSummary {
   std::string kernel;
   int64_t launches = 0;
@@ -153,7 +160,9 @@ class Backend {
 
   virtual void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream stream) = 0;
 
-  // The call has at least one row.
+  // These two calls have at least one row.
+  virtual void gather_rows(const PackedWeights &weights, const GatherCall &call,
+                           qk_stream stream) = 0;
   virtual void transform(const hadamard::Transform &call, qk_stream stream) = 0;
 
   // Never less for more indices or wider rows.

@@ -65,6 +65,11 @@ class CpuBackend final : public Backend {
     cpu::dequantize(pool_, kernels_.of_format(weights.format.id), weights, out);
   }
 
+  void gather_rows(const PackedWeights &weights, const GatherCall &call,
+                   qk_stream /*stream*/) override {
+    cpu::gather_rows(pool_, kernels_.of_format(weights.format.id), weights, call);
+  }
+
   void transform(const hadamard::Transform &call, qk_stream /*stream*/) override {
     cpu::transform(pool_, kernels_, call);
   }

@@ -4,8 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "lib/core/code_source.h"
-#include "lib/core/matrix.h"
+#include "lib/core/backend.h"
 #include "lib/cpu/kernel_set.h"
 #include "lib/cpu/thread_pool.h"
 
@@ -20,5 +19,7 @@ void unpack_codes(ThreadPool &pool, const FormatKernels &kernels, const PackedWe
                   uint8_t *codes);
 void dequantize(ThreadPool &pool, const FormatKernels &kernels, const PackedWeights &weights,
                 const Matrix &out);
+void gather_rows(ThreadPool &pool, const FormatKernels &kernels, const PackedWeights &weights,
+                 const GatherCall &call);
 
 }  // namespace qk::cpu

@@ -179,6 +179,16 @@ class CudaBackend final : public Backend {
     enqueue_dequantize(weights, out, stream);
   }
 
+  void gather_rows(const PackedWeights &weights, const GatherCall &given,
+                   qk_stream stream) override {
+    const DeviceScope scope(device_.index);
+    GatherCall call = given;
+    if (call.fault == nullptr) {
+      call.fault = faults_.record_for(stream);
+    }
+    enqueue_gather(weights, call, stream);
+  }
+
   void transform(const hadamard::Transform &call, qk_stream stream) override {
     const DeviceScope scope(device_.index);
     transforms_.enqueue(call, stream);

@@ -76,6 +76,7 @@ void load_format_kernels(const DeviceLimits &limits, FormatId id) {
   const FormatKernels &kernels = kernels_of(id);
   load(kernels.pack);
   load(kernels.dequantize);
+  load(kernels.gather);
   load(kernels.unpack);
   if (kernels.quantize != nullptr) {
     load(kernels.quantize);

@@ -23,6 +23,12 @@ DType float_type_or(qk_dtype given, DType fallback, const char *name) {
   return type;
 }
 
+DType integer_type(qk_dtype given, const char *name) {
+  require(given == QK_INT32 || given == QK_INT64, name, " is ", DType{given},
+          ", but must be int32 or int64");
+  return DType{given};
+}
+
 Matrix operand(const char *name, const void *data, DType type, int64_t rows, int64_t columns,
                int64_t stride) {
   stride = stride == 0 ? columns : stride;

@@ -197,3 +197,13 @@ FIELD(qk_embedding_bag_args, y_stride, 96, 8);
 FIELD(qk_embedding_bag_args, fault, 104, 8);
 FIELD(qk_embedding_bag_args, workspace, 112, 8);
 FIELD(qk_embedding_bag_args, workspace_size, 120, 8);
+
+STRUCT(qk_gather_args, 56);
+FIELD(qk_gather_args, index_type, 4, 4);
+FIELD(qk_gather_args, y_type, 8, 4);
+FIELD(qk_gather_args, flags, 12, 4);
+FIELD(qk_gather_args, index_count, 16, 8);
+FIELD(qk_gather_args, indices, 24, 8);
+FIELD(qk_gather_args, y, 32, 8);
+FIELD(qk_gather_args, y_stride, 40, 8);
+FIELD(qk_gather_args, fault, 48, 8);

@@ -257,6 +257,20 @@ class EmbeddingBagArgs(Struct):
     )
 
 
+class GatherArgs(Struct):
+    _fields_ = (
+        ("struct_size", c.c_uint32),
+        ("index_type", c.c_int32),
+        ("y_type", c.c_int32),
+        ("flags", c.c_uint32),
+        ("index_count", c.c_int64),
+        ("indices", c.c_void_p),
+        ("y", c.c_void_p),
+        ("y_stride", c.c_int64),
+        ("fault", c.POINTER(Fault)),
+    )
+
+
 # Each function's result, then its parameters.
 FUNCTIONS: dict[str, list[Any]] = {
     "qk_version": [c.c_int32],
@@ -375,4 +389,5 @@ FUNCTIONS: dict[str, list[Any]] = {
         c.c_void_p,
     ],
     "qk_query_bag_workspace": [c.c_int32, c.POINTER(EmbeddingBagArgs), c.POINTER(c.c_int64)],
+    "qk_gather_rows": [c.c_int32, c.c_void_p, c.POINTER(GatherArgs), c.c_void_p],
 }

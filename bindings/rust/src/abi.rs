@@ -219,6 +219,17 @@ sized_structs! {
         workspace: *mut c_void,
         workspace_size: i64,
     }
+    qk_gather_args {
+        struct_size: u32,
+        index_type: i32,
+        y_type: i32,
+        flags: u32,
+        index_count: i64,
+        indices: *const c_void,
+        y: *mut c_void,
+        y_stride: i64,
+        fault: *mut qk_fault,
+    }
 }
 
 functions! {
@@ -259,4 +270,5 @@ functions! {
     qk_embedding_bag_4bit(table: *const qk_embedding_table, bag_count: i64, index_count: i64, indices: *const i64, offsets: *const i64, sample_weights: *const f32, y: *mut f32, stream: *mut c_void) -> i32;
     qk_embedding_bag_8bit(table: *const qk_embedding_table, bag_count: i64, index_count: i64, indices: *const i64, offsets: *const i64, sample_weights: *const f32, y: *mut f32, stream: *mut c_void) -> i32;
     qk_query_bag_workspace(args: *const qk_embedding_bag_args, workspace_size: *mut i64) -> i32;
+    qk_gather_rows(weights: *const qk_weights, args: *const qk_gather_args, stream: *mut c_void) -> i32;
 }

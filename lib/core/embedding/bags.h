@@ -16,6 +16,8 @@ namespace qk {
 inline constexpr int64_t kMaxBags = 1 << 30;  // of all features together
 inline constexpr int32_t kNoRow = -1;
 
+inline constexpr int kNoFeature = -1;  // in the fault of a call that gathers rows of weights
+
 enum class Pooling : int32_t { kSum = QK_POOL_SUM, kMean = QK_POOL_MEAN, kMax = QK_POOL_MAX };
 
 struct Integers {
@@ -149,5 +151,8 @@ struct BagCall {
 
 // Throws QK_BAD_INDEX.
 [[noreturn]] void fail_with(const qk_fault &fault);
+
+// Writes a fault to the caller's record in host memory, unless that has one. With none, it fails.
+void deliver(qk_fault fault, qk_fault *record);
 
 }  // namespace qk

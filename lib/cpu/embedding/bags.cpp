@@ -43,15 +43,8 @@ void embedding_bag(ThreadPool &pool, const KernelSet &kernels, const BagCall &ca
     }
   });
 
-  if (first_fault.kind == QK_FAULT_NONE) {
-    return;
-  }
-  if (call.fault == nullptr) {
-    fail_with(first_fault);
-  }
-  if (call.fault->kind == QK_FAULT_NONE) {
-    first_fault.struct_size = call.fault->struct_size;
-    *call.fault = first_fault;
+  if (first_fault.kind != QK_FAULT_NONE) {
+    deliver(first_fault, call.fault);
   }
 }
 

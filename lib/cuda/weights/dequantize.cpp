@@ -6,26 +6,42 @@
 #include "lib/cuda/runtime/runtime.h"
 
 namespace qk::cuda {
+namespace {
+
+DequantizeArgs args_for(const PackedWeights &weights, const Matrix &out) {
+  return {.layout = TileLayout(weights.format),
+          .payload = static_cast<const uint8_t *>(weights.payload),
+          .stored_k = static_cast<int32_t>(weights.format.stored_k),
+          .column_map = weights.column_map,
+          .out = out};
+}
+
+Launch launch_for(const DequantizeArgs &args, int64_t block_rows) {
+  constexpr int64_t kMaxGridRows = 65535;
+  return {
+      .grid = dim3(args.layout.tiles, std::min(ceil_div(args.out.rows, block_rows), kMaxGridRows)),
+      .block = dim3(kRunThreads),
+      .cluster = {}};
+}
+
+}  // namespace
 
 void enqueue_dequantize(const PackedWeights &weights, const Matrix &out, cudaStream_t stream,
                         int64_t first_row, bool with_gains) {
-  const TileLayout layout(weights.format);
-  constexpr int64_t kMaxGridRows = 65535;
-  constexpr int kBlockStrips = 4;  // so that a block's setting up serves several
-  const Launch launch{
-      .grid = dim3(layout.tiles,
-                   std::min(ceil_div(out.rows, int64_t{kBlockStrips} * kStripRows), kMaxGridRows)),
-      .block = dim3(kRunThreads),
-      .cluster = {}};
+  constexpr int64_t kBlockStrips = 4;  // so that a block's setting up serves several
+  DequantizeArgs args = args_for(weights, out);
+  args.first_strip = static_cast<int32_t>(first_row / kStripRows);
+  args.with_gains = with_gains;
   const FormatKernels &kernels = kernels_of(weights.format.id);
-  launch_kernel(is_float(out.type) ? kernels.dequantize : kernels.unpack, launch, stream,
-                {.layout = layout,
-                 .payload = static_cast<const uint8_t *>(weights.payload),
-                 .stored_k = static_cast<int32_t>(weights.format.stored_k),
-                 .column_map = weights.column_map,
-                 .first_strip = static_cast<int32_t>(first_row / kStripRows),
-                 .out = out,
-                 .with_gains = with_gains});
+  launch_kernel(is_float(out.type) ? kernels.dequantize : kernels.unpack,
+                launch_for(args, kBlockStrips * kStripRows), stream, args);
+}
+
+void enqueue_gather(const PackedWeights &weights, const GatherCall &call, cudaStream_t stream) {
+  const GatherArgs args{args_for(weights, call.y), weights.format.n, call.indices.data,
+                        call.indices.type, call.fault};
+  launch_kernel(kernels_of(weights.format.id).gather, launch_for(args.rows, kGatheredRows), stream,
+                args);
 }
 
 }  // namespace qk::cuda

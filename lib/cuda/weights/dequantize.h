@@ -2,8 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "lib/core/matrix.h"
-#include "lib/core/weight_format.h"
+#include "lib/core/backend.h"
 
 namespace qk::cuda {
 
@@ -11,5 +10,8 @@ namespace qk::cuda {
 // begins a strip. With gains, each row is scaled to suit float16.
 void enqueue_dequantize(const PackedWeights &weights, const Matrix &out, cudaStream_t stream,
                         int64_t first_row = 0, bool with_gains = false);
+
+// The call has a record for faults.
+void enqueue_gather(const PackedWeights &weights, const GatherCall &call, cudaStream_t stream);
 
 }  // namespace qk::cuda

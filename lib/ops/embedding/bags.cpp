@@ -42,12 +42,6 @@ std::vector<Feature> features_of(Tables tables, const qk_embedding_bag_args &arg
   return features;
 }
 
-DType integer_type(qk_dtype given, const char *name) {
-  require(given == QK_INT32 || given == QK_INT64, name, " is ", DType{given},
-          ", but must be int32 or int64");
-  return DType{given};
-}
-
 Bags describe_bags(std::span<const Feature> features, const qk_embedding_bag_args &args) {
   require(args.pooling >= QK_POOL_SUM && args.pooling <= QK_POOL_MAX, "pooling is ", args.pooling,
           ", but must be QK_POOL_SUM, QK_POOL_MEAN or QK_POOL_MAX");

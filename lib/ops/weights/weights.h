@@ -98,6 +98,8 @@ void unpack_weights(const Weights &weights, Job &job, const TensorSet &tensors);
 
 void dequantize(const Weights &weights, const Tensor &out, qk_stream stream);
 
+void gather_rows(const Weights &weights, const qk_gather_args &args, qk_stream stream);
+
 // What qk_get_weights_format tells.
 qk_weights_format describe_format(const BlockHeader &header);
 

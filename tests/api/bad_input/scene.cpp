@@ -142,6 +142,11 @@ Arguments::Arguments(const Scene &given) : scene(given) {
   bag.offsets = scene.offsets.data();
   bag.sample_weights = reinterpret_cast<const float *>(scene.sample_weights.data());
 
+  gather.index_type = QK_INT64;
+  gather.index_count = Scene::kIndices;
+  gather.indices = scene.indices.data();
+  gather.y = y;
+
   make_unwritten(info);
   make_unwritten(told_format);
   make_unwritten(sizes);

@@ -151,6 +151,7 @@ struct Arguments {
   Passed<qk_quantize_args> quantize;
   Passed<qk_weights_format> format{format_of(scene.int4.get())};
   Passed<qk_gemm_args> gemm;  // the flat calls take its fields
+  Passed<qk_gather_args> gather;
   Passed<qk_hadamard_args> hadamard;
   Passed<qk_embedding_args> embedding{embedding_args(scene.pruned_table.spec, &rows, &mapping)};
   Passed<qk_embedding_bag_args> bag;  // likewise

@@ -140,6 +140,27 @@ Call dequantize_call() {
                         bad_matrices("out", [](Arguments &a) -> qk_tensor & { return a.out; })};
 }
 
+Call gather_call() {
+  return {QK_CALL(qk_gather_rows, a.weights, a.gather.get(), nullptr), .handle = "qk_weights",
+          .structs = {QK_STRUCT(qk_gather_args, "args", kRead, a.gather)},
+          .device_pointers = {QK_DEVICE("indices", a.gather.indices), QK_DEVICE("y", a.gather.y),
+                              QK_DEVICE("fault", a.gather.fault)},
+          .bad_inputs = {
+              {"a layer", [](Arguments &a) { a.weights = a.layer; }, {"QuIP#"}, QK_UNSUPPORTED},
+              QK_BAD(a.gather.index_type = QK_UINT8, "index_type is uint8"),
+              QK_BAD(a.gather.y_type = QK_INT32, "y_type is int32"),
+              QK_BAD(a.gather.flags = 1, "flags is 1"),
+              QK_BAD(a.gather.index_count = -1, "index_count is -1"),
+              QK_BAD(a.gather.index_count = two_to(31), "index_count is 2147483648"),
+              QK_BAD(a.gather.indices = nullptr, "indices is NULL"),
+              QK_BAD(a.gather.indices = past(a.gather.indices, 4), "indices is at", "aligned"),
+              QK_BAD(a.gather.indices = a.gather.y, "y overlaps indices"),
+              QK_BAD(a.gather.y = nullptr, "y is NULL"),
+              QK_BAD(a.gather.y = past(block_of(a.weights).data, 0), "y overlaps"),
+              QK_BAD(a.gather.y_stride = 255, "y_stride is 255"),
+              QK_BAD(a.gather.fault = static_cast<qk_fault *>(a.gather.y), "y overlaps fault")}};
+}
+
 Call sizes_call() {
   return {QK_CALL(qk_query_sizes, a.context, a.format.get(), a.max_m, a.sizes.get()),
           .handle = "qk_context",
@@ -168,6 +189,7 @@ std::vector<Call> weights_calls() {
           attach_call(),
           unpack_call(),
           dequantize_call(),
+          gather_call(),
           sizes_call(),
           {QK_CALL(qk_destroy_weights, static_cast<qk_weights *>(a.to_destroy)),
            .handle = "qk_weights", .takes_null_handle = true},
