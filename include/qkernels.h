@@ -279,6 +279,26 @@ typedef struct qk_part {
   int64_t column_count; /* 0: up to the last column */
 } qk_part;
 
+/* The tensors that hold some weights in the plain layout or, with a codebook, in QuIP#'s. */
+typedef struct qk_weights_format {
+  uint32_t struct_size;
+  int32_t bits;
+  int64_t n;
+  int64_t k;
+  int64_t group_size;   /* a size, QK_PER_CHANNEL, or 0 for groups that only a g_idx can describe */
+  int64_t groups;       /* qk_query_sizes reads this only when group_size is 0 */
+  qk_layout layout;     /* the layout that qk_unpack_weights writes; qk_query_sizes ignores it */
+  qk_dtype scale_type;  /* 0 with a codebook */
+  qk_dtype zero_type;   /* 0: no zero points */
+  qk_dtype offset_type; /* 0: no offsets */
+  qk_codebook codebook;
+  int32_t has_transforms; /* 1: a whole QuIP# layer */
+  double residual_scale;  /* 0: no residual */
+  /* With a group_size of 0, how this build stores the columns, and otherwise 0. Only the library
+   * makes one, and qk_query_sizes ignores it. */
+  int64_t arrangement;
+} qk_weights_format;
+
 typedef struct qk_pack_args {
   uint32_t struct_size;
   qk_layout layout;
@@ -294,16 +314,25 @@ typedef struct qk_pack_args {
   qk_zero_rule zero_rule; /* for QK_LAYOUT_GPTQ, else 0 */
   qk_codebook codebook;   /* for QK_LAYOUT_QUIP, else 0 */
   double residual_scale;  /* what a codebook's residual is divided by; 0 or less: as usual */
+  /* NULL: the narrowest format that holds the tensors. Otherwise just this one, which may add zero
+   * points or offsets, or widen a type to float32. Tensors that do not fit it are refused. */
+  const qk_weights_format *format;
 } qk_pack_args;
 
 /* Blocking. Packs quantized tensors as they are, from host or device memory, and makes a handle for
  * qk_destroy_weights. Bad input, in the tensors' values too, leaves the caller's block unchanged.
  *
- * Packing into a block that is in use replaces its values. Handles and captured graphs on that
- * block stay valid if the groups of the columns and the qk_weights_format are the same. Compare the
- * formats, since the values of zero points can change one: see qk_get_weights_format. */
+ * Packing into a block that is in use replaces its values. If the qk_weights_format is the same,
+ * handles and captured graphs on it give the new ones. The values of zero points can change a
+ * format, unless args->format fixes it. If it differs, the old handles refuse every call that would
+ * read the block; but if one has been captured in a graph, it is the packing that is refused. */
 QK_API qk_status qk_pack_weights(qk_context *context, const qk_pack_args *args, qk_stream stream,
                                  qk_weights **weights);
+
+/* Blocking. Tells the format and the exact block_size that qk_pack_weights would give, without
+ * reading the codes or args->block. Either result may be NULL. */
+QK_API qk_status qk_plan_pack(qk_context *context, const qk_pack_args *args, qk_stream stream,
+                              qk_weights_format *format, int64_t *block_size);
 
 typedef struct qk_quantize_args {
   uint32_t struct_size;
@@ -333,6 +362,13 @@ QK_API qk_status qk_quantize_weights(qk_context *context, const qk_quantize_args
 QK_API qk_status qk_attach_weights(qk_context *context, const void *block, int64_t block_size,
                                    uint64_t block_flags, qk_stream stream, qk_weights **weights);
 
+/* qk_attach_weights for a caller who knows the block's format, from qk_get_weights_format in this
+ * build. It reads nothing, so it cannot tell a wrong format. It neither waits for the stream nor
+ * enqueues work, and is allowed during a capture. */
+QK_API qk_status qk_attach_weights_as(qk_context *context, const qk_weights_format *format,
+                                      const void *block, int64_t block_size, uint64_t block_flags,
+                                      qk_stream stream, qk_weights **weights);
+
 /* Gives up the handle; NULL is allowed. A block of the library's is freed, after waiting for work
  * on the device. */
 QK_API qk_status qk_destroy_weights(qk_weights *weights);
@@ -340,23 +376,6 @@ QK_API qk_status qk_destroy_weights(qk_weights *weights);
 /* Where the block lies in device memory, and how large it is. A block of the library's lasts as
  * long as the handle. Either result may be NULL. */
 QK_API qk_status qk_get_block(const qk_weights *weights, const void **block, int64_t *block_size);
-
-/* The tensors that hold some weights in the plain layout or, with a codebook, in QuIP#'s. */
-typedef struct qk_weights_format {
-  uint32_t struct_size;
-  int32_t bits;
-  int64_t n;
-  int64_t k;
-  int64_t group_size;   /* a size, QK_PER_CHANNEL, or 0 for groups that only a g_idx can describe */
-  int64_t groups;       /* qk_query_sizes reads this only when group_size is 0 */
-  qk_layout layout;     /* the layout that qk_unpack_weights writes; qk_query_sizes ignores it */
-  qk_dtype scale_type;  /* 0 with a codebook */
-  qk_dtype zero_type;   /* 0: no zero points */
-  qk_dtype offset_type; /* 0: no offsets */
-  qk_codebook codebook;
-  int32_t has_transforms; /* 1: a whole QuIP# layer */
-  double residual_scale;  /* 0: no residual */
-} qk_weights_format;
 
 /* Fills `format`. Zero points are kept as QK_UINT8. If any was not one of the codes, the remainders
  * have moved into float32 offsets. If all were 2^(bits - 1), they are kept only by the plain layout

@@ -36,10 +36,12 @@ target_sources(qkernels_objects PRIVATE
   ops/quip/layer.cpp
   ops/quip/quantize.cpp
   ops/weights/block.cpp
+  ops/weights/claim.cpp
+  ops/weights/description.cpp
   ops/weights/gather.cpp
   ops/weights/grouping.cpp
-  ops/weights/pack.cpp
-  ops/weights/parameters.cpp
+  ops/weights/packing.cpp
+  ops/weights/planes.cpp
   ops/weights/quantize.cpp
   ops/weights/unpack.cpp
   ops/weights/weights.cpp)

@@ -94,35 +94,6 @@ type qk_part struct {
 	column_count int64
 }
 
-type qk_pack_args struct {
-	struct_size    uint32
-	layout         int32
-	parts          *qk_part
-	part_count     int32
-	bits           int32
-	group_size     int64
-	block          uintptr
-	block_size     int64
-	block_flags    uint64
-	zero_rule      int32
-	codebook       int32
-	residual_scale float64
-}
-
-type qk_quantize_args struct {
-	struct_size uint32
-	bits        int32
-	weight      *qk_tensor
-	group_size  int64
-	asymmetric  int32
-	scale_type  int32
-	block       uintptr
-	block_size  int64
-	block_flags uint64
-	codebook    int32
-	seed        uint32
-}
-
 type qk_weights_format struct {
 	struct_size    uint32
 	bits           int32
@@ -137,6 +108,37 @@ type qk_weights_format struct {
 	codebook       int32
 	has_transforms int32
 	residual_scale float64
+	arrangement    int64
+}
+
+type qk_pack_args struct {
+	struct_size    uint32
+	layout         int32
+	parts          *qk_part
+	part_count     int32
+	bits           int32
+	group_size     int64
+	block          uintptr
+	block_size     int64
+	block_flags    uint64
+	zero_rule      int32
+	codebook       int32
+	residual_scale float64
+	format         *qk_weights_format
+}
+
+type qk_quantize_args struct {
+	struct_size uint32
+	bits        int32
+	weight      *qk_tensor
+	group_size  int64
+	asymmetric  int32
+	scale_type  int32
+	block       uintptr
+	block_size  int64
+	block_flags uint64
+	codebook    int32
+	seed        uint32
 }
 
 type qk_sizes struct {
@@ -326,6 +328,12 @@ func qk_pack_weights(context uintptr, args *qk_pack_args, stream uintptr, weight
 	return _qk_pack_weights.call(context, uintptr(unsafe.Pointer(args)), stream, uintptr(unsafe.Pointer(weights)))
 }
 
+var _qk_plan_pack = declare("qk_plan_pack")
+
+func qk_plan_pack(context uintptr, args *qk_pack_args, stream uintptr, format *qk_weights_format, block_size *int64) error {
+	return _qk_plan_pack.call(context, uintptr(unsafe.Pointer(args)), stream, uintptr(unsafe.Pointer(format)), uintptr(unsafe.Pointer(block_size)))
+}
+
 var _qk_quantize_weights = declare("qk_quantize_weights")
 
 func qk_quantize_weights(context uintptr, args *qk_quantize_args, stream uintptr, weights *uintptr) error {
@@ -336,6 +344,12 @@ var _qk_attach_weights = declare("qk_attach_weights")
 
 func qk_attach_weights(context uintptr, block uintptr, block_size int64, block_flags uint64, stream uintptr, weights *uintptr) error {
 	return _qk_attach_weights.call(context, block, uintptr(block_size), uintptr(block_flags), stream, uintptr(unsafe.Pointer(weights)))
+}
+
+var _qk_attach_weights_as = declare("qk_attach_weights_as")
+
+func qk_attach_weights_as(context uintptr, format *qk_weights_format, block uintptr, block_size int64, block_flags uint64, stream uintptr, weights *uintptr) error {
+	return _qk_attach_weights_as.call(context, uintptr(unsafe.Pointer(format)), block, uintptr(block_size), uintptr(block_flags), stream, uintptr(unsafe.Pointer(weights)))
 }
 
 var _qk_destroy_weights = declare("qk_destroy_weights")

@@ -4,6 +4,57 @@
 namespace qk::cuda {
 namespace {
 
+__global__ void find_wide_code(const __grid_constant__ WideCodeArgs args) {
+  for_each_index(args.source.rows * args.stored_k, [&](int64_t index) {
+    if (args.source.byte(index / args.stored_k, index % args.stored_k) >> args.bits != 0) {
+      atomicMin(args.fault, static_cast<FirstFault>(index));
+    }
+  });
+}
+
+__global__ void pack_plane(const __grid_constant__ PlaneArgs args) {
+  for_each_index(args.rows * args.entries, [&](int64_t index) {
+    const int64_t row = index % args.rows;
+    const int64_t entry = index / args.rows;
+    store_entry(args.payload + args.layout.entry_at(args.plane, args.first_row + row, entry),
+                args.layout.scales.type_of(args.plane), 0, args.source.entry(row, entry));
+  });
+}
+
+// The power of two that brings weights up to this size just below 2^15, so that float16 holds both
+// them and far smaller ones.
+__device__ float gain_for(double largest) {
+  return static_cast<float>(
+      fmin(fmax(ldexp(1.0, 14 - ilogb(largest)), 1.0 / kLargestGain), double{kLargestGain}));
+}
+
+__global__ void write_gains(const __grid_constant__ GainArgs args) {
+  const TileLayout &layout = args.layout;
+  for_each_index(args.n * kWarpSize, [&](int64_t index) {
+    const int64_t row = index / kWarpSize;
+    double largest = 0;
+    for (int64_t i = index % kWarpSize; i < args.spans; i += kWarpSize) {
+      const Span span = read_span(layout.scales, 0, [&](Plane plane) {
+        const int64_t entry = plane >= kSuperScales ? i >> layout.super_shift : i;
+        return load_entry(args.payload + layout.entry_at(plane, row, entry),
+                          layout.scales.type_of(plane), 0);
+      });
+      largest = fmax(largest, fabs(double{span.scale}) * args.reach + fabs(double{span.offset}));
+    }
+    for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
+      largest = fmax(largest, __shfl_xor_sync(~0U, largest, distance));
+    }
+    if (index % kWarpSize == 0) {
+      const float gain = largest == 0 ? 1 : gain_for(largest);
+      *reinterpret_cast<float *>(args.payload + layout.gain_at(row)) = gain;
+      if (largest != 0) {  // positive floats are in the order of their bits
+        atomicMin(reinterpret_cast<int *>(args.payload + layout.common_gain_at()),
+                  __float_as_int(gain));
+      }
+    }
+  });
+}
+
 __global__ void scatter(const __grid_constant__ ScatterArgs args) {
   for_each_index(args.out.rows * args.out.columns,
                  [&](int64_t index) { args.out.copy_from_dense(args.dense, index); });
@@ -11,6 +62,9 @@ __global__ void scatter(const __grid_constant__ ScatterArgs args) {
 
 }  // namespace
 
+Kernel<WideCodeArgs> wide_code_kernel() { return find_wide_code; }
+Kernel<PlaneArgs> plane_kernel() { return pack_plane; }
+Kernel<GainArgs> gain_kernel() { return write_gains; }
 Kernel<ScatterArgs> scatter_kernel() { return scatter; }
 
 }  // namespace qk::cuda

@@ -7,13 +7,8 @@
 
 namespace qk::cuda {
 
-__device__ inline void report(FirstFault *fault, int64_t index) {
-  atomicMin(fault, static_cast<FirstFault>(index));
-}
-
 template <typename Format>
 __global__ void pack(const __grid_constant__ PackArgs args) {
-  constexpr int kCodeBits = Format::kTraits.code_bits();
   const TileLayout &layout = args.layout;
   const CodeSource &source = args.source;
   for_each_index(args.lanes(), [&](int64_t index) {
@@ -25,11 +20,7 @@ __global__ void pack(const __grid_constant__ PackArgs args) {
       if (row < 0 || row >= source.rows || column >= args.stored_k) {
         return 0;
       }
-      const uint32_t code = source.code(row, column);
-      if (uint64_t{code} >> kCodeBits != 0) {
-        report(args.fault, row * args.stored_k + column);
-      }
-      return code;
+      return source.code(row, column);
     };
     Storage<Format>::pack_lane(args.payload + layout.codes_at(strip, tile),
                                static_cast<int>(index % kWarpSize), code_at);
@@ -43,7 +34,7 @@ __global__ void quantize(const __grid_constant__ QuantizeArgs args) {
     const int64_t row = index / scales.columns;
     const int64_t bad_column = quantize_group<Format>(args.task, row, index % scales.columns);
     if (bad_column != kQuantized) {
-      report(args.fault, row * args.task.weight.columns + bad_column);
+      atomicMin(args.fault, static_cast<FirstFault>(row * args.task.weight.columns + bad_column));
     }
   });
 }

@@ -5,9 +5,8 @@
 
 #include "kernels/formats/tile_layout.h"
 #include "kernels/kernel.h"
-#include "lib/core/code_source.h"
 #include "lib/core/formats/quantize.h"
-#include "lib/core/matrix.h"
+#include "lib/core/piece.h"
 
 namespace qk::cuda {
 
@@ -15,12 +14,20 @@ namespace qk::cuda {
 using FirstFault = unsigned long long;  // NOLINT(google-runtime-int): the type of atomicMin
 inline constexpr FirstFault kNoFault = ~FirstFault{0};
 
+// Checks a source whose fields are bytes.
+struct WideCodeArgs {
+  CodeSource source;
+  int64_t stored_k;
+  int bits;
+  FirstFault *fault;
+};
+
+// Adds codes to a payload that began as zeros.
 struct PackArgs {
   TileLayout layout;
   int64_t stored_k;
   CodeSource source;
   uint8_t *payload;
-  FirstFault *fault;
 
   // In all the tiles that hold the source's rows.
   [[nodiscard]] QK_HOST_DEVICE int64_t lanes() const {
@@ -28,6 +35,29 @@ struct PackArgs {
         ceil_div(source.first_row + source.rows, kStripRows) - source.first_row / kStripRows;
     return strips * layout.tiles * kWarpSize;
   }
+};
+
+struct PlaneArgs {
+  TileLayout layout;
+  Plane plane;
+  PlaneSource source;
+  int64_t first_row;  // where the source's rows go
+  int64_t rows;
+  int64_t entries;  // of a row
+  uint8_t *payload;
+};
+
+// Both it and its reciprocal are normal.
+inline constexpr float kLargestGain = 0x1p126F;
+
+// Works out the gains from a payload's planes, with a warp for each row. The common gain starts as
+// kLargestGain.
+struct GainArgs {
+  TileLayout layout;
+  int64_t n;
+  int64_t spans;
+  double reach;  // no weight is larger than this times its scale, but for offsets
+  uint8_t *payload;
 };
 
 struct QuantizeArgs {
@@ -40,6 +70,9 @@ struct ScatterArgs {
   Matrix out;
 };
 
+Kernel<WideCodeArgs> wide_code_kernel();
+Kernel<PlaneArgs> plane_kernel();
+Kernel<GainArgs> gain_kernel();
 Kernel<ScatterArgs> scatter_kernel();
 
 }  // namespace qk::cuda

@@ -5,6 +5,7 @@
 #include "lib/api/tensors.h"
 #include "lib/ops/gemm.h"
 #include "lib/ops/operands.h"
+#include "lib/ops/weights/description.h"
 
 using qk::require;
 using qk::api::checked;
@@ -22,8 +23,7 @@ qk::Placement read_placement(void *block, int64_t size, uint64_t flags) {
   return {block, size, (flags & QK_BLOCK_EARLY_READS) != 0};
 }
 
-qk::PackRequest read_pack_request(const qk_pack_args *given) {
-  const qk_pack_args args = read_struct(given, "args");
+qk::PackRequest read_pack_request(const qk_pack_args &args) {
   qk::PackRequest request{args.layout,
                           {},
                           args.bits,
@@ -38,6 +38,9 @@ qk::PackRequest read_pack_request(const qk_pack_args *given) {
     request.parts.push_back({qk::api::read_tensors(part.tensors, part.tensor_count, list_name),
                              {part.first_row, part.row_count},
                              {part.first_column, part.column_count}});
+  }
+  if (args.format != nullptr) {
+    request.declared = read_struct(args.format, "format");
   }
   return request;
 }
@@ -70,7 +73,26 @@ void make_weights(Operation operation, const qk_context *context, const Request 
 qk_status qk_pack_weights(qk_context *context, const qk_pack_args *args, qk_stream stream,
                           qk_weights **weights) {
   return guarded(__func__, [&] {
-    make_weights(qk::pack_weights, context, read_pack_request(args), stream, weights);
+    make_weights(qk::pack_weights, context, read_pack_request(read_struct(args, "args")), stream,
+                 weights);
+  });
+}
+
+qk_status qk_plan_pack(qk_context *context, const qk_pack_args *args, qk_stream stream,
+                       qk_weights_format *format, int64_t *block_size) {
+  return guarded(__func__, [&] {
+    qk::Backend &backend = *checked(context, "context").backend;
+    qk_pack_args ours = read_struct(args, "args");
+    ours.block = nullptr;
+    ours.block_size = 0;
+    const qk::PackRequest request = read_pack_request(ours);
+    const qk::BlockHeader header = qk::plan_packing(backend, *backend.start_job(stream), request);
+    if (format != nullptr) {
+      qk::api::write_struct(qk::describe_format(header), format, "format");
+    }
+    if (block_size != nullptr) {
+      *block_size = qk::block_sections(backend, header.format).end;
+    }
   });
 }
 
@@ -88,6 +110,18 @@ qk_status qk_attach_weights(qk_context *context, const void *block, int64_t bloc
     const qk::Placement placement =
         read_placement(const_cast<void *>(block), block_size, block_flags);
     make_weights(qk::attach_weights, context, placement, stream, weights);
+  });
+}
+
+qk_status qk_attach_weights_as(qk_context *context, const qk_weights_format *format,
+                               const void *block, int64_t block_size, uint64_t block_flags,
+                               qk_stream stream, qk_weights **weights) {
+  return guarded(__func__, [&] {
+    const auto &backend = checked(context, "context").backend;
+    qk_weights *&result = non_null(weights, "weights");
+    result = new qk_weights{qk::attach_weights_as(
+        backend, qk::described_header(*backend, read_struct(format, "format")),
+        read_placement(const_cast<void *>(block), block_size, block_flags), stream)};
   });
 }
 

@@ -5,16 +5,12 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 
-#include "lib/core/code_source.h"
 #include "lib/core/embedding/bags.h"
-#include "lib/core/embedding/row_quantizer.h"
 #include "lib/core/error.h"
-#include "lib/core/formats/e8p_rounding.h"
-#include "lib/core/formats/quantize.h"
 #include "lib/core/hadamard.h"
+#include "lib/core/job.h"
 #include "lib/core/matrix.h"
 #include "lib/core/weight_format.h"
 
@@ -65,60 +61,6 @@ struct GemmSummary {
 // Device memory for the work that is enqueued in one stream while this lives.
 using Temporary = std::shared_ptr<void>;
 
-// One blocking call's private queue on a device. Each method's work is complete when it returns.
-// "Device memory" is host memory for the CPU backend.
-class Job {
- public:
-  virtual ~Job() = default;
-
-  // Call before touching the caller's memory: waits for whatever the caller's stream does to it.
-  virtual void await(const void *callers_memory) = 0;
-
-  // For the backend's compute calls, which the job's later methods then come after.
-  [[nodiscard]] virtual qk_stream stream() const = 0;
-
-  // Device memory that lasts as long as the job.
-  virtual void *scratch(int64_t bytes) = 0;
-
-  // Between host and device memory, in any direction.
-  virtual void copy(void *destination, const void *source, int64_t bytes) = 0;
-
-  // The same bytes where the host can read them: in place, or a copy that lasts as long as the job.
-  virtual const void *on_host(const void *memory, int64_t bytes) = 0;
-
-  // Copies a dense matrix to one of the same type and shape with any strides, and touches nothing
-  // between its elements. Each may be in host or device memory.
-  virtual void scatter(const Matrix &destination, const void *dense_source) = 0;
-
-  // Refuses what scatter() would, for a call that must not fail after its first write.
-  virtual void require_reachable(const Matrix & /*destination*/) const {}
-
-  // Starts a payload: zeroes all of it, then writes the [n, spans] parameters.
-  virtual void pack_parameters(const WeightFormat &format, const Parameters &parameters,
-                               void *payload) = 0;
-
-  // Adds some rows to a started payload. The source's tables are in host memory and its data in
-  // either. Returns the first (row of the source, stored column) whose code is too wide, if any.
-  virtual std::optional<Position> pack_codes(const WeightFormat &format, const CodeSource &source,
-                                             void *payload) = 0;
-
-  virtual Parameters unpack_parameters(const PackedWeights &weights) = 0;
-
-  // To dense [n, k] bytes in device memory, in the matrix's own order of columns. With a codebook,
-  // to dense e8p::Entry [n, k / 8].
-  virtual void unpack_codes(const PackedWeights &weights, uint8_t *codes) = 0;
-
-  // The task's weight is in host or device memory, and its results in device memory. Returns the
-  // first position for which quantize_group() fails, if any.
-  virtual std::optional<Position> quantize(const QuantizeTask &task) = 0;
-
-  // All of the task's arrays are in device memory.
-  virtual void round_to_codebook(const e8p::RoundingTask &task) = 0;
-
-  // As quantize(), for the rows of an embedding table. Returns the first that has no encoding.
-  virtual std::optional<int64_t> quantize_rows(const RowQuantizeTask &task) = 0;
-};
-
 // Every method may be called from many threads at once.
 class Backend {
  public:
@@ -134,6 +76,8 @@ class Backend {
   virtual void destroy_stream(qk_stream stream) = 0;
   virtual void wait(qk_stream stream) = 0;
   virtual void report_faults(qk_stream stream) = 0;
+
+  [[nodiscard]] virtual bool is_capturing(qk_stream stream) const = 0;
 
   // Unlike allocate(), this neither waits nor spoils a capture.
   virtual Temporary lend(int64_t bytes, qk_stream stream) = 0;

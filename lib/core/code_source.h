@@ -16,8 +16,8 @@ namespace qk {
 struct CodeSource {
   const uint8_t *data = nullptr;
   int64_t data_bytes = 0;
-  // At least the format's bits. With a codebook it is 32: each of eight columns has the address of
-  // their e8p::Entry.
+  // The format's bits, or 8 for a byte that the code need not fill. With a codebook it is 32: each
+  // of eight columns has the address of their e8p::Entry, which has been checked.
   int field_bits = 8;
   // A field that runs past the end of a 32-bit word, counted from `data`, goes on this far beyond.
   int64_t word_gap_bits = 0;
@@ -27,7 +27,11 @@ struct CodeSource {
   const int64_t *row_bit = nullptr;     // [rows]
   const int64_t *column_bit = nullptr;  // [stored_k]; kPadding reads as code 0
 
-  // `row` counts from first_row.
+  // In these two, `row` counts from first_row. The first is quicker, where fields are whole bytes.
+  [[nodiscard]] QK_HOST_DEVICE uint32_t byte(int64_t row, int64_t stored_column) const {
+    const int64_t bit = column_bit[stored_column];
+    return bit == kPadding ? 0 : data[(row_bit[row] + bit) >> 3];
+  }
   [[nodiscard]] QK_HOST_DEVICE uint32_t code(int64_t row, int64_t stored_column) const {
     if (column_bit[stored_column] == kPadding) {
       return 0;

@@ -10,4 +10,6 @@ target_sources(qkernels_objects PRIVATE
   simd/avx512.cpp
   simd/portable.cpp
   strips.cpp
-  thread_pool.cpp)
+  thread_pool.cpp
+  unpacking.cpp
+  word_packer.cpp)

@@ -6,8 +6,8 @@
 #include "lib/cpu/gemm.h"
 #include "lib/cpu/hadamard.h"
 #include "lib/cpu/host_memory.h"
-#include "lib/cpu/packing.h"
 #include "lib/cpu/processor.h"
+#include "lib/cpu/unpacking.h"
 
 namespace qk::cpu {
 namespace {
@@ -30,6 +30,7 @@ class CpuBackend final : public Backend {
   void destroy_stream(qk_stream /*stream*/) override {}
   void wait(qk_stream /*stream*/) override {}
   void report_faults(qk_stream /*stream*/) override {}
+  [[nodiscard]] bool is_capturing(qk_stream /*stream*/) const override { return false; }
 
   Temporary lend(int64_t bytes, qk_stream /*stream*/) override { return allocate_host(bytes); }
 

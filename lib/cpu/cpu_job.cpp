@@ -1,5 +1,7 @@
 #include "lib/cpu/cpu_job.h"
 
+#include <sys/mman.h>
+
 #include <cstddef>
 #include <cstring>
 #include <vector>
@@ -7,49 +9,31 @@
 #include "lib/cpu/host_memory.h"
 #include "lib/cpu/packing.h"
 #include "lib/cpu/row_loop.h"
+#include "lib/cpu/unpacking.h"
 
 namespace qk::cpu {
 namespace {
 
-class CpuJob final : public Job {
+// Touching a fresh block in small pages takes longer than packing it.
+void prefer_huge_pages(void *memory, int64_t bytes) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  size_t rest = bytes;
+  if (std::align(kHugePage, kHugePage, memory, rest) != nullptr) {
+    madvise(memory, rest - rest % kHugePage, MADV_HUGEPAGE);
+  }
+}
+
+class CpuPacker final : public Packer {
  public:
-  CpuJob(ThreadPool &pool, const KernelSet &kernels) : pool_(pool), kernels_(kernels) {}
+  CpuPacker(ThreadPool &pool, const KernelSet &kernels) : pool_(pool), kernels_(kernels) {}
 
-  void await(const void * /*callers_memory*/) override {}
-
-  [[nodiscard]] qk_stream stream() const override { return nullptr; }
-
-  void *scratch(int64_t bytes) override {
-    return scratch_.emplace_back(allocate_host(bytes)).get();
+  std::optional<Position> find_wide_code(const WeightFormat &format,
+                                         const CodeSource &source) override {
+    return cpu::find_wide_code(pool_, format, source);
   }
 
-  void copy(void *destination, const void *source, int64_t bytes) override {
-    copy_host(destination, source, bytes);
-  }
-
-  const void *on_host(const void *memory, int64_t /*bytes*/) override { return memory; }
-
-  void scatter(const Matrix &destination, const void *dense_source) override {
-    const int64_t element = size_of(destination.type);
-    const int64_t run = destination.column_stride == 1 ? destination.columns : 1;
-    auto *to = static_cast<std::byte *>(destination.data);
-    const auto *from = static_cast<const std::byte *>(dense_source);
-    for_each_row(pool_, destination.rows, destination.columns, [&](int64_t row) {
-      for (int64_t column = 0; column < destination.columns; column += run) {
-        std::memcpy(to + destination.index(row, column) * element,
-                    from + (row * destination.columns + column) * element, run * element);
-      }
-    });
-  }
-
-  void pack_parameters(const WeightFormat &format, const Parameters &parameters,
-                       void *payload) override {
-    cpu::pack_parameters(pool_, parameters, Strips(format, payload));
-  }
-
-  std::optional<Position> pack_codes(const WeightFormat &format, const CodeSource &source,
-                                     void *payload) override {
-    return cpu::pack_codes(pool_, kernels_.of_format(format.id), source, Strips(format, payload));
+  void pack(const WeightFormat &format, std::span<const Piece> pieces, void *payload) override {
+    cpu::pack(pool_, kernels_.of_format(format.id), pieces, Strips(format, payload));
   }
 
   Parameters unpack_parameters(const PackedWeights &weights) override {
@@ -59,6 +43,15 @@ class CpuJob final : public Job {
   void unpack_codes(const PackedWeights &weights, uint8_t *codes) override {
     cpu::unpack_codes(pool_, kernels_.of_format(weights.format.id), weights, codes);
   }
+
+ private:
+  ThreadPool &pool_;
+  const KernelSet &kernels_;
+};
+
+class CpuQuantizer final : public Quantizer {
+ public:
+  CpuQuantizer(ThreadPool &pool, const KernelSet &kernels) : pool_(pool), kernels_(kernels) {}
 
   std::optional<Position> quantize(const QuantizeTask &task) override {
     const FormatKernels &kernels = kernels_.of_format(task.format);
@@ -91,6 +84,53 @@ class CpuJob final : public Job {
  private:
   ThreadPool &pool_;
   const KernelSet &kernels_;
+};
+
+class CpuJob final : public Job {
+ public:
+  CpuJob(ThreadPool &pool, const KernelSet &kernels)
+      : pool_(pool), packer_(pool, kernels), quantizer_(pool, kernels) {}
+
+  Packer &packer() override { return packer_; }
+  Quantizer &quantizer() override { return quantizer_; }
+
+  void await(const void * /*callers_memory*/) override {}
+
+  [[nodiscard]] qk_stream stream() const override { return nullptr; }
+
+  void *scratch(int64_t bytes) override {
+    return scratch_.emplace_back(allocate_host(bytes)).get();
+  }
+
+  std::shared_ptr<void> allocate_block(int64_t bytes) override {
+    HostMemory block = allocate_host(bytes);
+    prefer_huge_pages(block.get(), bytes);
+    return block;
+  }
+
+  void copy(void *destination, const void *source, int64_t bytes) override {
+    copy_host(destination, source, bytes);
+  }
+
+  const void *on_host(const void *memory, int64_t /*bytes*/) override { return memory; }
+
+  void scatter(const Matrix &destination, const void *dense_source) override {
+    const int64_t element = size_of(destination.type);
+    const int64_t run = destination.column_stride == 1 ? destination.columns : 1;
+    auto *to = static_cast<std::byte *>(destination.data);
+    const auto *from = static_cast<const std::byte *>(dense_source);
+    for_each_row(pool_, destination.rows, destination.columns, [&](int64_t row) {
+      for (int64_t column = 0; column < destination.columns; column += run) {
+        std::memcpy(to + destination.index(row, column) * element,
+                    from + (row * destination.columns + column) * element, run * element);
+      }
+    });
+  }
+
+ private:
+  ThreadPool &pool_;
+  CpuPacker packer_;
+  CpuQuantizer quantizer_;
   std::vector<HostMemory> scratch_;
 };
 

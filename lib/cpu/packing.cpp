@@ -2,129 +2,111 @@
 
 #include <algorithm>
 #include <cstring>
+#include <vector>
 
 #include "lib/cpu/row_loop.h"
+#include "lib/cpu/word_packer.h"
 
 namespace qk::cpu {
 namespace {
 
-// Calls visit(column of W, what read() gives for it) for the first of every `stride` columns.
-template <typename Read, typename Visit>
-void for_each_column(const PackedWeights &weights, const Strips &strips, int64_t row, Read read,
-                     int stride, const Visit &visit) {
-  const int64_t stored_k = weights.format.stored_k;
-  for (int64_t step = 0; step < stored_k; step += kStepColumns) {
-    const auto values = read(strips, row, step);
-    const int64_t end = std::min(step + kStepColumns, stored_k);
-    for (int64_t stored = step; stored < end; stored += stride) {
-      const int64_t column = weights.column_map != nullptr ? weights.column_map[stored] : stored;
-      if (column != kPadding) {
-        visit(column, values[stored - step]);
-      }
-    }
-  }
-}
-
-// Calls visit(plane, index in Parameters, index in the payload) for every entry.
-template <typename Visit>
-void for_each_entry(ThreadPool &pool, const Strips &strips, const Visit &visit) {
-  for_each_row(pool, strips.format.n, strips.format.spans(), [&](int64_t row) {
-    for (const Plane plane : kPlanes) {
-      const int64_t first = strips.index(plane, row, 0);
-      for (int64_t entry = 0; entry < strips.entries[plane]; ++entry) {
-        visit(plane, row * strips.entries[plane] + entry, first + entry * kStripRows);
-      }
-    }
-  });
-}
-
-// Returns the first stored column whose code is too wide, if any.
-std::optional<int64_t> pack_row(const FormatKernels &kernels, const CodeSource &source, int64_t row,
-                                const Strips &strips) {
+void pack_row(const FormatKernels &kernels, const CodeSource &source, int64_t row,
+              const Strips &strips) {
   const WeightFormat &format = strips.format;
-  const FormatTraits &traits = format.traits();
+  const int code_columns = format.traits().code_columns;
   for (int64_t step = 0; step < format.stored_k; step += kStepColumns) {
     StepCodes codes{};
     const int64_t end = std::min(step + kStepColumns, format.stored_k);
-    for (int64_t column = step; column < end; column += traits.code_columns) {
+    for (int64_t column = step; column < end; column += code_columns) {
       codes[column - step] = source.code(row, column);
-      if (uint64_t{codes[column - step]} >> traits.code_bits() != 0) {
-        return column;
-      }
     }
     kernels.write_codes(strips, source.first_row + row, step, codes);
   }
-  return std::nullopt;
+}
+
+// Copies the entries of some rows that lie in one strip, where they have the plane's own type.
+template <typename Element>
+void copy_entries(const PlaneSource &source, int64_t first_row, int64_t rows, int64_t entries,
+                  void *destination) {
+  const Matrix values = source.values;
+  for (int64_t entry = 0; entry < entries; ++entry) {
+    const Element *from =
+        static_cast<const Element *>(values.data) + values.index(first_row, source.columns[entry]);
+    Element *to = static_cast<Element *>(destination) + entry * kStripRows;
+    for (int64_t row = 0; row < rows; ++row) {
+      to[row] = from[row * values.row_stride];
+    }
+  }
+}
+
+// For the piece's rows from `first_row` that lie in one strip.
+void pack_planes(const Piece &piece, int64_t first_row, int64_t rows, const Strips &strips) {
+  for (const Plane plane : kPlanes) {
+    const PlaneSource &source = piece.planes[plane];
+    const DType type = strips.format.scales.type_of(plane);
+    const int64_t entries = strips.entries[plane];
+    const int bytes = size_of(type);
+    uint8_t *to =
+        strips.planes[plane] + strips.index(plane, piece.codes.first_row + first_row, 0) * bytes;
+    if (source.values.type == type) {
+      (bytes == 1   ? copy_entries<uint8_t>
+       : bytes == 2 ? copy_entries<uint16_t>
+                    : copy_entries<float>)(source, first_row, rows, entries, to);
+      continue;
+    }
+    for (int64_t entry = 0; entry < entries; ++entry) {
+      for (int64_t row = 0; row < rows; ++row) {
+        store_entry(to, type, entry * kStripRows + row, source.entry(first_row + row, entry));
+      }
+    }
+  }
 }
 
 }  // namespace
 
-void pack_parameters(ThreadPool &pool, const Parameters &parameters, const Strips &strips) {
-  std::memset(strips.words, 0, Strips::payload_bytes(strips.format));
-  for_each_entry(pool, strips, [&](Plane plane, int64_t from, int64_t to) {
-    store_entry(strips.planes[plane], strips.format.scales.type_of(plane), to,
-                parameters[plane][from]);
-  });
-}
-
-std::optional<Position> pack_codes(ThreadPool &pool, const FormatKernels &kernels,
-                                   const CodeSource &source, const Strips &strips) {
-  return try_each_row(pool, source.rows, strips.format.stored_k,
-                      [&](int64_t row) { return pack_row(kernels, source, row, strips); });
-}
-
-Parameters unpack_parameters(ThreadPool &pool, const PackedWeights &weights) {
-  const Strips strips(weights);
-  Parameters parameters;
-  for (const Plane plane : kPlanes) {
-    parameters[plane].resize(weights.format.n * strips.entries[plane]);
-  }
-  for_each_entry(pool, strips, [&](Plane plane, int64_t to, int64_t from) {
-    parameters[plane][to] =
-        load_entry(strips.planes[plane], strips.format.scales.type_of(plane), from);
-  });
-  return parameters;
-}
-
-void unpack_codes(ThreadPool &pool, const FormatKernels &kernels, const PackedWeights &weights,
-                  uint8_t *codes) {
-  const int64_t k = weights.format.k;
-  const int stride = weights.format.traits().code_columns;
-  for_each_row(pool, weights.format.n, k, [&, strips = Strips(weights)](int64_t row) {
-    for_each_column(
-        weights, strips, row, kernels.read_codes, stride, [=](int64_t column, uint32_t code) {
-          if (stride == 1) {
-            codes[row * k + column] = static_cast<uint8_t>(code);
-          } else {
-            std::memcpy(codes + (row * k + column) / stride * sizeof code, &code, sizeof code);
-          }
-        });
-  });
-}
-
-void dequantize(ThreadPool &pool, const FormatKernels &kernels, const PackedWeights &weights,
-                const Matrix &out) {
-  for_each_row(pool, out.rows, out.columns, [&, strips = Strips(weights)](int64_t row) {
-    for_each_column(weights, strips, row, kernels.read_weights, 1,
-                    [=](int64_t column, float weight) { out.store(row, column, weight); });
-  });
-}
-
-void gather_rows(ThreadPool &pool, const FormatKernels &kernels, const PackedWeights &weights,
-                 const GatherCall &call) {
-  const Matrix &y = call.y;
-  const auto gather = [&, strips = Strips(weights)](int64_t i) -> std::optional<int64_t> {
-    const int64_t row = call.indices[i];
-    if (row < 0 || row >= weights.format.n) {
-      std::memset(y.slice(i, 1).data, 0, y.columns * size_of(y.type));
-      return 0;
+std::optional<Position> find_wide_code(ThreadPool &pool, const WeightFormat &format,
+                                       const CodeSource &source) {
+  const int bits = format.bits();
+  return try_each_row(pool, source.rows, format.stored_k, [&](int64_t row) {
+    std::optional<int64_t> wide;
+    for (int64_t column = 0; column < format.stored_k && !wide; ++column) {
+      if (source.byte(row, column) >> bits != 0) {
+        wide = column;
+      }
     }
-    for_each_column(weights, strips, row, kernels.read_weights, 1,
-                    [=](int64_t column, float weight) { y.store(i, column, weight); });
-    return std::nullopt;
-  };
-  if (const auto bad = try_each_row(pool, y.rows, y.columns, gather)) {
-    deliver({0, QK_FAULT_INDEX, bad->row, call.indices[bad->row], kNoFeature}, call.fault);
+    return wide;
+  });
+}
+
+void pack(ThreadPool &pool, const FormatKernels &kernels, std::span<const Piece> pieces,
+          const Strips &strips) {
+  std::vector<WordPacker> word_packers;
+  int64_t scratch_lines = 0;
+  for (const Piece &piece : pieces) {
+    const WordPacker &words = word_packers.emplace_back(piece.codes, strips);
+    const int64_t tasks = std::min<int64_t>(pool.threads(), words.bands());
+    scratch_lines = std::max(scratch_lines, tasks * words.scratch_lines());
+  }
+  std::vector<WordPacker::Line> scratch(scratch_lines);
+
+  std::memset(strips.words, 0, Strips::payload_bytes(strips.format));
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    const CodeSource &codes = pieces[i].codes;
+    const WordPacker &words = word_packers[i];
+    const int64_t tasks = std::min<int64_t>(pool.threads(), words.bands());
+    pool.parallel_for(tasks, [&](int64_t task) {
+      for (int64_t band = task; band < words.bands(); band += tasks) {
+        words.pack_band(band, scratch.data() + task * words.scratch_lines());
+      }
+    });
+    for_each_row(pool, codes.rows, strips.format.stored_k, [&](int64_t row) {
+      if (!words.takes(row)) {
+        pack_row(kernels, codes, row, strips);
+      }
+      if (const int64_t lane = (codes.first_row + row) % kStripRows; lane == 0 || row == 0) {
+        pack_planes(pieces[i], row, std::min(kStripRows - lane, codes.rows - row), strips);
+      }
+    });
   }
 }
 

@@ -1,25 +1,16 @@
-// Into and out of the layout of strips.h. Each function is the Job or Backend method of its name.
+// Into the layout of strips.h. Each function is the Packer method of its name.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-
-#include "lib/core/backend.h"
+#include "lib/core/job.h"
 #include "lib/cpu/kernel_set.h"
 #include "lib/cpu/thread_pool.h"
 
 namespace qk::cpu {
 
-void pack_parameters(ThreadPool &pool, const Parameters &parameters, const Strips &strips);
-std::optional<Position> pack_codes(ThreadPool &pool, const FormatKernels &kernels,
-                                   const CodeSource &source, const Strips &strips);
+std::optional<Position> find_wide_code(ThreadPool &pool, const WeightFormat &format,
+                                       const CodeSource &source);
 
-Parameters unpack_parameters(ThreadPool &pool, const PackedWeights &weights);
-void unpack_codes(ThreadPool &pool, const FormatKernels &kernels, const PackedWeights &weights,
-                  uint8_t *codes);
-void dequantize(ThreadPool &pool, const FormatKernels &kernels, const PackedWeights &weights,
-                const Matrix &out);
-void gather_rows(ThreadPool &pool, const FormatKernels &kernels, const PackedWeights &weights,
-                 const GatherCall &call);
+void pack(ThreadPool &pool, const FormatKernels &kernels, std::span<const Piece> pieces,
+          const Strips &strips);
 
 }  // namespace qk::cpu

@@ -23,7 +23,8 @@ target_sources(qkernels_objects PRIVATE
   runtime/pool.cpp
   runtime/runtime.cpp
   weights/dequantize.cpp
-  weights/records.cpp
+  weights/packer.cpp
+  weights/slices.cpp
   ${kernels}/embedding/combine.cu
   ${kernels}/embedding/lookup.cu
   ${kernels}/embedding/pool.cu

@@ -77,7 +77,7 @@ class CudaBackend final : public Backend {
 
   void copy(void *destination, const void *source, int64_t bytes, qk_stream stream) override {
     const BlockingScope scope(device_.index);
-    check(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, stream), "copying");
+    enqueue_copy(destination, source, bytes, stream);
   }
 
   qk_stream create_stream() override {
@@ -97,6 +97,10 @@ class CudaBackend final : public Backend {
   }
 
   void report_faults(qk_stream stream) override { faults_.report(stream); }
+
+  [[nodiscard]] bool is_capturing(qk_stream stream) const override {
+    return cuda::is_capturing(stream);
+  }
 
   Temporary lend(int64_t bytes, qk_stream stream) override {
     // The device stays current until the memory has been given back.

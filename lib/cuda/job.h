@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "lib/core/backend.h"
+#include "lib/core/job.h"
 #include "lib/cuda/runtime/pool.h"
 
 namespace qk::cuda {

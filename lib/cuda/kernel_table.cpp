@@ -70,6 +70,9 @@ void load_shared_kernels(const DeviceLimits &limits) {
   load_with_shared_memory(finishing_kernel(), limits.shared_bytes);
   load(rounding_kernel());
   load(scatter_kernel());
+  load(wide_code_kernel());
+  load(plane_kernel());
+  load(gain_kernel());
 }
 
 void load_format_kernels(const DeviceLimits &limits, FormatId id) {

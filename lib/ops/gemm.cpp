@@ -65,6 +65,7 @@ void gemm(const Weights &weights, const qk_gemm_args &args, qk_stream stream) {
     return;
   }
   require_usable_memory(weights, call, stream);
+  weights.note_use(stream);
   if (weights.packed().format.has_transforms) {
     run_layer(weights, call, stream);
   } else {

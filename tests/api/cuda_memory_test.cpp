@@ -34,6 +34,19 @@ std::vector<OwnedMemory> take_all_memory(qk_context *context) {
   return pieces;
 }
 
+CUDA_TEST("fault: small weights waste device memory", "[memory][faults][heavy][alone]") {
+  const PlainWeights plain = random_weights({.n = 1024, .k = 2048});
+  const int64_t block_size = block_of(pack(context, plain).get()).size;  // and loads the kernels
+  const int64_t before = free_bytes();
+  std::vector<OwnedWeights> all;
+  while (all.size() < 300) {
+    all.push_back(pack(context, plain));
+  }
+  CHECK(before - free_bytes() <= 300 * block_size * 105 / 100);
+  all.clear();
+  CHECK(before - free_bytes() <= 4 * kMiB);
+}
+
 CUDA_TEST("calls that follow one another in a graph share a workspace", "[graph][heavy][alone]") {
   const PlainWeights plain = random_weights({.n = 16, .k = 8192, .g_idx = GroupIndex::kShuffled});
   const OwnedWeights weights = pack(context, plain);
@@ -86,13 +99,20 @@ CUDA_TEST("calls are refused when the device is full, and work again after",
   const HostMatrix row = random_matrix(QK_FLOAT16, 1, 16384, 1);
   qk_tensor repeated = row.tensor();
   repeated.shape[0] = 8192;
-  repeated.strides[0] = 0;
+  repeated.strides[1] = 1;  // and 0 between rows
   const QuantizeCall quantize(repeated);
+  const PlainWeights large = random_weights({.n = 1, .k = 16384});
+  PackCall packing(large);
+  for (qk_tensor &tensor : packing.tensors) {
+    tensor.shape[0] = 8192;
+    tensor.strides[1] = 1;  // and 0 between rows
+  }
   const OwnedStream stream = create_stream(context);
   const Refused out_of_memory({"memory"}, QK_OUT_OF_MEMORY);
   {
     const std::vector<OwnedMemory> all = take_all_memory(context);
     qk_weights *made = nullptr;
+    CHECK_THAT(qk_pack_weights(context, &packing.args, nullptr, &made), out_of_memory);
     CHECK_THAT(qk_quantize_weights(context, &quantize.args, nullptr, &made), out_of_memory);
     CHECK_THAT(qk_gemm(weights.get(), &product.args, stream.get()), out_of_memory);
     cuda_ok(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal));
@@ -102,6 +122,7 @@ CUDA_TEST("calls are refused when the device is full, and work again after",
     cudaGraphDestroy(graph);
     ok(qk_synchronize(context, stream.get()));
   }
+  CHECK(format_of(packing.run(context).get()).n == 8192);
   CHECK(format_of(quantize.run(context).get()).n == 8192);
   CHECK(product.y.download() == product.y.initial());
   CHECK_FALSE(product.run() == product.y.initial());

@@ -77,6 +77,23 @@ CUDA_TEST("a blocking call does not wait for other streams", "[streams][heavy][a
   CHECK(roadblock.standing());
 }
 
+CUDA_TEST("weights may be destroyed with work in flight", "[streams][heavy][alone]") {
+  const PlainWeights plain = random_weights({});
+  const PlainWeights other = random_weights({.seed = 2});
+  const OwnedWeights neighbour = pack(context, other);  // so that the pool keeps the memory
+  OwnedWeights weights = pack(context, plain);
+  const Product product(context, weights.get(), {});
+  const OwnedStream stream = create_stream(context);
+  {
+    const Roadblock roadblock(stream.get());
+    product.enqueue(stream.get());
+    weights.reset();
+    CHECK_FALSE(roadblock.standing());
+    weights = pack(context, other);
+  }
+  CHECK(product.fault(plain) == "");
+}
+
 CUDA_TEST("ordinary host memory is refused where a kernel would use it", "[refusal]") {
   const PlainWeights plain = random_weights({});
   const OwnedWeights weights = pack(context, plain);

@@ -1,4 +1,8 @@
 // Every integer layout gives the weights that were written in it.
+#include <algorithm>
+#include <cstring>
+#include <span>
+
 #include "tests/import/writers.h"
 #include "tests/support/backends.h"
 #include "tests/support/product.h"
@@ -67,6 +71,69 @@ BACKEND_TEST("shards of every layout fuse, with any strides and from any memory"
     }
     CHECK(row == values.rows);
   });
+}
+
+// The CPU packs whole strips a word at a time, in bands of 256 rows.
+BACKEND_TEST("tall shards give the codes that were written, however they lie", "[layouts]") {
+  for (const int bits : {2, 4, 8}) {
+    for (const GroupIndex g_idx : {GroupIndex::kNone, GroupIndex::kShuffled}) {
+      const PlainWeights plain = random_weights({.n = 304,
+                                                 .k = 288,
+                                                 .bits = bits,
+                                                 .group_size = 24,
+                                                 .zeros = Zeros::kInteger,
+                                                 .g_idx = g_idx});
+      std::vector checkpoints = {write_gptq(plain, QK_ZERO_RULE_NONE),
+                                 write_compressed_tensors(plain)};
+      if (bits == 4 && g_idx == GroupIndex::kNone) {
+        checkpoints.push_back(write_awq(plain));
+      }
+      for (const Checkpoint &checkpoint : checkpoints) {
+        for (const auto &[rows, columns] : {std::pair<Range, Range>{{0, 304}, {0, 288}},
+                                            {{8, 291}, {32, 16}},
+                                            {{3, 300}, {5, 271}}}) {
+          CAPTURE(bits, g_idx, checkpoint.layout, rows.first);
+          CheckpointCall call(context, checkpoint);
+          select(call.add(checkpoint), rows, columns);
+          select(call.add(checkpoint, Strides::kGaps), rows, columns);
+          const HostMatrix codes = unpack(call.run().get()).codes;
+          for (const int64_t first : {int64_t{0}, rows.count}) {
+            CHECK(cropped(codes, {first, rows.count}, {0, columns.count}) ==
+                  cropped(plain.codes, rows, columns));
+          }
+        }
+      }
+    }
+  }
+}
+
+// A GPU takes 30 MiB of a source at a time.
+BACKEND_TEST("a source whose words lie far apart is packed whole", "[layouts][heavy]") {
+  for (const int bits : {3, 4}) {
+    const PlainWeights plain =
+        random_weights({.n = 32, .k = 256, .bits = bits, .g_idx = GroupIndex::kShuffled});
+    const Checkpoint checkpoint = write_gptq(plain, QK_ZERO_RULE_NONE);
+    const Array &qweight = checkpoint.tensors.at("qweight");
+    constexpr int64_t kStride = 900'000;
+    std::vector<uint32_t> spread(32 * kStride);
+    for (const Index &strides : {Index{kStride, 1}, Index{1, kStride}}) {
+      for (int64_t i = 0; i < qweight.elements.columns; ++i) {
+        std::memcpy(&spread[i / 32 * strides[0] + i % 32 * strides[1]],
+                    &qweight.elements.bytes[4 * i], 4);
+      }
+      CheckpointCall call(context, checkpoint);
+      const qk_part &part = call.add(checkpoint);
+      for (qk_tensor &tensor :
+           std::span(const_cast<qk_tensor *>(part.tensors), part.tensor_count)) {
+        if (std::string_view(tensor.name) == "qweight") {
+          tensor.data = spread.data();
+          std::ranges::copy(strides, tensor.strides);
+        }
+      }
+      CAPTURE(bits, strides);
+      CHECK(unpack(call.run().get()).codes == plain.codes);
+    }
+  }
 }
 
 BACKEND_TEST("a shard may begin or end with a code that lies in two words", "[layouts]") {

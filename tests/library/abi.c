@@ -100,6 +100,7 @@ FIELD(qk_pack_args, block_flags, 48, 8);
 FIELD(qk_pack_args, zero_rule, 56, 4);
 FIELD(qk_pack_args, codebook, 60, 4);
 FIELD(qk_pack_args, residual_scale, 64, 8);
+FIELD(qk_pack_args, format, 72, 8);
 
 STRUCT(qk_quantize_args, 64);
 FIELD(qk_quantize_args, bits, 4, 4);
@@ -126,6 +127,7 @@ FIELD(qk_weights_format, offset_type, 52, 4);
 FIELD(qk_weights_format, codebook, 56, 4);
 FIELD(qk_weights_format, has_transforms, 60, 4);
 FIELD(qk_weights_format, residual_scale, 64, 8);
+FIELD(qk_weights_format, arrangement, 72, 8);
 
 STRUCT(qk_sizes, 24);
 FIELD(qk_sizes, alignment, 4, 4);

@@ -107,6 +107,25 @@ class Part(Struct):
     )
 
 
+class WeightsFormat(Struct):
+    _fields_ = (
+        ("struct_size", c.c_uint32),
+        ("bits", c.c_int32),
+        ("n", c.c_int64),
+        ("k", c.c_int64),
+        ("group_size", c.c_int64),
+        ("groups", c.c_int64),
+        ("layout", c.c_int32),
+        ("scale_type", c.c_int32),
+        ("zero_type", c.c_int32),
+        ("offset_type", c.c_int32),
+        ("codebook", c.c_int32),
+        ("has_transforms", c.c_int32),
+        ("residual_scale", c.c_double),
+        ("arrangement", c.c_int64),
+    )
+
+
 class PackArgs(Struct):
     _fields_ = (
         ("struct_size", c.c_uint32),
@@ -121,6 +140,7 @@ class PackArgs(Struct):
         ("zero_rule", c.c_int32),
         ("codebook", c.c_int32),
         ("residual_scale", c.c_double),
+        ("format", c.POINTER(WeightsFormat)),
     )
 
 
@@ -137,24 +157,6 @@ class QuantizeArgs(Struct):
         ("block_flags", c.c_uint64),
         ("codebook", c.c_int32),
         ("seed", c.c_uint32),
-    )
-
-
-class WeightsFormat(Struct):
-    _fields_ = (
-        ("struct_size", c.c_uint32),
-        ("bits", c.c_int32),
-        ("n", c.c_int64),
-        ("k", c.c_int64),
-        ("group_size", c.c_int64),
-        ("groups", c.c_int64),
-        ("layout", c.c_int32),
-        ("scale_type", c.c_int32),
-        ("zero_type", c.c_int32),
-        ("offset_type", c.c_int32),
-        ("codebook", c.c_int32),
-        ("has_transforms", c.c_int32),
-        ("residual_scale", c.c_double),
     )
 
 
@@ -294,6 +296,14 @@ FUNCTIONS: dict[str, list[Any]] = {
         c.c_void_p,
         c.POINTER(c.c_void_p),
     ],
+    "qk_plan_pack": [
+        c.c_int32,
+        c.c_void_p,
+        c.POINTER(PackArgs),
+        c.c_void_p,
+        c.POINTER(WeightsFormat),
+        c.POINTER(c.c_int64),
+    ],
     "qk_quantize_weights": [
         c.c_int32,
         c.c_void_p,
@@ -304,6 +314,16 @@ FUNCTIONS: dict[str, list[Any]] = {
     "qk_attach_weights": [
         c.c_int32,
         c.c_void_p,
+        c.c_void_p,
+        c.c_int64,
+        c.c_uint64,
+        c.c_void_p,
+        c.POINTER(c.c_void_p),
+    ],
+    "qk_attach_weights_as": [
+        c.c_int32,
+        c.c_void_p,
+        c.POINTER(WeightsFormat),
         c.c_void_p,
         c.c_int64,
         c.c_uint64,

@@ -99,33 +99,6 @@ sized_structs! {
         first_column: i64,
         column_count: i64,
     }
-    qk_pack_args {
-        struct_size: u32,
-        layout: i32,
-        parts: *const qk_part,
-        part_count: i32,
-        bits: i32,
-        group_size: i64,
-        block: *mut c_void,
-        block_size: i64,
-        block_flags: u64,
-        zero_rule: i32,
-        codebook: i32,
-        residual_scale: f64,
-    }
-    qk_quantize_args {
-        struct_size: u32,
-        bits: i32,
-        weight: *const qk_tensor,
-        group_size: i64,
-        asymmetric: i32,
-        scale_type: i32,
-        block: *mut c_void,
-        block_size: i64,
-        block_flags: u64,
-        codebook: i32,
-        seed: u32,
-    }
     qk_weights_format {
         struct_size: u32,
         bits: i32,
@@ -140,6 +113,35 @@ sized_structs! {
         codebook: i32,
         has_transforms: i32,
         residual_scale: f64,
+        arrangement: i64,
+    }
+    qk_pack_args {
+        struct_size: u32,
+        layout: i32,
+        parts: *const qk_part,
+        part_count: i32,
+        bits: i32,
+        group_size: i64,
+        block: *mut c_void,
+        block_size: i64,
+        block_flags: u64,
+        zero_rule: i32,
+        codebook: i32,
+        residual_scale: f64,
+        format: *const qk_weights_format,
+    }
+    qk_quantize_args {
+        struct_size: u32,
+        bits: i32,
+        weight: *const qk_tensor,
+        group_size: i64,
+        asymmetric: i32,
+        scale_type: i32,
+        block: *mut c_void,
+        block_size: i64,
+        block_flags: u64,
+        codebook: i32,
+        seed: u32,
     }
     qk_sizes {
         struct_size: u32,
@@ -248,8 +250,10 @@ functions! {
     qk_wait(context: *mut qk_context, stream: *mut c_void) -> i32;
     qk_report_faults(context: *mut qk_context, stream: *mut c_void) -> i32;
     qk_pack_weights(context: *mut qk_context, args: *const qk_pack_args, stream: *mut c_void, weights: *mut *mut qk_weights) -> i32;
+    qk_plan_pack(context: *mut qk_context, args: *const qk_pack_args, stream: *mut c_void, format: *mut qk_weights_format, block_size: *mut i64) -> i32;
     qk_quantize_weights(context: *mut qk_context, args: *const qk_quantize_args, stream: *mut c_void, weights: *mut *mut qk_weights) -> i32;
     qk_attach_weights(context: *mut qk_context, block: *const c_void, block_size: i64, block_flags: u64, stream: *mut c_void, weights: *mut *mut qk_weights) -> i32;
+    qk_attach_weights_as(context: *mut qk_context, format: *const qk_weights_format, block: *const c_void, block_size: i64, block_flags: u64, stream: *mut c_void, weights: *mut *mut qk_weights) -> i32;
     qk_destroy_weights(weights: *mut qk_weights) -> i32;
     qk_get_block(weights: *const qk_weights, block: *mut *const c_void, block_size: *mut i64) -> i32;
     qk_get_weights_format(weights: *const qk_weights, format: *mut qk_weights_format) -> i32;

@@ -122,7 +122,7 @@ struct Span {
 
 // entry(plane) gives the span's entry in a plane that is there.
 template <typename Entry>
-Span read_span(const ScaleFormat &scales, int default_zero, const Entry &entry) {
+QK_HOST_DEVICE Span read_span(const ScaleFormat &scales, int default_zero, const Entry &entry) {
   const auto entry_or = [&](Plane plane, float absent) {
     return scales.type_of(plane) == DType::kNone ? absent : entry(plane);
   };

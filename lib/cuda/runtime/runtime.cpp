@@ -73,6 +73,18 @@ cudaPointerAttributes attributes_of(const void *memory) {
   return attributes;
 }
 
+void enqueue_copy(void *destination, const void *source, int64_t bytes, cudaStream_t stream) {
+  // A pool's memory is not mapped on other devices, so a copy between two must name both.
+  const cudaPointerAttributes to = attributes_of(destination);
+  const cudaPointerAttributes from = attributes_of(source);
+  const bool between_devices = to.type == cudaMemoryTypeDevice &&
+                               from.type == cudaMemoryTypeDevice && to.device != from.device;
+  check(between_devices
+            ? cudaMemcpyPeerAsync(destination, to.device, source, from.device, bytes, stream)
+            : cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, stream),
+        "copying");
+}
+
 cudaFuncAttributes load_untyped(const void *kernel) {
   cudaFuncAttributes attributes{};
   const cudaError_t result = cudaFuncGetAttributes(&attributes, kernel);

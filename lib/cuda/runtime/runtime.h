@@ -56,6 +56,9 @@ void wait_for_stream(cudaStream_t stream);
 
 cudaPointerAttributes attributes_of(const void *memory);
 
+// Between any two kinds of memory.
+void enqueue_copy(void *destination, const void *source, int64_t bytes, cudaStream_t stream);
+
 cudaFuncAttributes load_untyped(const void *kernel);
 
 // Loads a kernel on the current device. Fails if this build has no code for it.

@@ -123,7 +123,7 @@ void quantize_embedding(Job &job, const TableRequest &request, const Tensor &wei
   // Through scratch memory, so that a refusal leaves the caller's rows as they were.
   task.rows = static_cast<uint8_t *>(job.scratch(int64_t{table.rows} * table.format.bytes()));
   job.await(weight.data);
-  if (const std::optional<int64_t> row = job.quantize_rows(task)) {
+  if (const std::optional<int64_t> row = job.quantizer().quantize_rows(task)) {
     refuse_row(job, task.weight, *row);
   }
   job.await(table.data);

@@ -68,7 +68,7 @@ class Sample {
   // At a scale of 0, this is the values' mean square.
   double error_at(double scale) {
     task_.scale = static_cast<float>(scale);
-    job_.round_to_codebook(task_);
+    job_.quantizer().round_to_codebook(task_);
     std::vector<double> errors(task_.count);
     job_.copy(errors.data(), task_.errors, task_.count * int64_t{sizeof(double)});
     return std::reduce(errors.begin(), errors.end()) /
@@ -143,7 +143,7 @@ Weights quantize_layer(const std::shared_ptr<Backend> &backend, Job &job,
   if (!std::isfinite(layer_scale)) {
     refuse_weight(job, weight);
   }
-  job.round_to_codebook(task);
+  job.quantizer().round_to_codebook(task);
 
   Part part;
   part.tensors.add(

@@ -22,6 +22,8 @@ struct BlockHeader {
   int64_t groups = 0;  // these two as in qk_weights_format
   int64_t group_size = 0;
   uint64_t checksum = 0;  // of the fields above, which every address is computed from
+
+  bool operator==(const BlockHeader &) const = default;
 };
 
 BlockHeader make_header(const Backend &backend, const WeightFormat &format, int64_t groups,

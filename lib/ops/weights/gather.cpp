@@ -43,6 +43,7 @@ void gather_rows(const Weights &weights, const qk_gather_args &args, qk_stream s
       weights.backend().require_addressable(buffer.data, name, stream);
     }
   }
+  weights.note_use(stream);
   weights.backend().gather_rows(weights.packed(), call, stream);
 }
 

@@ -23,15 +23,22 @@ int64_t Groups::regular_size() const {
 }
 
 Groups renumber_groups(std::span<const int32_t> group_of_column) {
+  constexpr int32_t kUnused = -1;
+  const auto [least, greatest] = std::ranges::minmax(group_of_column);
+  std::vector<int32_t> numbers(greatest - least + 1, kUnused);
+  for (const int32_t group : group_of_column) {
+    numbers[group - least] = 0;
+  }
   Groups groups;
-  groups.original.assign(group_of_column.begin(), group_of_column.end());
-  std::ranges::sort(groups.original);
-  groups.original.erase(std::unique(groups.original.begin(), groups.original.end()),
-                        groups.original.end());
+  for (int32_t group = least; group <= greatest; ++group) {
+    if (numbers[group - least] != kUnused) {
+      numbers[group - least] = static_cast<int32_t>(groups.count());
+      groups.original.push_back(group);
+    }
+  }
   groups.of_column.reserve(group_of_column.size());
   for (const int32_t group : group_of_column) {
-    const auto found = std::ranges::lower_bound(groups.original, group);
-    groups.of_column.push_back(static_cast<int32_t>(found - groups.original.begin()));
+    groups.of_column.push_back(numbers[group - least]);
   }
   return groups;
 }

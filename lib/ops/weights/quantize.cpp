@@ -66,7 +66,7 @@ Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,
 
   backend->prepare(task.format, job.stream());
   job.await(task.weight.data);
-  if (const auto bad = job.quantize(task)) {
+  if (const auto bad = job.quantizer().quantize(task)) {
     refuse_value(job, task, *bad);
   }
   return pack_weights(backend, job,

@@ -92,7 +92,7 @@ void prepare_results(const Weights &weights, Job &job, const std::vector<Matrix>
 void write_codes(const Weights &weights, Job &job, const Matrix &out) {
   if (out.data != nullptr) {
     auto *dense = static_cast<uint8_t *>(job.scratch(out.rows * out.columns * size_of(out.type)));
-    job.unpack_codes(weights.packed(), dense);
+    job.packer().unpack_codes(weights.packed(), dense);
     job.scatter(out, dense);
   }
 }
@@ -148,7 +148,7 @@ void unpack_plain(const Weights &weights, Job &job, const TensorSet &tensors) {
       g_idx.data == nullptr ? std::vector<int32_t>() : group_of_column(job, weights, group_of_span);
   write_codes(weights, job, codes);
   if (std::ranges::any_of(planes, &Matrix::data)) {
-    const Parameters parameters = job.unpack_parameters(weights.packed());
+    const Parameters parameters = job.packer().unpack_parameters(weights.packed());
     for (const Plane plane : kPlanes) {
       if (planes[plane].data != nullptr) {
         write_by_group(job, planes[plane], format, plane, parameters[plane], group_of_span);
@@ -163,6 +163,7 @@ void unpack_plain(const Weights &weights, Job &job, const TensorSet &tensors) {
 }  // namespace
 
 void unpack_weights(const Weights &weights, Job &job, const TensorSet &tensors) {
+  weights.require_current();
   if (weights.packed().format.traits().is_scalar()) {
     unpack_plain(weights, job, tensors);
   } else {

@@ -12,13 +12,15 @@
 #include "lib/core/formats/codebook.h"
 #include "lib/core/tensor.h"
 #include "lib/ops/weights/block.h"
+#include "lib/ops/weights/claim.h"
 
 namespace qk {
 
 class Weights {
  public:
-  // Allocates the block unless the placement names one. Writes nothing to it.
-  Weights(std::shared_ptr<Backend> backend, const BlockHeader &header, const Placement &placement);
+  // On the caller's block or, if the placement names none, on `owned`. Reads none of it.
+  Weights(std::shared_ptr<Backend> backend, const BlockHeader &header, const Placement &placement,
+          std::shared_ptr<void> owned = nullptr);
 
   [[nodiscard]] Backend &backend() const { return *backend_; }
   [[nodiscard]] const BlockHeader &header() const { return header_; }
@@ -36,18 +38,20 @@ class Weights {
   // Whether the block lies between the matrix's first element and its last.
   [[nodiscard]] bool block_meets(const Matrix &matrix) const;
 
- private:
-  struct Release {
-    Backend *backend;
-    void operator()(void *memory) const noexcept;
-  };
+  // Refuses weights whose block has since been packed in another format.
+  void require_current() const { claim_->require_current(); }
 
+  // That, for a compute call that is about to read the block.
+  void note_use(qk_stream stream) const;
+
+ private:
   std::shared_ptr<Backend> backend_;
   BlockHeader header_;
   BlockSections sections_;
-  std::unique_ptr<void, Release> owned_;
+  std::shared_ptr<void> owned_;
   char *block_;
   PackedWeights packed_;
+  std::unique_ptr<Claim> claim_;  // after the block, so that it ends before that is used again
 };
 
 // A count of 0 means up to the end.
@@ -72,9 +76,13 @@ struct PackRequest {
   qk_codebook codebook = 0;
   double residual_scale = 0;
   std::optional<FormatId> format{};  // as in ImportRequest
+  std::optional<qk_weights_format> declared{};
 };
 
 Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job, const PackRequest &request);
+
+// The header that those weights would have.
+BlockHeader plan_packing(Backend &backend, Job &job, const PackRequest &request);
 
 struct QuantizeRequest {
   Tensor weight;
@@ -94,16 +102,14 @@ Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,
 Weights attach_weights(const std::shared_ptr<Backend> &backend, Job &job,
                        const Placement &placement);
 
+// The same without waiting, for a caller who knows the block's header.
+Weights attach_weights_as(const std::shared_ptr<Backend> &backend, const BlockHeader &header,
+                          const Placement &placement, qk_stream stream);
+
 void unpack_weights(const Weights &weights, Job &job, const TensorSet &tensors);
 
 void dequantize(const Weights &weights, const Tensor &out, qk_stream stream);
 
 void gather_rows(const Weights &weights, const qk_gather_args &args, qk_stream stream);
-
-// What qk_get_weights_format tells.
-qk_weights_format describe_format(const BlockHeader &header);
-
-// A format that takes at least as much room as any weights with this description.
-WeightFormat largest_format(const qk_weights_format &description);
 
 }  // namespace qk

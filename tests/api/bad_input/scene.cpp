@@ -118,6 +118,7 @@ Arguments::Arguments(const Scene &given) : scene(given) {
   pack.layout = QK_LAYOUT_PLAIN;
   pack.parts = &part;
   pack.part_count = 1;
+  pack.format = &format;
   quantize.weight = &weight;
   pack.bits = quantize.bits = scene.plain.bits;
   pack.group_size = quantize.group_size = scene.plain.group_size;

@@ -34,39 +34,53 @@ std::vector<BadInput> bad_targets() {
           QK_BAD((a.*Args).block_flags = kUnknownFlag, "block_flags is")};
 }
 
+// What packing has in common with planning it.
+std::vector<BadInput> bad_sources() {
+  return std::vector{
+             QK_BAD(a.pack.layout = 0, "layout is 0"),
+             QK_BAD(a.pack.layout = kUnknown, "layout is 99"),
+             QK_BAD(a.pack.zero_rule = kUnknown, "zero_rule is 99"),
+             QK_BAD(a.pack.residual_scale = 2, "residual_scale is 2"),
+             QK_BAD(a.pack.parts = nullptr, "parts is NULL"),
+             QK_BAD(a.pack.part_count = 0, "parts has a count of 0"),
+             QK_BAD(a.pack.part_count = -1, "parts has a count of -1"),
+             QK_BAD(a.pack.part_count = 65537, "parts has a count of 65537", "65536"),
+             QK_BAD(a.part.tensors = nullptr, "parts[0].tensors is NULL"),
+             QK_BAD(a.part.tensor_count = -1, "tensors has a count of -1"),
+             QK_BAD(a.part.tensor_count = 65, "tensors has a count of 65", "64"),
+             QK_BAD(a.part.tensor_count = 1, "'scales' is missing"),
+             QK_BAD(a.part.first_row = -1, "first_row is -1"),
+             QK_BAD(a.part.first_column = INT64_MAX, "first_column is 9223372036854775807"),
+             QK_BAD(a.part.column_count = -1, "column_count is -1"),
+             QK_BAD((a.part.first_row = 1, a.part.row_count = INT64_MAX), "row_count is"),
+             QK_BAD(a.sources[1].name = nullptr, "tensors[1].name is NULL"),
+             QK_BAD(a.sources[1].name = "codes", "'codes'", "twice"),
+             QK_BAD(a.sources[1].name = "scale", "'scale'"),
+             QK_BAD(make_huge(a.sources[0], two_to(27) + 1, two_to(27)), "'codes'", "134217728"),
+             QK_BAD(make_huge(a.sources[0], two_to(27), two_to(27) + 1), "'codes'", "134217728"),
+             QK_BAD(a.format.n = 65, "format->n is 65", "64"),
+             QK_BAD(a.format.scale_type = QK_BFLOAT16, "format->scale_type is bfloat16",
+                    "float16")} +
+         bad_matrices("scales", [](Arguments &a) -> qk_tensor & { return a.sources[1]; });
+}
+
 Call pack_call() {
   return {
       QK_CALL(qk_pack_weights, a.context, a.pack.get(), nullptr, a.new_weights),
       .handle = "qk_context",
       .structs = {QK_STRUCT(qk_pack_args, "args", kRead, a.pack),
-                  QK_STRUCT(qk_part, "parts", kNested, a.part)},
+                  QK_STRUCT(qk_part, "parts", kNested, a.part),
+                  QK_STRUCT(qk_weights_format, "format", kNested, a.format)},
       .device_pointers = {QK_DEVICE("block", a.pack.block)},
-      .bad_inputs =
-          std::vector{
-              QK_BAD(a.pack.layout = 0, "layout is 0"),
-              QK_BAD(a.pack.layout = kUnknown, "layout is 99"),
-              QK_BAD(a.pack.zero_rule = kUnknown, "zero_rule is 99"),
-              QK_BAD(a.pack.residual_scale = 2, "residual_scale is 2"),
-              QK_BAD(a.pack.parts = nullptr, "parts is NULL"),
-              QK_BAD(a.pack.part_count = 0, "parts has a count of 0"),
-              QK_BAD(a.pack.part_count = -1, "parts has a count of -1"),
-              QK_BAD(a.pack.part_count = 65537, "parts has a count of 65537", "65536"),
-              QK_BAD(a.part.tensors = nullptr, "parts[0].tensors is NULL"),
-              QK_BAD(a.part.tensor_count = -1, "tensors has a count of -1"),
-              QK_BAD(a.part.tensor_count = 65, "tensors has a count of 65", "64"),
-              QK_BAD(a.part.tensor_count = 1, "'scales' is missing"),
-              QK_BAD(a.part.first_row = -1, "first_row is -1"),
-              QK_BAD(a.part.first_column = INT64_MAX, "first_column is 9223372036854775807"),
-              QK_BAD(a.part.column_count = -1, "column_count is -1"),
-              QK_BAD((a.part.first_row = 1, a.part.row_count = INT64_MAX), "row_count is"),
-              QK_BAD(a.sources[1].name = nullptr, "tensors[1].name is NULL"),
-              QK_BAD(a.sources[1].name = "codes", "'codes'", "twice"),
-              QK_BAD(a.sources[1].name = "scale", "'scale'"),
-              QK_BAD(a.pack.bits = 2, "codes[", "at most 3"),
-              QK_BAD(make_huge(a.sources[0], two_to(27) + 1, two_to(27)), "'codes'", "134217728"),
-              QK_BAD(make_huge(a.sources[0], two_to(27), two_to(27) + 1), "'codes'", "134217728")} +
-          bad_targets<&Arguments::pack>() +
-          bad_matrices("scales", [](Arguments &a) -> qk_tensor & { return a.sources[1]; })};
+      .bad_inputs = bad_sources() + bad_targets<&Arguments::pack>() +
+                    std::vector{QK_BAD(a.pack.bits = a.format.bits = 2, "codes[", "at most 3")}};
+}
+
+Call plan_pack_call() {
+  return {QK_CALL(qk_plan_pack, a.context, a.pack.get(), nullptr, a.told_format.get(), a.new_size),
+          .handle = "qk_context", .structs = {QK_STRUCT(qk_pack_args, "args", kRead, a.pack)},
+          .bad_inputs = bad_sources() + std::vector{QK_BAD(a.told_format.struct_size = 20, "format",
+                                                           "struct_size of 20")}};
 }
 
 Call quantize_call() {
@@ -105,6 +119,25 @@ Call attach_call() {
                          QK_BAD(a.block_size -= 1, "block_size is", "need"),
                          QK_BAD(a.block_size = INT64_MAX, "block_size is 9223372036854775807"),
                          QK_BAD(a.block_flags = kUnknownFlag, "block_flags is")}};
+}
+
+Call attach_as_call() {
+  return {QK_CALL(qk_attach_weights_as, a.context, a.format.get(), a.block, a.block_size,
+                  a.block_flags, nullptr, a.new_weights),
+          .handle = "qk_context",
+          .structs = {QK_STRUCT(qk_weights_format, "format", kRead, a.format)},
+          .device_pointers = {QK_DEVICE("block", a.block)},
+          .bad_inputs = {
+              QK_BAD(a.new_weights = nullptr, "weights is NULL"),
+              QK_BAD((a.block = nullptr, a.block_size = 0), "block is NULL"),
+              QK_BAD(a.block = past(a.block, 16), "block is at", "aligned"),
+              QK_BAD(a.block_size -= 1, "block_size is", "need"),
+              QK_BAD(a.block_flags = kUnknownFlag, "block_flags is"),
+              QK_BAD(a.format.n = 0, "n is 0"), QK_BAD(a.format.bits = 8, "block_size is", "need"),
+              QK_BAD(a.format.zero_type = QK_FLOAT16, "zero_type is float16"),
+              QK_BAD(a.format.group_size = 0, "arrangement is 0"),
+              QK_BAD((a.format.group_size = 0, a.format.groups = 257), "groups is 257"),
+              QK_BAD((a.format.group_size = 0, a.format.arrangement = -1), "arrangement is -1")}};
 }
 
 // The faults are in the second tensor, which must be checked before the first is written.
@@ -185,8 +218,10 @@ Call sizes_call() {
 
 std::vector<Call> weights_calls() {
   return {pack_call(),
+          plan_pack_call(),
           quantize_call(),
           attach_call(),
+          attach_as_call(),
           unpack_call(),
           dequantize_call(),
           gather_call(),

@@ -1,0 +1,225 @@
+#include "lib/cpu/word_packer.h"
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+namespace qk::cpu {
+namespace {
+
+constexpr int kWordBits = 32;
+constexpr int kNibbles = kWordBits / 4;
+
+int64_t byte_of_word(int64_t bit) { return bit / kWordBits * int64_t{sizeof(uint32_t)}; }
+
+uint32_t load_word(const uint8_t *address) {
+  uint32_t word = 0;
+  std::memcpy(&word, address, sizeof word);
+  return word;
+}
+
+bool all_begin_at_multiples(std::span<const int64_t> addresses, int bits) {
+  return std::ranges::all_of(
+      addresses, [bits](int64_t bit) { return bit == kPadding || (bit & (bits - 1)) == 0; });
+}
+
+bool fill_words_in_order(std::span<const int64_t> column_bit, int bits) {
+  int64_t word = 0;
+  for (int64_t column = 0; column < std::ssize(column_bit); ++column) {
+    const int64_t shift = column * bits % kWordBits;
+    word = shift == 0 ? column_bit[column] : word;
+    if (word % kWordBits != 0 || column_bit[column] != word + shift) {
+      return false;
+    }
+  }
+  return std::ssize(column_bit) * bits % kWordBits == 0;
+}
+
+// Nibble j of words[i][x] changes places with nibble i of words[j][x], by swapping ever smaller
+// corners.
+template <size_t kCount>
+void transpose_nibbles(std::array<std::array<uint32_t, kCount>, kNibbles> &words) {
+#pragma GCC unroll 3
+  for (int size = kNibbles / 2; size > 0; size /= 2) {
+    const uint32_t low = UINT32_MAX / ((1U << 4 * size) + 1);
+#pragma GCC unroll 8
+    for (int i = 0; i < kNibbles; ++i) {
+      for (size_t x = 0; (i & size) == 0 && x < kCount; ++x) {
+        const uint32_t differing = (words[i][x] >> 4 * size ^ words[i | size][x]) & low;
+        words[i][x] ^= differing << 4 * size;
+        words[i | size][x] ^= differing;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+WordPacker::WordPacker(const CodeSource &source, const Strips &strips)
+    : source_(source),
+      strips_(strips),
+      row_words_(strips.steps * step_words(strips.bits) / kStripRows),
+      first_row_(round_up(source.first_row, kStripRows) - source.first_row) {
+  const int bits = strips.bits;
+  const std::span column_bit(source.column_bit, strips.format.stored_k);
+  if (!strips.format.traits().is_scalar() || kWordBits % bits != 0 ||
+      kWordBits % source.field_bits != 0 ||
+      !all_begin_at_multiples(column_bit, source.field_bits)) {
+    return;
+  }
+  if (source.field_bits == bits && fill_words_in_order(column_bit, bits)) {
+    for (size_t column = 0; column < column_bit.size(); column += kWordBits / bits) {
+      line_bytes_.push_back(byte_of_word(column_bit[column]));
+    }
+  } else if (source.field_bits == 4 && bits == 4 && all_begin_at_multiples(column_bit, kWordBits)) {
+    method_ = Method::kTranspose;
+  } else {
+    method_ = Method::kShuffle;
+    plan_shuffle();
+  }
+  const int64_t last_column_bit = std::ranges::max(column_bit);
+  for (int64_t row = first_row_; row + kStripRows <= source.rows && suits(row, last_column_bit);
+       row += kStripRows) {
+    ++strip_count_;
+  }
+}
+
+// Padding reads a line of zeros, after those that are loaded.
+void WordPacker::plan_shuffle() {
+  const std::span column_bit(source_.column_bit, strips_.format.stored_k);
+  for (const int64_t bit : column_bit) {
+    if (bit != kPadding) {
+      line_bytes_.push_back(byte_of_word(bit));
+    }
+  }
+  std::ranges::sort(line_bytes_);
+  line_bytes_.erase(std::unique(line_bytes_.begin(), line_bytes_.end()), line_bytes_.end());
+  fields_.assign(padded_columns(strips_.format), {static_cast<int32_t>(line_bytes_.size()), 0});
+  for (size_t column = 0; column < column_bit.size(); ++column) {
+    if (const int64_t bit = column_bit[column]; bit != kPadding) {
+      const auto line = std::ranges::lower_bound(line_bytes_, byte_of_word(bit));
+      fields_[column] = {static_cast<int32_t>(line - line_bytes_.begin()),
+                         static_cast<int32_t>(bit % kWordBits)};
+    }
+  }
+}
+
+// Whether a strip's rows lie as the method needs, with their last words wholly within the source.
+bool WordPacker::suits(int64_t first_row, int64_t last_column_bit) const {
+  const int64_t *row_bit = source_.row_bit;
+  for (int64_t row = first_row; row < first_row + kStripRows; ++row) {
+    const int64_t bit = row_bit[row];
+    bool placed = bit % kWordBits == 0;
+    if (method_ == Method::kTranspose) {  // each word has its rows as the one before it does
+      placed = row < first_row_ + kNibbles
+                   ? bit % 4 == 0 && byte_of_word(bit) == byte_of_word(row_bit[first_row_])
+                   : bit == row_bit[row - kNibbles] + kWordBits;
+    }
+    if (!placed || byte_of_word(bit + last_column_bit + kWordBits) > source_.data_bytes) {
+      return false;
+    }
+  }
+  return true;
+}
+
+int64_t WordPacker::scratch_lines() const {
+  return method_ != Method::kShuffle
+             ? 0
+             : std::min<int64_t>(strip_count_, kBandStrips) * (std::ssize(line_bytes_) + 1);
+}
+
+void WordPacker::pack_band(int64_t band_index, Line *scratch) const {
+  const int64_t first_strip = band_index * kBandStrips;
+  const int64_t row = first_row_ + first_strip * kStripRows;
+  const Band band{source_.row_bit + row,
+                  static_cast<int>(std::min<int64_t>(kBandStrips, strip_count_ - first_strip))};
+  auto *packed = reinterpret_cast<Line *>(strips_.step(source_.first_row + row, 0));
+  if (method_ == Method::kCopy) {
+    load_lines(band, packed, row_words_);
+  } else if (method_ == Method::kTranspose) {
+    transpose(band, packed);
+  } else {
+    const int64_t stride = std::ssize(line_bytes_) + 1;
+    const auto shuffle_strip = strips_.bits == 2   ? &WordPacker::shuffle<2>
+                               : strips_.bits == 4 ? &WordPacker::shuffle<4>
+                                                   : &WordPacker::shuffle<8>;
+    load_lines(band, scratch, stride);
+    for (int strip = 0; strip < band.strips; ++strip) {
+      scratch[(strip + 1) * stride - 1] = {};
+      (this->*shuffle_strip)(scratch + strip * stride, packed + strip * row_words_);
+    }
+  }
+}
+
+void WordPacker::load_lines(const Band &band, Line *lines, int64_t strip_stride) const {
+  constexpr int64_t kLinesAtOnce = 32;  // whole cache lines of a source stored by rows
+  const int64_t count = std::ssize(line_bytes_);
+  for (int64_t first = 0; first < count; first += kLinesAtOnce) {
+    const int64_t end = std::min(first + kLinesAtOnce, count);
+    for (int64_t strip = 0; strip < band.strips; ++strip) {
+      std::array<const uint8_t *, kStripRows> rows{};
+      bool adjacent = true;
+      for (int lane = 0; lane < kStripRows; ++lane) {
+        rows[lane] = source_.data + byte_of_word(band.row_bit[strip * kStripRows + lane]);
+        adjacent = adjacent && rows[lane] - rows[0] == lane * int64_t{sizeof(uint32_t)};
+      }
+      for (int64_t index = first; index < end; ++index) {
+        Line &line = lines[strip * strip_stride + index];
+        const int64_t at = line_bytes_[index];
+        if (adjacent) {
+          std::memcpy(&line, rows[0] + at, sizeof line);
+        } else {
+          std::ranges::transform(rows, line.begin(),
+                                 [at](auto row) { return load_word(row + at); });
+        }
+      }
+    }
+  }
+}
+
+template <int kBits>
+void WordPacker::shuffle(const Line *lines, Line *packed) const {
+  const Field *field = fields_.data();
+  for (int64_t word = 0; word < row_words_; ++word) {
+    Line result{};
+#pragma GCC unroll 16
+    for (int place = 0; place < kWordBits; place += kBits) {
+      const auto [line, shift] = *field++;
+      for (int lane = 0; lane < kStripRows; ++lane) {
+        result[lane] |= (lines[line][lane] >> shift & ((1U << kBits) - 1)) << place;
+      }
+    }
+    packed[word] = result;
+  }
+}
+
+void WordPacker::transpose(const Band &band, Line *packed) const {
+  constexpr int kOctets = kBandStrips * kStripRows / kNibbles;  // of rows that share words
+  constexpr int kColumnsAhead = 2 * kNibbles;  // each lies in another page, where no hardware looks
+  const int octets = band.strips * kStripRows / kNibbles;
+  const uint8_t *first_octet = source_.data + byte_of_word(band.row_bit[0]);
+  const std::span column_bit(source_.column_bit, strips_.format.stored_k);
+  for (size_t first = 0; first < column_bit.size(); first += kNibbles, ++packed) {
+    std::array<std::array<uint32_t, kOctets>, kNibbles> words{};
+    for (size_t column = first; column < std::min(first + kNibbles, column_bit.size()); ++column) {
+      const int64_t ahead = column_bit[std::min(column + kColumnsAhead, column_bit.size() - 1)] / 8;
+      for (const int octet : {0, octets / 2, octets - 1}) {
+        __builtin_prefetch(first_octet + ahead + octet * sizeof(uint32_t));
+      }
+      if (column_bit[column] != kPadding) {
+        std::memcpy(&words[column - first], first_octet + column_bit[column] / 8,
+                    octets * sizeof(uint32_t));
+      }
+    }
+    transpose_nibbles(words);
+    for (int row = 0; row < kNibbles; ++row) {
+      const auto &own = words[band.row_bit[row] % kWordBits / 4];
+      for (int64_t strip = 0; strip < band.strips; ++strip) {
+        packed[strip * row_words_][row] = own[2 * strip];
+        packed[strip * row_words_][kNibbles + row] = own[2 * strip + 1];
+      }
+    }
+  }
+}
+
+}  // namespace qk::cpu

@@ -1,0 +1,127 @@
+#include "lib/ops/weights/description.h"
+
+#include <bit>
+#include <numeric>
+#include <utility>
+
+#include "lib/core/error.h"
+#include "lib/core/formats/codebook.h"
+#include "lib/import/importer.h"
+
+namespace qk {
+namespace {
+
+// What irregular groups leave open: stored_k above the low byte, then span_columns, which is even,
+// and has_column_map.
+int64_t arrangement_of(const WeightFormat &format) {
+  return format.stored_k << 8 | format.scales.span_columns | (format.has_column_map ? 1 : 0);
+}
+
+// The format begins with the most stored columns that its groups can need.
+void take_arrangement(WeightFormat &format, int64_t arrangement) {
+  const int64_t stored_k = arrangement >> 8;
+  const auto span = static_cast<uint8_t>(arrangement & 0xfe);
+  const bool mapped = (arrangement & 1) != 0;
+  require(stored_k >= format.k && stored_k <= format.stored_k &&
+              (mapped ? stored_k % kMinSpan == 0 : stored_k == format.k) && span >= kMinSpan &&
+              std::has_single_bit(span),
+          "arrangement is ", arrangement,
+          ", but with a group_size of 0 it must be what qk_get_weights_format gave");
+  format.stored_k = stored_k;
+  format.scales.span_columns = span;
+  format.has_column_map = mapped;
+}
+
+}  // namespace
+
+qk_weights_format describe_format(const BlockHeader &header) {
+  const WeightFormat &format = header.format;
+  const bool plain = format.traits().is_scalar();
+  return {.struct_size = 0,
+          .bits = format.bits(),
+          .n = format.n,
+          .k = format.k,
+          .group_size = header.group_size,
+          .groups = header.groups,
+          .layout = plain ? QK_LAYOUT_PLAIN : QK_LAYOUT_QUIP,
+          .scale_type = plain ? static_cast<qk_dtype>(format.scales.type) : 0,
+          .zero_type = format.scales.has_zeros ? qk_dtype{QK_UINT8} : 0,
+          .offset_type = static_cast<qk_dtype>(format.scales.offset_type),
+          .codebook = codebook_of(format.id),
+          .has_transforms = format.has_transforms ? 1 : 0,
+          .residual_scale = format.residual_scale(),
+          .arrangement = header.group_size == 0 ? arrangement_of(format) : 0};
+}
+
+BlockHeader described_header(const Backend &backend, const qk_weights_format &description) {
+  WeightFormat format = largest_format(description);
+  if (description.codebook != 0) {
+    format.residual_scale_bits =
+        bit_cast<uint32_t>(residual_of(format.id, description.residual_scale).scale);
+    return make_header(backend, format, 1, QK_PER_CHANNEL);
+  }
+  require(description.zero_type == 0 || description.zero_type == QK_UINT8, "zero_type is ",
+          DType{description.zero_type}, ", but packed weights have uint8 zero points, or none");
+  if (description.group_size == 0) {
+    require(description.groups <= format.k, "groups is ", description.groups, ", but k is only ",
+            format.k);
+    take_arrangement(format, description.arrangement);
+    return make_header(backend, format, description.groups, 0);
+  }
+  const int64_t size = columns_per_group(description.group_size, format.k);
+  return make_header(backend, format, ceil_div(format.k, size),
+                     size == format.k ? int64_t{QK_PER_CHANNEL} : size);
+}
+
+WeightFormat largest_format(const qk_weights_format &description) {
+  const auto [n, k] = std::pair(description.n, description.k);
+  require(n >= 1 && n <= kMaxDimension && k >= 1 && k <= kMaxDimension, "n is ", n, " and k is ", k,
+          ", but each must be from 1 to ", kMaxDimension);
+  WeightFormat format;
+  format.n = n;
+  format.k = k;
+  format.stored_k = k;
+  const int32_t has_transforms = description.has_transforms;
+  require(has_transforms == 0 || (has_transforms == 1 && description.codebook != 0),
+          "has_transforms is ", has_transforms, ", but must be 0, or 1 with a codebook");
+  if (description.codebook != 0) {
+    format.id = codebook_format(description.codebook, description.bits);
+    format.scales.type = DType::kFloat32;
+    format.has_transforms = has_transforms == 1;
+    require_codebook_shape(n, k, format.has_transforms);
+    return format;
+  }
+  format.id = integer_format(description.bits);
+
+  format.scales.type = DType{description.scale_type};
+  format.scales.offset_type = DType{description.offset_type};
+  const auto zero_type = DType{description.zero_type};
+  require(is_float(format.scales.type), "scale_type is ", format.scales.type,
+          ", but must be a float type");
+  require(is_float(format.scales.offset_type) || !format.scales.has_offsets(), "offset_type is ",
+          format.scales.offset_type, ", but must be a float type, or 0");
+  format.scales.has_zeros = zero_type != DType::kNone;
+  require(is_qk_dtype(zero_type) || !format.scales.has_zeros, "zero_type is ", zero_type,
+          ", but must be a qk_dtype, or 0");
+  if (format.scales.has_zeros && zero_type != DType::kUInt8) {
+    format.scales.offset_type = DType::kFloat32;  // for zero points that are not codes
+  }
+
+  if (description.group_size == 0) {
+    require(description.groups >= 1, "groups is ", description.groups,
+            ", but must be positive when group_size is 0");
+    format.stored_k = round_up(k + (kMinSpan - 1) * std::min(description.groups, k), kMinSpan);
+    format.scales.span_columns = kMinSpan;
+    format.has_column_map = true;
+  } else if (const int64_t size = columns_per_group(description.group_size, k); size < k) {
+    const int64_t padded_size = round_up(size, kMinSpan);
+    format.scales.span_columns = static_cast<int32_t>(std::gcd(padded_size, kMaxSpan));
+    format.has_column_map = padded_size != size;
+    format.stored_k =
+        format.has_column_map ? k / size * padded_size + round_up(k % size, kMinSpan) : k;
+  }
+  format.stored_k = std::min(format.stored_k, kMaxDimension);
+  return format;
+}
+
+}  // namespace qk

@@ -1,0 +1,297 @@
+#include "lib/ops/weights/packing.h"
+
+#include <algorithm>
+#include <span>
+
+#include "lib/core/error.h"
+#include "lib/core/formats/e8p.h"
+#include "lib/import/codes.h"
+#include "lib/ops/operands.h"
+#include "lib/ops/weights/description.h"
+#include "lib/ops/weights/planes.h"
+
+namespace qk {
+namespace {
+
+// Runs `step`, and says which part it was about if it fails.
+template <typename Step>
+void for_each_part(size_t parts, Step step) {
+  for (size_t part = 0; part < parts; ++part) {
+    try {
+      step(part);
+    } catch (const Error &error) {
+      if (parts == 1) {
+        throw;
+      }
+      fail(error.status(), "in parts[", part, "], ", error.what());
+    }
+  }
+}
+
+Range resolve(const Range &range, int64_t size, const char *axis) {
+  require(range.first >= 0 && range.first < size, "first_", axis, " is ", range.first,
+          ", but must be from 0 to ", size - 1);
+  require(range.count >= 0 && range.count <= size - range.first, axis, "_count is ", range.count,
+          ", but only ", size - range.first, " of the ", size, " ", axis, "s lie from first_", axis,
+          " = ", range.first, " on");
+  return {range.first, range.count == 0 ? size - range.first : range.count};
+}
+
+// A code cannot be cut, and a layer's transforms mix all of its rows and all of its columns.
+void require_whole_codes(const ImportedMatrix &matrix, const Range &rows, const Range &columns,
+                         size_t parts) {
+  const auto &[first, count] = columns;
+  require(first % e8p::kColumns == 0 && count % e8p::kColumns == 0, "first_column is ", first,
+          " and column_count is ", count, ", but a codebook needs multiples of ", e8p::kColumns);
+  require(
+      matrix.layer_scales.empty() || (parts == 1 && rows.count == matrix.n && count == matrix.k),
+      "the tensors are a whole layer, which can be neither sharded nor stacked; without SU "
+      "and SV, its matrix can");
+}
+
+void require_same_columns(const std::vector<int32_t> &groups, const std::vector<int32_t> &first) {
+  require(groups.size() == first.size(), "there are ", groups.size(), " columns, but parts[0] has ",
+          first.size());
+  const auto differs = std::ranges::mismatch(groups, first).in1;
+  require(differs == groups.end(), "column ", differs - groups.begin(),
+          " is in another group than in parts[0]; parts whose groups (g_idx) differ cannot share "
+          "one weight");
+}
+
+// The addresses of a shard's rows or columns, counted from the first word that any of them is in.
+// A backend then need not move what lies before the shard.
+struct Addresses {
+  std::vector<int64_t> bit;
+  int64_t skipped_bytes;
+};
+
+Addresses addresses_of(const std::vector<int64_t> &all, const Range &range) {
+  const auto chosen = std::span(all).subspan(range.first, range.count);
+  const int64_t skipped = std::ranges::min(chosen) / kStreamWordBits * kStreamWordBits;
+  return {tabulate(range.count, [&](int64_t i) { return chosen[i] - skipped; }), skipped / 8};
+}
+
+// Up to the end of the field that starts at `last_bit`, which no other field ends after.
+int64_t bytes_through(const ImportedMatrix &matrix, int64_t last_bit) {
+  const int64_t end = last_bit + matrix.field_bits;
+  const int64_t word_end = round_up(last_bit + 1, kStreamWordBits);
+  return ceil_div(end <= word_end ? end : std::max(word_end, end + matrix.word_gap_bits), 8);
+}
+
+void require_holds(DType declared, DType needed, const char *field) {
+  require(needed == DType::kNone || declared == needed ||
+              (declared == DType::kFloat32 && is_float(needed)),
+          "format->", field, " is ", declared, ", but the tensors need ", needed);
+}
+
+template <typename Element>
+void put(std::vector<char> &bytes, int64_t at, const std::vector<Element> &elements) {
+  std::ranges::copy(std::as_bytes(std::span(elements)),
+                    reinterpret_cast<std::byte *>(bytes.data() + at));
+}
+
+}  // namespace
+
+Packing::Packing(Backend &backend, Job &job, const PackRequest &request)
+    : backend_(backend), job_(job) {
+  for_each_part(request.parts.size(), [&](size_t part) {
+    const Shard &shard = shards_.emplace_back(import_shard(request, request.parts[part]));
+    require_same_columns(shard.groups.of_column, shards_.front().groups.of_column);
+    format_.n += shard.rows.count;
+    include_planes(format_.scales, shard.matrix);
+  });
+  require(format_.n <= kMaxDimension, "the parts have ", format_.n,
+          " rows in all, but n is at most ", kMaxDimension);
+
+  const Shard &first = shards_.front();
+  stored_ = arrange_columns(first.groups);
+  require(stored_.count <= kMaxDimension, "the groups, each padded to ", kMinSpan,
+          " columns, make ", stored_.count, " columns, but k is at most ", kMaxDimension);
+  group_size_ = first.groups.regular_size();
+  format_.k = first.columns.count;
+  format_.stored_k = stored_.count;
+  format_.id = first.matrix.format;
+  format_.scales.span_columns = stored_.span_columns;
+  format_.has_column_map = !stored_.column_map.empty();
+  format_.has_transforms = !first.matrix.layer_scales.empty();
+  format_.residual_scale_bits = bit_cast<uint32_t>(first.matrix.residual_scale);
+  int64_t first_row = 0;
+  for (Shard &shard : shards_) {
+    include_super_columns(format_.scales, shard.matrix, shard.groups.original,
+                          stored_.group_of_span);
+    locate_codes(shard, first_row);
+    first_row += shard.rows.count;
+  }
+}
+
+Packing::Shard Packing::import_shard(const PackRequest &request, const Part &part) const {
+  const auto on_host = [this](Matrix matrix) {
+    job_.await(matrix.data);
+    matrix.data = const_cast<void *>(job_.on_host(matrix.data, matrix.extent_bytes()));
+    return matrix;
+  };
+  Shard shard;
+  shard.matrix = import_matrix(request.layout,
+                               {part.tensors, request.bits, request.group_size, request.zero_rule,
+                                request.codebook, request.residual_scale, on_host, request.format});
+  require(part.rows.count != 0 || !shard.matrix.needs_row_count,
+          "row_count is 0, but this layout pads its rows and cannot tell how many are real");
+  shard.rows = resolve(part.rows, shard.matrix.n, "row");
+  shard.columns = resolve(part.columns, shard.matrix.k, "column");
+  if (!shard.matrix.traits().is_scalar()) {
+    require_whole_codes(shard.matrix, shard.rows, shard.columns, request.parts.size());
+  }
+  shard.groups = renumber_groups(
+      std::span(shard.matrix.group_of_column).subspan(shard.columns.first, shard.columns.count));
+  return shard;
+}
+
+void Packing::locate_codes(Shard &shard, int64_t first_row) const {
+  const ImportedMatrix &matrix = shard.matrix;
+  Addresses rows = addresses_of(matrix.row_bit, shard.rows);
+  const Addresses columns = addresses_of(matrix.column_bit, shard.columns);
+  const int64_t last_bit = std::ranges::max(rows.bit) + std::ranges::max(columns.bit);
+  shard.row_bit = std::move(rows.bit);
+  shard.column_bit = tabulate(stored_.count, [&](int64_t place) -> int64_t {
+    return column_at(place) == kPadding ? kPadding : columns.bit[column_at(place)];
+  });
+  shard.codes = {.data = matrix.codes + rows.skipped_bytes + columns.skipped_bytes,
+                 .data_bytes = bytes_through(matrix, last_bit),
+                 .field_bits = matrix.field_bits,
+                 .word_gap_bits = matrix.word_gap_bits,
+                 .first_row = first_row,
+                 .rows = shard.rows.count,
+                 .row_bit = shard.row_bit.data(),
+                 .column_bit = shard.column_bit.data()};
+}
+
+BlockHeader Packing::header() const {
+  return make_header(backend_, format_, shards_.front().groups.count(), group_size_);
+}
+
+void Packing::widen_to(const qk_weights_format &declared) {
+  const qk_weights_format wanted = describe_format(described_header(backend_, declared));
+  const qk_weights_format found = describe_format(header());
+  const auto require_same = [&](auto field, const char *name) {
+    require(wanted.*field == found.*field, "format->", name, " is ", declared.*field,
+            ", but the tensors have ", found.*field);
+  };
+  require_same(&qk_weights_format::codebook, "codebook");
+  require_same(&qk_weights_format::bits, "bits");
+  require_same(&qk_weights_format::n, "n");
+  require_same(&qk_weights_format::k, "k");
+  require_same(&qk_weights_format::group_size, "group_size");
+  require_same(&qk_weights_format::groups, "groups");
+  require_same(&qk_weights_format::arrangement, "arrangement");
+  require_same(&qk_weights_format::has_transforms, "has_transforms");
+  require_same(&qk_weights_format::residual_scale, "residual_scale");
+  require_holds(DType{wanted.scale_type}, DType{found.scale_type}, "scale_type");
+  require_holds(DType{wanted.zero_type}, DType{found.zero_type}, "zero_type");
+  require_holds(DType{wanted.offset_type}, DType{found.offset_type}, "offset_type");
+  if (wanted.codebook == 0) {
+    format_.scales.type = DType{wanted.scale_type};
+    format_.scales.has_zeros = wanted.zero_type != 0;
+    format_.scales.offset_type = DType{wanted.offset_type};
+  }
+}
+
+void Packing::check_codes() const {
+  for_each_part(shards_.size(), [this](size_t part) { check_codes(shards_[part]); });
+}
+
+void Packing::check_codes(const Shard &shard) const {
+  job_.await(shard.codes.data);
+  if (!format_.traits().is_scalar() || shard.codes.field_bits == format_.bits()) {
+    return;
+  }
+  if (const auto bad = job_.packer().find_wide_code(format_, shard.codes)) {
+    const int64_t bit = shard.row_bit[bad->row] + shard.column_bit[bad->column];
+    const int code = *static_cast<const uint8_t *>(job_.on_host(shard.codes.data + bit / 8, 1));
+    fail(QK_INVALID_ARGUMENT, "codes[", shard.rows.first + bad->row, ", ",
+         shard.columns.first + column_at(bad->column), "] is ", code, ", but ", format_.bits(),
+         "-bit codes are at most ", (1 << format_.bits()) - 1);
+  }
+}
+
+void Packing::write(char *block) const {
+  std::vector<Piece> pieces;
+  std::vector<std::vector<int32_t>> columns;
+  for (const Shard &shard : shards_) {
+    Piece &piece = pieces.emplace_back(Piece{shard.codes, {}});
+    for (const Plane plane : kPlanes) {
+      columns.push_back(source_columns(format_, plane, shard.matrix, shard.groups.original,
+                                       stored_.group_of_span));
+      piece.planes[plane] = {shard.matrix.plane(plane).slice(shard.rows.first, shard.rows.count),
+                             columns.back().data(), absent_entry(format_.traits(), plane)};
+    }
+  }
+
+  // What lies before and after the backend's payload, with zeros in its spare bytes.
+  const BlockSections at = block_sections(backend_, format_);
+  const int64_t payload_end = at.payload + backend_.payload_bytes(format_);
+  std::vector<char> before(at.payload);
+  std::vector<char> after(at.end - payload_end);
+  put(before, 0, std::vector{header()});
+  put(after, at.group_of_span - payload_end, stored_.group_of_span);
+  put(after, at.column_map - payload_end, stored_.column_map);
+  put(after, at.layer_scales - payload_end, shards_.front().matrix.layer_scales);
+
+  job_.packer().pack(format_, pieces, block + at.payload);
+  job_.copy(block, before.data(), std::ssize(before));
+  job_.copy(block + payload_end, after.data(), std::ssize(after));
+}
+
+bool Packing::reads(const Matrix &memory) const {
+  return std::ranges::any_of(shards_, [&](const Shard &shard) {
+    const auto meets = [&](Plane plane) { return extents_meet(memory, shard.matrix.plane(plane)); };
+    return extents_meet(memory, byte_range(shard.codes.data, shard.codes.data_bytes)) ||
+           std::ranges::any_of(kPlanes, meets);
+  });
+}
+
+namespace {
+
+Packing settle(Backend &backend, Job &job, const PackRequest &request) {
+  Packing packing(backend, job, request);
+  if (request.declared) {
+    packing.widen_to(*request.declared);
+  }
+  return packing;
+}
+
+}  // namespace
+
+BlockHeader plan_packing(Backend &backend, Job &job, const PackRequest &request) {
+  return settle(backend, job, request).header();
+}
+
+Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job,
+                     const PackRequest &request) {
+  const Packing packing = settle(*backend, job, request);
+  const BlockHeader header = packing.header();
+  const int64_t bytes = block_sections(*backend, header.format).end;
+  const Placement &placement = request.placement;
+  if (placement.block != nullptr) {
+    require_usable(*backend, placement, bytes);
+  }
+  backend->prepare(header.format.id, job.stream());
+  // Before there is a block of ours, since freeing it would wait for the whole device.
+  packing.check_codes();
+
+  Weights weights(backend, header, placement,
+                  placement.block == nullptr ? job.allocate_block(bytes) : nullptr);
+  if (!weights.owns_block()) {
+    job.await(weights.block());
+    Claim::before_packing(weights.block(), bytes, header);
+  }
+  if (packing.reads(byte_range(weights.block(), bytes))) {
+    auto *apart = static_cast<char *>(job.scratch(bytes));
+    packing.write(apart);
+    job.copy(weights.block(), apart, bytes);
+  } else {
+    packing.write(weights.block());
+  }
+  return weights;
+}
+
+}  // namespace qk

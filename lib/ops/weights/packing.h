@@ -1,0 +1,62 @@
+// Packing, in steps that a caller with many matrices can take for each in turn: import the parts
+// and settle their format, widen it if need be, check the codes, and only then write in place.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "lib/import/importer.h"
+#include "lib/ops/weights/grouping.h"
+#include "lib/ops/weights/weights.h"
+
+namespace qk {
+
+class Packing {
+ public:
+  // Checks all but the codes, and takes the narrowest format. The request's placement and declared
+  // format are left to the caller. The backend, the job and the tensors must outlive this.
+  Packing(Backend &backend, Job &job, const PackRequest &request);
+
+  [[nodiscard]] BlockHeader header() const;
+
+  // Takes a format that the caller has declared. Refuses one that cannot hold the tensors exactly.
+  void widen_to(const qk_weights_format &declared);
+
+  void check_codes() const;
+
+  // Whether write() would read some of this memory, which then cannot be its block.
+  [[nodiscard]] bool reads(const Matrix &memory) const;
+
+  // Once the codes have been checked, only a failure of the device can leave the block half
+  // written.
+  void write(char *block) const;
+
+ private:
+  // The chosen rows and columns of an imported matrix.
+  struct Shard {
+    ImportedMatrix matrix;
+    Range rows;
+    Range columns;
+    Groups groups;
+    CodeSource codes;  // with the next two as its tables
+    std::vector<int64_t> row_bit;
+    std::vector<int64_t> column_bit;
+  };
+
+  [[nodiscard]] Shard import_shard(const PackRequest &request, const Part &part) const;
+  void locate_codes(Shard &shard, int64_t first_row) const;
+  void check_codes(const Shard &shard) const;
+
+  [[nodiscard]] int64_t column_at(int64_t place) const {
+    return format_.has_column_map ? stored_.column_map[place] : place;
+  }
+
+  Backend &backend_;
+  Job &job_;
+  std::vector<Shard> shards_;
+  StoredColumns stored_;
+  WeightFormat format_;
+  int64_t group_size_ = 0;
+};
+
+}  // namespace qk

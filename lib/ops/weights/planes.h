@@ -1,0 +1,32 @@
+// From the planes of imported parts to those of one weight.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "lib/core/piece.h"
+#include "lib/import/importer.h"
+
+namespace qk {
+
+// Widens the planes and their types to the narrowest that also hold this matrix exactly.
+void include_planes(ScaleFormat &scales, const ImportedMatrix &matrix);
+
+// In these two, group g is column `source_group[g]` of the matrix's scales.
+
+// Narrows super_columns until no entry spans two of the matrix's super-scales.
+void include_super_columns(ScaleFormat &scales, const ImportedMatrix &matrix,
+                           std::span<const int32_t> source_group,
+                           std::span<const int32_t> group_of_span);
+
+// The columns of a PlaneSource.
+std::vector<int32_t> source_columns(const WeightFormat &format, Plane plane,
+                                    const ImportedMatrix &matrix,
+                                    std::span<const int32_t> source_group,
+                                    std::span<const int32_t> group_of_span);
+
+// What serves a part that lacks the plane.
+float absent_entry(const FormatTraits &traits, Plane plane);
+
+}  // namespace qk
