@@ -1,0 +1,2 @@
+add_executable(qkernels_bench_loading bench.cpp)
+target_link_libraries(qkernels_bench_loading PRIVATE qkernels::qkernels)
