@@ -25,8 +25,11 @@ void read_zero_points(const ImportRequest &request, ImportedMatrix &matrix) {
   matrix.zeros = matrix.allocate(DType::kUInt8, groups, matrix.n).transposed();
   auto *zero = static_cast<uint8_t *>(matrix.zeros.data);
   for (int64_t group = 0; group < groups; ++group) {
-    for (int64_t row = 0; row < matrix.n; ++row) {
-      *zero++ = words[stored.index(group, row / kRowsPerWord)] >> shift_of_row(row) & 0xF;
+    for (int64_t column = 0; column < stored.columns; ++column) {
+      const uint32_t word = words[stored.index(group, column)];
+      for (int row = 0; row < kRowsPerWord; ++row) {
+        *zero++ = word >> shift_of_row(row) & 0xF;
+      }
     }
   }
 }

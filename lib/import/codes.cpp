@@ -1,8 +1,26 @@
 #include "lib/import/codes.h"
 
+#include <cstring>
+
 #include "lib/core/error.h"
 
 namespace qk {
+namespace {
+
+// Reads the whole words of a stream of 4-bit fields into adjacent bytes. Returns how many there
+// are.
+int64_t read_nibbles(const uint32_t *words, int64_t stride, int64_t count, uint8_t *fields) {
+  for (int64_t word = 0; word < count / 8; ++word) {
+    uint64_t bytes = words[word * stride];
+    bytes = (bytes | bytes << 16) & 0x0000ffff0000ffff;
+    bytes = (bytes | bytes << 8) & 0x00ff00ff00ff00ff;
+    bytes = (bytes | bytes << 4) & 0x0f0f0f0f0f0f0f0f;
+    std::memcpy(fields + 8 * word, &bytes, sizeof bytes);
+  }
+  return count / 8;
+}
+
+}  // namespace
 
 FormatId fixed_format(const ImportRequest &request, int bits) {
   require(request.bits == 0 || request.bits == bits, "bits is ", request.bits,
@@ -58,8 +76,11 @@ void read_streams(const Matrix &words, int bits, const Matrix &fields) {
   for (int64_t stream = 0; stream < words.rows; ++stream) {
     uint64_t pending = 0;
     int pending_bits = 0;
-    int64_t next_word = 0;
-    for (int64_t field = 0; field < fields.rows; ++field) {
+    int64_t next_word = bits == 4 && fields.row_stride == 1
+                            ? read_nibbles(from + words.index(stream, 0), words.column_stride,
+                                           fields.rows, to + fields.index(0, stream))
+                            : 0;
+    for (int64_t field = next_word * kStreamWordBits / bits; field < fields.rows; ++field) {
       if (pending_bits < bits) {
         pending |= uint64_t{from[words.index(stream, next_word++)]} << pending_bits;
         pending_bits += kStreamWordBits;

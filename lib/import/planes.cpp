@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
+#include <numeric>
 
 #include "lib/core/error.h"
 
@@ -29,6 +31,40 @@ void require_finite(const Tensor &tensor, std::array<int64_t, Tensor::kMaxRank> 
   }
 }
 
+// Whether none of these floats has every bit of its exponent set. It has no branch, to vectorize.
+template <typename Bits>
+bool are_finite(const void *data, int64_t count, Bits exponent) {
+  Bits greatest = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    Bits bits = 0;
+    std::memcpy(&bits, static_cast<const Bits *>(data) + i, sizeof bits);
+    greatest = std::max<Bits>(greatest, bits & exponent);
+  }
+  return greatest != exponent;
+}
+
+// False also for tensors with gaps and for other types, which are read one element at a time.
+bool is_plainly_finite(const Tensor &tensor, int64_t extent) {
+  const double elements = std::accumulate(tensor.shape.begin(), tensor.shape.begin() + tensor.rank,
+                                          1.0, std::multiplies<double>());
+  if (!is_float(tensor.type) || static_cast<double>(extent) > elements) {
+    return false;
+  }
+  return tensor.type == DType::kFloat32
+             ? are_finite<int32_t>(tensor.data, extent, 0x7f800000)
+             : are_finite<int16_t>(tensor.data, extent,
+                                   tensor.type == DType::kFloat16 ? 0x7c00 : 0x7f80);
+}
+
+bool are_codes(const ZeroPoints &zeros, int bits) {
+  const Matrix &values = zeros.values;
+  if (values.type != DType::kUInt8 || zeros.origin != 0 || !values.is_dense()) {
+    return false;
+  }
+  const auto *first = static_cast<const uint8_t *>(values.data);
+  return std::accumulate(first, first + values.extent_bytes(), 0, std::bit_or()) >> bits == 0;
+}
+
 // A float32 copy of the matrix's offsets, which are 0 if it has none.
 Matrix widened_offsets(ImportedMatrix &matrix) {
   const Matrix wide = matrix.allocate(DType::kFloat32, matrix.n, matrix.scales.columns);
@@ -49,7 +85,7 @@ Tensor finite_on_host(const ImportRequest &request, const Tensor &tensor) {
   }
   Tensor readable = tensor;
   readable.data = request.on_host(dense_matrix(tensor.data, tensor.type, 1, extent)).data;
-  if (is_float(tensor.type) || is_float8(tensor.type)) {
+  if ((is_float(tensor.type) || is_float8(tensor.type)) && !is_plainly_finite(readable, extent)) {
     std::array<int64_t, Tensor::kMaxRank> index{};
     require_finite(readable, index, 0, 0);
   }
@@ -73,6 +109,10 @@ void check_bias(const TensorSet &tensors, int64_t n) {
 
 void set_zero_points(ImportedMatrix &matrix, const ZeroPoints &zeros) {
   const Matrix &values = zeros.values;
+  if (are_codes(zeros, matrix.traits().bits)) {
+    matrix.zeros = values;
+    return;
+  }
   matrix.zeros = matrix.allocate(DType::kUInt8, values.rows, values.columns);
   auto *codes = static_cast<uint8_t *>(matrix.zeros.data);
   bool widened = false;
@@ -102,9 +142,8 @@ void set_zero_points(ImportedMatrix &matrix, const ZeroPoints &zeros) {
 
 void drop_middle_zero_points(ImportedMatrix &matrix) {
   const auto *codes = static_cast<const uint8_t *>(matrix.zeros.data);
-  const int middle = matrix.traits().default_zero();
-  if (std::all_of(codes, codes + matrix.zeros.extent_bytes(),
-                  [middle](uint8_t code) { return code == middle; })) {
+  if (codes[0] == matrix.traits().default_zero() &&
+      std::equal(codes + 1, codes + matrix.zeros.extent_bytes(), codes)) {
     matrix.zeros = {};
   }
 }
