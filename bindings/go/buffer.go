@@ -7,21 +7,21 @@ import (
 )
 
 // Buffer is an array in the memory of a context's device.
-type Buffer[T Float] struct {
+type Buffer[T Element] struct {
 	context *Context // nil once closed
 	address uintptr
 	length  int
 }
 
 // Upload copies values to the device.
-func Upload[T Float](c *Context, values []T) (*Buffer[T], error) {
+func Upload[T Element](c *Context, values []T) (*Buffer[T], error) {
 	if err := c.requireOpen(); err != nil {
 		return nil, err
 	}
 	return upload(c, values)
 }
 
-func upload[T Float](c *Context, values []T) (*Buffer[T], error) {
+func upload[T Element](c *Context, values []T) (*Buffer[T], error) {
 	b, err := allocate[T](c, len(values))
 	if err != nil {
 		return nil, err
@@ -33,7 +33,7 @@ func upload[T Float](c *Context, values []T) (*Buffer[T], error) {
 	return b, nil
 }
 
-func allocate[T Float](c *Context, length int) (*Buffer[T], error) {
+func allocate[T Element](c *Context, length int) (*Buffer[T], error) {
 	b := &Buffer[T]{length: length}
 	if err := qk_allocate(c.handle, b.size(), &b.address); err != nil {
 		return nil, err
@@ -85,7 +85,7 @@ func (b *Buffer[T]) copy(to, from uintptr) error {
 	if err := qk_copy(b.context.handle, to, from, b.size(), defaultStream); err != nil {
 		return err
 	}
-	return qk_synchronize(b.context.handle, defaultStream)
+	return qk_wait(b.context.handle, defaultStream) // a bad index is left for Synchronize
 }
 
 // require checks an operand of a product.

@@ -65,7 +65,7 @@ func NewContext(device Device) (*Context, error) {
 	return c, nil
 }
 
-// Synchronize waits for the products enqueued so far, and reports a failure among them.
+// Synchronize waits for the work enqueued so far, and reports a failure or a bad index in it.
 func (c *Context) Synchronize() error {
 	if err := c.requireOpen(); err != nil {
 		return err

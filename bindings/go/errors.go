@@ -14,7 +14,7 @@ const (
 	DeviceUnavailable Status = _QK_DEVICE_UNAVAILABLE // no such device, no driver, an old driver or an old card
 	CUDAError         Status = _QK_CUDA_ERROR         // CUDA failed, possibly in earlier work on the device
 	InternalError     Status = _QK_INTERNAL_ERROR     // a fault in the library
-	BadIndex          Status = _QK_BAD_INDEX          // an embedding call skipped a bad index or offset
+	BadIndex          Status = _QK_BAD_INDEX          // a call met a bad index or offset
 )
 
 func (s Status) Error() string { return fmt.Sprintf("qkernels status %d", int32(s)) }

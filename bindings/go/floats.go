@@ -11,6 +11,9 @@ type BFloat16 uint16
 // Float is a type for weights, scales, biases, x and results.
 type Float interface{ Float16 | BFloat16 | float32 }
 
+// Index is a type for the indices of rows.
+type Index interface{ int32 | int64 }
+
 // Element is a type for a tensor.
 type Element interface {
 	Float | uint8 | int8 | int32 | int64

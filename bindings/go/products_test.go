@@ -131,6 +131,21 @@ func TestGoroutinesShareWeightsAndGetTheirOwnErrors(t *testing.T) {
 	})
 }
 
+func TestRowsAreGatheredByIndex(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, c *qk.Context, w *qk.Weights) {
+		expect(t, must(qk.GatherRows[float32](w, []int32{1, 0})), -4, -2, 0, 1.75, 1, 2, 6, 8)
+
+		y := must(qk.Upload(c, []float32{1, 1, 1, 1}))
+		enqueued := qk.GatherRowsInto(w, must(qk.Upload(c, []int64{2})), y)
+		expect(t, must(y.Read()), 0, 0, 0, 0)
+		for _, err := range []error{errors.Join(enqueued, c.Synchronize()), failure(qk.GatherRows[float32](w, []int64{-1}))} {
+			if !errors.Is(err, qk.BadIndex) {
+				t.Errorf("got %v", err)
+			}
+		}
+	})
+}
+
 func TestWeightsOutliveTheirContext(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, c *qk.Context, w *qk.Weights) {
 		c.Close()

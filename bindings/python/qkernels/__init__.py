@@ -11,6 +11,7 @@ from ._checkpoint.layer import StoredLayer
 from ._context import Context, Sizes
 from ._embedding import EmbeddingTable
 from ._errors import Error, Status
+from ._format import Format, PackPlan
 from ._library import VERSION as __version__  # noqa: N811
 from ._parts import Part
 from ._weights import Plan, Weights
@@ -20,6 +21,8 @@ __all__ = [
     "Context",
     "EmbeddingTable",
     "Error",
+    "Format",
+    "PackPlan",
     "Part",
     "Plan",
     "Sizes",

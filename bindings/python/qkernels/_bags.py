@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ctypes import c_void_p
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 from . import _abi
 from ._arrays.attached import Attached
@@ -50,20 +51,14 @@ def pool(
     """Pools over one table for each feature, into `out` or a new array of the indices' kind."""
     if given.mode not in _MODES:
         raise Error(f"mode is {given.mode!r}, but must be 'sum', 'mean' or 'max'")
-    indices = _integers(given.indices, "indices", stream)
-    offsets = None if given.offsets is None else _integers(given.offsets, "offsets", stream)
+    indices = integers(given.indices, "indices", stream)
+    offsets = None if given.offsets is None else integers(given.offsets, "offsets", stream)
     weights = None
     if given.weights is not None:
         weights = floats(given.weights, "per_sample_weights", indices.shape, stream, _abi.FLOAT32)
     bags = indices.shape if given.lookup else _count_bags(indices, offsets, given, len(features))
 
-    y_type = None if out_dtype is None else float_type(out_dtype, "out_dtype")
-    if out is None:
-        y = indices.new("out", (*bags, columns), y_type or _abi.FLOAT32, stream)
-        out = y.array
-    else:
-        y = floats(out, "out", (*bags, columns), stream, y_type)
-
+    y = result(indices, (*bags, columns), out, out_dtype, stream)
     workspace = None
     if given.workspace is not None:
         workspace = view_of(given.workspace, "workspace", stream)
@@ -71,7 +66,9 @@ def pool(
 
     handles = [table.handle() for table in features]
 
-    def enqueue(indices: View, offsets: View | None, weights: View | None, y: View) -> None:
+    def enqueue(
+        indices: View, offsets: View | None, weights: View | None, y: View, fault: Any = None
+    ) -> None:
         # In the order of the fields, since naming them takes as long as a small call.
         args = _abi.EmbeddingBagArgs(
             _MODES[given.mode],
@@ -90,6 +87,7 @@ def pool(
             weights and weights.address,
             y.address,
             y.row_stride(),
+            fault,
         )
         if workspace:
             args.workspace, args.workspace_size = workspace.address, workspace.nbytes
@@ -104,13 +102,24 @@ def pool(
                 offsets and transfer.read(offsets, offsets.strides is None),
                 weights and transfer.read(weights, weights.strides is None),
                 transfer.write(y, y.row_stride() is not None),
+                transfer.fault_record(),
             )
     rows = [view for table in features for view in table.views]
     device.keep_until_run(stream, indices, offsets, weights, y, workspace, *rows)
-    return out
+    return y.array if out is None else out
 
 
-def _integers(array: Array, name: str, stream: int) -> View:
+def result(
+    indices: View, shape: Shape, out: Array | None, out_dtype: DTypeLike | None, stream: int
+) -> View:
+    """`out`, or else a new array of the indices' kind, which is float32 by default."""
+    y_type = None if out_dtype is None else float_type(out_dtype, "out_dtype")
+    if out is None:
+        return indices.new("out", shape, y_type or _abi.FLOAT32, stream)
+    return floats(out, "out", shape, stream, y_type)
+
+
+def integers(array: Array, name: str, stream: int) -> View:
     view = view_of(array, name, stream)
     if view.dtype not in (_abi.INT32, _abi.INT64):
         raise Error(f"{name} has type {NAMES[view.dtype]}, but must be int32 or int64")

@@ -1,7 +1,7 @@
 """A device, and the ways to make weights and embedding tables on it."""
 
 from collections.abc import Callable, Sequence
-from ctypes import c_void_p, pointer
+from ctypes import c_int64, c_void_p, pointer
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from ._bags import Pooling, pool
 from ._device import Device
 from ._embedding import EmbeddingTable, attach_table, quantize_table
 from ._errors import Error, integer
+from ._format import Format, PackPlan, from_struct, to_struct
 from ._hadamard import hadamard
 from ._layouts import CODEBOOKS, choice, make_request
 from ._library import check, library
@@ -82,6 +83,7 @@ class Context:
         *,
         block: Array | None = None,
         early_reads: bool = False,
+        format: Format | None = None,
         stream: Stream | None = None,
         **params: Any,
     ) -> Weights:
@@ -90,15 +92,26 @@ class Context:
         `tensors` is a dict of the layout's arrays, a Part of such a matrix, or a list of either to
         stack by rows. docs/layouts.md lists each layout's tensors and params. A `block` is used
         in place, as by `attach`, which also explains `early_reads`; by default the library has one.
+        With a `format`, the weights get just that one, or are refused.
         """
-        request = make_request(layout, as_parts(tensors), params)
-        parts, args = request.parts, request.args
-        arrays = [array for part in parts for array in part.tensors.values()]
-        chosen = choose_stream(stream, *arrays, block)
-        sources = Sources(self._device, chosen)
-        args.parts = (_abi.Part * len(parts))(*map(sources.part, parts))
-        args.part_count = len(parts)
-        return self._make_weights(library.qk_pack_weights, args, block, early_reads, chosen)
+        args, sources = self._pack_args(layout, tensors, params, format, stream, block)
+        function = library.qk_pack_weights
+        return self._make_weights(function, args, block, early_reads, sources.stream)
+
+    def plan_pack(
+        self,
+        layout: str,
+        tensors: Tensors | Part | Sequence[Tensors | Part],
+        *,
+        format: Format | None = None,
+        stream: Stream | None = None,
+        **params: Any,
+    ) -> PackPlan:
+        """What `pack_weights` would make, so that the caller can allocate exactly its block."""
+        args, sources = self._pack_args(layout, tensors, params, format, stream, None)
+        context, form, size = self._device.context.address, _abi.WeightsFormat(), c_int64()
+        check(library.qk_plan_pack(context, args, sources.stream, form, size))
+        return PackPlan(from_struct(form), size.value)
 
     def quantize(
         self,
@@ -142,6 +155,7 @@ class Context:
         *,
         in_place: bool | None = None,
         early_reads: bool = False,
+        format: Format | None = None,
         stream: Stream | None = None,
     ) -> Weights:
         """Weights on a block that `Weights.copy_block` or packing has filled.
@@ -150,6 +164,9 @@ class Context:
         in place, for which it must be contiguous and aligned to 256 bytes. `early_reads` is faster:
         it promises that no work which writes the block is ever still running when a product on it
         is enqueued or replayed.
+
+        With the block's `format`, which is taken on trust, attaching in place neither reads nor
+        waits, and works during a graph capture.
         """
         chosen = choose_stream(stream, block)
         view = view_of(block, "block", chosen)
@@ -163,7 +180,8 @@ class Context:
         else:
             view, early_reads = self._device.copy_of(view, chosen), True
         flags = _block_flags(early_reads)
-        return Weights(self._device, attach(self._device, view, flags, chosen), view, flags)
+        handle = attach(self._device, view, flags, chosen, format)
+        return Weights(self._device, handle, view, flags)
 
     def query_sizes(
         self,
@@ -292,13 +310,44 @@ class Context:
     def synchronize(self, stream: Stream | None = None) -> None:
         """Waits for `stream`, or else for the default one and PyTorch's and CuPy's current ones.
 
-        Raises Error, with Status.BAD_INDEX, if an embedding call has met a bad index or offset.
+        It then does what `report_faults` does.
         """
+        for each in self._streams(stream):
+            self._device.wait(each)
+        self.report_faults(stream)
+
+    def report_faults(self, stream: Stream | None = None) -> None:
+        """Raises Error, with Status.BAD_INDEX, if an enqueued call has met a bad index or offset.
+
+        It covers this thread's calls and those in the streams of `synchronize`, and never waits.
+        """
+        for each in self._streams(stream):
+            self._device.report_faults(each)
+
+    def _streams(self, stream: Stream | None) -> set[int]:
         if stream is not None or self._device.location == HOST:
-            self._device.synchronize(choose_stream(stream))
-            return
-        for current in current_streams(self._device.location):
-            self._device.synchronize(current)
+            return {choose_stream(stream)}
+        return current_streams(self._device.location)
+
+    def _pack_args(
+        self,
+        layout: str,
+        tensors: Tensors | Part | Sequence[Tensors | Part],
+        params: dict[str, Any],
+        form: Format | None,
+        stream: Stream | None,
+        block: Array | None,
+    ) -> tuple[_abi.PackArgs, Sources]:
+        """The args are good while the sources live."""
+        request = make_request(layout, as_parts(tensors), params)
+        parts, args = request.parts, request.args
+        arrays = [array for part in parts for array in part.tensors.values()]
+        sources = Sources(self._device, choose_stream(stream, *arrays, block))
+        args.parts = (_abi.Part * len(parts))(*map(sources.part, parts))
+        args.part_count = len(parts)
+        if form is not None:
+            args.format = pointer(to_struct(form))
+        return args, sources
 
     def _make_weights(
         self,

@@ -60,7 +60,7 @@ class Device:
             view = view.dense_copy(stream)
         copy = self.empty(view.name, view.dtype, view.shape)
         self.copy(copy.address, view.address, view.nbytes, stream)
-        self.synchronize(stream)
+        self.wait(stream)
         return copy
 
     def borrow(self, size: int) -> Handle:
@@ -78,9 +78,13 @@ class Device:
         if size:
             check(library.qk_copy(self.context.address, destination, source, size, stream))
 
-    def synchronize(self, stream: int) -> None:
-        check(library.qk_synchronize(self.context.address, stream))
+    def wait(self, stream: int) -> None:
+        """It leaves the faults of earlier calls for those who ask for them."""
+        check(library.qk_wait(self.context.address, stream))
         in_flight(self.location).release_finished()
+
+    def report_faults(self, stream: int) -> None:
+        check(library.qk_report_faults(self.context.address, stream))
 
     def keep_until_run(self, stream: int, *views: View | None) -> None:
         """Follows a compute call, whose caller may drop its arrays while it is only enqueued."""

@@ -144,7 +144,7 @@ class EmbeddingTable:
         copy = np.empty((count, stride), np.uint8)
         size = count and (count - 1) * stride + width
         self._device.copy(copy.ctypes.data, rows.address, size, chosen)
-        self._device.synchronize(chosen)
+        self._device.wait(chosen)
         return np.ascontiguousarray(copy[:, :width])
 
 

@@ -41,14 +41,14 @@ class Sources:
 
     def __init__(self, device: Device, stream: int) -> None:
         self._device = device
-        self._stream = stream
+        self.stream = stream
         self._views: list[View] = []
 
     def tensor(self, array: Array, name: str) -> _abi.Tensor:
-        view = view_of(array, name, self._stream)
+        view = view_of(array, name, self.stream)
         self._device.require_reachable(view)
         if not view.is_tensor():
-            view = view.dense_copy(self._stream)
+            view = view.dense_copy(self.stream)
         self._views.append(view)
         return view.as_tensor()
 

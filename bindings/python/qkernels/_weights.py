@@ -16,6 +16,8 @@ from ._arrays.view import Array, Shape, View, location_name
 from ._dequantize import dequantize
 from ._device import Device
 from ._errors import Error, integer
+from ._format import Format, from_struct, to_struct
+from ._gather import gather_rows
 from ._layouts import CODEBOOKS
 from ._library import Handle, check, library
 from ._matmul import Product
@@ -44,14 +46,16 @@ class Weights:
                 moved = attach(device, block, block_flags, choose_stream(None, block.array))
             except Error as error:
                 raise Error(f"the block's storage has moved, and {error}", error.status) from None
-            return Handle(moved, library.qk_destroy_weights)
+            handle = Handle(moved, library.qk_destroy_weights)
+            if _format_of(handle) != form:
+                raise Error("the block now holds weights of another format; attach it again")
+            return handle
 
         self._device = device
         first = Handle(pointer, library.qk_destroy_weights)
         self._attached = Attached(attach_again, block, first=first)
-        self._format = _abi.WeightsFormat()
-        check(library.qk_get_weights_format(pointer, self._format))
-        self._shape: tuple[int, int] = self._format.n, self._format.k
+        self._format = form = _format_of(first)
+        self._shape = form.n, form.k
         size = c_int64()
         check(library.qk_get_block(pointer, None, size))
         self._block_size = size.value
@@ -65,6 +69,11 @@ class Weights:
     def nbytes(self) -> int:
         """The size of the packed block."""
         return self._block_size
+
+    @property
+    def format(self) -> Format:
+        """For `pack_weights` and `attach`. Weights of equal formats can replace each other."""
+        return self._format
 
     @property
     def device(self) -> str:
@@ -101,6 +110,23 @@ class Weights:
         )
         product.run(self._device, self._attached)
         return product.result
+
+    def gather_rows(
+        self,
+        ids: Array,
+        out: Array | None = None,
+        stream: Stream | None = None,
+        *,
+        out_dtype: DTypeLike | None = None,
+    ) -> Array:
+        """W[ids], with the values of `dequantize`, so that a tied head is also the token table.
+
+        The ids are int32 or int64, of any shape. The result is [*ids.shape, K]: `out`, or a new
+        array of their kind, float32 by default. A bad id is reported as in `EmbeddingTable.bag`.
+        """
+        chosen = choose_stream(stream, ids, out)
+        k = self._shape[1]
+        return gather_rows(self._device, self._attached, k, ids, out, out_dtype, chosen)
 
     def plan(
         self,
@@ -158,19 +184,29 @@ class Weights:
         handle, block = self._attached.handle(), c_void_p()
         check(library.qk_get_block(handle.address, block, None))
         self._device.copy(view.address, block.value or 0, self.nbytes, chosen)
-        self._device.synchronize(chosen)
+        self._device.wait(chosen)
         return out
 
 
-def attach(device: Device, block: View, flags: int, stream: int) -> c_void_p:
+def attach(
+    device: Device, block: View, flags: int, stream: int, form: Format | None = None
+) -> c_void_p:
     context, result = device.context.address, c_void_p()
-    check(library.qk_attach_weights(context, block.address, block.nbytes, flags, stream, result))
+    rest = block.address, block.nbytes, flags, stream, result
+    if form is None:
+        check(library.qk_attach_weights(context, *rest))
+    else:
+        check(library.qk_attach_weights_as(context, to_struct(form), *rest))
     return result
 
 
-def _stored_form(
-    form: _abi.WeightsFormat,
-) -> tuple[str, dict[str, tuple[int, Shape]], dict[str, Any]]:
+def _format_of(weights: Handle) -> Format:
+    form = _abi.WeightsFormat()
+    check(library.qk_get_weights_format(weights.address, form))
+    return from_struct(form)
+
+
+def _stored_form(form: Format) -> tuple[str, dict[str, tuple[int, Shape]], dict[str, Any]]:
     """The layout, each tensor's type (0 if it is absent) and shape, and the params."""
     params: dict[str, Any]
     if form.layout == _abi.LAYOUT_QUIP:
@@ -196,5 +232,5 @@ def _stored_form(
     return "plain", contents, params
 
 
-def _codebook_name(form: _abi.WeightsFormat) -> str:
+def _codebook_name(form: Format) -> str:
     return next(name for name, value in CODEBOOKS.items() if value == form.codebook)

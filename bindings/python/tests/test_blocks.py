@@ -9,9 +9,11 @@ from numpy.testing import assert_array_equal
 from support import (
     aligned_bytes,
     assert_product,
+    decode,
     load_torch,
     normal,
     open_context,
+    plain_tensors,
     random_weights,
     refused,
 )
@@ -49,6 +51,34 @@ def test_weights_follow_a_block_whose_storage_moves(rng):
     replacement = ctx.quantize(normal(rng, 8, 128), block=block)
     assert_array_equal(weights.dequantize(), replacement.dequantize())
     assert_array_equal(weights.copy_block(), replacement.copy_block())
+
+
+def test_a_moved_block_of_another_format_is_refused(rng):
+    torch, ctx = load_torch("cpu"), open_context("cpu")
+    block = torch.from_numpy(aligned_bytes(ctx.query_sizes((8, 256)).block_size))
+    weights = ctx.quantize(normal(rng, 8, 128), block=block)
+    ctx.quantize(normal(rng, 8, 256), block=block.share_memory_())
+    with refused("another format"):
+        weights.matmul(normal(rng, 1, 128))
+
+
+def test_a_plan_tells_the_format_and_the_size(ctx, rng):
+    tensors, params = plain_tensors(rng, 24, 96), {"bits": 4, "group_size": 32}
+    plan = ctx.plan_pack("plain", tensors, **params)
+    weights = ctx.pack_weights("plain", tensors, **params)
+    assert (plan.format, plan.block_size) == (weights.format, weights.nbytes)
+    attached = ctx.attach(weights.copy_block(), format=plan.format)
+    assert_array_equal(attached.dequantize(), decode(tensors))
+
+
+def test_a_given_format_is_kept_or_the_tensors_are_refused(ctx, rng):
+    tensors, params = plain_tensors(rng, 24, 96), {"bits": 4, "group_size": 32}
+    symmetric = tensors | {"zeros": None}
+    wide, narrow = (ctx.plan_pack("plain", each, **params).format for each in (tensors, symmetric))
+    assert ctx.pack_weights("plain", symmetric, format=wide, **params).format == wide != narrow
+    for unfit in (narrow, "int4"):
+        with refused("format"):
+            ctx.pack_weights("plain", tensors, format=unfit, **params)
 
 
 @pytest.mark.parametrize(

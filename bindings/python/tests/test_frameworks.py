@@ -227,6 +227,19 @@ def test_a_torch_graph_captures_the_first_call(gpu, torch, rng):
     assert_product(y.cpu().numpy(), x, matrix)
 
 
+def test_a_block_of_a_known_format_is_attached_during_a_capture(gpu, torch, rng):
+    original, matrix = random_weights(gpu, rng)
+    block = original.copy_block(torch.empty(original.nbytes, dtype=torch.uint8, device="cuda"))
+    x, graph = normal(rng, 3, 96), torch.cuda.CUDAGraph()
+    given = torch.tensor(x, device="cuda")
+    gc.collect()
+    with torch.cuda.graph(graph):
+        weights = gpu.attach(block, format=original.format)
+        y = weights.matmul(given)
+    graph.replay()
+    assert_product(y.cpu().numpy(), x, matrix)
+
+
 def test_cupy_work_goes_to_the_current_stream(gpu, cupy, rng):
     weights, matrix = random_weights(gpu, rng)
     x, side = normal(rng, 3, 96), cupy.cuda.Stream(non_blocking=True)

@@ -85,7 +85,8 @@ impl<T: Element> Buffer<T> {
         api.check(unsafe {
             (api.qk_copy)(self.context.as_raw(), to.cast(), from.cast(), size, null_mut())
         })?;
-        self.context.synchronize()
+        // SAFETY: the context is alive. Another call's bad index is left for `synchronize`.
+        api.check(unsafe { (api.qk_wait)(self.context.as_raw(), null_mut()) })
     }
 }
 

@@ -68,7 +68,7 @@ impl Context {
         }
     }
 
-    /// Waits for the products enqueued so far, and reports a failure among them.
+    /// Waits for the work enqueued so far, and reports a failure or a bad index in it.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the context is alive.
         self.api().check(unsafe { (self.api().qk_synchronize)(self.as_raw(), null_mut()) })

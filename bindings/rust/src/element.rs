@@ -40,6 +40,11 @@ impl Float for F16 {}
 impl Float for Bf16 {}
 impl Float for f32 {}
 
+/// A type for the indices of rows.
+pub trait Index: Element + Into<i64> {}
+impl Index for i32 {}
+impl Index for i64 {}
+
 /// Drops the lowest `count` bits, rounding to nearest and ties to even.
 fn round_off(bits: u32, count: u32) -> u32 {
     (bits + (1 << (count - 1)) - 1 + (bits >> count & 1)) >> count

@@ -25,7 +25,7 @@ pub enum Status {
     Cuda,
     /// A fault in the library.
     Internal,
-    /// An embedding call skipped a bad index or offset.
+    /// A call met a bad index or offset.
     BadIndex,
     /// A status from a later release of the library.
     Other(i32),

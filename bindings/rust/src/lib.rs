@@ -11,7 +11,7 @@ mod weights;
 
 pub use buffer::Buffer;
 pub use context::{Context, Device};
-pub use element::{Bf16, Element, F16, Float};
+pub use element::{Bf16, Element, F16, Float, Index};
 pub use error::{Error, Result, Status};
 pub use layouts::{Codebook, Layout, Tensor, ZeroRule};
 pub use library::{api, version};

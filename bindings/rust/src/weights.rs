@@ -3,7 +3,7 @@
 use std::ptr::{null, null_mut};
 
 use crate::layouts::describe;
-use crate::{Buffer, Context, Error, Float, Layout, Result, Tensor, sys};
+use crate::{Buffer, Context, Error, Float, Index, Layout, Result, Status, Tensor, sys};
 
 /// Which columns of a row share a scale.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -219,6 +219,40 @@ impl Weights {
         };
         // SAFETY: the buffers have these shapes, and wait for the device before they are freed.
         context.api().check(unsafe { (context.api().qk_gemm)(self.raw, &args, null_mut()) })
+    }
+
+    /// The rows `W[indices]`, for indices on the host. It copies both ways, and waits.
+    pub fn gather_rows<I: Index, Y: Float>(&self, indices: &[I]) -> Result<Vec<Y>> {
+        let Format { n, k, .. } = self.format;
+        // Checked here, since the device would tell whoever synchronizes next.
+        let mut values = indices.iter().map(|&index| index.into()).enumerate();
+        if let Some((place, index)) = values.find(|(_, index)| !(0..n as i64).contains(index)) {
+            let message = format!("indices[{place}] is {index}, but there are {n} rows");
+            return Err(Error::new(Status::BadIndex, message));
+        }
+        let mut y = Buffer::uninitialized(&self.context, indices.len().saturating_mul(k))?;
+        self.gather_rows_into(&self.context.upload(indices)?, &mut y)?;
+        y.to_vec()
+    }
+
+    /// Enqueues `y = W[indices]`. A bad index gives zeros, and on a GPU fails the next
+    /// [`synchronize`](Context::synchronize) in place of this call.
+    pub fn gather_rows_into<I: Index, Y: Float>(
+        &self,
+        indices: &Buffer<I>,
+        y: &mut Buffer<Y>,
+    ) -> Result<()> {
+        let (count, context) = (indices.len(), &self.context);
+        let args = sys::qk_gather_args {
+            index_type: I::DTYPE,
+            y_type: Y::DTYPE,
+            index_count: count as i64,
+            indices: indices.operand("indices", &[count], context)?.cast(),
+            y: y.operand("y", &[count, self.format.k], context)?.cast(),
+            ..Default::default()
+        };
+        // SAFETY: the buffers have these shapes, and wait for the device before they are freed.
+        context.api().check(unsafe { (context.api().qk_gather_rows)(self.raw, &args, null_mut()) })
     }
 
     /// W as floats, `[n, k]`.

@@ -96,6 +96,23 @@ fn gemm_adds_a_bias_to_buffers_that_are_used_again() -> Result<()> {
 }
 
 #[test]
+fn rows_are_gathered_by_index() -> Result<()> {
+    for context in contexts() {
+        let weights = weights(&context);
+        let rows: Vec<f32> = weights.gather_rows(&[1, 0])?;
+        assert_eq!(rows, [-4.0, -2.0, 0.0, 1.75, 1.0, 2.0, 6.0, 8.0]);
+        assert_eq!(weights.gather_rows::<i64, f32>(&[-1]).unwrap_err().status(), Status::BadIndex);
+
+        let (indices, mut y) = (context.upload(&[2i64])?, context.upload(&[1.0f32; 4])?);
+        let enqueued = weights.gather_rows_into(&indices, &mut y);
+        assert_eq!(y.to_vec()?, [0.0; 4]);
+        assert_eq!(enqueued.and(context.synchronize()).unwrap_err().status(), Status::BadIndex);
+        assert_refused(weights.gather_rows_into(&context.upload(&[0, 1])?, &mut y), "y has 4");
+    }
+    Ok(())
+}
+
+#[test]
 fn every_optional_tensor_counts() -> Result<()> {
     let plain = Plain {
         zeros: Some(&[9, 10, 0, 1]),

@@ -104,7 +104,7 @@ def unpacked(state: Mapping[str, Array], k: int) -> tuple[str, dict[str, Array],
 
 def have_one_format(first: Weights, second: Weights) -> bool:
     """Whether a kernel that was chosen for one can read the other's block."""
-    if bytes(first._format) != bytes(second._format):
+    if first.format != second.format:
         return False
     orders = [weights.unpack()[1].get("g_idx", ()) for weights in (first, second)]
     return np.array_equal(*orders)

@@ -103,11 +103,11 @@ class _Runner:
                 check(library.qk_gemm(handle, args, stream))
 
         device.copy(source.address, x.ctypes.data, x.nbytes, stream)
-        device.synchronize(stream)
+        device.wait(stream)
         with driver.captured(enqueue, stream) if self._on_gpu else nullcontext(enqueue) as replay:
-            seconds = _median_seconds(replay, lambda: device.synchronize(stream))
+            seconds = _median_seconds(replay, lambda: device.wait(stream))
         device.copy(y.ctypes.data, target.address, y.nbytes, stream)
-        device.synchronize(stream)
+        device.wait(stream)
         return seconds / self._calls, y
 
 
