@@ -33,7 +33,7 @@ def is_compact(names: Container[str]) -> bool:
 
 def scheme_of(weights: Weights) -> Scheme | None:
     """That of integer codes without offsets. Its group size is 0 if only a g_idx can tell."""
-    form = weights._format
+    form = weights.format
     if form.codebook or form.offset_type:
         return None
     return Scheme(form.bits, -1 if form.groups == 1 else form.group_size, not form.zero_type)
@@ -100,14 +100,6 @@ def unpacked(state: Mapping[str, Array], k: int) -> tuple[str, dict[str, Array],
     if (number := params.pop("codebook_id")) not in names:
         raise Error(f"codebook_id is {number}, but must be one of {names}")
     return "quip", tensors, params | {"codebook": names[number]}
-
-
-def have_one_format(first: Weights, second: Weights) -> bool:
-    """Whether a kernel that was chosen for one can read the other's block."""
-    if first.format != second.format:
-        return False
-    orders = [weights.unpack()[1].get("g_idx", ()) for weights in (first, second)]
-    return np.array_equal(*orders)
 
 
 def _groups_in(scales: Array | None) -> int:

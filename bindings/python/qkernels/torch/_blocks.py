@@ -5,37 +5,42 @@ it a function of its arguments: one compiled graph serves every layer of the sam
 belongs to its block's storage, so neither outlives the other.
 """
 
-from dataclasses import dataclass
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
-from .._checkpoint.state import have_one_format
 from .._context import _SAFE_ALIGNMENT
 from .._errors import Error
 from .._weights import Weights
 from ._devices import context
 
+_Stamp = tuple[int, int]
 
-@dataclass(slots=True)
-class _Handle:
-    weights: Weights
-    stamp: tuple[int, int]
-    is_captured: bool  # a CUDA graph has its address, and kernels that were chosen for its format
-
-
-_handles: WeakKeyDictionary[torch.UntypedStorage, dict[int, _Handle]] = WeakKeyDictionary()
+_handles: WeakKeyDictionary[UntypedStorage, dict[int, tuple[_Stamp, Weights]]] = WeakKeyDictionary()
+_captured: WeakSet[UntypedStorage] = WeakSet()
 
 
 def weights_on(block: Tensor) -> Weights:
     """The handle, which is made again if PyTorch has moved or written the block since."""
-    handle = _handle_of(block)
-    if handle is None or handle.stamp != _stamp(block):
-        handle = _attach(block, early_reads=False)
-    if block.is_cuda and torch.cuda.is_current_stream_capturing():
-        handle.is_captured = True
-    return handle.weights
+    note_capture(block)
+    handles = _handles.get(block.untyped_storage())
+    found = handles.get(block.data_ptr()) if handles else None
+    return found[1] if found and found[0] == _stamp(block) else _attach(block, early_reads=False)
+
+
+def note_capture(buffer: Tensor) -> None:
+    if buffer.is_cuda and torch.cuda.is_current_stream_capturing():
+        _captured.add(buffer.untyped_storage())
+
+
+def require_uncaptured(buffer: Tensor) -> None:
+    """A CUDA graph keeps the address, and the kernels that were chosen for the format."""
+    if buffer.untyped_storage() in _captured:
+        raise Error(
+            "a CUDA graph was captured with the module's scheme, scale type and groups, which "
+            "this state does not have; load it with assign=True, and capture again"
+        )
 
 
 def adopt(source: Weights, old: Tensor | None = None) -> Tensor:
@@ -44,12 +49,9 @@ def adopt(source: Weights, old: Tensor | None = None) -> Tensor:
     if old is None or old.device != device:
         block = allocate(source.nbytes, device)
     else:
-        block, handle = old, _handle_of(old)
-        if handle and handle.is_captured and not have_one_format(source, handle.weights):
-            raise Error(
-                "a CUDA graph was captured with the layer's scheme, scale type and groups, which "
-                "these weights do not have; load with assign=True, and capture it again"
-            )
+        block = old
+        if old.is_cuda and weights_on(old).format != source.format:
+            require_uncaptured(old)
         if block.numel() != source.nbytes:
             block.data = allocate(source.nbytes, device)
         torch.autograd.graph.increment_version(block)
@@ -58,16 +60,11 @@ def adopt(source: Weights, old: Tensor | None = None) -> Tensor:
     return block
 
 
-def _handle_of(block: Tensor) -> _Handle | None:
-    handles = _handles.get(block.untyped_storage())
-    return handles.get(block.data_ptr()) if handles else None
-
-
-def _stamp(block: Tensor) -> tuple[int, int]:
+def _stamp(block: Tensor) -> _Stamp:
     return block.numel(), 0 if block.is_inference() else block._version
 
 
-def _attach(block: Tensor, early_reads: bool) -> _Handle:
+def _attach(block: Tensor, early_reads: bool) -> Weights:
     if block.dtype != torch.uint8 or block.ndim != 1 or not block.is_contiguous():
         raise Error(f"block is {block.dtype} {tuple(block.shape)}, but must be a Linear's block")
     # An alias that owns nothing, or the handle would keep its own key alive.
@@ -75,10 +72,8 @@ def _attach(block: Tensor, early_reads: bool) -> _Handle:
     alias = block.new_empty(0).set_(torch._C._construct_storage_from_data_pointer(*where))
     in_place = block.data_ptr() % _SAFE_ALIGNMENT == 0
     weights = context(block.device).attach(alias, in_place=in_place, early_reads=early_reads)
-    older = _handle_of(block)
-    handle = _Handle(weights, _stamp(block), older is not None and older.is_captured)
-    _handles.setdefault(block.untyped_storage(), {})[block.data_ptr()] = handle
-    return handle
+    _handles.setdefault(block.untyped_storage(), {})[block.data_ptr()] = _stamp(block), weights
+    return weights
 
 
 def allocate(size: int, device: torch.device, shared: bool = False) -> Tensor:

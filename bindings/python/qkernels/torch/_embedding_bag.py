@@ -10,6 +10,7 @@ from torch.autograd.forward_ad import unpack_dual
 from .._embedding import _format_of
 from .._errors import Error, Status
 from ._attachments import float_weight, inherit
+from ._blocks import require_uncaptured
 from ._devices import DeviceLike, context
 from ._module import QuantizedModule
 from ._operators import ops
@@ -113,6 +114,8 @@ class EmbeddingBag(QuantizedModule):
                 f"rows is {rows.dtype} {tuple(rows.shape)}, "
                 f"but must be torch.uint8 {shape} at {bits} bits"
             )
+        if old is not None and old.shape != shape:
+            require_uncaptured(old)
         self._bits = bits
         if old is not None and (old.device, old.shape) == (device, shape):
             return old.copy_(rows)  # in place, so that graphs stay valid

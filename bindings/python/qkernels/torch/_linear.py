@@ -95,13 +95,11 @@ class Linear(QuantizedMatrix, nn.Linear):  # type: ignore[override]
         kind = "cuda" if block.is_cuda else "cpu"
         if torch.is_autocast_enabled(kind):
             x = x.to(torch.get_autocast_dtype(kind))
-        y: Tensor
         if is_watched(x, bias) or x.device != block.device:
-            y = ops.matmul(x, block, bias, self.out_features, False)
+            y: Tensor = ops.matmul(x, block, bias, self.out_features, False)
         else:  # the dispatcher takes as long as a small product
-            y = weights_on(block).matmul(
-                x, bias, x.new_empty(size=(*x.shape[:-1], self.out_features))
-            )
+            y = x.new_empty(size=(*x.shape[:-1], self.out_features))
+            weights_on(block).matmul(x, bias, y)
         return y
 
     def extra_repr(self) -> str:

@@ -130,7 +130,7 @@ class QuantizedModule(nn.Module, ABC):
             self._set_loose({name: entry.to("meta") for name, entry in self._state().items()})
         elif self._bytes is not None and wanted.device != self._device:
             self._take(self._pack(self._state(), wanted.device, None))
-        elif self._bytes is not None and wanted.is_shared() and not self._bytes.is_shared():
+        elif self._bytes is not None and wanted.is_shared() and not self._bytes.is_shared():  # type: ignore[no-untyped-call]
             shared = allocate(self._bytes.numel(), self._device, shared=True)
             self._bytes.data = shared.view_as(self._bytes).copy_(self._bytes)
         self._device, self.dtype = wanted.device, wanted.dtype

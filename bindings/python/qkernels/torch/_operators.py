@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from .._errors import Error
-from ._blocks import weights_on
+from ._blocks import note_capture, weights_on
 from ._devices import context
+from ._faults import report_earlier_faults
 
 ops = torch.ops.qkernels
 
@@ -22,6 +23,7 @@ def _new_matrix(block: Tensor, n: int, k: int, dtype: torch.dtype) -> Tensor:
 
 @torch.library.custom_op("qkernels::gather_rows", mutates_args=())
 def _gather_rows(ids: Tensor, block: Tensor, k: int, dtype: torch.dtype) -> Tensor:
+    report_earlier_faults(block)
     out: Tensor = weights_on(block).gather_rows(ids, _new_rows(ids, block, k, dtype))
     return out
 
@@ -46,6 +48,8 @@ def _embedding_bag(
     require_beside(rows, indices, offsets, sample_weights)
     if offsets is not None and offsets.is_cpu and offsets[:1].any():  # as PyTorch checks
         raise Error(f"offsets begins with {offsets[0].tolist()}, but must begin with 0")
+    report_earlier_faults(rows)
+    note_capture(rows)
     table = context(rows.device).embedding_table(rows, bits, dim=dim)
     y: Tensor = table.bag(
         indices, offsets, sample_weights, None, include_last_offset, mode, out_dtype=dtype

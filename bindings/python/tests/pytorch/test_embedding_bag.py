@@ -1,6 +1,8 @@
 """qkernels.torch.EmbeddingBag."""
 
 import copy
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -10,7 +12,7 @@ from torch.testing import assert_close
 
 import qkernels.torch
 from qkernels.torch import EmbeddingBag
-from support import refused
+from support import environment, refused
 from torch_support import BACKENDS, assert_same, replayable
 
 ROWS, DIM = 50, 24
@@ -64,6 +66,8 @@ def test_a_cuda_graph_sees_new_indices(gpu):
     replay = replayable(lambda: bag(indices, offsets))
     indices.random_(ROWS)
     assert_same(replay(), bag(indices, offsets))
+    with pytest.raises(RuntimeError, match="a CUDA graph was captured"):
+        bag.load_state_dict(make(gpu, 8).state_dict())
 
 
 def test_a_bad_index_is_reported(device):
@@ -73,6 +77,28 @@ def test_a_bad_index_is_reported(device):
 
     with refused(str(ROWS), qkernels.Status.BAD_INDEX):
         look_up()
+
+
+def test_a_gpu_reports_a_bad_index_at_the_next_call(gpu):
+    bag, (indices, offsets) = make(gpu), bags(gpu)
+    expected = bag(indices, offsets)
+    bag(torch.tensor([[ROWS]], device=gpu))
+    torch.cuda.synchronize()
+    with refused(str(ROWS), qkernels.Status.BAD_INDEX):
+        bag(indices, offsets)
+    assert_same(bag(indices, offsets), expected)
+
+
+def test_a_gpu_reports_a_last_bad_index_at_exit(gpu):
+    script = """if True:
+        import torch, qkernels.torch
+        bag = qkernels.torch.EmbeddingBag.from_float(torch.nn.EmbeddingBag(10, 8, device="cuda"))
+        bag(torch.tensor([[12345]], device="cuda"))
+        print("finished")
+    """
+    run = subprocess.run([sys.executable, "-c", script], env=environment(), capture_output=True)
+    assert (run.returncode, run.stdout) == (1, b"finished\n")
+    assert b"12345" in run.stderr
 
 
 def test_an_option_that_it_lacks_is_refused():

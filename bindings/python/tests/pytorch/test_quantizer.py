@@ -11,9 +11,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from folders import GROUP_SIZE, Folder
+from folders import GROUP_SIZE, Folder, compressed_tensors
 from model_support import TOKENS, distance, float_model, logits, need, tiny, transformers
-from qkernels.torch import Config, Linear, from_pretrained, quantize
+from qkernels.torch import Config, Embedding, Linear, from_pretrained, quantize
 from support import refused
 from torch_support import assert_same
 
@@ -112,6 +112,22 @@ def test_an_embedder_without_a_head_gives_its_body(folder, tmp_path):
     assert distance(body, float_model(folder).model) < 1e-2
     body.save_pretrained(tmp_path / "saved")
     assert_same(logits(from_pretrained(tmp_path / "saved", "cpu")), logits(body))
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_packed_table_stays_quantized(device, folder, tmp_path, tied):
+    table = "model.embed_tokens"
+    folder.compressed().store(table, compressed_tensors(folder.plain(table, 4), 4))
+    folder.settings["config_groups"]["group_0"]["targets"] += ("Embedding",)
+    if tied:
+        folder.config["tie_word_embeddings"] = True
+        del folder.tensors["lm_head.weight"]
+        folder.floats["lm_head.weight"] = folder.floats[f"{table}.weight"]
+    model = from_pretrained(folder.save(), device, torch.float32)
+    assert isinstance(model.get_submodule(table), Embedding)
+    assert distance(model, float_model(folder)) < 1e-4
+    model.save_pretrained(tmp_path / "saved")
+    assert_same(logits(from_pretrained(tmp_path / "saved", device)), logits(model))
 
 
 def test_files_that_transformers_would_not_find_or_read(folder):
