@@ -7,15 +7,9 @@ set(catch2_prefix ${PROJECT_BINARY_DIR}/_deps/catch2-conda)
 find_package(Catch2 3.4 QUIET HINTS ${catch2_prefix})
 
 if(NOT Catch2_FOUND)
-  find_program(QK_CONDA NAMES micromamba mamba conda)
-  if(QK_CONDA)
-    message(STATUS "qkernels: installing Catch2 ${catch2_version} from conda-forge")
-    execute_process(COMMAND
-      ${CMAKE_COMMAND} -E env CONDA_PKGS_DIRS=${catch2_prefix}-downloads
-      ${QK_CONDA} create --yes --quiet --no-deps --prefix ${catch2_prefix}
-      --override-channels --channel conda-forge catch2=${catch2_version})
-    find_package(Catch2 3.4 QUIET HINTS ${catch2_prefix})
-  endif()
+  include(${CMAKE_CURRENT_LIST_DIR}/conda_forge.cmake)
+  qk_install_from_conda_forge(${catch2_prefix} catch2=${catch2_version})
+  find_package(Catch2 3.4 QUIET HINTS ${catch2_prefix})
 endif()
 
 if(NOT Catch2_FOUND)

@@ -1,6 +1,7 @@
 /* qkernels: products with quantized weights, and quantized embeddings, on CUDA devices and CPUs.
  *
  *   qk_create -> qk_pack_weights or qk_quantize_weights -> qk_gemm, any number of times
+ *   qk_open_checkpoint -> qk_describe_layers, which gives the arguments of qk_pack_weights
  *   qk_create -> qk_attach_embedding -> qk_embedding_bag, likewise
  *
  * Rules that hold for every call:
@@ -409,6 +410,121 @@ typedef struct qk_sizes {
  * no workspace is larger than 256 MiB, or 322 MiB for a whole layer. */
 QK_API qk_status qk_query_sizes(const qk_context *context, const qk_weights_format *format,
                                 int64_t max_m, qk_sizes *sizes);
+
+/* ---- Checkpoints ------------------------------------------------------------------------ */
+
+/* A model's settings and tensors. docs/checkpoints.md says which files are read, and their limits.
+ *
+ * It belongs to no context, never changes, and may be shared by threads. Each pointer that it gives
+ * is to memory that must not be written, and is valid until qk_close_checkpoint. Text is UTF-8. */
+typedef struct qk_checkpoint qk_checkpoint;
+
+typedef struct qk_checkpoint_options {
+  uint32_t struct_size;
+  int32_t strict; /* 1: what would be a warning is refused */
+  /* The text of config.json, or of its quantization_config alone, to be used in place of the
+   * folder's configs. NULL: those are read. */
+  const char *config;
+  int64_t config_size; /* 0: up to the first NUL */
+} qk_checkpoint_options;
+
+/* Maps the tensors of a Hugging Face folder, checks them against its configs, and makes a handle
+ * for qk_close_checkpoint. Its files must not be written until then. NULL options are the defaults.
+ * With a config among the options, `path` may be NULL: that gives no entries, and serves
+ * qk_attach_checkpoint. A scheme that the library cannot compute is QK_UNSUPPORTED. */
+QK_API qk_status qk_open_checkpoint(const char *path, const qk_checkpoint_options *options,
+                                    qk_checkpoint **checkpoint);
+
+/* Blocking. For a host that reads the files itself: makes a handle, for qk_close_checkpoint, with
+ * the settings of `base` and these tensors alone, which the caller keeps alive. They have their
+ * full names, as in "lm_head.qweight", and may be one layer's or up to 2^20. `base` may be closed
+ * first. `context` may be NULL if all are in host memory. Its warnings are about the tensors.
+ *
+ * A tensor's data may be NULL. Its layer is then listed as far as shapes tell, but not described.
+ */
+QK_API qk_status qk_attach_checkpoint(qk_context *context, const qk_checkpoint *base,
+                                      const qk_tensor *tensors, int32_t tensor_count,
+                                      qk_stream stream, qk_checkpoint **checkpoint);
+
+/* Gives up the handle; NULL is allowed. Weights that were packed from it remain usable. */
+QK_API qk_status qk_close_checkpoint(qk_checkpoint *checkpoint);
+
+typedef struct qk_checkpoint_info {
+  uint32_t struct_size;
+  int32_t warning_count;
+  const char *const *warnings; /* for people to read; show them */
+  int64_t entry_count;
+  const char *config; /* config.json, or "{}" if there is none */
+} qk_checkpoint_info;
+
+/* Fills `info`. */
+QK_API qk_status qk_get_checkpoint_info(const qk_checkpoint *checkpoint, qk_checkpoint_info *info);
+
+typedef int32_t qk_setting_kind;
+enum {
+  QK_SETTING_NONE = 0, /* absent, or null */
+  QK_SETTING_BOOLEAN = 1,
+  QK_SETTING_INTEGER = 2,
+  QK_SETTING_FLOAT = 3,
+  QK_SETTING_TEXT = 4,
+  QK_SETTING_LIST = 5,
+  QK_SETTING_OBJECT = 6
+};
+
+typedef struct qk_setting {
+  uint32_t struct_size;
+  qk_setting_kind kind;
+  int64_t integer;  /* an integer; 0 or 1 for a boolean; the length of a list */
+  double number;    /* an integer or a float */
+  const char *text; /* NULL for the other kinds */
+} qk_setting;
+
+/* Fills `setting` from config.json. `name` is a JSON Pointer that may lack its first slash, such as
+ * "hidden_size", "rope_scaling/factor" or "eos_token_id/0". */
+QK_API qk_status qk_get_setting(const qk_checkpoint *checkpoint, const char *name,
+                                qk_setting *setting);
+
+typedef int32_t qk_entry_kind;
+enum {
+  QK_ENTRY_NONE = 0,
+  QK_ENTRY_LAYER = 1, /* a quantized matrix, under its module's name */
+  QK_ENTRY_TENSOR = 2 /* any other tensor, such as a layer's bias, under its own name */
+};
+
+typedef struct qk_entry {
+  uint32_t struct_size;
+  qk_entry_kind kind; /* skip an entry of a kind that you do not know */
+  const char *name;
+  /* A tensor's type as numpy or ml_dtypes calls it, such as "bfloat16". A layer's scheme, for
+   * people to read; those change between releases. */
+  const char *type_name;
+  qk_dtype dtype;   /* of a tensor; 0 if no qk_dtype is its type */
+  qk_layout layout; /* of a layer */
+  int64_t rank;
+  const int64_t *shape; /* a layer's is [n, k] */
+  int64_t size;         /* of all its tensors */
+} qk_entry;
+
+/* Fills `entry`, and reads no tensor. Entries are in the order of their names, with 2 before 10. */
+QK_API qk_status qk_get_entry(const qk_checkpoint *checkpoint, int64_t index, qk_entry *entry);
+
+/* The same by name. If there is no such entry, its kind is QK_ENTRY_NONE. */
+QK_API qk_status qk_find_entry(const qk_checkpoint *checkpoint, const char *name, qk_entry *entry);
+
+/* Fills `args`, and one of `parts` for each name, so that qk_pack_weights stacks those layers by
+ * rows. Before that, the caller may shard the parts and give a block. Layers that cannot share one
+ * qk_pack_args, as when their bits differ, are QK_UNSUPPORTED: describe each alone. */
+QK_API qk_status qk_describe_layers(const qk_checkpoint *checkpoint, const char *const *names,
+                                    int32_t count, qk_part *parts, qk_pack_args *args);
+
+/* Fills `tensor` with a view of an entry that is no layer, and is not empty. Beyond a rank of 4,
+ * the first dimensions are joined. If the entry's dtype is 0, the view is uint8 [size]. */
+QK_API qk_status qk_describe_tensor(const qk_checkpoint *checkpoint, const char *name,
+                                    qk_tensor *tensor);
+
+/* Optional. Ends the use of one description of an entry, whose pointers must not be used again.
+ * Once none is in use, its pages no longer count as the process's memory. */
+QK_API qk_status qk_release_entry(const qk_checkpoint *checkpoint, const char *name);
 
 /* ---- Products --------------------------------------------------------------------------- */
 

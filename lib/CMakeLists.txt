@@ -1,5 +1,6 @@
 target_sources(qkernels_objects PRIVATE
   api/boundary.cpp
+  api/checkpoint.cpp
   api/context.cpp
   api/embedding.cpp
   api/gemm.cpp
@@ -46,6 +47,7 @@ target_sources(qkernels_objects PRIVATE
   ops/weights/unpack.cpp
   ops/weights/weights.cpp)
 
+add_subdirectory(checkpoint)
 add_subdirectory(cpu)
 if(QK_HAS_CUDA)
   add_subdirectory(cuda)

@@ -45,6 +45,16 @@ const (
 	_QK_CODEBOOK_E8P12_RVQ4B        = 3
 	_QK_PER_CHANNEL                 = -1
 	_QK_BLOCK_EARLY_READS           = 1
+	_QK_SETTING_NONE                = 0
+	_QK_SETTING_BOOLEAN             = 1
+	_QK_SETTING_INTEGER             = 2
+	_QK_SETTING_FLOAT               = 3
+	_QK_SETTING_TEXT                = 4
+	_QK_SETTING_LIST                = 5
+	_QK_SETTING_OBJECT              = 6
+	_QK_ENTRY_NONE                  = 0
+	_QK_ENTRY_LAYER                 = 1
+	_QK_ENTRY_TENSOR                = 2
 	_QK_GEMM_TRANSPOSED             = 1
 	_QK_ROWS_FUSED                  = 1
 	_QK_ROWS_TBE                    = 2
@@ -146,6 +156,41 @@ type qk_sizes struct {
 	alignment      int32
 	block_size     int64
 	workspace_size int64
+}
+
+type qk_checkpoint_options struct {
+	struct_size uint32
+	strict      int32
+	config      *byte
+	config_size int64
+}
+
+type qk_checkpoint_info struct {
+	struct_size   uint32
+	warning_count int32
+	warnings      **byte
+	entry_count   int64
+	config        *byte
+}
+
+type qk_setting struct {
+	struct_size uint32
+	kind        int32
+	integer     int64
+	number      float64
+	text        *byte
+}
+
+type qk_entry struct {
+	struct_size uint32
+	kind        int32
+	name        *byte
+	type_name   *byte
+	dtype       int32
+	layout      int32
+	rank        int64
+	shape       uintptr
+	size        int64
 }
 
 type qk_gemm_args struct {
@@ -386,6 +431,66 @@ var _qk_query_sizes = declare("qk_query_sizes")
 
 func qk_query_sizes(context uintptr, format *qk_weights_format, max_m int64, sizes *qk_sizes) error {
 	return _qk_query_sizes.call(context, uintptr(unsafe.Pointer(format)), uintptr(max_m), uintptr(unsafe.Pointer(sizes)))
+}
+
+var _qk_open_checkpoint = declare("qk_open_checkpoint")
+
+func qk_open_checkpoint(path *byte, options *qk_checkpoint_options, checkpoint *uintptr) error {
+	return _qk_open_checkpoint.call(uintptr(unsafe.Pointer(path)), uintptr(unsafe.Pointer(options)), uintptr(unsafe.Pointer(checkpoint)))
+}
+
+var _qk_attach_checkpoint = declare("qk_attach_checkpoint")
+
+func qk_attach_checkpoint(context uintptr, base uintptr, tensors *qk_tensor, tensor_count int32, stream uintptr, checkpoint *uintptr) error {
+	return _qk_attach_checkpoint.call(context, base, uintptr(unsafe.Pointer(tensors)), uintptr(tensor_count), stream, uintptr(unsafe.Pointer(checkpoint)))
+}
+
+var _qk_close_checkpoint = declare("qk_close_checkpoint")
+
+func qk_close_checkpoint(checkpoint uintptr) error {
+	return _qk_close_checkpoint.call(checkpoint)
+}
+
+var _qk_get_checkpoint_info = declare("qk_get_checkpoint_info")
+
+func qk_get_checkpoint_info(checkpoint uintptr, info *qk_checkpoint_info) error {
+	return _qk_get_checkpoint_info.call(checkpoint, uintptr(unsafe.Pointer(info)))
+}
+
+var _qk_get_setting = declare("qk_get_setting")
+
+func qk_get_setting(checkpoint uintptr, name *byte, setting *qk_setting) error {
+	return _qk_get_setting.call(checkpoint, uintptr(unsafe.Pointer(name)), uintptr(unsafe.Pointer(setting)))
+}
+
+var _qk_get_entry = declare("qk_get_entry")
+
+func qk_get_entry(checkpoint uintptr, index int64, entry *qk_entry) error {
+	return _qk_get_entry.call(checkpoint, uintptr(index), uintptr(unsafe.Pointer(entry)))
+}
+
+var _qk_find_entry = declare("qk_find_entry")
+
+func qk_find_entry(checkpoint uintptr, name *byte, entry *qk_entry) error {
+	return _qk_find_entry.call(checkpoint, uintptr(unsafe.Pointer(name)), uintptr(unsafe.Pointer(entry)))
+}
+
+var _qk_describe_layers = declare("qk_describe_layers")
+
+func qk_describe_layers(checkpoint uintptr, names **byte, count int32, parts *qk_part, args *qk_pack_args) error {
+	return _qk_describe_layers.call(checkpoint, uintptr(unsafe.Pointer(names)), uintptr(count), uintptr(unsafe.Pointer(parts)), uintptr(unsafe.Pointer(args)))
+}
+
+var _qk_describe_tensor = declare("qk_describe_tensor")
+
+func qk_describe_tensor(checkpoint uintptr, name *byte, tensor *qk_tensor) error {
+	return _qk_describe_tensor.call(checkpoint, uintptr(unsafe.Pointer(name)), uintptr(unsafe.Pointer(tensor)))
+}
+
+var _qk_release_entry = declare("qk_release_entry")
+
+func qk_release_entry(checkpoint uintptr, name *byte) error {
+	return _qk_release_entry.call(checkpoint, uintptr(unsafe.Pointer(name)))
 }
 
 var _qk_gemm = declare("qk_gemm")

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstring>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "lib/core/error.h"
@@ -59,20 +60,30 @@ Struct read_struct(const Struct *given, std::string_view name) {
   return ours;
 }
 
+// The elements of the caller's array, which lie struct_size bytes apart.
+template <typename Struct>
+std::vector<Struct *> elements_of(Struct *given, int64_t count, std::string_view name) {
+  using Byte = std::conditional_t<std::is_const_v<Struct>, const char, char>;
+  const size_t stride = checked_struct_size(given, name);
+  std::vector<Struct *> elements;
+  for (int64_t i = 0; i < count; ++i) {
+    auto *element = reinterpret_cast<Struct *>(reinterpret_cast<Byte *>(given) + i * stride);
+    uint32_t size = 0;
+    std::memcpy(&size, element, sizeof size);
+    require(size == stride, name, "[", i, "] has a struct_size of ", size,
+            ", but the first element has ", stride);
+    elements.push_back(element);
+  }
+  return elements;
+}
+
 template <typename Struct>
 std::vector<Struct> read_structs(const Struct *given, int64_t count, int64_t limit,
                                  std::string_view name) {
   require_count(count, limit, name);
-  const size_t stride = checked_struct_size(given, name);
   std::vector<Struct> elements;
-  for (int64_t i = 0; i < count; ++i) {
-    const auto *element =
-        reinterpret_cast<const Struct *>(reinterpret_cast<const char *>(given) + i * stride);
-    const std::string element_name = concat(name, "[", i, "]");
-    const size_t size = checked_struct_size(element, element_name);
-    require(size == stride, element_name, " has a struct_size of ", size,
-            ", but the first element has ", stride);
-    elements.push_back(read_struct(element, element_name));
+  for (const Struct *element : elements_of(given, count, name)) {
+    elements.push_back(read_struct(element, concat(name, "[", elements.size(), "]")));
   }
   return elements;
 }

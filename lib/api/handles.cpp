@@ -22,6 +22,8 @@ const char *name_of(Kind kind) {
       return "a qk_weights";
     case Kind::kTable:
       return "a qk_embedding_table";
+    case Kind::kCheckpoint:
+      return "a qk_checkpoint";
   }
   return "no handle of this library";
 }

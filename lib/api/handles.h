@@ -17,6 +17,7 @@ enum class Kind : uint64_t {
   kContext = 0x9d3c'71e5'b8a4'0c01,
   kWeights = 0x9d3c'71e5'b8a4'0c02,
   kTable = 0x9d3c'71e5'b8a4'0c03,
+  kCheckpoint = 0x9d3c'71e5'b8a4'0c04,
 };
 
 template <Kind Value>

@@ -52,7 +52,7 @@ ImportedMatrix import_awq(const ImportRequest &request) {
                               concat("[groups, n] with n = ", matrix.n))
                       .transposed();
   matrix.group_of_column =
-      equal_groups(request.group_size, matrix.k, matrix.scales.columns, "scales");
+      stated_or_equal_groups(request.group_size, matrix.k, matrix.scales.columns, "scales");
   read_zero_points(request, matrix);
   drop_middle_zero_points(matrix);
 

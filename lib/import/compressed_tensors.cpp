@@ -56,7 +56,7 @@ std::vector<int32_t> read_groups(const ImportRequest &request, int64_t k, int64_
       return listed_groups(indices, g_idx->name, groups, kScale);
     }
   }
-  return equal_groups(request.group_size, k, groups, kScale);
+  return stated_or_equal_groups(request.group_size, k, groups, kScale);
 }
 
 }  // namespace

@@ -1,8 +1,11 @@
 // AutoGPTQ and GPTQModel: W = scales * (q - z). Codes run down the columns of qweight, and stored
 // zero points along the rows of qzeros.
 
+#include "lib/import/gptq.h"
+
 #include <array>
 #include <span>
+#include <vector>
 
 #include "lib/core/error.h"
 #include "lib/import/codes.h"
@@ -38,26 +41,29 @@ void read_zero_points(const ImportRequest &request, ImportedMatrix &matrix) {
   qzeros.require_type({DType::kInt32});
   const Matrix stored = request.on_host(
       qzeros.matrix(groups, ceil_div(matrix.n * bits, kStreamWordBits), "[groups, n * bits / 32]"));
+  matrix.zeros = matrix.allocate(DType::kUInt8, groups, matrix.n).transposed();
+  read_gptq_zero_points(stored, bits, request.zero_rule, matrix.zeros);
+}
 
-  const Matrix restored = matrix.allocate(DType::kInt32, groups, stored.columns);
-  auto *word = static_cast<uint32_t *>(restored.data);
-  for (int64_t group = 0; group < groups; ++group) {
+}  // namespace
+
+void read_gptq_zero_points(const Matrix &stored, int bits, qk_zero_rule rule, const Matrix &zeros) {
+  std::vector<uint32_t> restored(stored.rows * stored.columns);
+  uint32_t *word = restored.data();
+  for (int64_t group = 0; group < stored.rows; ++group) {
     for (int64_t column = 0; column < stored.columns; ++column) {
       *word++ = static_cast<const uint32_t *>(stored.data)[stored.index(group, column)] +
-                subtracted_from_word(request.zero_rule, bits, column);
+                subtracted_from_word(rule, bits, column);
     }
   }
-
-  matrix.zeros = matrix.allocate(DType::kUInt8, groups, matrix.n).transposed();
-  read_streams(restored, bits, matrix.zeros);
-  if (request.zero_rule == QK_ZERO_RULE_WRAP) {
-    for (uint8_t &zero : std::span(static_cast<uint8_t *>(matrix.zeros.data), groups * matrix.n)) {
+  read_streams(dense_matrix(restored.data(), DType::kInt32, stored.rows, stored.columns), bits,
+               zeros);
+  if (rule == QK_ZERO_RULE_WRAP) {
+    for (uint8_t &zero : std::span(static_cast<uint8_t *>(zeros.data), zeros.extent_bytes())) {
       zero = static_cast<uint8_t>((zero + 1) & ((1 << bits) - 1));
     }
   }
 }
-
-}  // namespace
 
 ImportedMatrix import_gptq(const ImportRequest &request) {
   const TensorSet &tensors = request.tensors;

@@ -37,6 +37,12 @@ std::vector<int32_t> equal_groups(int64_t group_size, int64_t k, int64_t groups,
   return runs_of(size, k);
 }
 
+std::vector<int32_t> stated_or_equal_groups(int64_t group_size, int64_t k, int64_t groups,
+                                            std::string_view scales) {
+  return group_size != 0 ? consecutive_groups(group_size, k, groups, scales)
+                         : equal_groups(0, k, groups, scales);
+}
+
 std::vector<int64_t> read_integers(const ImportRequest &request, const Tensor &tensor,
                                    int64_t count, std::string_view meaning) {
   tensor.require_type({DType::kInt32, DType::kInt64});

@@ -21,6 +21,10 @@ std::vector<int32_t> consecutive_groups(int64_t group_size, int64_t k, int64_t g
 std::vector<int32_t> equal_groups(int64_t group_size, int64_t k, int64_t groups,
                                   std::string_view scales);
 
+// Runs of group_size columns if there is one, and else of equal length.
+std::vector<int32_t> stated_or_equal_groups(int64_t group_size, int64_t k, int64_t groups,
+                                            std::string_view scales);
+
 // The elements of an int32 or int64 vector. `meaning` is as in Tensor::row_vector.
 std::vector<int64_t> read_integers(const ImportRequest &request, const Tensor &tensor,
                                    int64_t count, std::string_view meaning);

@@ -16,3 +16,9 @@ foreach(name block embedding import product quantize)
   target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers ${name}_fuzzer)
 endforeach()
+
+# Its input is text, and not a series of choices.
+add_executable(checkpoint_fuzzer checkpoint_fuzzer.cpp ../support/folder.cpp)
+target_link_libraries(checkpoint_fuzzer PRIVATE qkernels_objects)
+target_link_options(checkpoint_fuzzer PRIVATE -fsanitize=fuzzer)
+add_dependencies(fuzzers checkpoint_fuzzer)

@@ -134,6 +134,44 @@ FIELD(qk_sizes, alignment, 4, 4);
 FIELD(qk_sizes, block_size, 8, 8);
 FIELD(qk_sizes, workspace_size, 16, 8);
 
+VALUE(QK_SETTING_NONE, 0);
+VALUE(QK_SETTING_BOOLEAN, 1);
+VALUE(QK_SETTING_INTEGER, 2);
+VALUE(QK_SETTING_FLOAT, 3);
+VALUE(QK_SETTING_TEXT, 4);
+VALUE(QK_SETTING_LIST, 5);
+VALUE(QK_SETTING_OBJECT, 6);
+VALUE(QK_ENTRY_NONE, 0);
+VALUE(QK_ENTRY_LAYER, 1);
+VALUE(QK_ENTRY_TENSOR, 2);
+
+STRUCT(qk_checkpoint_options, 24);
+FIELD(qk_checkpoint_options, strict, 4, 4);
+FIELD(qk_checkpoint_options, config, 8, 8);
+FIELD(qk_checkpoint_options, config_size, 16, 8);
+
+STRUCT(qk_checkpoint_info, 32);
+FIELD(qk_checkpoint_info, warning_count, 4, 4);
+FIELD(qk_checkpoint_info, warnings, 8, 8);
+FIELD(qk_checkpoint_info, entry_count, 16, 8);
+FIELD(qk_checkpoint_info, config, 24, 8);
+
+STRUCT(qk_setting, 32);
+FIELD(qk_setting, kind, 4, 4);
+FIELD(qk_setting, integer, 8, 8);
+FIELD(qk_setting, number, 16, 8);
+FIELD(qk_setting, text, 24, 8);
+
+STRUCT(qk_entry, 56);
+FIELD(qk_entry, kind, 4, 4);
+FIELD(qk_entry, name, 8, 8);
+FIELD(qk_entry, type_name, 16, 8);
+FIELD(qk_entry, dtype, 24, 4);
+FIELD(qk_entry, layout, 28, 4);
+FIELD(qk_entry, rank, 32, 8);
+FIELD(qk_entry, shape, 40, 8);
+FIELD(qk_entry, size, 48, 8);
+
 STRUCT(qk_gemm_args, 104);
 FIELD(qk_gemm_args, x_type, 4, 4);
 FIELD(qk_gemm_args, y_type, 8, 4);

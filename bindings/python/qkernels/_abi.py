@@ -43,6 +43,16 @@ CODEBOOK_E8P12_RVQ3B = 2
 CODEBOOK_E8P12_RVQ4B = 3
 PER_CHANNEL = -1
 BLOCK_EARLY_READS = 1
+SETTING_NONE = 0
+SETTING_BOOLEAN = 1
+SETTING_INTEGER = 2
+SETTING_FLOAT = 3
+SETTING_TEXT = 4
+SETTING_LIST = 5
+SETTING_OBJECT = 6
+ENTRY_NONE = 0
+ENTRY_LAYER = 1
+ENTRY_TENSOR = 2
 GEMM_TRANSPOSED = 1
 ROWS_FUSED = 1
 ROWS_TBE = 2
@@ -166,6 +176,49 @@ class Sizes(Struct):
         ("alignment", c.c_int32),
         ("block_size", c.c_int64),
         ("workspace_size", c.c_int64),
+    )
+
+
+class CheckpointOptions(Struct):
+    _fields_ = (
+        ("struct_size", c.c_uint32),
+        ("strict", c.c_int32),
+        ("config", c.c_char_p),
+        ("config_size", c.c_int64),
+    )
+
+
+class CheckpointInfo(Struct):
+    _fields_ = (
+        ("struct_size", c.c_uint32),
+        ("warning_count", c.c_int32),
+        ("warnings", c.POINTER(c.c_char_p)),
+        ("entry_count", c.c_int64),
+        ("config", c.c_char_p),
+    )
+
+
+class Setting(Struct):
+    _fields_ = (
+        ("struct_size", c.c_uint32),
+        ("kind", c.c_int32),
+        ("integer", c.c_int64),
+        ("number", c.c_double),
+        ("text", c.c_char_p),
+    )
+
+
+class Entry(Struct):
+    _fields_ = (
+        ("struct_size", c.c_uint32),
+        ("kind", c.c_int32),
+        ("name", c.c_char_p),
+        ("type_name", c.c_char_p),
+        ("dtype", c.c_int32),
+        ("layout", c.c_int32),
+        ("rank", c.c_int64),
+        ("shape", c.c_void_p),
+        ("size", c.c_int64),
     )
 
 
@@ -342,6 +395,36 @@ FUNCTIONS: dict[str, list[Any]] = {
         c.c_int64,
         c.POINTER(Sizes),
     ],
+    "qk_open_checkpoint": [
+        c.c_int32,
+        c.c_char_p,
+        c.POINTER(CheckpointOptions),
+        c.POINTER(c.c_void_p),
+    ],
+    "qk_attach_checkpoint": [
+        c.c_int32,
+        c.c_void_p,
+        c.c_void_p,
+        c.POINTER(Tensor),
+        c.c_int32,
+        c.c_void_p,
+        c.POINTER(c.c_void_p),
+    ],
+    "qk_close_checkpoint": [c.c_int32, c.c_void_p],
+    "qk_get_checkpoint_info": [c.c_int32, c.c_void_p, c.POINTER(CheckpointInfo)],
+    "qk_get_setting": [c.c_int32, c.c_void_p, c.c_char_p, c.POINTER(Setting)],
+    "qk_get_entry": [c.c_int32, c.c_void_p, c.c_int64, c.POINTER(Entry)],
+    "qk_find_entry": [c.c_int32, c.c_void_p, c.c_char_p, c.POINTER(Entry)],
+    "qk_describe_layers": [
+        c.c_int32,
+        c.c_void_p,
+        c.POINTER(c.c_char_p),
+        c.c_int32,
+        c.POINTER(Part),
+        c.POINTER(PackArgs),
+    ],
+    "qk_describe_tensor": [c.c_int32, c.c_void_p, c.c_char_p, c.POINTER(Tensor)],
+    "qk_release_entry": [c.c_int32, c.c_void_p, c.c_char_p],
     "qk_gemm": [c.c_int32, c.c_void_p, c.POINTER(GemmArgs), c.c_void_p],
     "qk_gemm_w4a16": [
         c.c_int32,

@@ -116,6 +116,7 @@ _LAYOUTS = {
     "allspark-n32k16": _Layout(_abi.LAYOUT_ALLSPARK_N32K16, (), ("n", "bits", "group_size")),
     "quip": _Layout(_abi.LAYOUT_QUIP, ("codebook",), ("resid_scale_override", "fuse_sizes")),
 }
+LAYOUT_NAMES = {layout.value: name for name, layout in _LAYOUTS.items()}
 
 
 def make_request(name: str, parts: list[Part], params: Mapping[str, Any]) -> Request:

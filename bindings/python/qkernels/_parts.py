@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _abi
 from ._arrays.frameworks import view_of
-from ._arrays.view import Array, View
+from ._arrays.view import HOST, Array, View, location_name
 from ._device import Device
 from ._errors import Error, integer
 
@@ -39,14 +39,18 @@ def as_parts(tensors: Tensors | Part | Sequence[Tensors | Part]) -> list[Part]:
 class Sources:
     """Describes the inputs of one blocking call, and keeps them alive while this object lives."""
 
-    def __init__(self, device: Device, stream: int) -> None:
+    def __init__(self, device: Device | None, stream: int) -> None:
+        """With no device, they must be in host memory."""
         self._device = device
         self.stream = stream
         self._views: list[View] = []
 
     def tensor(self, array: Array, name: str) -> _abi.Tensor:
         view = view_of(array, name, self.stream)
-        self._device.require_reachable(view)
+        if self._device:
+            self._device.require_reachable(view)
+        elif view.location != HOST:
+            raise Error(f"{name} is on {location_name(view.location)}, so a context is needed")
         if not view.is_tensor():
             view = view.dense_copy(self.stream)
         self._views.append(view)
@@ -61,12 +65,12 @@ class Sources:
         return _abi.Part(
             len(tensors),
             (_abi.Tensor * len(tensors))(*tensors),
-            *_first_and_count(part.rows, "rows"),
-            *_first_and_count(part.columns, "columns"),
+            *first_and_count(part.rows, "rows"),
+            *first_and_count(part.columns, "columns"),
         )
 
 
-def _first_and_count(span: range | None, name: str) -> tuple[int, int]:
+def first_and_count(span: range | None, name: str) -> tuple[int, int]:
     if span is None:
         return 0, 0
     if not isinstance(span, range) or span.step != 1 or not span:

@@ -3,9 +3,11 @@
 import json
 
 import numpy as np
+from numpy.testing import assert_array_equal
 from safetensors.numpy import save_file
 
-from support import decode, plain_tensors
+import qkernels
+from support import decode, open_context, plain_tensors
 
 WIDTH, INNER, DEPTH, VOCABULARY = 64, 192, 2, 288
 GROUP_SIZE = 32
@@ -218,3 +220,19 @@ class Folder:
         if shards > 1:
             self.write_json("model.safetensors.index.json", {"weight_map": places})
         return self.path
+
+
+def load(path):
+    return qkernels.load_checkpoint(path, open_context("cpu"))
+
+
+def assert_holds(loaded, folder):
+    """Every tensor of the model is there once, with its exact values."""
+    expected = {
+        name.removesuffix(".weight") if name not in folder.tensors else name: floats
+        for name, floats in folder.floats.items()
+    }
+    assert loaded.keys() == expected.keys()
+    for name, value in loaded.items():
+        assert isinstance(value, np.ndarray if name in folder.tensors else qkernels.Weights)
+        assert_array_equal(value if name in folder.tensors else value.dequantize(), expected[name])

@@ -1,6 +1,5 @@
 """Reading Hugging Face folders."""
 
-import codecs
 import json
 import re
 import subprocess
@@ -15,9 +14,11 @@ from folders import (
     INNER,
     WIDTH,
     Folder,
+    assert_holds,
     compressed_tensors,
     config_group,
     gptq_tensors,
+    load,
     words,
 )
 from support import BFLOAT16, assert_product, environment, normal, open_context, refused
@@ -32,22 +33,6 @@ pytestmark = pytest.mark.filterwarnings("error")
 @pytest.fixture
 def folder(tmp_path):
     return Folder(tmp_path / "model")
-
-
-def load(path):
-    return qkernels.load_checkpoint(path, open_context("cpu"))
-
-
-def assert_holds(loaded, folder):
-    """Every tensor of the model is there once, with its exact values."""
-    expected = {
-        name.removesuffix(".weight") if name not in folder.tensors else name: floats
-        for name, floats in folder.floats.items()
-    }
-    assert loaded.keys() == expected.keys()
-    for name, value in loaded.items():
-        assert isinstance(value, np.ndarray if name in folder.tensors else qkernels.Weights)
-        assert_array_equal(value if name in folder.tensors else value.dequantize(), expected[name])
 
 
 @pytest.mark.parametrize("shards", [1, 3])
@@ -123,14 +108,24 @@ def test_an_old_awq_folder(folder):
     assert_holds(load(folder.path), folder)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("method", [Folder.gptq, Folder.awq, Folder.compressed])
-def test_values_in_capitals_behind_a_byte_order_mark(folder, method):
+def test_values_in_capitals_as_windows_saves_them(folder, method, encoding):
+    folder.config |= {"limit": float("inf"), "名前": 1}
     for file in method(folder).save(shards=3).glob("*.json"):
-        text = file.read_text().replace("\n", "\r\n")
+        text = json.dumps(json.loads(file.read_text()), indent="\t", ensure_ascii=False)
+        text = text.replace("\n", "\r\n")
         if file.name == "config.json":
             text = re.sub(r'"[^"\n]*"(?=,?\r)', lambda value: value[0].upper(), text)
-        file.write_bytes(codecs.BOM_UTF8 + text.encode())
+        file.write_bytes(text.encode(encoding))
     assert_holds(load(folder.path), folder)
+    assert qkernels.Checkpoint(folder.path).config["名前"] == 1
+
+
+def test_another_encoding_is_named(folder):
+    (folder.save() / "config.json").write_bytes('{\n"name": "modèle"}'.encode("cp1252"))
+    with refused("config.json is not valid JSON, at line 2: Its encoding is not UTF-8"):
+        load(folder.path)
 
 
 @pytest.mark.parametrize("codebook", ["E8P12", "E8P12RVQ3B", "E8P12RVQ4B"])
@@ -160,7 +155,8 @@ def test_quip_settings_reach_the_layers(folder):
     for layer in folder.layers:
         folder.tensors[f"{layer}.scaleWH"] = np.full_like(folder.tensors[f"{layer}.SU"], 2)
     expected = folder.floats[f"{UP}.weight"]
-    assert_allclose(load(folder.save())[UP].dequantize(), expected, atol=1e-5)
+    with refused("scaleWH is not among the tensors that its config gives", UNSUPPORTED):
+        load(folder.save())
     folder.config["quip_params"]["rescale_WH"] = True
     assert_allclose(load(folder.save())[UP].dequantize(), expected / 2, atol=1e-5)
     folder.config["quip_params"]["resid_scale_override"] = 2
@@ -191,15 +187,28 @@ def test_a_stored_layer_packs_shards(ctx, folder, rng):
         (Folder.gptq, {"pack_dtype": "int16"}, 'pack_dtype .* is "int16"'),
         (Folder.gptq, {"bits": 5}, "bits .* is 5, but qkernels reads only 2, 3, 4, 8"),
         (Folder.awq, {"version": "GEMV"}, 'version .* is "GEMV"'),
-        (Folder.awq, {"zero_point": False}, "zero_point .* is false"),
+        (Folder.gptq, {"rotation": "hadamard"}, 'rotation .* is "hadamard"'),
+        (Folder.gptq, {"adapter": {"name": "lora"}}, "adapter in"),
+        (Folder.gptq, {"dynamic": {"x": {"adapter": {"rank": 8}}}}, "adapter in x of dynamic"),
+        (Folder.gptq, {"dynamic": {"x": {"format": "gptq_v2"}}}, "one layout"),
+        (Folder.gptq, {"spinquant_config": {"r4": True}}, "spinquant_config in"),
+        (Folder.gptq, {"extra_config": {UP: {"act_bits": 8}}}, "act_bits .* is 8"),
+        (Folder.gptq, {"data_type": "mx_fp"}, 'data_type .* is "mx_fp"'),
+        (Folder.gptq, {"quant_method": "auto-round", "packing_format": "mlx"}, '"mlx"'),
+        (Folder.awq, {"format": "gemv_fast"}, 'format .* is "gemv_fast"'),
+        (Folder.awq, {"backend": "llm-awq"}, 'backend .* is "llm-awq"'),
         (Folder.compressed, {"format": "float-quantized"}, "float-quantized"),
-        (Folder.compressed, {"transform_config": {"config_groups": {}}}, "transform_config"),
+        (
+            Folder.compressed,
+            {"transform_config": {"config_groups": {"u": {"apply": [{"location": "input"}]}}}},
+            'transform_config .* is "input"',
+        ),
         (Folder.compressed, {"sparsity_config": {"format": "sparse-bitmask"}}, "sparse-bitmask"),
         (Folder.compressed, {"config_groups": {"g": {"weights": {"type": "float"}}}}, '"float"'),
         (
             Folder.compressed,
             {"config_groups": {"g": {"input_activations": {"num_bits": 8}}}},
-            "input_activations: only weights",
+            "input_activations in g .*: only weights",
         ),
     ],
 )
@@ -209,7 +218,15 @@ def test_an_unsupported_scheme_is_named(folder, method, change, message):
         load(folder.save())
 
 
-@pytest.mark.parametrize("change", [{"codebook": "D4"}, {"codebook_version": 0}, {"lora_rank": 8}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"codebook": "D4"},
+        {"codebook_version": 0},
+        {"lora_rank": 8},
+        {"outlier_channel_split": True},
+    ],
+)
 def test_an_unsupported_quip_scheme_is_named(folder, change):
     folder.config["quip_params"] = {"codebook": "E8P12", "codebook_version": 1} | change
     with refused(f"{next(iter(change))} in quip_params", UNSUPPORTED):
@@ -221,7 +238,6 @@ def test_an_unsupported_quip_scheme_is_named(folder, change):
     [
         ({"bits": None}, "config.json has no bits"),
         ({"bits": "four"}, 'is "four", but must be an integer'),
-        ({"bits": 8}, "qzeros .* zero points of 8 bits"),
         ({"dynamic": {"(": {}}}, r"bad pattern '\('"),
         ({"dynamic": []}, "must be an object"),
     ],
@@ -234,7 +250,7 @@ def test_a_bad_setting_is_named(folder, change, message):
 
 def test_a_bad_or_missing_tensor_is_named(folder):
     folder.compressed().tensors[f"{DOWN}.weight_packed"] = words(np.zeros((3, 64), np.uint8), 4)
-    with refused(f"{DOWN}: .*weight_packed"):
+    with refused(f"{DOWN}.weight_scale is .* but must be .*3, any"):
         load(folder.save())
     del folder.tensors[f"{UP}.weight_zero_point"]
     with refused(f"no {UP}.weight_zero_point"):

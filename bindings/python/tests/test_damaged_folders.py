@@ -40,13 +40,13 @@ ODD_VALUES = [
 FREE_SETTING = "resid_scale_override"  # any number makes it another valid folder
 ODD_TYPES = ["BOOL", "I16", "U16", "U32", "U64", "F32", "F64", "C64", "F8_E4M3", "F4", "f16"]
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*zero point of 0")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def saved_state(folder):
     for layer, scheme in zip(folder.layers, [{"bits": 3}, {"codebook": "E8P12"}], strict=True):
         weights = open_context("cpu").quantize(folder.floats[f"{layer}.weight"], **scheme)
-        folder.store(layer, state_of(weights))
+        folder.store(layer, state_of(weights, compact=False))
 
 
 def act_order_compressed(folder):
@@ -207,20 +207,22 @@ def test_a_lost_tensor_is_named(tmp_path, form, lost):
     [
         ("gptq", {"dynamic": {"a{9999999999}": {}}}, "bad pattern"),
         ("gptq", {"dynamic": {"(" * 9999 + ")" * 9999: {}}}, "bad pattern"),
-        ("quip", {FREE_SETTING: 10**400}, "must be a number"),
+        ("gptq", {"dynamic": {"a{999}{999}": {}}}, "bad pattern .* too large"),
+        ("gptq", {"dynamic": {f"{i}": {"group_size": i} for i in range(300)}}, "more than 256"),
+        ("quip", {FREE_SETTING: 10**400}, "Number too big"),
     ],
 )
-def test_a_setting_beyond_pythons_limits(tmp_path, form, change, message):
+def test_a_setting_beyond_the_limits(tmp_path, form, change, message):
     folder = small_folder(tmp_path, form)
     folder.config["quip_params" if form == "quip" else "quantization_config"].update(change)
     with refused(message):
         layers_of(folder.save())
 
 
-@pytest.mark.parametrize("shape", [[0] * 65, [0, 2**63]])
-def test_a_shape_beyond_numpys_limits(tmp_path, shape):
+@pytest.mark.parametrize("shape", [[0] * 65, [0, 2**63], [0, 2**62, 2**62], [2**62, 4]])
+def test_a_shape_beyond_the_limits(tmp_path, shape):
     header = json.dumps({"odd": {"dtype": "F16", "shape": shape, "data_offsets": [0, 0]}}).encode()
     (tmp_path / "config.json").write_text("{}")
     (tmp_path / "model.safetensors").write_bytes(struct.pack("<Q", len(header)) + header)
-    with refused("odd in .* cannot be an array"):
+    with refused("shape of odd|'odd' cannot be an array"):
         layers_of(tmp_path)

@@ -40,6 +40,16 @@ pub const QK_CODEBOOK_E8P12_RVQ3B: i32 = 2;
 pub const QK_CODEBOOK_E8P12_RVQ4B: i32 = 3;
 pub const QK_PER_CHANNEL: i64 = -1;
 pub const QK_BLOCK_EARLY_READS: u64 = 1;
+pub const QK_SETTING_NONE: i32 = 0;
+pub const QK_SETTING_BOOLEAN: i32 = 1;
+pub const QK_SETTING_INTEGER: i32 = 2;
+pub const QK_SETTING_FLOAT: i32 = 3;
+pub const QK_SETTING_TEXT: i32 = 4;
+pub const QK_SETTING_LIST: i32 = 5;
+pub const QK_SETTING_OBJECT: i32 = 6;
+pub const QK_ENTRY_NONE: i32 = 0;
+pub const QK_ENTRY_LAYER: i32 = 1;
+pub const QK_ENTRY_TENSOR: i32 = 2;
 pub const QK_GEMM_TRANSPOSED: u64 = 1;
 pub const QK_ROWS_FUSED: i32 = 1;
 pub const QK_ROWS_TBE: i32 = 2;
@@ -53,6 +63,7 @@ pub const QK_FAULT_MAPPING: i32 = 3;
 
 pub type qk_context = c_void;
 pub type qk_weights = c_void;
+pub type qk_checkpoint = c_void;
 pub type qk_embedding_table = c_void;
 pub type qk_status = i32;
 pub type qk_stream = *mut c_void;
@@ -61,6 +72,8 @@ pub type qk_dtype = i32;
 pub type qk_layout = i32;
 pub type qk_zero_rule = i32;
 pub type qk_codebook = i32;
+pub type qk_setting_kind = i32;
+pub type qk_entry_kind = i32;
 pub type qk_row_layout = i32;
 pub type qk_pooling = i32;
 pub type qk_fault_kind = i32;
@@ -148,6 +161,37 @@ sized_structs! {
         alignment: i32,
         block_size: i64,
         workspace_size: i64,
+    }
+    qk_checkpoint_options {
+        struct_size: u32,
+        strict: i32,
+        config: *const c_char,
+        config_size: i64,
+    }
+    qk_checkpoint_info {
+        struct_size: u32,
+        warning_count: i32,
+        warnings: *const *const c_char,
+        entry_count: i64,
+        config: *const c_char,
+    }
+    qk_setting {
+        struct_size: u32,
+        kind: i32,
+        integer: i64,
+        number: f64,
+        text: *const c_char,
+    }
+    qk_entry {
+        struct_size: u32,
+        kind: i32,
+        name: *const c_char,
+        type_name: *const c_char,
+        dtype: i32,
+        layout: i32,
+        rank: i64,
+        shape: *const i64,
+        size: i64,
     }
     qk_gemm_args {
         struct_size: u32,
@@ -260,6 +304,16 @@ functions! {
     qk_unpack_weights(weights: *const qk_weights, tensors: *const qk_tensor, tensor_count: i32, stream: *mut c_void) -> i32;
     qk_dequantize(weights: *const qk_weights, out: *const qk_tensor, stream: *mut c_void) -> i32;
     qk_query_sizes(context: *const qk_context, format: *const qk_weights_format, max_m: i64, sizes: *mut qk_sizes) -> i32;
+    qk_open_checkpoint(path: *const c_char, options: *const qk_checkpoint_options, checkpoint: *mut *mut qk_checkpoint) -> i32;
+    qk_attach_checkpoint(context: *mut qk_context, base: *const qk_checkpoint, tensors: *const qk_tensor, tensor_count: i32, stream: *mut c_void, checkpoint: *mut *mut qk_checkpoint) -> i32;
+    qk_close_checkpoint(checkpoint: *mut qk_checkpoint) -> i32;
+    qk_get_checkpoint_info(checkpoint: *const qk_checkpoint, info: *mut qk_checkpoint_info) -> i32;
+    qk_get_setting(checkpoint: *const qk_checkpoint, name: *const c_char, setting: *mut qk_setting) -> i32;
+    qk_get_entry(checkpoint: *const qk_checkpoint, index: i64, entry: *mut qk_entry) -> i32;
+    qk_find_entry(checkpoint: *const qk_checkpoint, name: *const c_char, entry: *mut qk_entry) -> i32;
+    qk_describe_layers(checkpoint: *const qk_checkpoint, names: *const *const c_char, count: i32, parts: *mut qk_part, args: *mut qk_pack_args) -> i32;
+    qk_describe_tensor(checkpoint: *const qk_checkpoint, name: *const c_char, tensor: *mut qk_tensor) -> i32;
+    qk_release_entry(checkpoint: *const qk_checkpoint, name: *const c_char) -> i32;
     qk_gemm(weights: *const qk_weights, args: *const qk_gemm_args, stream: *mut c_void) -> i32;
     qk_gemm_w4a16(weights: *const qk_weights, dtype: i32, m: i64, x: *const c_void, bias: *const c_void, y: *mut c_void, stream: *mut c_void) -> i32;
     qk_gemm_w8a16(weights: *const qk_weights, dtype: i32, m: i64, x: *const c_void, bias: *const c_void, y: *mut c_void, stream: *mut c_void) -> i32;

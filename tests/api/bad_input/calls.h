@@ -49,6 +49,7 @@ struct Call {
 
 std::vector<Call> context_calls();
 std::vector<Call> weights_calls();
+std::vector<Call> checkpoint_calls();
 std::vector<Call> product_calls();
 std::vector<Call> embedding_calls();
 

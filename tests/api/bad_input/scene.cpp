@@ -32,6 +32,14 @@ void make_unwritten(Passed<Struct> &result) {
   std::ranges::fill(result.view().bytes.subspan(sizeof result.struct_size), kUnwritten);
 }
 
+OwnedCheckpoint write_and_open(const Folder &folder) {
+  std::vector<FileTensor> tensors = gptq_layer("up");
+  tensors.push_back(file_tensor("up.bias", "F32", {kLayerRows}, std::vector<float>(kLayerRows)));
+  folder.write("config.json", kGptqConfig);
+  folder.write_tensors("model.safetensors", tensors);
+  return folder.open();
+}
+
 }  // namespace
 
 Scene::Scene(qk_context *given)
@@ -45,6 +53,7 @@ Scene::Scene(qk_context *given)
       byte_table(context, {.rows = kN, .dim = kK, .bits = 8}),
       other_context(create_context(QK_DEVICE_CPU)),
       other_table(other_context.get(), {}),
+      checkpoint(write_and_open(folder)),
       x(context, random_matrix(QK_FLOAT16, kM, kK, 2)),
       bias(context, random_matrix(QK_FLOAT16, 1, kN, 3)),
       addend(context, random_matrix(QK_FLOAT16, kM, kN, 4)),
@@ -85,6 +94,9 @@ Results::~Results() {
   }
   if (table != unset<qk_embedding_table>()) {
     qk_destroy_embedding(table);
+  }
+  if (checkpoint != unset<qk_checkpoint>()) {
+    qk_close_checkpoint(checkpoint);
   }
   if (memory != unset<void>()) {
     qk_free(owner_, memory);
@@ -148,6 +160,15 @@ Arguments::Arguments(const Scene &given) : scene(given) {
   gather.indices = scene.indices.data();
   gather.y = y;
 
+  attached.name = "norm.weight";
+  ok(qk_describe_tensor(checkpoint, name, &told_tensor));  // so that it can be released
+
+  make_unwritten(contents);
+  make_unwritten(setting);
+  make_unwritten(entry);
+  make_unwritten(told_part);
+  make_unwritten(told_pack);
+  make_unwritten(told_tensor);
   make_unwritten(info);
   make_unwritten(told_format);
   make_unwritten(sizes);
@@ -158,6 +179,7 @@ void Arguments::replace_handles(void *handle) {
   context = static_cast<qk_context *>(handle);
   weights = int8 = layer = static_cast<qk_weights *>(handle);
   tables.fill(static_cast<qk_embedding_table *>(handle));
+  checkpoint = static_cast<qk_checkpoint *>(handle);
   to_destroy = handle;
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "tests/support/embeddings.h"
+#include "tests/support/folder.h"
 #include "tests/support/plain_weights.h"
 
 namespace qk::test {
@@ -33,6 +34,8 @@ struct Scene {
   Table byte_table;
   OwnedContext other_context;
   Table other_table;
+  Folder folder;
+  OwnedCheckpoint checkpoint;  // with the layer "up" and its bias
 
   DeviceMatrix x;
   DeviceMatrix bias;
@@ -85,6 +88,7 @@ class Results {
   qk_context *context = unset<qk_context>();
   qk_weights *weights = unset<qk_weights>();
   qk_embedding_table *table = unset<qk_embedding_table>();
+  qk_checkpoint *checkpoint = unset<qk_checkpoint>();
   void *memory = unset<void>();
   qk_stream stream = unset<CUstream_st>();
   const void *block = unset<void>();
@@ -117,12 +121,15 @@ struct Arguments {
   const qk_weights *layer = scene.layer.get();
   std::array<const qk_embedding_table *, 2> tables{scene.pruned_table.handle.get(),
                                                    scene.byte_table.handle.get()};
+  const qk_checkpoint *checkpoint = scene.checkpoint.get();
+  qk_context *attaching_context = scene.context;
   void *to_destroy = nullptr;
 
   Results results{scene.context};
   qk_context **new_context = &results.context;
   qk_weights **new_weights = &results.weights;
   qk_embedding_table **new_table = &results.table;
+  qk_checkpoint **new_checkpoint = &results.checkpoint;
   void **new_memory = &results.memory;
   qk_stream *new_stream = &results.stream;
   int64_t *new_size = &results.size;
@@ -140,6 +147,22 @@ struct Arguments {
   const qk_tensor *unpacked_list = unpacked.data();
   int32_t unpacked_count = 2;
   std::array<int32_t, 2> feature_tables{1, 0};
+
+  const char *path = scene.folder.path();
+  const char *name = "up.bias";
+  const char *layer_name = "up";
+  const char *const *layer_names = &layer_name;
+  int32_t layer_count = 1;
+  int32_t attached_count = 1;
+  int64_t index = 0;
+  Passed<qk_checkpoint_options> opening;
+  Passed<qk_tensor> attached{scene.floats.tensor()};
+  Passed<qk_checkpoint_info> contents;
+  Passed<qk_setting> setting;
+  Passed<qk_entry> entry;
+  Passed<qk_part> told_part;
+  Passed<qk_pack_args> told_pack;
+  Passed<qk_tensor> told_tensor;
 
   Passed<qk_tensor> weight{scene.floats.tensor()};
   Passed<qk_tensor> out{scene.floats.tensor()};

@@ -1,76 +1,106 @@
-"""Finds a folder's format from its config files, and its layers from their tensors."""
+"""A view of the library's qk_checkpoint, which has all the rules."""
 
-from collections.abc import Callable, Mapping
-from os import PathLike
-from pathlib import Path
-from typing import Any
+import json
+import os
+import warnings
+from collections.abc import Mapping
+from ctypes import c_int64, c_void_p
+from functools import cached_property
+from typing import Any, Self
 
 from numpy.typing import NDArray
 
+from .. import _abi
+from .._arrays.dtypes import CODES
+from .._arrays.streams import choose_stream
+from .._arrays.view import Array
 from .._context import Context
 from .._errors import Error
+from .._layouts import LAYOUT_NAMES
+from .._library import Handle, check, library
+from .._parts import Sources
 from .._weights import Weights
-from . import compressed_tensors, gptq
-from .awq import Awq
-from .files import Entry, LazyTensors, find_tensors, read_json
-from .layer import Format, Module, StoredLayer
-from .quip import Quip
-from .settings import Settings
-from .state import State, lacking, looks_saved
-
-# Where config.json may describe the quantization.
-QUANTIZATION_KEYS = ("quantization_config", "compression_config", "quip_params")
-
-_OWN_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}  # and their usual method
-_METHOD = ("quant_method", "method")
-_METHODS: dict[str, Callable[[Settings], Format]] = {
-    "gptq": gptq.Gptq,
-    "awq": Awq,
-    compressed_tensors.METHOD: compressed_tensors.CompressedTensors,
-}
-_MARKERS = {form.MARKER for form in (gptq.Gptq, Awq, compressed_tensors.CompressedTensors, Quip)}
+from .entry import Entry, LazyTensors, Opened
+from .layer import StoredLayer
 
 
 class Checkpoint:
     """A Hugging Face model folder, checked but not yet read.
 
     `config` is its config.json, `layers` has each quantized module, and `tensors` has all the other
-    tensors, each read whenever it is asked for.
+    tensors, each read whenever it is asked for. `entries` tells their types and shapes.
     """
 
-    def __init__(self, folder: str | PathLike[str]) -> None:
-        folder = Path(folder)
-        if not folder.is_dir():
-            raise Error(f"{folder} is not a folder")
-        self.config = _read_config(folder)
-        form = _format_of(folder, self.config)
-        entries = find_tensors(folder)
-        self.layers: dict[str, StoredLayer] = {}
-        self._others = dict(entries)
-        for name in entries:
-            prefix, _, tensor = name.rpartition(".")
-            module = Module(prefix, entries)
-            if form and tensor == form.MARKER:
-                self._add(form, module)
-            elif tensor == State.MARKER and not lacking(module):
-                self._add(State(), module)
-        _require_no_codes(self._others, folder)
-        _require_no_remains(self._others, form)
-        self.tensors: Mapping[str, NDArray[Any]] = LazyTensors(self._others)
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        path = os.fsencode(folder)
+        if b"\0" in path:
+            raise Error(f"{folder!r} is not a folder")
+        self._view(Opened(_open(path or b".", None)))
 
-    def _add(self, form: Format, module: Module) -> None:
-        self.layers[module.name] = form.layer(module)
-        for entry in module.taken.values():
-            self._others.pop(entry.name, None)
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any] | str | bytes) -> Self:
+        """Settings with no tensors, for `attach`: config.json, or its quantization_config alone."""
+        text = json.dumps(dict(config)) if isinstance(config, Mapping) else config
+        data = text.encode() if isinstance(text, str) else text
+        options = _abi.CheckpointOptions(config=data, config_size=len(data))
+        return cls.__new__(cls)._view(Opened(_open(None, options)))
+
+    def attach(self, tensors: Mapping[str, Array], ctx: Context | None = None) -> Self:
+        """A checkpoint with these settings and the caller's tensors, under their full names.
+
+        `ctx` is needed if any is on a GPU. A pair (type's name, shape) stands for a tensor that has
+        not been read: its layer is listed, but cannot be packed.
+        """
+        arrays = {name: value for name, value in tensors.items() if not isinstance(value, tuple)}
+        stream = choose_stream(None, *arrays.values())
+        sources = Sources(ctx._device if ctx else None, stream)
+        described = [
+            sources.tensor(value, name) if name in arrays else _unread(name, *value)
+            for name, value in tensors.items()
+        ]
+        context, pointer = ctx._device.context.address if ctx else None, c_void_p()
+        base, listed = self._opened.handle.address, (_abi.Tensor * len(described))(*described)
+        check(library.qk_attach_checkpoint(context, base, listed, len(listed), stream, pointer))
+        handle = Handle(pointer, library.qk_close_checkpoint)
+        return self.__new__(type(self))._view(Opened(handle, arrays, sources))
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        try:
+            config: dict[str, Any] = json.loads(self._info.config)
+        except (RecursionError, ValueError) as error:
+            raise Error(f"config.json is beyond Python's limits: {error}") from None
+        return config
+
+    def _view(self, opened: Opened) -> Self:
+        self._opened, self._info = opened, _abi.CheckpointInfo()
+        check(library.qk_get_checkpoint_info(opened.handle.address, self._info))
+        self.layers: dict[str, StoredLayer] = {}
+        self.entries: dict[str, Entry] = {}
+        self.tensors: Mapping[str, NDArray[Any]] = LazyTensors(self.entries)
+        entry = _abi.Entry()
+        for index in range(self._info.entry_count):
+            check(library.qk_get_entry(opened.handle.address, index, entry))
+            name, kind = entry.name.decode(), entry.type_name.decode()
+            shape = tuple((c_int64 * entry.rank).from_address(entry.shape)) if entry.rank else ()
+            if entry.kind == _abi.ENTRY_LAYER:
+                n, k = shape
+                layout = LAYOUT_NAMES[entry.layout]
+                self.layers[name] = StoredLayer(name, (n, k), kind, layout, entry.size, opened)
+            else:
+                self.entries[name] = Entry(name, kind, shape, entry.size, opened)
+        for text in self._info.warnings[: self._info.warning_count]:
+            warnings.warn(text.decode(errors="replace"), stacklevel=1)
+        return self
 
 
 def load_checkpoint(
-    folder: str | PathLike[str], ctx: Context | None = None
+    folder: str | os.PathLike[str], ctx: Context | None = None
 ) -> dict[str, Weights | NDArray[Any]]:
     """Weights for each quantized module of a folder, and a numpy array for every other tensor.
 
-    It reads GPTQ, AWQ, compressed-tensors and QuIP# folders, and holds one layer's tensors at a
-    time. Without `ctx` it takes the GPU if there is one.
+    It reads GPTQ, AWQ, auto-round, compressed-tensors and QuIP# folders, and holds one layer's
+    tensors at a time. Without `ctx` it takes the GPU if there is one.
     """
     checkpoint = Checkpoint(folder)
     ctx = ctx or Context()
@@ -78,54 +108,16 @@ def load_checkpoint(
     return {**packed, **checkpoint.tensors}
 
 
-def _read_config(folder: Path) -> dict[str, Any]:
-    file = folder / "config.json"
-    if not file.exists() and any((folder / name).exists() for name in _OWN_FILES):
-        return {}
-    return read_json(file)
+def _open(path: bytes | None, options: _abi.CheckpointOptions | None) -> Handle:
+    pointer = c_void_p()
+    try:
+        check(library.qk_open_checkpoint(path, options, pointer))
+    except Error as error:  # the message is about a file, and people who never saw C read it
+        raise Error(str(error).removeprefix("qk_open_checkpoint: "), error.status) from None
+    return Handle(pointer, library.qk_close_checkpoint)
 
 
-def _format_of(folder: Path, config: dict[str, Any]) -> Format | None:
-    model = Settings(config, str(folder / "config.json"))
-    if "quip_params" in model.values:
-        return Quip(model.section("quip_params"), model)
-    sections = [
-        owner.section(key)
-        for owner in (model, model.section("text_config"))
-        for key in QUANTIZATION_KEYS
-        if owner.values.get(key)
-    ]
-    settings = sections[0] if sections else None
-    for name, usual_method in _OWN_FILES.items():
-        if (folder / name).exists():
-            own = Settings(read_json(folder / name), str(folder / name))
-            own.values.setdefault(_METHOD[0], own.values.get(_METHOD[1], usual_method))
-            settings = _merge(own, settings) if settings else own
-            break
-    return _METHODS[settings.choice(_METHOD, _METHODS)](settings) if settings else None
-
-
-def _merge(own: Settings, general: Settings) -> Settings:
-    """config.json has the last word, but often lacks what tells a GPTQ file's version."""
-    merged = own.overridden_by(general)
-    if merged.choice(_METHOD, _METHODS) == "gptq":
-        spellings = {"checkpoint_format", "format"}
-        stated = [one for one in (own, general) if spellings & one.values.keys()]
-        if len({gptq.version_of(one) for one in stated}) > 1:
-            raise Error(f"{own.place} and {general.place} disagree on the version of GPTQ")
-    return Settings(merged.values, f"{general.place} or {Path(own.place).name}")
-
-
-def _require_no_codes(entries: Mapping[str, Entry], folder: Path) -> None:
-    for name in entries:
-        if name.rpartition(".")[2] in _MARKERS:
-            raise Error(f"{name} is quantized, but no config in {folder} describes such a tensor")
-
-
-def _require_no_remains(entries: Mapping[str, Entry], form: Format | None) -> None:
-    for name in entries:
-        prefix, _, tensor = name.rpartition(".")
-        module = Module(prefix, entries)
-        lost = [form.MARKER] if form and tensor == form.COMPANION else []
-        if lost := lost or (lacking(module) if looks_saved(module) else []):
-            raise Error(f"the folder has {name}, but not the {prefix}.{lost[0]} that goes with it")
+def _unread(name: str, dtype: str, shape: tuple[int, ...]) -> _abi.Tensor:
+    if dtype not in CODES or len(shape) > len(_abi.Tensor().shape):
+        raise Error(f"{name} is {dtype} {tuple(shape)}, which no layer holds; leave it out")
+    return _abi.Tensor(CODES[dtype], name.encode(), None, len(shape), tuple(shape))

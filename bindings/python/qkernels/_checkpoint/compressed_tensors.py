@@ -1,4 +1,4 @@
-"""compressed-tensors, in its "pack-quantized" format: reading it and writing it."""
+"""Writes compressed-tensors, in its "pack-quantized" format."""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -8,72 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import Error
 from .._weights import Weights
-from .layer import Format, Module, StoredLayer, describe
-from .settings import Settings
 
 METHOD = "compressed-tensors"
 
-_BITS = (2, 3, 4, 8)
 _FORMAT = "pack-quantized"
-_ORDERS_WITH_G_IDX = ("group", "dynamic", "true")
-
-
-class CompressedTensors(Format):
-    MARKER = "weight_packed"
-    COMPANION = "weight_shape"
-
-    def __init__(self, settings: Settings) -> None:
-        settings.choice("format", (_FORMAT, "mixed-precision"))
-        settings.refuse("transform_config", "transforms around layers are not supported")
-        settings.section("sparsity_config").choice("format", ("dense",), "dense")
-        self._settings = settings
-        groups = settings.section("config_groups")
-        self._groups = [groups.section(name) for name in groups.values]
-        for group in self._groups:
-            for name in ("input_activations", "output_activations"):
-                group.refuse(name, "only weights may be quantized")
-            group.choice("format", (_FORMAT,), _FORMAT)
-            weights = group.section("weights")
-            weights.choice("type", ("int",), "int")
-            weights.choice("num_bits", _BITS)
-            weights.choice("strategy", ("group", "channel", "tensor"), "group")
-
-    def layer(self, module: Module) -> StoredLayer:
-        settings = self._group_of(module.name).section("weights")
-        bits, symmetric = settings.get("num_bits", int), settings.get("symmetric", bool, True)
-        module.take("weight_packed")
-        scales = module.take("weight_scale").shape
-        n, k = module.take_integers("weight_shape", 2)
-        if not symmetric:
-            module.take("weight_zero_point")
-        if str(settings.values.get("actorder")).lower() in _ORDERS_WITH_G_IDX:
-            module.take("weight_g_idx")
-        module.take_any("weight_zero_point", "weight_g_idx")
-
-        group_size = k // scales[1] if len(scales) == 2 and scales[1] > 1 else -1
-        act_order = "weight_g_idx" in module and -1 not in module.take("weight_g_idx").read()
-        scheme = describe(bits, group_size, symmetric, act_order)
-        if len(scales) < 2:
-            scheme = scheme.replace("per channel", "per tensor")
-        return module.layer((n, k), f"{METHOD}, {scheme}", METHOD, bits=bits)
-
-    def _group_of(self, layer: str) -> Settings:
-        """A target that is the layer's name comes before a pattern, and that before a class."""
-        targets = [(target, group) for group in self._groups for target in group.texts("targets")]
-        found = (
-            [group for target, group in targets if target == layer]
-            + [
-                group
-                for target, group in targets
-                if target.startswith("re:") and group.matches(target.removeprefix("re:"), layer)
-            ]
-            + [group for target, group in targets if target.lower() == "linear"]
-        )
-        if not found:
-            raise Error(f"{layer} is quantized, but no group in {self._settings.place} targets it")
-        return found[0]
 
 
 def tensors_of(weights: Weights) -> dict[str, NDArray[Any]]:

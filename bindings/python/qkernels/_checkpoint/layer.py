@@ -1,18 +1,23 @@
-"""A quantized layer as it lies in a folder, and what a format must offer to find one."""
+"""A quantized layer as it lies in a checkpoint."""
 
-from abc import ABC, abstractmethod
+import ctypes
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
-from numpy.typing import NDArray
-
+from .. import _abi
+from .._arrays.streams import DEFAULT_STREAM
+from .._arrays.view import Array
 from .._context import Context
 from .._errors import Error
-from .._parts import Part
+from .._layouts import CODEBOOKS, ZERO_RULES
+from .._library import check, library
+from .._parts import first_and_count
 from .._weights import Weights
-from .files import Entry
+from .entry import Opened, copy_of
+
+_FUSE_SIZES = "fuse_sizes"  # a tensor in C, and a param here
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,82 +28,75 @@ class StoredLayer:
     shape: tuple[int, int]
     scheme: str
     layout: str
-    params: dict[str, Any]
-    _entries: Mapping[str, Entry] = field(repr=False)
+    nbytes: int
+    _opened: Opened = field(repr=False)
 
     @property
-    def nbytes(self) -> int:
-        """The size of its tensors."""
-        return sum(entry.nbytes for entry in self._entries.values())
+    def params(self) -> dict[str, Any]:
+        """The arguments of `Context.pack_weights` that go with `layout` and `read()`."""
+        with self._described() as (part, args):
+            params = {
+                "bits": args.bits,
+                "group_size": args.group_size,
+                "zero_rule": _name_of(args.zero_rule, ZERO_RULES),
+                "codebook": _name_of(args.codebook, CODEBOOKS),
+                "resid_scale_override": args.residual_scale,
+            }
+            if sizes := _tensors_of(part).get(_FUSE_SIZES):
+                params[_FUSE_SIZES] = tuple(copy_of(sizes, self.name).tolist())
+        return {name: value for name, value in params.items() if value}
 
-    def read(self) -> dict[str, NDArray[Any]]:
-        """The tensors for `Context.pack_weights`, which go with `layout` and `params`."""
-        return {name: entry.read() for name, entry in self._entries.items()}
+    def read(self) -> dict[str, Array]:
+        """The tensors for `Context.pack_weights`."""
+        given = self._opened.arrays
+        with self._described() as (part, _):
+            return {
+                role: given[f"{self.name}.{role}"] if given else copy_of(tensor, self.name)
+                for role, tensor in _tensors_of(part).items()
+                if role != _FUSE_SIZES
+            }
 
     def pack(
         self, ctx: Context, rows: range | None = None, columns: range | None = None
     ) -> Weights:
         """Reads and packs the matrix, or a shard of it."""
-        with naming(self.name):
-            return ctx.pack_weights(self.layout, Part(self.read(), rows, columns), **self.params)
+        with self._described() as (part, args), naming(self.name):
+            part.first_row, part.row_count = first_and_count(rows, "rows")
+            part.first_column, part.column_count = first_and_count(columns, "columns")
+            return ctx._make_weights(library.qk_pack_weights, args, None, False, DEFAULT_STREAM)
+
+    @contextmanager
+    def _described(self) -> Iterator[tuple[_abi.Part, _abi.PackArgs]]:
+        part, args, name = _abi.Part(), _abi.PackArgs(), ctypes.c_char_p(self.name.encode())
+        check(library.qk_describe_layers(self._opened.handle.address, name, 1, part, args))
+        try:
+            yield part, args
+        finally:
+            self._opened.release(self.name)
 
 
-class Module:
-    """The tensors whose names begin with one module's."""
-
-    def __init__(self, name: str, entries: Mapping[str, Entry]) -> None:
-        self.name = name
-        self._entries = entries
-        self.taken: dict[str, Entry] = {}
-
-    def __contains__(self, tensor: object) -> bool:
-        return f"{self.name}.{tensor}" in self._entries
-
-    def take(self, tensor: str, rank: int | None = None) -> Entry:
-        """Claims a tensor for the layer."""
-        if tensor not in self:
-            raise Error(f"the folder has no {self.name}.{tensor}, which its config calls for")
-        entry = self.taken[tensor] = self._entries[f"{self.name}.{tensor}"]
-        if rank is not None and (len(entry.shape) != rank or not entry.nbytes):
-            raise Error(f"{entry.name} has shape {entry.shape}, but must be {rank}-D and not empty")
-        return entry
-
-    def take_any(self, *tensors: str) -> None:
-        for tensor in tensors:
-            if tensor in self:
-                self.take(tensor)
-
-    def take_integers(self, tensor: str, count: int) -> list[int]:
-        entry = self.take(tensor)
-        values = entry.read().reshape(-1)
-        if len(values) != count or values.dtype.kind not in "iu":
-            raise Error(
-                f"{entry.name} is {entry.dtype} {entry.shape}, but must be {count} integers"
-            )
-        return [int(value) for value in values]
-
-    def layer(
-        self, shape: tuple[int, int], scheme: str, layout: str, /, **params: Any
-    ) -> StoredLayer:
-        """A layer of the tensors taken so far."""
-        return StoredLayer(self.name, shape, scheme, layout, params, self.taken)
+def _tensors_of(part: _abi.Part) -> dict[str, _abi.Tensor]:
+    # A newer library's structs may be longer than ours.
+    first, stride = ctypes.addressof(part.tensors.contents), part.tensors.contents.struct_size
+    tensors = [_abi.Tensor.from_address(first + i * stride) for i in range(part.tensor_count)]
+    return {tensor.name.decode(): tensor for tensor in tensors}
 
 
-class Format(ABC):
-    """A way to store layers. Making one checks the settings that hold for them all."""
-
-    MARKER: ClassVar[str]  # the tensor that every quantized module has
-    COMPANION: ClassVar[str]  # another, which without the first is what remains of a layer
-
-    @abstractmethod
-    def layer(self, module: Module) -> StoredLayer: ...
+def _name_of(value: int, names: Mapping[str, int]) -> str | None:
+    return next((name for name in names if names[name] == value), None)
 
 
-def describe(bits: int, group_size: int, symmetric: bool, act_order: bool = False) -> str:
+def describe(bits: int, group_size: int, symmetric: bool) -> str:
     """A scheme of integer codes, for people to read."""
     groups = "per channel" if group_size == -1 else f"in groups of {group_size}"
-    zeros = "symmetric" if symmetric else "with zero points"
-    return f"{bits} bits {groups}, {zeros}" + ", activation order" * act_order
+    return f"{bits} bits {groups}, {'symmetric' if symmetric else 'with zero points'}"
+
+
+def printable(name: str) -> str:
+    """With escapes for whatever could steer a terminal, or forge a line of a log."""
+    if name.isprintable():
+        return name
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name)
 
 
 @contextmanager
@@ -107,4 +105,4 @@ def naming(layer: str) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        raise Error(f"{layer}: {error}", error.status) from None
+        raise Error(f"{printable(layer)}: {error}", error.status) from None

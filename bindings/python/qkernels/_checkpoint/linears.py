@@ -8,7 +8,7 @@ from typing import Any
 
 from .._errors import Error, Status
 from .checkpoint import Checkpoint
-from .files import Entry
+from .entry import Entry
 
 HEAD = "lm_head"
 
@@ -45,7 +45,7 @@ def structure_of(folder: Path, checkpoint: Checkpoint) -> Structure:
     _require_supported(checkpoint)
     weights = {
         name.removesuffix(".weight"): entry
-        for name, entry in checkpoint._others.items()
+        for name, entry in checkpoint.entries.items()
         if name.endswith(".weight") and len(entry.shape) >= 2
     }
     matrices = {
@@ -59,7 +59,7 @@ def structure_of(folder: Path, checkpoint: Checkpoint) -> Structure:
 
 
 def _require_supported(checkpoint: Checkpoint) -> None:
-    for name, entry in checkpoint._others.items():
+    for name, entry in checkpoint.entries.items():
         if len(entry.shape) >= 2 and _OF_EXPERTS.search(name):
             raise Error(
                 f"{name} is part of a mixture of experts, which cannot be quantized",

@@ -15,14 +15,12 @@ from .._arrays.view import Array, Shape
 from .._errors import Error
 from .._weights import Weights
 from .compressed_tensors import METHOD, Scheme, tensors_of
-from .layer import Format, Module, StoredLayer, describe, naming
 
 _CODEBOOK_IDS = {"E8P12": 7, "E8P12RVQ3B": 18, "E8P12RVQ4B": 17}  # QuIP#'s own numbers
 _NUMBERS = ("bits", "group_size", "codebook_id", "resid_scale_override")
 _TRANSFORMS = ("SU", "SV", "fuse_scales")
 _TENSORS = ("codes", "scales", "zeros", "offsets", "g_idx", *_TRANSFORMS)
 _COMPACT = ("weight_packed", "weight_scale", "weight_shape", "weight_zero_point", "weight_g_idx")
-_COLUMNS_OF_A_LATTICE_CODE = 8
 
 NAMES = (*_NUMBERS, *_TENSORS, *_COMPACT)
 
@@ -112,37 +110,6 @@ def _words(count: int, bits: int) -> int:
 
 def _bits_in(words: int, count: int) -> int:
     return words * 32 // count
-
-
-def lacking(names: Container[str]) -> list[str]:
-    needed = ["codes"] if "codebook_id" in names else ["codes", "scales", "bits"]
-    return [name for name in needed if name not in names]
-
-
-def looks_saved(names: Container[str]) -> bool:
-    """Whether these are the tensors of a layer, or most of them. One name alone may be chance."""
-    telling = any(name in names for name in ("codes", "bits", "codebook_id"))
-    return telling and sum(name in names for name in NAMES) > 1
-
-
-class State(Format):
-    """A folder that save_pretrained() wrote. It needs no settings."""
-
-    MARKER = "codes"
-
-    def layer(self, module: Module) -> StoredLayer:
-        module.take_any(*NAMES)
-        numbers = {name: module.taken[name].read() for name in _NUMBERS if name in module}
-        with naming(module.name):
-            layout, entries, params = unpacked(module.taken | numbers, 0)
-        n, k = module.take("codes", rank=2).shape
-        if layout == "quip":
-            k, scheme = k * _COLUMNS_OF_A_LATTICE_CODE, params["codebook"]
-        else:
-            groups = module.take("scales", rank=2).shape[1]
-            group_size = params.get("group_size", k // groups)
-            scheme = describe(params["bits"], group_size, "zeros" not in module, "g_idx" in module)
-        return StoredLayer(module.name, (n, k), f"qkernels, {scheme}", layout, params, entries)
 
 
 def _number(tensor: Array, name: str) -> Any:

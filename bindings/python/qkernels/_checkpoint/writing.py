@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
-from .files import INDEX_SUFFIX, SINGLE_FILE
-
+SINGLE_FILE = "model.safetensors"
+INDEX_SUFFIX = ".index.json"
 SHARD_BYTES = 1 << 30  # a shard is held in memory until it is written
 
 Tensors = dict[str, NDArray[Any]]

@@ -4,11 +4,12 @@ from math import prod
 from pathlib import Path
 
 from .._checkpoint.checkpoint import Checkpoint
+from .._checkpoint.layer import printable
 
 
 def inspect(folder: Path) -> None:
     checkpoint = Checkpoint(folder)
-    layers, others = checkpoint.layers.values(), checkpoint._others.values()
+    layers, others = checkpoint.layers.values(), checkpoint.entries.values()
     rows = [_row(layer.name, layer.shape, layer.nbytes, layer.scheme) for layer in layers]
     rows += [
         _row(entry.name, entry.shape, entry.nbytes, entry.dtype)
@@ -29,4 +30,4 @@ def inspect(folder: Path) -> None:
 
 
 def _row(name: str, shape: tuple[int, ...], nbytes: int, scheme: str) -> tuple[str, str, str, str]:
-    return name, " x ".join(map(str, shape)), f"{nbytes / 1e6:.2f}", scheme
+    return printable(name), " x ".join(map(str, shape)), f"{nbytes / 1e6:.2f}", scheme

@@ -43,7 +43,7 @@ def quantize(
         for width in (bits, head_bits)
     )
     config = _new_config(checkpoint.config, structure, layers, body, head)
-    entries = checkpoint._others
+    entries = checkpoint.entries
     source = Source(folder, entries, out)
     context = Context(device)
 

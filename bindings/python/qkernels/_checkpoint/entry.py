@@ -1,0 +1,89 @@
+"""The entries of a qk_checkpoint, and their tensors as numpy arrays."""
+
+import ctypes
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _abi
+from .._arrays.dtypes import NUMPY_TYPES
+from .._arrays.view import Array
+from .._errors import Error, Status
+from .._library import Handle, check, library
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A qk_checkpoint. If it was attached, it keeps the host's arrays and our views of them."""
+
+    handle: Handle
+    arrays: Mapping[str, Array] = field(default_factory=dict)
+    views: object = None
+
+    def release(self, name: str) -> None:
+        check(library.qk_release_entry(self.handle.address, name.encode()))
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """A tensor that is no part of a quantized layer, not yet read."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    nbytes: int
+    _opened: Opened = field(repr=False)
+
+    def read(self) -> Array:
+        if self.name in self._opened.arrays:
+            return self._opened.arrays[self.name]
+        if self.dtype not in np.sctypeDict:
+            message = f"{self.name!r} has the type {self.dtype}, which numpy cannot hold"
+            raise Error(message, Status.UNSUPPORTED)
+        if not self.nbytes:
+            try:
+                return np.empty(self.shape, self.dtype)
+            except ValueError as error:
+                raise Error(f"{self.name!r} cannot be an array: {error}") from None
+        tensor = _abi.Tensor()
+        check(library.qk_describe_tensor(self._opened.handle.address, self.name.encode(), tensor))
+        try:
+            return copy_of(tensor, self.name).reshape(-1).view(self.dtype).reshape(self.shape)
+        finally:
+            self._opened.release(self.name)
+
+
+class LazyTensors(Mapping[str, NDArray[Any]]):
+    """Reads a tensor each time that it is asked for, and keeps none."""
+
+    def __init__(self, entries: Mapping[str, Entry]) -> None:
+        self._entries = entries
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        array: NDArray[Any] = self._entries[name].read()
+        return array
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+
+def copy_of(tensor: _abi.Tensor, name: str) -> NDArray[Any]:
+    """Of a dense tensor in host memory."""
+    shape, dtype = tensor.shape[: tensor.rank], NUMPY_TYPES[tensor.dtype]
+    try:
+        array = np.empty(shape, dtype)
+    except MemoryError:
+        message = f"out of host memory for the {prod(shape) * dtype.itemsize} bytes of {name!r}"
+        raise Error(message, Status.OUT_OF_MEMORY) from None
+    ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
+    return array

@@ -1,0 +1,158 @@
+#include "lib/checkpoint/checkpoint.h"
+
+#include <algorithm>
+#include <set>
+
+#include "lib/checkpoint/files.h"
+#include "lib/checkpoint/rules/rules.h"
+#include "lib/core/arithmetic.h"
+#include "lib/core/error.h"
+
+namespace qk::checkpoint {
+namespace {
+
+std::vector<Entry> take_layers(const Config &config, Inventory &inventory, const OnHost &on_host,
+                               Warnings &warnings) {
+  std::set<std::string> modules;
+  for (const auto &[name, tensor] : inventory) {
+    if (const size_t dot = name.rfind('.'); dot != std::string::npos) {
+      modules.insert(name.substr(0, dot));
+    }
+  }
+  const std::unique_ptr<const Rules> saved = state_rules();  // which need no config
+  std::vector<Entry> layers;
+  for (const std::string &name : modules) {
+    Module module(name, inventory, on_host, warnings);
+    for (const Rules *rules : {config.rules(), saved.get()}) {
+      if (rules != nullptr && rules->claims(module)) {
+        layers.push_back(rules->layer(module));
+        break;
+      }
+    }
+  }
+  return layers;
+}
+
+Entry as_entry(StoredTensor tensor, const Config &config) {
+  const std::string_view role = std::string_view(tensor.name).substr(tensor.name.rfind('.') + 1);
+  require(std::ranges::count(kRolesOfCodes, role) == 0, tensor.name,
+          " is quantized, but no config describes such a layer, in ", config.place());
+  Entry entry{QK_ENTRY_TENSOR, tensor.name, tensor.type_name, tensor.shape, tensor.bytes};
+  entry.lacks_data = tensor.data == nullptr ? tensor.name : "";
+  entry.tensors.push_back(std::move(tensor));
+  return entry;
+}
+
+// With each number padded, so that layer 2 sorts before layer 10.
+std::string sort_key(std::string_view name) {
+  constexpr size_t kWidth = 9;
+  std::string key;
+  while (!name.empty()) {
+    const size_t digits = std::min(name.find_first_not_of("0123456789"), name.size());
+    key.append(digits == 0 ? 0 : kWidth - std::min(kWidth, digits), '0');
+    key += name.substr(0, std::max<size_t>(digits, 1));
+    name.remove_prefix(std::max<size_t>(digits, 1));
+  }
+  return key;
+}
+
+std::vector<Entry> in_natural_order(std::vector<Entry> entries) {
+  std::multimap<std::string, Entry *> order;
+  for (Entry &entry : entries) {
+    order.emplace(sort_key(entry.name), &entry);
+  }
+  std::vector<Entry> sorted;
+  sorted.reserve(entries.size());
+  for (const auto &[key, entry] : order) {
+    sorted.push_back(std::move(*entry));
+  }
+  return sorted;
+}
+
+qk_tensor view_of(const StoredTensor &tensor) {
+  qk_tensor view{};
+  view.struct_size = sizeof view;
+  view.name = tensor.name.c_str();
+  view.data = const_cast<char *>(tensor.data);  // NOLINT(cppcoreguidelines-pro-type-const-cast)
+  const bool is_typed = tensor.type != DType::kNone;
+  view.dtype = is_typed ? static_cast<qk_dtype>(tensor.type) : QK_UINT8;
+  std::vector<int64_t> shape = is_typed ? tensor.shape : std::vector{tensor.bytes};
+  while (shape.size() > Tensor::kMaxRank) {
+    shape[1] *= shape[0];
+    shape.erase(shape.begin());
+  }
+  view.rank = std::ssize(shape);
+  std::ranges::copy(shape, view.shape);
+  std::ranges::copy(tensor.strides, view.strides);
+  return view;
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(std::shared_ptr<const Config> config, Inventory inventory,
+                       const OnHost &on_host, Warnings warnings)
+    : config_(std::move(config)), warnings_(std::move(warnings)) {
+  std::vector<Entry> entries = take_layers(*config_, inventory, on_host, warnings_);
+  const bool is_of_files = !inventory.empty() && inventory.begin()->second.file != nullptr;
+  if (is_of_files && entries.empty() && config_->rules() != nullptr) {
+    warnings_.add("no layer", config_->place() + " describes quantized layers, but there is none");
+  }
+  for (auto &[name, tensor] : inventory) {
+    entries.push_back(as_entry(std::move(tensor), *config_));
+  }
+  entries_ = in_natural_order(std::move(entries));
+  for (const Entry &entry : entries_) {
+    by_name_[entry.name] = &entry;
+  }
+  for (const std::string &text : warnings_.texts()) {
+    warning_texts_.push_back(text.c_str());
+  }
+}
+
+const Entry *Checkpoint::find(std::string_view name) const {
+  const auto found = by_name_.find(name);
+  return found == by_name_.end() ? nullptr : found->second;
+}
+
+std::span<const qk_tensor> Checkpoint::describe(const Entry &entry) const {
+  require(entry.lacks_data.empty(), entry.name, " cannot be described, since ", entry.lacks_data,
+          " was attached with NULL data");
+  require(entry.bytes > 0, entry.name, " is empty, which a qk_tensor cannot be");
+  for (const StoredTensor &tensor : entry.tensors) {
+    if (tensor.file != nullptr) {
+      tensor.file->require_unchanged();
+    }
+  }
+  const std::scoped_lock lock(mutex_);
+  Description &description = descriptions_[&entry];
+  if (description.users == 0) {
+    Description fresh;
+    for (const StoredTensor &tensor : entry.tensors) {
+      qk_tensor &view = fresh.views.emplace_back(view_of(tensor));
+      if (!is_aligned(view.data, size_of(DType{view.dtype}))) {
+        view.data = fresh.copies.emplace_back(tensor.data, tensor.data + tensor.bytes).data();
+        tensor.file->evict(tensor.data, tensor.bytes);
+      }
+    }
+    description = std::move(fresh);
+  }
+  ++description.users;
+  return description.views;
+}
+
+void Checkpoint::release(const Entry &entry) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = descriptions_.find(&entry);
+  require(found != descriptions_.end() && found->second.users > 0, entry.name,
+          " is released more often than it was described");
+  if (--found->second.users == 0) {
+    descriptions_.erase(found);
+    for (const StoredTensor &tensor : entry.tensors) {
+      if (tensor.file != nullptr) {
+        tensor.file->evict(tensor.data, tensor.bytes);
+      }
+    }
+  }
+}
+
+}  // namespace qk::checkpoint

@@ -1,0 +1,75 @@
+#include "lib/checkpoint/config.h"
+
+#include "lib/checkpoint/rules/rules.h"
+#include "lib/core/error.h"
+
+namespace qk::checkpoint {
+namespace {
+
+constexpr size_t kMaxTextBytes = 100'000'000;
+
+// Every object of config.json that describes the quantization, the foremost first.
+Settings quantization_settings(const Settings &model) {
+  Settings settings;
+  for (const Settings &owner : {model, model.section("text_config")}) {
+    for (const std::string_view key : {"quantization_config", "compression_config"}) {
+      if (owner.find(key).is_true()) {
+        settings.fill_gaps(owner.find(key), owner.section(key).place());
+      }
+    }
+  }
+  return settings;
+}
+
+std::unique_ptr<const Rules> rules_of(const Settings &settings, std::string_view usual_method,
+                                      Warnings &warnings) {
+  const std::string_view method = settings.choice(
+      settings.spelling({"quant_method", "method"}),
+      {"gptq", "awq", "compressed-tensors", "auto-round", "intel/auto-round"}, usual_method);
+  if (method == "gptq") {
+    return gptq_rules(settings, warnings);
+  }
+  if (method == "awq") {
+    return awq_rules(settings, warnings);
+  }
+  if (method == "compressed-tensors") {
+    return compressed_tensors_rules(settings, warnings);
+  }
+  return auto_round_rules(settings, warnings);
+}
+
+}  // namespace
+
+ConfigText::ConfigText(std::string_view bytes, std::string where) : place(std::move(where)) {
+  require(bytes.size() <= kMaxTextBytes, place, " has ", bytes.size(),
+          " bytes, but may have at most ", kMaxTextBytes);
+  text = json_in_utf8(bytes, place);
+}
+
+Config::Config(ConfigText model) : model_(std::move(model)) { choose_rules(nullptr, {}); }
+
+Config::Config(ConfigText model, const ConfigText &own, std::string_view usual_method)
+    : model_(std::move(model)) {
+  choose_rules(&own, usual_method);
+}
+
+void Config::choose_rules(const ConfigText *own, std::string_view usual_method) {
+  documents_.emplace_back(model_.text, model_.place);
+  const Settings model(root(), model_.place);
+  if (model.has("quip_params")) {
+    rules_ = quip_rules(model.section("quip_params"), model, warnings_);
+    return;
+  }
+  Settings settings = quantization_settings(model);
+  if (own != nullptr) {
+    settings.fill_gaps(documents_.emplace_back(own->text, own->place).root(), own->place);
+  }
+  if (settings.is_empty() && model.has("quant_method") && !model.has("model_type")) {
+    settings = model;
+  }
+  if (!settings.is_empty()) {
+    rules_ = rules_of(settings, usual_method, warnings_);
+  }
+}
+
+}  // namespace qk::checkpoint

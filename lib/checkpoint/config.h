@@ -1,0 +1,46 @@
+// A model's config files, and the writer's rules that they call for.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lib/checkpoint/json.h"
+#include "lib/checkpoint/messages.h"
+#include "lib/checkpoint/module.h"
+
+namespace qk::checkpoint {
+
+struct ConfigText {
+  ConfigText(std::string_view bytes, std::string where);
+
+  std::string place;
+  std::string text;  // UTF-8
+};
+
+class Config {
+ public:
+  // From config.json, or from its quantization_config alone.
+  explicit Config(ConfigText model);
+  // With a quantizer's own file, which fills the gaps in config.json.
+  Config(ConfigText model, const ConfigText &own, std::string_view usual_method);
+
+  [[nodiscard]] const std::string &text() const { return model_.text; }
+  [[nodiscard]] const std::string &place() const { return model_.place; }
+  [[nodiscard]] Json root() const { return documents_.front().root(); }
+  [[nodiscard]] const Warnings &warnings() const { return warnings_; }
+
+  // Null if no quantization is described.
+  [[nodiscard]] const Rules *rules() const { return rules_.get(); }
+
+ private:
+  void choose_rules(const ConfigText *own, std::string_view usual_method);
+
+  ConfigText model_;
+  std::vector<JsonDocument> documents_;
+  Warnings warnings_;
+  std::unique_ptr<const Rules> rules_;
+};
+
+}  // namespace qk::checkpoint

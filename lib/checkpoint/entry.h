@@ -1,0 +1,64 @@
+// What a container yields, and what a writer's rules make of it.
+#pragma once
+
+#include <qkernels.h>
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "lib/core/dtype.h"
+
+namespace qk::checkpoint {
+
+class MappedFile;
+
+inline constexpr int64_t kMaxTensors = 1 << 20;
+inline constexpr size_t kMaxNameBytes = 1024;
+
+struct StoredTensor {
+  std::string name;
+  std::string type_name;
+  DType type = DType::kNone;  // if it is one
+  std::vector<int64_t> shape;
+  int64_t bytes = 0;
+  // In a file it is dense, at any address. A host's is aligned, may be on a device, and may be
+  // null.
+  const char *data = nullptr;
+  std::array<int64_t, 4> strides{};  // as in qk_tensor
+  std::shared_ptr<const MappedFile> file = nullptr;
+};
+
+using Inventory = std::map<std::string, StoredTensor, std::less<>>;
+
+// The fields of qk_pack_args that a checkpoint decides.
+struct Packing {
+  qk_layout layout = 0;
+  int32_t bits = 0;
+  int64_t group_size = 0;
+  qk_zero_rule zero_rule = 0;
+  qk_codebook codebook = 0;
+  double residual_scale = 0;
+
+  bool operator==(const Packing &) const = default;
+};
+
+// As qk_entry.
+struct Entry {
+  qk_entry_kind kind = QK_ENTRY_NONE;
+  std::string name;
+  std::string type_name;
+  std::vector<int64_t> shape;
+  int64_t bytes = 0;
+  Packing packing{};
+  // A layer's are those to be packed, under their names in the layout.
+  std::vector<StoredTensor> tensors{};
+  std::vector<std::vector<int64_t>> storage{};  // of those that no file holds
+  std::string lacks_data{};                     // a tensor that the host gave only the shape of
+};
+
+}  // namespace qk::checkpoint

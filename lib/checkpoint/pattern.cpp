@@ -1,0 +1,109 @@
+#include "lib/checkpoint/pattern.h"
+
+// libstdc++ recurses over the states of a pattern, so this bounds its use of the stack.
+#define _GLIBCXX_REGEX_STATE_LIMIT 4096  // NOLINT(bugprone-reserved-identifier)
+#include <regex>
+
+#include "lib/checkpoint/messages.h"
+#include "lib/core/error.h"
+
+namespace qk::checkpoint {
+namespace {
+
+constexpr size_t kMaxPatternBytes = 2048;
+constexpr int64_t kMaxPasses = 256;  // over a name
+
+// A type of our own, so that the linker merges no code that was compiled with another limit.
+struct Traits : std::regex_traits<char> {};
+
+// libstdc++ then follows all paths at once, and never backtracks.
+constexpr auto kSyntax =
+    std::regex::ECMAScript | std::regex::nosubs | std::regex_constants::__polynomial;
+
+// Each lookahead is one more pass, and they may nest. This iterator ends a match that takes too
+// many.
+struct Cursor {
+  // NOLINTBEGIN(readability-identifier-naming)
+  using iterator_category = std::bidirectional_iterator_tag;
+  using value_type = char;
+  using difference_type = std::ptrdiff_t;
+  using pointer = const char *;
+  using reference = const char &;
+  // NOLINTEND(readability-identifier-naming)
+
+  const char *at = nullptr;
+  int64_t *steps_left = nullptr;
+
+  reference operator*() const { return *at; }
+  bool operator==(const Cursor &other) const { return at == other.at; }
+  Cursor &operator--() {
+    --at;
+    return *this;
+  }
+  Cursor &operator++() {
+    if (--*steps_left < 0) {
+      throw std::regex_error(std::regex_constants::error_complexity);
+    }
+    ++at;
+    return *this;
+  }
+};
+
+// Whether ECMAScript would refuse what Python means by the text, or take it for something else.
+bool has_foreign_syntax(std::string_view text) {
+  constexpr std::string_view kEscapes = "ACEGHKNPQRVXZaceghkpz0123456789";
+  for (; !text.empty(); text.remove_prefix(text.starts_with('\\') && text.size() > 1 ? 2 : 1)) {
+    const char next = text.size() > 1 ? text[1] : '\0';
+    const bool is_foreign_group = text.starts_with("(?") && !text.starts_with("(?:") &&
+                                  !text.starts_with("(?=") && !text.starts_with("(?!");
+    const bool is_possessive = next == '+' && std::string_view("*+?}").find(text[0]) != text.npos;
+    if (is_foreign_group || is_possessive || text.starts_with("{,") || text.starts_with("[]") ||
+        text.starts_with("[^]") || (text[0] == '\\' && kEscapes.find(next) != kEscapes.npos)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+struct Pattern::Compiled {
+  std::basic_regex<char, Traits> regex;
+};
+
+Pattern::Pattern(std::string_view text, const std::string &place)
+    : subject_("the pattern '" + excerpt(text) + "' in " + place) {
+  const auto refuse = [&](const std::string &reason) {
+    fail(QK_INVALID_ARGUMENT, place, " has the bad pattern '", excerpt(text), "': ", reason);
+  };
+  if (text.size() > kMaxPatternBytes) {
+    refuse(concat("it is longer than ", kMaxPatternBytes, " bytes"));
+  }
+  if (has_foreign_syntax(text)) {
+    return;
+  }
+  try {
+    const auto compiled = std::make_shared<Compiled>();
+    compiled->regex.imbue(std::locale::classic());
+    compiled->regex.assign(text.data(), text.size(), kSyntax);
+    compiled_ = compiled;
+  } catch (const std::regex_error &error) {
+    refuse(error.code() == std::regex_constants::error_space ? "it is too large" : error.what());
+  }
+}
+
+bool Pattern::matches_start_of(std::string_view name) const {
+  if (compiled_ == nullptr) {
+    fail(QK_UNSUPPORTED, "the scheme of ", name, " depends on ", subject_,
+         ", whose syntax is not supported");
+  }
+  int64_t steps = kMaxPasses * (std::ssize(name) + 1);
+  try {
+    return std::regex_search(Cursor{name.data(), &steps}, Cursor{name.data() + name.size(), &steps},
+                             compiled_->regex, std::regex_constants::match_continuous);
+  } catch (const std::regex_error &) {
+    fail(QK_UNSUPPORTED, subject_, " looks ahead too often to be matched with ", name);
+  }
+}
+
+}  // namespace qk::checkpoint

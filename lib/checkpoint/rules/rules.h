@@ -1,0 +1,38 @@
+// Each writer's rules. They sort its settings into those that are applied, harmless or refused, and
+// warn of any other.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string_view>
+
+#include "lib/checkpoint/module.h"
+#include "lib/checkpoint/schemes.h"
+#include "lib/checkpoint/settings.h"
+
+namespace qk::checkpoint {
+
+// Tensors that hold codes, and must never pass for ordinary ones.
+inline constexpr std::array<std::string_view, 3> kRolesOfCodes = {"qweight", "weight_packed",
+                                                                  "Qidxs"};
+
+std::unique_ptr<const Rules> gptq_rules(const Settings &settings, Warnings &warnings);
+std::unique_ptr<const Rules> awq_rules(const Settings &settings, Warnings &warnings);
+std::unique_ptr<const Rules> auto_round_rules(const Settings &settings, Warnings &warnings);
+std::unique_ptr<const Rules> compressed_tensors_rules(const Settings &settings, Warnings &warnings);
+std::unique_ptr<const Rules> quip_rules(const Settings &settings, const Settings &model,
+                                        Warnings &warnings);
+std::unique_ptr<const Rules> state_rules();
+
+// AutoGPTQ, GPTQModel, AutoAWQ and auto-round each write the others' tensors with their own
+// settings, so one reader of settings serves them all.
+Schemes read_qweight_settings(const Settings &settings, Warnings &warnings);
+
+struct GptqWriter {
+  int version = 1;
+  int64_t gptqmodel_release = -1;  // its major version, if it is the writer
+};
+std::unique_ptr<const Rules> gptq_rules(Schemes schemes, GptqWriter writer);
+std::unique_ptr<const Rules> awq_rules(Schemes schemes);
+
+}  // namespace qk::checkpoint
