@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod buffer;
+mod checkpoint;
 mod context;
 mod element;
 mod error;
@@ -10,6 +11,7 @@ pub mod sys;
 mod weights;
 
 pub use buffer::Buffer;
+pub use checkpoint::{Checkpoint, Entry, Setting};
 pub use context::{Context, Device};
 pub use element::{Bf16, Element, F16, Float, Index};
 pub use error::{Error, Result, Status};

@@ -1,0 +1,153 @@
+package qkernels
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"unsafe"
+)
+
+// Checkpoint is a model's settings and tensors, mapped from the files of a Hugging Face folder,
+// which must not be written while it is open. docs/checkpoints.md says which folders are read.
+type Checkpoint struct {
+	Config   string   // the text of config.json, for encoding/json
+	Warnings []string // what the reader had doubts about; show them
+	Entries  []Entry  // in the order of their names
+
+	handle uintptr // 0 once closed
+}
+
+// Entry is a layer or a tensor of a checkpoint.
+type Entry struct {
+	Name     string // a layer has its module's name, and a tensor its own
+	IsLayer  bool   // a quantized layer, for Checkpoint.Pack, or else for ReadTensor
+	TypeName string // a tensor's type, such as "bfloat16", or a layer's scheme, for people to read
+	Shape    []int  // a layer's is [N, K]
+}
+
+// OpenCheckpoint maps a folder's tensors, and checks them against its configs.
+func OpenCheckpoint(path string) (*Checkpoint, error) {
+	if err := errors.Join(load(), requireNoNUL(path)); err != nil {
+		return nil, err
+	}
+	var handle uintptr
+	if err := qk_open_checkpoint(terminated(path), nil, &handle); err != nil {
+		return nil, err
+	}
+	k := &Checkpoint{handle: handle}
+	if err := k.list(); err != nil {
+		return nil, errors.Join(err, k.Close())
+	}
+	return k, nil
+}
+
+func (k *Checkpoint) list() error {
+	info := qk_checkpoint_info{struct_size: sizeOf[qk_checkpoint_info]()}
+	if err := qk_get_checkpoint_info(k.handle, &info); err != nil {
+		return err
+	}
+	k.Config = goString(info.config)
+	for _, warning := range unsafe.Slice(info.warnings, info.warning_count) {
+		k.Warnings = append(k.Warnings, goString(warning))
+	}
+	for index := range info.entry_count {
+		told := qk_entry{struct_size: sizeOf[qk_entry]()}
+		if err := qk_get_entry(k.handle, index, &told); err != nil {
+			return err
+		}
+		if told.kind != _QK_ENTRY_LAYER && told.kind != _QK_ENTRY_TENSOR {
+			continue
+		}
+		entry := Entry{Name: goString(told.name), IsLayer: told.kind == _QK_ENTRY_LAYER, TypeName: goString(told.type_name)}
+		for _, side := range foreign[int64](told.shape, told.rank) {
+			entry.Shape = append(entry.Shape, int(side))
+		}
+		k.Entries = append(k.Entries, entry)
+	}
+	return nil
+}
+
+// Pack packs one quantized layer, or several stacked by rows. The weights stay usable after Close.
+func (k *Checkpoint) Pack(c *Context, layers ...string) (*Weights, error) {
+	if err := k.requireUsable(layers...); err != nil {
+		return nil, err
+	}
+	if len(layers) == 0 {
+		return nil, invalid("there are no layers")
+	}
+	var in inputs
+	defer in.pins.Unpin()
+	names, parts := make([]*byte, len(layers)), make([]qk_part, len(layers))
+	in.pins.Pin(&parts[0])
+	for i, layer := range layers {
+		names[i], parts[i].struct_size = terminated(layer), sizeOf[qk_part]()
+		in.pins.Pin(names[i])
+	}
+	args := qk_pack_args{struct_size: sizeOf[qk_pack_args]()}
+	if err := qk_describe_layers(k.handle, &names[0], saturate(len(layers)), &parts[0], &args); err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		defer qk_release_entry(k.handle, name)
+	}
+	return in.build(c, func(handle *uintptr) error {
+		return qk_pack_weights(c.handle, &args, defaultStream, handle)
+	})
+}
+
+// ReadTensor copies a tensor that is no layer's, such as a bias. T must be its type.
+func ReadTensor[T Element](k *Checkpoint, name string) ([]T, error) {
+	if err := k.requireUsable(name); err != nil {
+		return nil, err
+	}
+	entry := qk_entry{struct_size: sizeOf[qk_entry]()}
+	if err := qk_find_entry(k.handle, terminated(name), &entry); err != nil {
+		return nil, err
+	}
+	if entry.kind == _QK_ENTRY_TENSOR {
+		if entry.dtype != typeOf[T]() {
+			return nil, invalid("%s is %s, and not %T", name, goString(entry.type_name), T(0))
+		}
+		if entry.size == 0 {
+			return nil, nil
+		}
+	}
+	view := qk_tensor{struct_size: sizeOf[qk_tensor]()}
+	if err := qk_describe_tensor(k.handle, terminated(name), &view); err != nil {
+		return nil, err
+	}
+	defer qk_release_entry(k.handle, terminated(name))
+	return slices.Clone(foreign[T](view.data, entry.size/int64(sizeOf[T]()))), nil
+}
+
+// Close unmaps the files.
+func (k *Checkpoint) Close() error {
+	handle := k.handle
+	if handle == 0 {
+		return nil
+	}
+	k.handle = 0
+	return qk_close_checkpoint(handle)
+}
+
+func (k *Checkpoint) requireUsable(names ...string) error {
+	if k.handle == 0 {
+		return invalid("the checkpoint is closed")
+	}
+	return requireNoNUL(names...)
+}
+
+// C would take the part before the NUL for the whole.
+func requireNoNUL(names ...string) error {
+	for _, name := range names {
+		if strings.ContainsRune(name, 0) {
+			return invalid("%q contains a NUL", name)
+		}
+	}
+	return nil
+}
+
+// foreign views an array in the library's memory.
+func foreign[T any](address uintptr, length int64) []T {
+	return unsafe.Slice(*(**T)(unsafe.Pointer(&address)), length)
+}

@@ -1,0 +1,99 @@
+package qkernels_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	qk "qkernels"
+)
+
+const config = `{"hidden_size": 8, "quantization_config":
+	{"quant_method": "gptq", "bits": 4, "group_size": -1, "sym": false, "from_the_future": 1}}`
+
+// A GPTQ folder. Every row of a layer has the codes 0 to 7, and a zero point of 3 that is stored as 2.
+func openFolder(t *testing.T) *qk.Checkpoint {
+	var data bytes.Buffer
+	tensors := map[string]any{}
+	add := func(name, dtype string, element any, shape ...int) {
+		begin := data.Len()
+		for range shape[len(shape)-1] {
+			binary.Write(&data, binary.LittleEndian, element)
+		}
+		tensors[name] = map[string]any{"dtype": dtype, "shape": shape, "data_offsets": []int{begin, data.Len()}}
+	}
+	for i, layer := range []string{"gate", "up"} {
+		add(layer+".qweight", "I32", int32(0x76543210), 1, 8)
+		add(layer+".qzeros", "I32", int32(0x22222222), 1, 1)
+		add(layer+".scales", "F16", qk.ToFloat16(float32(i+1)), 1, 8)
+	}
+	add("up.bias", "F32", float32(0.5), 8)
+	header := must(json.Marshal(tensors))
+	file := append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)
+
+	path := t.TempDir()
+	err := errors.Join(
+		os.WriteFile(filepath.Join(path, "model.safetensors"), append(file, data.Bytes()...), 0o600),
+		os.WriteFile(filepath.Join(path, "config.json"), []byte(config), 0o600))
+	if err != nil {
+		t.Fatal(err)
+	}
+	checkpoint := must(qk.OpenCheckpoint(path))
+	t.Cleanup(func() { checkpoint.Close() })
+	return checkpoint
+}
+
+func TestLayersMultiplyAfterTheCheckpointIsClosed(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, c *qk.Context, _ *qk.Weights) {
+		checkpoint := openFolder(t)
+		both := must(checkpoint.Pack(c, "gate", "up"))
+		defer both.Close()
+		checkpoint.Close()
+		y := must(qk.MatMul[float32](both, halves(1, 1, 1, 1, 1, 1, 1, 1)))
+		expect(t, y, 4, 4, 4, 4, 4, 4, 4, 4, 8, 8, 8, 8, 8, 8, 8, 8)
+	})
+}
+
+func TestACheckpointTellsWhatItHas(t *testing.T) {
+	checkpoint := openFolder(t)
+	var listed []string
+	for _, entry := range checkpoint.Entries {
+		listed = append(listed, fmt.Sprintf("%s %t %v", entry.Name, entry.IsLayer, entry.Shape))
+	}
+	expect(t, listed, "gate true [8 8]", "up true [8 8]", "up.bias false [8]")
+	expect(t, must(qk.ReadTensor[float32](checkpoint, "up.bias")), .5, .5, .5, .5, .5, .5, .5, .5)
+
+	var model struct {
+		Width int `json:"hidden_size"`
+	}
+	if err := json.Unmarshal([]byte(checkpoint.Config), &model); model.Width != 8 {
+		t.Errorf("got %v: %v", model, err)
+	}
+	if !strings.Contains(fmt.Sprint(checkpoint.Warnings), "from_the_future") {
+		t.Errorf("got %v", checkpoint.Warnings)
+	}
+}
+
+func TestBadUsesOfACheckpointAreNamed(t *testing.T) {
+	c, checkpoint, closed := must(qk.NewContext(qk.CPU)), openFolder(t), openFolder(t)
+	closed.Close()
+	for words, err := range map[string]error{
+		"/no/such/folder":      failure(qk.OpenCheckpoint("/no/such/folder")),
+		"down":                 failure(checkpoint.Pack(c, "down")),
+		"NUL":                  failure(checkpoint.Pack(c, "up\x00")),
+		"no layers":            failure(checkpoint.Pack(c)),
+		"up.bias is float32":   failure(qk.ReadTensor[qk.Float16](checkpoint, "up.bias")),
+		"gate":                 failure(qk.ReadTensor[float32](checkpoint, "gate")),
+		"checkpoint is closed": failure(closed.Pack(c, "up")),
+	} {
+		if !errors.Is(err, qk.InvalidArgument) || !strings.Contains(err.Error(), words) {
+			t.Errorf("%s: got %v", words, err)
+		}
+	}
+}

@@ -1,0 +1,83 @@
+//! A GPTQ folder of two layers, which the test writes.
+
+use std::fs;
+use std::path::PathBuf;
+
+use qkernels::{Checkpoint, Context, Device, F16, Result, Setting, Status};
+
+const CONFIG: &str = r#"{"hidden_size": 8, "rope_scaling": {"factor": 0.5}, "model_type": "tiny",
+    "quantization_config": {"quant_method": "gptq", "bits": 4, "group_size": -1, "sym": false,
+                            "from_the_future": 1}}"#;
+
+/// Every row of a layer has the codes 0 to 7, and a zero point of 3 that is stored as 2.
+fn folder(name: &str) -> PathBuf {
+    let (mut header, mut data) = (Vec::new(), Vec::new());
+    let mut add = |name: String, dtype: &str, shape: &[usize], element: &[u8]| {
+        let begin = data.len();
+        data.extend(element.repeat(shape.iter().product()));
+        let offsets = [begin, data.len()];
+        header.push(format!(
+            r#""{name}": {{"dtype": "{dtype}", "shape": {shape:?}, "data_offsets": {offsets:?}}}"#
+        ));
+    };
+    for (layer, scale) in [("gate", 1.0), ("up", 2.0)] {
+        add(format!("{layer}.qweight"), "I32", &[1, 8], &0x7654_3210_i32.to_le_bytes());
+        add(format!("{layer}.qzeros"), "I32", &[1, 1], &[0x22; 4]);
+        add(format!("{layer}.scales"), "F16", &[1, 8], &F16::from_f32(scale).0.to_le_bytes());
+    }
+    add("up.bias".into(), "F32", &[8], &0.5f32.to_le_bytes());
+    let header = format!("{{{}}}", header.join(","));
+
+    let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let file = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat();
+    fs::create_dir_all(&path).unwrap();
+    fs::write(path.join("model.safetensors"), file).unwrap();
+    fs::write(path.join("config.json"), CONFIG).unwrap();
+    path
+}
+
+#[test]
+fn layers_multiply_after_the_checkpoint_is_closed() -> Result<()> {
+    for device in [Device::Auto, Device::Cpu] {
+        let (context, checkpoint) = (Context::new(device)?, Checkpoint::open(folder("layers"))?);
+        let both = checkpoint.pack(&context, &["gate", "up"])?;
+        drop(checkpoint);
+        assert_eq!(both.matmul::<f32, f32>(&[1.0; 8])?, [[4.0; 8], [8.0; 8]].concat());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_tells_what_it_has() -> Result<()> {
+    let checkpoint = Checkpoint::open(folder("contents"))?;
+    let entries = checkpoint.entries()?;
+    let listed: Vec<_> = entries.iter().map(|e| (&e.name[..], e.is_layer, &e.shape[..])).collect();
+    assert_eq!(
+        listed,
+        [("gate", true, &[8, 8][..]), ("up", true, &[8, 8]), ("up.bias", false, &[8])]
+    );
+    assert_eq!(checkpoint.read::<f32>("up.bias")?, [0.5; 8]);
+    assert_eq!(checkpoint.setting("hidden_size")?, Some(Setting::Integer(8)));
+    assert_eq!(checkpoint.setting("rope_scaling/factor")?, Some(Setting::Float(0.5)));
+    assert_eq!(checkpoint.setting("model_type")?, Some(Setting::Text("tiny".into())));
+    assert_eq!(checkpoint.setting("absent")?, None);
+    assert!(checkpoint.warnings()?.concat().contains("from_the_future"));
+    Ok(())
+}
+
+#[test]
+fn bad_input_is_named() -> Result<()> {
+    let (context, checkpoint) = (Context::new(Device::Cpu)?, Checkpoint::open(folder("refusals"))?);
+    for (error, words) in [
+        (Checkpoint::open("/no/such/folder").err(), "/no/such/folder"),
+        (checkpoint.pack(&context, &["down"]).err(), "down"),
+        (checkpoint.pack(&context, &["up\0"]).err(), "NUL"),
+        (checkpoint.read::<F16>("up.bias").err(), "up.bias is float32"),
+        (checkpoint.read::<f32>("gate").err(), "gate"),
+    ] {
+        let error = error.expect(words);
+        assert_eq!(error.status(), Status::InvalidArgument);
+        assert!(error.to_string().contains(words), "{error}");
+    }
+    Ok(())
+}
