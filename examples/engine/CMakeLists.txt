@@ -1,9 +1,20 @@
 cmake_minimum_required(VERSION 3.25)
 project(engine LANGUAGES CXX)
 
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
 find_package(qkernels 1.0 REQUIRED)
-find_package(CUDAToolkit REQUIRED)
+
+# With a CUDA compiler, the same source also runs on a GPU.
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_ARCHITECTURES all-major CACHE STRING "The GPUs to build for")
+  enable_language(CUDA)
+  set_source_files_properties(engine.cpp PROPERTIES LANGUAGE CUDA COMPILE_OPTIONS --extended-lambda)
+endif()
 
 add_executable(engine engine.cpp)
-target_compile_features(engine PRIVATE cxx_std_20)
-target_link_libraries(engine PRIVATE qkernels::qkernels CUDA::cudart_static)
+set_target_properties(engine PROPERTIES CXX_STANDARD 20 CUDA_STANDARD 20)
+target_link_libraries(engine PRIVATE qkernels::qkernels)
