@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from contextlib import nullcontext
 from ctypes import c_void_p
 from dataclasses import dataclass
 from math import prod
@@ -47,8 +48,12 @@ def pool(
     out: Array | None,
     out_dtype: DTypeLike | None,
     stream: int,
+    begun: Transfer | None = None,
 ) -> Array:
-    """Pools over one table for each feature, into `out` or a new array of the indices' kind."""
+    """Pools over one table for each feature, into `out` or a new array of the indices' kind.
+
+    If a transfer has `begun` for this call, the result is complete only when that has ended.
+    """
     if given.mode not in _MODES:
         raise Error(f"mode is {given.mode!r}, but must be 'sum', 'mean' or 'max'")
     indices = integers(given.indices, "indices", stream)
@@ -93,10 +98,10 @@ def pool(
             args.workspace, args.workspace_size = workspace.address, workspace.nbytes
         check(library.qk_embedding_bag(args, stream))
 
-    if y.writable and are_dense_on(device.location, indices, offsets, weights, y):
+    if not begun and y.writable and are_dense_on(device.location, indices, offsets, weights, y):
         enqueue(indices, offsets, weights, y)
     else:
-        with Transfer(device, stream) as transfer:
+        with nullcontext(begun) if begun else Transfer(device, stream) as transfer:
             enqueue(
                 transfer.read(indices, indices.strides is None),
                 offsets and transfer.read(offsets, offsets.strides is None),

@@ -100,9 +100,11 @@ class EmbeddingTable:
         mapping = view_of(compressed_indices_mapping, "compressed_indices_mapping", chosen)
         self._attached.handle()  # finds the rows, if they have moved
         with Transfer(device, chosen) as transfer:
-            mapping = transfer.read(mapping, mapping.strides is None)
-            pruned = self._format.attach(device, self._rows, mapping)
-            return pool(device, [pruned], dim, pooling, out, out_dtype, chosen)
+            placed = transfer.read(mapping, mapping.strides is None)
+            pruned = self._format.attach(device, self._rows, placed)
+            y = pool(device, [pruned], dim, pooling, out, out_dtype, chosen, transfer)
+        device.keep_until_run(chosen, mapping)
+        return y
 
     def lookup(
         self,

@@ -70,6 +70,13 @@ def test_managed_memory_is_on_every_gpu(second_gpu, rng):
         random_weights(open_context("cpu"), rng)[0].matmul(Managed(x), out=y)
 
 
+def test_a_call_that_waits_only_for_its_mapping_raises_its_fault(second_gpu, rng):
+    table = second_gpu.quantize_embedding(normal(rng, 4, 24), 4)
+    indices, out = Managed(np.array([[1]])), Managed(np.empty((1, 24), np.float32))
+    with refused(r"^mapping\[1\] is 9", qkernels.Status.BAD_INDEX):  # from the call's own record
+        table.bag(indices, compressed_indices_mapping=np.int32([0, 9]), out=out)
+
+
 def test_a_temporary_lives_until_its_event(second_gpu, driver, rng):
     weights, _ = random_weights(second_gpu, rng)
     table = second_gpu.quantize_embedding(normal(rng, 4, 24), 4)
