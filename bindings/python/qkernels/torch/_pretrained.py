@@ -1,6 +1,7 @@
 """Has transformers build a model from a quantized folder."""
 
 import json
+import warnings
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -35,7 +36,11 @@ def from_pretrained(
     from ._stored import Stored
 
     folder = _find(name, revision)
-    checkpoint = Checkpoint(folder)
+    has_adapter = (folder / "adapter_config.json").exists()
+    with warnings.catch_warnings():
+        if has_adapter:
+            warnings.filterwarnings("ignore", ".* is an adapter, which the layers do not include")
+        checkpoint = Checkpoint(folder)
     if not checkpoint.layers:
         raise Error(
             f"{name} has no quantized layer; run `qkernels quantize` on it, or load it with "
@@ -69,7 +74,7 @@ def from_pretrained(
     model.config.name_or_path = model.name_or_path = str(name)
     if device is not None:
         model.to(device)
-    if (folder / "adapter_config.json").exists():
+    if has_adapter:
         model.load_adapter(str(folder))
     return model
 

@@ -73,6 +73,7 @@ def test_a_head_trains_whole_only_as_floats():
 
 
 @pytest.mark.parametrize("is_float", [False, True])
+@pytest.mark.filterwarnings("error:.* is an adapter")
 def test_an_adapter_beside_the_weights_is_applied(folder, is_float):
     (folder if is_float else folder.awq()).save()
     reference = with_lora(float_model(folder))

@@ -11,6 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+import vectors
 from folders import GROUP_SIZE, Folder, compressed_tensors
 from model_support import TOKENS, distance, float_model, logits, need, tiny, transformers
 from qkernels.torch import Config, Embedding, Linear, from_pretrained, quantize
@@ -19,6 +20,7 @@ from torch_support import assert_same
 
 load = transformers.AutoModelForCausalLM.from_pretrained
 T5 = {"d_kv": 16, "d_ff": 64, "decoder_start_token_id": 0}
+SHARED = vectors.FOLDER.with_name("folders")
 
 
 @pytest.mark.parametrize("tied", [False, True])
@@ -165,6 +167,7 @@ torch.save(results, sys.argv[1])
 """
 
 
+@pytest.mark.filterwarnings("error::UserWarning:qkernels._checkpoint.checkpoint")
 def test_transformers_alone_loads_a_saved_model_or_names_us(tmp_path):
     need("compressed_tensors")
 
@@ -210,3 +213,13 @@ def test_transformers_alone_loads_a_saved_model_or_names_us(tmp_path):
         assert (results[name] - logits(model)).norm() < 1e-3 * logits(model).norm(), name
     for name in ours:
         assert "qkernels.torch.from_pretrained" in results[name], name
+
+
+@pytest.mark.parametrize(
+    "answer", sorted(SHARED.glob("*/logits.npy")), ids=lambda path: path.parent.name
+)
+def test_the_folders_of_other_writers(device, answer):
+    model, expected = from_pretrained(answer.parent, device, torch.float32), np.load(answer)
+    with torch.no_grad():
+        actual = model(torch.arange(3, 19, device=device)[None]).logits.cpu().numpy()
+    assert np.linalg.norm(actual - expected) < 0.02 * np.linalg.norm(expected)
