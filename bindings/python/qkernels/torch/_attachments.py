@@ -15,6 +15,7 @@ from ._module import QuantizedModule, is_offloaded
 New = TypeVar("New", bound=nn.Module)
 
 _REGISTRIES = frozenset(vars(nn.Module()))
+_SIZES = ("in_features", "out_features", "num_embeddings", "embedding_dim")
 _NOT_INHERITED = (
     *("weight", "weight_orig", "weight_mask"),  # the last two are pruning's
     *("dtype", "_bytes", "_device", "_pieces", "_scheme", "_is_compact", "_float_class"),
@@ -53,9 +54,10 @@ def inherit(new: New, old: nn.Module) -> New:
     """Gives `new` the hooks, other tensors, children, attributes and mode of `old`."""
     attributes = vars(new)
     lost = {*_NOT_INHERITED, *(old._ENTRIES if isinstance(old, QuantizedModule) else ())}
-    reserved = new._ENTRIES if isinstance(new, QuantizedModule) else ()
-    for name in {*old._parameters, *old._buffers, *old._modules}.intersection(reserved):
-        raise Error(f"it has a {name}, which is also the name of a quantized entry")
+    if isinstance(new, QuantizedModule):
+        lost.update(_SIZES)  # those of a layer whose weight was sliced are out of date
+        if taken := {*old._parameters, *old._buffers, *old._modules}.intersection(new._ENTRIES):
+            raise Error(f"it has a {min(taken)}, which is also the name of a quantized entry")
     attributes["_parameters"].pop("bias", None)
     for name, value in vars(old).items():
         if name in ("_parameters", "_buffers"):

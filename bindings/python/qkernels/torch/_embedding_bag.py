@@ -49,8 +49,8 @@ class EmbeddingBag(QuantizedModule):
                 raise Error(f"{option} is {value}, but must be None", Status.UNSUPPORTED)
         weight = float_weight(module)
         bag = cls(
-            module.num_embeddings,
-            module.embedding_dim,
+            weight.shape[0],
+            weight.shape[1],
             mode=module.mode,
             include_last_offset=module.include_last_offset,
             device=weight.device,

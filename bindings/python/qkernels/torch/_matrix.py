@@ -87,7 +87,7 @@ class QuantizedMatrix(QuantizedModule):
 
     def _make_compact(self) -> None:
         was_compact, self._is_compact = self._is_compact, True
-        if self._scheme and not was_compact and not self._has_values():
+        if self._scheme and self._scheme.group_size and not was_compact and not self._has_values():
             self._expect(self._scheme)
 
     def _adopt(self, weights: Weights, old: Tensor | None = None) -> Tensor:

@@ -182,7 +182,7 @@ def test_transformers_alone_loads_a_saved_model_or_names_us(tmp_path):
     standard = {
         "defaults": quantize(tiny(tie_word_embeddings=True)),
         "mixed": quantize(quantize(tiny(), 3, ignore="*.1.mlp.*"), 8, -1),
-        "2 bits": quantize(tiny(), 2, 64, ignore="lm_head"),
+        "2 bits": quantize(tiny(tie_word_embeddings=True), 2, 64, ignore="lm_head"),
         "renamed": quantize(tiny("GPTNeoXForCausalLM")),
         "float experts": quantize(tiny("MixtralForCausalLM", num_key_value_heads=2)),
         "body": in_part("model"),

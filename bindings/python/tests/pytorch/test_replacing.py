@@ -80,6 +80,12 @@ def test_a_pruned_layer_keeps_its_zeros():
     assert not model[0].weight[pruned].any()
 
 
+def test_a_layer_whose_weight_was_sliced():
+    model = nn.Sequential(nn.Linear(32, 8, bias=False))
+    model[0].weight.data = model[0].weight.data[:5]
+    assert quantize(model)(torch.ones(32)).shape == (model[0].out_features,) == (5,)
+
+
 @pytest.mark.parametrize(
     ("attach", "message"),
     [
