@@ -25,7 +25,7 @@ class Packer {
   virtual std::optional<Position> find_wide_code(const WeightFormat &format,
                                                  const CodeSource &source) = 0;
 
-  // Writes all of a payload from pieces that cover its rows. If memory runs out, it writes nothing.
+  // Writes all of a payload from pieces that cover its rows. It allocates before it writes.
   virtual void pack(const WeightFormat &format, std::span<const Piece> pieces, void *payload) = 0;
 
   virtual Parameters unpack_parameters(const PackedWeights &weights) = 0;

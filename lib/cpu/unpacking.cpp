@@ -33,7 +33,7 @@ Parameters unpack_parameters(ThreadPool &pool, const PackedWeights &weights) {
   for (const Plane plane : kPlanes) {
     parameters[plane].resize(weights.format.n * strips.entries[plane]);
   }
-  for_each_row(pool, weights.format.n, weights.format.spans(), [&](int64_t row) {
+  for_each_row(pool, weights.format.n, strips.steps, [&](int64_t row) {
     for (const Plane plane : kPlanes) {
       const int64_t first = strips.index(plane, row, 0);
       for (int64_t entry = 0; entry < strips.entries[plane]; ++entry) {
@@ -75,7 +75,8 @@ void gather_rows(ThreadPool &pool, const FormatKernels &kernels, const PackedWei
   const auto gather = [&, strips = Strips(weights)](int64_t i) -> std::optional<int64_t> {
     const int64_t row = call.indices[i];
     if (row < 0 || row >= weights.format.n) {
-      std::memset(y.slice(i, 1).data, 0, y.columns * size_of(y.type));
+      const int bytes = size_of(y.type);
+      std::memset(static_cast<char *>(y.data) + y.index(i, 0) * bytes, 0, y.columns * bytes);
       return 0;
     }
     for_each_column(weights, strips, row, kernels.read_weights, 1,

@@ -80,7 +80,7 @@ void read_streams(const Matrix &words, int bits, const Matrix &fields) {
                             ? read_nibbles(from + words.index(stream, 0), words.column_stride,
                                            fields.rows, to + fields.index(0, stream))
                             : 0;
-    for (int64_t field = next_word * kStreamWordBits / bits; field < fields.rows; ++field) {
+    for (int64_t field = 8 * next_word; field < fields.rows; ++field) {
       if (pending_bits < bits) {
         pending |= uint64_t{from[words.index(stream, next_word++)]} << pending_bits;
         pending_bits += kStreamWordBits;

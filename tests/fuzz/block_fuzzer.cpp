@@ -1,4 +1,4 @@
-// The calls that take weights apart: attaching a copy of their block, unpacking and dequantizing.
+// The calls that take weights apart: attaching their block, unpacking, dequantizing and gathering.
 
 #include <cmath>
 
@@ -40,6 +40,15 @@ void attach_copy(Arena &arena, const qk_weights *weights) {
   }
 }
 
+void attach_by_format(const qk_weights *weights) {
+  const test::Block block = test::block_of(weights);
+  const qk_weights_format format = test::format_of(weights);
+  qk_weights *attached = nullptr;
+  test::ok(qk_attach_weights_as(context(), &format, block.data, block.size, 0, nullptr, &attached));
+  const test::OwnedWeights owner(attached);
+  expect(same_values(dequantize(attached), dequantize(weights)), "a format describes its block");
+}
+
 void unpack_some(Arena &arena, const qk_weights *weights) {
   Choices &choices = arena.choices;
   qk_weights_format format = test::format_of(weights);
@@ -69,13 +78,46 @@ void dequantize_anywhere(Arena &arena, const qk_weights *weights) {
   }
 }
 
+void gather_some(Arena &arena, const qk_weights *weights) {
+  Choices &choices = arena.choices;
+  const qk_weights_format format = test::format_of(weights);
+  if (format.has_transforms != 0) {
+    return;
+  }
+  std::vector<int64_t> rows(choices.between(1, 5));
+  std::ranges::generate(rows, [&] { return choices.between(-1, format.n); });
+  const int64_t y_bytes = std::ssize(rows) * format.k * int64_t{sizeof(float)};
+  auto args = test::sized<qk_gather_args>();
+  args.index_type = QK_INT64;
+  args.index_count = std::ssize(rows);
+  args.indices = rows.data();
+  args.y = arena.allocate(y_bytes, true);
+  const bool all_good =
+      std::ranges::all_of(rows, [&](int64_t row) { return row >= 0 && row < format.n; });
+  expect(qk_gather_rows(weights, &args, nullptr) == (all_good ? QK_OK : QK_BAD_INDEX),
+         "just the bad indices are reported");
+  arena.expect_intact(true);
+
+  const std::vector<float> all = dequantize(weights);
+  const std::vector<float> zeros(format.k);
+  const auto *y = static_cast<const float *>(args.y);
+  for (const int64_t row : rows) {
+    const float *expected = row >= 0 && row < format.n ? &all[row * format.k] : zeros.data();
+    expect(same_values({y, zeros.size()}, {expected, zeros.size()}),
+           "a gathered row is the dequantized one, or zeros");
+    y += format.k;
+  }
+}
+
 }  // namespace
 
 void fuzz(Arena &arena) {
   const test::OwnedWeights weights = choose_weights(arena);
   attach_copy(arena, weights.get());
+  attach_by_format(weights.get());
   unpack_some(arena, weights.get());
   dequantize_anywhere(arena, weights.get());
+  gather_some(arena, weights.get());
 }
 
 }  // namespace qk::fuzz

@@ -146,13 +146,46 @@ BACKEND_TEST("packing, attaching and unpacking survive every shortage", "[alloca
                                      nullptr, made);
           })) > 0);
 
-    PlainWeights unpacked = blank_weights(format_of(weights.get()));
+    const qk_weights_format format = format_of(weights.get());
+    CHECK(fail_each_allocation(making(context, [&](qk_weights **made) {
+            return qk_attach_weights_as(context, &format, block.data, block.size, 0, nullptr, made);
+          })) > 0);
+
+    PlainWeights unpacked = blank_weights(format);
     const std::vector<qk_tensor> tensors = unpacked.tensors();
     const auto count = static_cast<int32_t>(tensors.size());
     CHECK(fail_each_allocation(
               {[&] { return qk_unpack_weights(weights.get(), tensors.data(), count, nullptr); },
                [&] { return dequantize(context, pack(context, unpacked).get()).bytes; },
                [&] { std::ranges::fill(unpacked.codes.bytes, kUnwritten); }}) > 0);
+  }
+}
+
+// On a GPU the ledger fails launches too, which nothing can prepare for.
+TEST_CASE("a shortage leaves the caller's block as it was, or wholly new", "[allocation]") {
+  const OwnedContext cpu = create_context(QK_DEVICE_CPU);
+  qk_context *context = cpu.get();
+  const PlainWeights plain =
+      random_weights({.zeros = Zeros::kInteger, .g_idx = GroupIndex::kShuffled});
+  const DeviceBuffer block(context, block_of(pack(context, plain).get()).size);
+  const Bytes before = block.download();
+  pack_into(context, plain, block);
+  const Bytes after = block.download();
+  PackCall call(plain);
+  call.args.block = block.data();
+  call.args.block_size = block.size();
+  for (int64_t granted = 0, struck = 1; struck != 0; ++granted) {
+    block.upload(before);
+    qk_weights *made = nullptr;
+    {
+      const Shortage shortage(granted, true);
+      qk_pack_weights(context, &call.args, nullptr, &made);
+      struck = Shortage::has_struck() ? 1 : 0;
+    }
+    qk_destroy_weights(made);
+    CAPTURE(granted);
+    const Bytes now = block.download();
+    CHECK((now == before || now == after));
   }
 }
 

@@ -188,7 +188,8 @@ void check_load(qk_device_type type, int call_count) {
   CHECK(last.host_bytes - warm.host_bytes <= int64_t{4} << 20);
   CHECK(last.device_bytes - warm.device_bytes <= int64_t{64} << 20);  // a pool's step is 32 MiB
   // Only the workspaces of each thread's last graph may linger.
-  CHECK(last.holdings[Resource::kPooled] <= kThreads * kBurstCalls);
+  CHECK(last.holdings[Resource::kPooled] - warm.holdings[Resource::kPooled] <=
+        kThreads * kBurstCalls);
   CHECK(last.holdings[Resource::kDevice] == warm.holdings[Resource::kDevice]);
   CHECK(last.holdings[Resource::kAlignedHost] == warm.holdings[Resource::kAlignedHost]);
   CHECK(last.holdings[Resource::kStream] == warm.holdings[Resource::kStream]);
