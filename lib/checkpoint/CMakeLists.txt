@@ -19,9 +19,10 @@ set(sources
   schemes.cpp
   settings.cpp)
 target_sources(qkernels_objects PRIVATE ${sources})
-# They wait for the disk, and take far longer to optimize than to run.
+# Compiled one by one, they would spend most of their time on the same standard headers.
+set_target_properties(qkernels_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${sources} TARGET_DIRECTORY qkernels_objects
-  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+  PROPERTIES UNITY_GROUP checkpoint)
 
 include(${PROJECT_SOURCE_DIR}/cmake/rapidjson.cmake)
 target_include_directories(qkernels_objects SYSTEM PRIVATE ${QK_RAPIDJSON_DIR})

@@ -73,7 +73,7 @@ qk_tensor view_of(const StoredTensor &tensor) {
   qk_tensor view{};
   view.struct_size = sizeof view;
   view.name = tensor.name.c_str();
-  view.data = const_cast<char *>(tensor.data);  // NOLINT(cppcoreguidelines-pro-type-const-cast)
+  view.data = const_cast<char *>(tensor.data);
   const bool is_typed = tensor.type != DType::kNone;
   view.dtype = is_typed ? static_cast<qk_dtype>(tensor.type) : QK_UINT8;
   std::vector<int64_t> shape = is_typed ? tensor.shape : std::vector{tensor.bytes};

@@ -17,7 +17,6 @@ namespace {
 namespace rapid = qk_rapidjson;
 
 // RapidJSON's own allocator returns null when memory runs out, and the parser then crashes.
-// NOLINTBEGIN(readability-identifier-naming)
 struct ThrowingAllocator {
   static constexpr bool kNeedFree = true;
   static void *Malloc(size_t size) { return ::operator new(size); }
@@ -29,7 +28,6 @@ struct ThrowingAllocator {
     return moved;
   }
 };
-// NOLINTEND(readability-identifier-naming)
 
 using Document =
     rapid::GenericDocument<rapid::UTF8<>, rapid::MemoryPoolAllocator<ThrowingAllocator>,
@@ -188,7 +186,7 @@ JsonDocument::JsonDocument(std::string_view text, std::string_view subject) {
 std::string json_in_utf8(std::string_view bytes, std::string_view subject) {
   struct Output {
     std::string text;
-    void Put(char byte) { text += byte; }  // NOLINT(readability-identifier-naming)
+    void Put(char byte) { text += byte; }
   } output;
   rapid::MemoryStream stream(bytes.data(), bytes.size());
   rapid::AutoUTFInputStream<unsigned, rapid::MemoryStream> input(stream);

@@ -106,7 +106,7 @@ class Reader {
     expect(offsets[1] <= std::ssize(payload_), name, " ends at byte ", offsets[1], " of ",
            payload_.size());
     StoredTensor tensor{.name = std::string(name),
-                        .type_name = excerpt(code),
+                        .type_name = excerpt(code) + " of safetensors",
                         .shape = sizes(name, description, "shape"),
                         .bytes = offsets[1] - offsets[0],
                         .data = payload_.data() + offsets[0],

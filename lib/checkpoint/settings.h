@@ -45,14 +45,12 @@ class Settings {
       std::string_view name) const;
 
   // One of the values that are supported; any other is QK_UNSUPPORTED.
-  // NOLINTBEGIN(modernize-use-nodiscard): they serve as checks too
   std::string_view choice(std::string_view name, Words allowed, std::string_view usual = {}) const;
   int64_t choice(std::string_view name, std::initializer_list<int64_t> allowed,
                  std::optional<int64_t> usual = {}) const;
   // For what the tensors cannot tell: every spelling in every file must say the same of `topic`.
   std::string_view unanimous_choice(Words names, Words allowed, std::string_view usual,
                                     std::string_view topic) const;
-  // NOLINTEND(modernize-use-nodiscard)
 
   // QK_UNSUPPORTED, for a setting that must be absent, false or empty.
   void refuse_if_set(std::string_view name, std::string_view meaning) const;

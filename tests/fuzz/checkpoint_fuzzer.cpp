@@ -163,7 +163,6 @@ bool try_folder(std::span<const uint8_t> input) {
 }  // namespace
 }  // namespace qk::fuzz
 
-// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   for (uint8_t model = 0; size == 0 && model < qk::fuzz::models().size(); ++model) {
     qk::fuzz::expect(qk::fuzz::try_folder({&model, 1}), "a folder with no edits opens");

@@ -1,6 +1,8 @@
 """What a config and its tensors mean together, when they agree and when they do not."""
 
 import json
+import random
+import re
 import struct
 
 import numpy as np
@@ -136,6 +138,14 @@ def test_a_g_idx_that_does_not_go_with_the_scales(folder):
         load(folder.save())
 
 
+def test_the_scales_of_padding_are_left_unused(folder):
+    folder.gptq(version="0.7.1")
+    for role in ("scales", "qzeros"):
+        tensor = folder.tensors[f"{DOWN}.{role}"]
+        folder.tensors[f"{DOWN}.{role}"] = np.concatenate([tensor, tensor[:2]])
+    assert_loads_with_one_warning(folder, "8 groups in 192 columns")
+
+
 @pytest.mark.parametrize("extra", ["lora_A.weight", "weight", "pre_quant_scale"])
 @pytest.mark.parametrize("method", [Folder.gptq, Folder.awq, Folder.compressed])
 def test_an_unknown_tensor_in_a_layer_is_refused(folder, method, extra):
@@ -215,6 +225,17 @@ def test_settings_that_leave_the_products_as_they_are(folder):
     assert_holds(load(folder.save()), folder)
 
 
+def test_floats_whose_config_is_about_the_cache_alone(folder):
+    settings = {"quant_method": "compressed-tensors", "format": "dense", "kv_cache_scheme": {}}
+    folder.config["quantization_config"] = settings
+    assert_holds(load(folder.save()), folder)
+    settings["config_groups"] = {"g": config_group(4, "Linear")}
+    with refused('format .* is "dense"', UNSUPPORTED):
+        load(folder.save())
+    settings["format"] = "pack-quantized"
+    assert_loads_with_one_warning(folder, "describes quantized layers, but there is none")
+
+
 def with_a_deciding_pattern(folder, pattern):
     """Groups of 96 and of 128 both make two of DOWN's columns."""
     folder.layers = [DOWN]
@@ -238,6 +259,26 @@ def with_a_deciding_pattern(folder, pattern):
 def test_patterns_match_as_in_python(folder, pattern, matches):
     layer = qkernels.Checkpoint(with_a_deciding_pattern(folder, pattern)).layers[DOWN]
     assert layer.params["group_size"] == (128 if matches else 96)
+
+
+def test_random_patterns_match_as_in_python():
+    pieces = [*"aab1_.", r"\.", r"\d", r"\w", "[a-b]", "[^.]", "(a|b1)", "(?:1.)"]
+    pieces = [piece + times for piece in pieces for times in ("", "", "", "*", "+", "?", "{1,2}")]
+    pieces += ["^", "$", "|", ".*", ".*?", "(?!a)", "(?=.*1)", "(?!.*b$)"]
+    shapes = {
+        "qweight": ("int32", (24, 8)),
+        "qzeros": ("int32", (2, 1)),
+        "scales": ("float16", (2, 8)),
+    }
+    rng = random.Random(0)
+    names = {"".join(rng.choices("ab1_.", k=rng.randint(1, 5))) for _ in range(30)}
+    for _ in range(300):
+        pattern = "".join(rng.choices(pieces, k=rng.randint(1, 4)))
+        config = {"quant_method": "gptq", "bits": 4, "group_size": 96}
+        base = qkernels.Checkpoint.from_config(config | {"dynamic": {pattern: {"group_size": 128}}})
+        tensors = {f"{name}-.{role}": shapes[role] for name in names for role in shapes}
+        for name, layer in base.attach(tensors).layers.items():
+            assert ("128" in layer.scheme) == bool(re.match(pattern, name)), (pattern, name)
 
 
 @pytest.mark.parametrize("pattern", [r".*(?<!up)_proj\Z", "(?=.*" * 12 + "x" + ")" * 12])

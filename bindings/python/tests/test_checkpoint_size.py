@@ -78,3 +78,23 @@ def test_a_lack_of_address_space_is_named(tmp_path):
     assert mapping.startswith("OUT_OF_MEMORY cannot map")
     assert "ulimit -v" in mapping
     assert copying == f"OUT_OF_MEMORY out of host memory for the {size} bytes of 'big'"
+
+
+ON_A_SMALL_STACK = """
+import threading, qkernels
+layer = {"a.qweight": ("int32", (24, 8)), "a.qzeros": ("int32", (2, 1))}
+layer["a.scales"] = "float16", (2, 8)
+def match():
+    nested = ["(" * 100 + "a" * 800 + ")" * 100, "(?=" * 100 + "a" + ")" * 100]
+    for pattern in [*nested, "." * 1024, "a?" * 512, "(a?){900}", "a|" * 512, "a" + "*" * 1023]:
+        config = {"quant_method": "gptq", "bits": 4, "group_size": 96}
+        config["dynamic"] = {pattern: {"group_size": 128}}
+        print(len(qkernels.Checkpoint.from_config(config).attach(layer).layers), end="")
+threading.stack_size(1 << 20)
+threading.Thread(target=match).start()
+"""
+
+
+def test_the_largest_patterns_fit_a_small_stack():
+    command = [sys.executable, "-c", ON_A_SMALL_STACK]
+    assert subprocess.check_output(command, env=environment()) == b"1" * 7

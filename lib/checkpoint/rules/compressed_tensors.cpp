@@ -7,11 +7,11 @@
 #include "lib/core/arithmetic.h"
 #include "lib/core/error.h"
 #include "lib/core/weight_format.h"
+#include "lib/import/codes.h"
 
 namespace qk::checkpoint {
 namespace {
 
-constexpr int64_t kWordBits = 32;
 constexpr std::string_view kFormat = "pack-quantized";
 
 // The tensors tell what `ignore` does, and a cache's scheme is attention's business.
@@ -37,7 +37,7 @@ void require_fused_transforms(const Settings &transforms) {
   }
 }
 
-Scheme read_scheme(const Settings &weights, Warnings &warnings) {
+Scheme read_weights(const Settings &weights, Warnings &warnings) {
   weights.choice("type", {"int"}, "int");
   const std::string_view strategy =
       weights.choice("strategy", {"group", "channel", "tensor"}, "group");
@@ -60,7 +60,7 @@ Schemes read_groups(const Settings &settings, Warnings &warnings) {
     group.choice("format", {kFormat, "dense"}, kFormat);
     group.warn_of_unknown({kKnownInGroup}, warnings);
     if (group.has("weights")) {
-      const Scheme scheme = read_scheme(group.section("weights"), warnings);
+      const Scheme scheme = read_weights(group.section("weights"), warnings);
       for (const std::string_view target : group.texts("targets")) {
         targets[target] = scheme;
       }
@@ -90,7 +90,7 @@ int64_t take_k(Module &module, Candidates &schemes, const StoredTensor &packed, 
     return k;
   }
   const auto room = [&](int64_t bits) {
-    return packed.shape[1] * kWordBits / std::clamp<int64_t>(bits, 1, kWordBits);
+    return packed.shape[1] * kStreamWordBits / std::clamp<int64_t>(bits, 1, kStreamWordBits);
   };
   schemes.narrow(
       [&](const Scheme &one) { return makes_groups(one.group_size, room(one.bits), groups); });
@@ -108,8 +108,9 @@ bool take_zero_points(Module &module, Candidates &schemes, int bits, int64_t n, 
     module.take(kRole);
     return false;
   }
-  const StoredTensor &zeros = module.take(
-      kRole, {DType::kInt32}, {ceil_div(n * bits, kWordBits), groups}, "[n * bits / 32, groups]");
+  const StoredTensor &zeros =
+      module.take(kRole, {DType::kInt32}, {ceil_div(n * bits, kStreamWordBits), groups},
+                  "[n * bits / 32, groups]");
   auto stored = module.words(zeros);
   if (!stored) {
     return false;
@@ -145,7 +146,7 @@ class CompressedTensors final : public Rules {
     Candidates schemes(schemes_, module.name());
     const int64_t k = take_k(module, schemes, packed, groups);
     const auto fits = [&](int64_t bits) {
-      return ceil_div(k * bits, kWordBits) == packed.shape[1];
+      return ceil_div(k * bits, kStreamWordBits) == packed.shape[1];
     };
     const int bits = settle_bits(module, schemes, packed, fits, fits);
     const Grouping grouping =
@@ -168,7 +169,8 @@ class CompressedTensors final : public Rules {
 
 std::unique_ptr<const Rules> compressed_tensors_rules(const Settings &settings,
                                                       Warnings &warnings) {
-  settings.choice("format", {kFormat, "mixed-precision"});
+  const std::string_view format =
+      settings.choice("format", {kFormat, "mixed-precision", "dense"}, "dense");
   settings.section("sparsity_config").choice("format", {"dense"}, "dense");
   require_fused_transforms(settings.section("transform_config"));
   if (settings.find("moe_sparsity_config").is_true()) {
@@ -177,7 +179,15 @@ std::unique_ptr<const Rules> compressed_tensors_rules(const Settings &settings,
                                 "other settings say");
   }
   settings.warn_of_unknown({kKnown}, warnings);
-  return std::make_unique<CompressedTensors>(read_groups(settings, warnings));
+  Schemes schemes = read_groups(settings, warnings);
+  if (format != "dense") {
+    return std::make_unique<CompressedTensors>(std::move(schemes));
+  }
+  // Such a config may be about the cache alone. Otherwise its floats are still to be rounded.
+  if (!schemes.distinct().empty()) {
+    settings.choice("format", {kFormat, "mixed-precision"});
+  }
+  return nullptr;
 }
 
 }  // namespace qk::checkpoint

@@ -22,8 +22,9 @@ bool narrow_by_groups(Candidates &schemes, int64_t k, int64_t groups) {
   return schemes.narrow([&](const Scheme &one) { return makes_groups(one.group_size, k, groups); });
 }
 
+// GPTQModel may pad the columns while it quantizes, and keep the scales of the padding.
 void require_every_group(const StoredTensor &g_idx, const std::vector<int64_t> &indices,
-                         int64_t groups) {
+                         Candidates &schemes, int64_t groups) {
   std::vector<bool> is_used(groups);
   for (size_t column = 0; column < indices.size(); ++column) {
     const int64_t group = indices[column];
@@ -31,9 +32,13 @@ void require_every_group(const StoredTensor &g_idx, const std::vector<int64_t> &
             ", but the scales have groups from 0 to ", groups - 1);
     is_used[group] = true;
   }
-  const int64_t unused = std::find(is_used.begin(), is_used.end(), false) - is_used.begin();
-  require(unused == groups, g_idx.name, " puts no column in group ", unused, " of the ", groups,
-          " that the scales have, so the two do not belong together");
+  const auto unused = std::find(is_used.begin(), is_used.end(), false);
+  const int64_t used = unused - is_used.begin();
+  const bool is_rest_padding = std::find(unused, is_used.end(), true) == is_used.end();
+  require(
+      used == groups || (is_rest_padding && narrow_by_groups(schemes, std::ssize(indices), used)),
+      g_idx.name, " puts no column in group ", used, " of the ", groups,
+      " that the scales have, so the two do not belong together");
 }
 
 }  // namespace
@@ -127,7 +132,7 @@ Grouping settle_groups(Module &module, Candidates &schemes, std::string_view rol
     return settle_runs(module, schemes, k, groups);
   }
 
-  require_every_group(g_idx, *indices, groups);
+  require_every_group(g_idx, *indices, schemes, groups);
   if (!is_stated && schemes.any().group_size != 0) {
     warn_of_group_size(module, schemes, k, groups);
   }

@@ -9,11 +9,11 @@
 #include "lib/checkpoint/rules/rules.h"
 #include "lib/core/arithmetic.h"
 #include "lib/core/error.h"
+#include "lib/import/codes.h"
 
 namespace qk::checkpoint {
 namespace {
 
-constexpr int64_t kWordBits = 32;
 constexpr int64_t kFirstGptqmodelWithoutCarry3 = 7;
 
 int64_t gptqmodel_release(const Settings &settings) {
@@ -67,7 +67,7 @@ class Gptq final : public Rules {
   Entry layer(Module &module) const override {
     const StoredTensor &qweight =
         module.take("qweight", {DType::kInt32}, {kAnySize, kAnySize}, "[k * bits / 32, n]");
-    const int64_t stream_bits = qweight.shape[0] * kWordBits;
+    const int64_t stream_bits = qweight.shape[0] * kStreamWordBits;
     const int64_t n = qweight.shape[1];
     const int64_t groups =
         module.take("scales", kFloatTypes, {kAnySize, n}, "[groups, n]").shape[0];
@@ -76,7 +76,7 @@ class Gptq final : public Rules {
 
     Candidates schemes(schemes_, module.name());
     const auto fits = [&](int64_t bits) {
-      return ceil_div(n * bits, kWordBits) == qzeros.shape[1] && stream_bits % bits == 0;
+      return ceil_div(n * bits, kStreamWordBits) == qzeros.shape[1] && stream_bits % bits == 0;
     };
     // The width gives k, so something else must vouch for that k.
     const auto proves = [&](int64_t bits) {
@@ -157,9 +157,12 @@ std::unique_ptr<const Rules> gptq_rules(Schemes schemes, GptqWriter writer) {
 }
 
 std::unique_ptr<const Rules> gptq_rules(const Settings &settings, Warnings &warnings) {
+  // To GPTQModel, `version` is one more spelling. Others put the number of their release there.
+  const bool is_release = settings.find("version").text().find_first_of("0123456789") == 0 ||
+                          !settings.find("version").is(QK_SETTING_TEXT);
   const std::string_view format =
-      settings.unanimous_choice({"checkpoint_format", "format", "version"}, {"gptq", "gptq_v2"},
-                                "gptq", "the version of GPTQ");
+      settings.unanimous_choice({"checkpoint_format", "format", is_release ? "format" : "version"},
+                                {"gptq", "gptq_v2"}, "gptq", "the version of GPTQ");
   return gptq_rules(read_qweight_settings(settings, warnings),
                     {format == "gptq" ? 1 : 2, gptqmodel_release(settings)});
 }

@@ -9,7 +9,7 @@
 namespace qk::checkpoint {
 namespace {
 
-constexpr std::string_view kKnown =
+constexpr std::string_view kQuipSettings =
     "codebook codebook_version codesz fused idx_dtype lora_rank model_version ocs_down_size "
     "outlier_channel_split packsz rescale_wh resid_scale_override train_mode";
 
@@ -88,7 +88,7 @@ std::unique_ptr<const Rules> quip_rules(const Settings &settings, const Settings
   settings.choice("idx_dtype", {"torch.int64"}, "torch.int64");
   settings.choice("lora_rank", {0}, 0);
   settings.refuse_if_set("outlier_channel_split", "duplicated columns are not supported");
-  settings.warn_of_unknown({kKnown}, warnings);
+  settings.warn_of_unknown({kQuipSettings}, warnings);
   return rules;
 }
 

@@ -51,7 +51,10 @@ void refuse_what_no_product_does(const Settings &settings) {
     settings.refuse("is_marlin_format", "Marlin's layout is not supported");
   }
   settings.choice("pack_dtype", {"int32", "torch.int32"}, "int32");
-  settings.choice("data_type", {"int", "int_sym", "int_asym", "rtn_int_sym"}, "int");
+  settings.choice("data_type",
+                  {"int", "int_sym", "int_asym", "int_sym_gptq", "rtn_int_sym", "opt_rtn_int_sym",
+                   "opt_rtn_int_asym"},
+                  "int");
 }
 
 Scheme read_scheme(const Settings &settings, Scheme scheme, Warnings &warnings) {

@@ -1,5 +1,5 @@
 // Each writer's rules. They sort its settings into those that are applied, harmless or refused, and
-// warn of any other.
+// warn of any other. They are null if the settings quantize no weights.
 #pragma once
 
 #include <array>

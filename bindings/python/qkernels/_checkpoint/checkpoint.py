@@ -62,7 +62,7 @@ class Checkpoint:
         base, listed = self._opened.handle.address, (_abi.Tensor * len(described))(*described)
         check(library.qk_attach_checkpoint(context, base, listed, len(listed), stream, pointer))
         handle = Handle(pointer, library.qk_close_checkpoint)
-        return self.__new__(type(self))._view(Opened(handle, arrays, sources))
+        return self.__new__(type(self))._view(Opened(handle, arrays))
 
     @cached_property
     def config(self) -> dict[str, Any]:

@@ -18,11 +18,10 @@ from .._library import Handle, check, library
 
 @dataclass(frozen=True)
 class Opened:
-    """A qk_checkpoint. If it was attached, it keeps the host's arrays and our views of them."""
+    """A qk_checkpoint, with the host's arrays if it was attached."""
 
     handle: Handle
     arrays: Mapping[str, Array] = field(default_factory=dict)
-    views: object = None
 
     def release(self, name: str) -> None:
         check(library.qk_release_entry(self.handle.address, name.encode()))

@@ -13,7 +13,7 @@ from .._context import Context
 from .._errors import Error
 from .._layouts import CODEBOOKS, ZERO_RULES
 from .._library import check, library
-from .._parts import first_and_count
+from .._parts import Part, first_and_count
 from .._weights import Weights
 from .entry import Opened, copy_of
 
@@ -60,6 +60,10 @@ class StoredLayer:
         self, ctx: Context, rows: range | None = None, columns: range | None = None
     ) -> Weights:
         """Reads and packs the matrix, or a shard of it."""
+        if self._opened.arrays:  # which may have moved, or be in a stream, since they were attached
+            shard, params = Part(self.read(), rows, columns), self.params
+            with naming(self.name):
+                return ctx.pack_weights(self.layout, shard, **params)
         with self._described() as (part, args), naming(self.name):
             part.first_row, part.row_count = first_and_count(rows, "rows")
             part.first_column, part.column_count = first_and_count(columns, "columns")
