@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -263,6 +264,17 @@ def test_only_a_star_is_special_in_a_name():
     layers = ["blocks[0].fc", "blocks0.fc", "a?", "ab"]
     assert ignored(layers, ["blocks[0].fc", "a?"]) == {"blocks[0].fc", "a?"}
     assert ignored(layers, ["*[0]*", "*?"]) == {"blocks[0].fc", "a?"}
+
+
+def test_the_time_is_linear_in_the_layers(folder, tmp_path):
+    def seconds(count):
+        matrix = np.ones((1, 32), np.float16)
+        folder.tensors = {f"model.layers.{i}.mlp.up_proj.weight": matrix for i in range(count)}
+        source, start = folder.save(), time.process_time()
+        assert quantize(source, tmp_path / str(count)) == 0
+        return time.process_time() - start
+
+    assert seconds(2000) < 25 * seconds(200)  # quadratic work takes 70 times as long
 
 
 def test_a_failure_late_in_the_work_leaves_nothing(folder, out, tmp_path, capsys, monkeypatch):
