@@ -193,8 +193,9 @@ qk_status qk_get_checkpoint_info(const qk_checkpoint *checkpoint, qk_checkpoint_
 qk_status qk_get_setting(const qk_checkpoint *checkpoint, const char *name, qk_setting *setting) {
   return guarded(__func__, [&] {
     const auto value = opened(checkpoint).config()->root().at(&non_null(name, "name"));
-    write_struct(qk_setting{0, value.kind(), value.integer(), value.number(), value.text().data()},
-                 setting, "setting");
+    const char *text = value.text().data();
+    write_struct(qk_setting{0, value.kind(), value.integer(), value.number(), text}, setting,
+                 "setting");
   });
 }
 

@@ -188,6 +188,9 @@ std::string json_in_utf8(std::string_view bytes, std::string_view subject) {
     std::string text;
     void Put(char byte) { text += byte; }
   } output;
+  if (bytes.data() == nullptr) {  // as for an empty file
+    return {};
+  }
   rapid::MemoryStream stream(bytes.data(), bytes.size());
   rapid::AutoUTFInputStream<unsigned, rapid::MemoryStream> input(stream);
   while (input.Peek() != 0) {

@@ -112,7 +112,7 @@ Pattern::Pattern(std::string_view text, const std::string &place)
   try {
     const auto compiled = std::make_shared<Compiled>();
     compiled->regex.imbue(std::locale::classic());
-    compiled->regex.assign(text.data(), text.size(), kSyntax);
+    compiled->regex.assign(text.begin(), text.end(), kSyntax);
     compiled->needed = needed_text(text);
     compiled_ = compiled;
   } catch (const std::regex_error &error) {
@@ -129,8 +129,9 @@ bool Pattern::matches_start_of(std::string_view name) const {
     return false;
   }
   int64_t steps = kMaxPasses * (std::ssize(name) + 1);
+  const char *first = name.data();
   try {
-    return std::regex_search(Cursor{name.data(), &steps}, Cursor{name.data() + name.size(), &steps},
+    return std::regex_search(Cursor{first, &steps}, Cursor{first + name.size(), &steps},
                              compiled_->regex, std::regex_constants::match_continuous);
   } catch (const std::regex_error &) {
     fail(QK_UNSUPPORTED, subject_, " looks ahead too often to be matched with ", name);

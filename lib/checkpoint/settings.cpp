@@ -1,6 +1,7 @@
 #include "lib/checkpoint/settings.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "lib/core/error.h"
 
@@ -75,7 +76,11 @@ int64_t Settings::integer(std::string_view name, std::optional<int64_t> usual) c
 double Settings::number(std::string_view name, double usual) const {
   const qk_setting_kind kind =
       find(name).is(QK_SETTING_FLOAT) ? QK_SETTING_FLOAT : QK_SETTING_INTEGER;
-  return has(name) ? typed(name, kind, "a number", false).number() : usual;
+  const double value = has(name) ? typed(name, kind, "a number", false).number() : usual;
+  if (!std::isfinite(value)) {
+    fail(QK_INVALID_ARGUMENT, quote(name, statements(name)[0]), ", but must be finite");
+  }
+  return value;
 }
 
 bool Settings::boolean(std::string_view name, bool usual) const {

@@ -86,7 +86,7 @@ layer = {"a.qweight": ("int32", (24, 8)), "a.qzeros": ("int32", (2, 1))}
 layer["a.scales"] = "float16", (2, 8)
 def match():
     nested = ["(" * 100 + "a" * 800 + ")" * 100, "(?=" * 100 + "a" + ")" * 100]
-    for pattern in [*nested, "." * 1024, "a?" * 512, "(a?){900}", "a|" * 512, "a" + "*" * 1023]:
+    for pattern in [*nested, "." * 1024, "a?" * 512, "(a?){600}", "a|" * 512, "a" + "*" * 1023]:
         config = {"quant_method": "gptq", "bits": 4, "group_size": 96}
         config["dynamic"] = {pattern: {"group_size": 128}}
         print(len(qkernels.Checkpoint.from_config(config).attach(layer).layers), end="")

@@ -82,10 +82,11 @@ bool makes_groups(int64_t group_size, int64_t k, int64_t groups) {
 
 Grouping settle_runs(Module &module, Candidates &schemes, int64_t k, int64_t groups) {
   if (narrow_by_groups(schemes, k, groups)) {
-    const auto size = groups == 1 ? schemes.any().group_size : schemes.agreed(&Scheme::group_size);
-    require(size.has_value(), "neither the shapes of ", module.name(), " nor ", schemes.place(),
+    const int64_t size =
+        groups == 1 ? schemes.any().group_size : schemes.agreed(&Scheme::group_size).value_or(0);
+    require(size != 0, "neither the shapes of ", module.name(), " nor ", schemes.place(),
             " tell its group size");
-    return {*size};
+    return {size};
   }
   // Equal groups, unless the next power of two gives as many, with a short last one.
   const int64_t size = k / groups;

@@ -64,6 +64,8 @@ Entry codebook_layer(Module &module) {
   }
   if (module.has("resid_scale_override")) {
     packing.residual_scale = module.take_number("resid_scale_override").value_or(0);
+    require(std::isfinite(packing.residual_scale), module.name(), ".resid_scale_override is ",
+            packing.residual_scale, ", but must be finite");
   }
   module.take_if_there({"SU", "SV", "fuse_scales"});
   return module.layer(codes.shape[0], codes.shape[1] * kColumnsOfLatticeCode, std::move(scheme),
