@@ -3,7 +3,7 @@
 
 #include "kernels/gemm/product.h"
 #include "kernels/ptx/pair.cuh"
-#include "kernels/ptx/store.cuh"
+#include "kernels/ptx/predicated.cuh"
 
 namespace qk::cuda {
 

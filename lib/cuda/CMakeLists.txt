@@ -4,9 +4,9 @@ target_sources(qkernels_objects PRIVATE
   embedding/bags.cpp
   gemm/cost_model.cpp
   gemm/cublas.cpp
-  gemm/cublas_product.cpp
+  gemm/cublas_plan.cpp
   gemm/planner.cpp
-  gemm/product.cpp
+  gemm/fused_plan.cpp
   gemm/tilings.cpp
   gemm/transposed_plan.cpp
   gemm/transposed_product.cpp

@@ -1,6 +1,6 @@
 // The option to dequantize and call cuBLAS.
 
-#include "lib/cuda/gemm/cublas_product.h"
+#include "lib/cuda/gemm/cublas_plan.h"
 #include "tests/support/backends.h"
 #include "tests/support/cuda_graph.h"
 #include "tests/support/far_rows.h"

@@ -7,7 +7,7 @@
 #include <future>
 
 #include "lib/core/formats/integer.h"
-#include "lib/cuda/gemm/product.h"
+#include "lib/cuda/gemm/fused_plan.h"
 #include "lib/cuda/gemm/transposed_plan.h"
 #include "lib/cuda/kernel_table.h"
 #include "tests/support/random.h"

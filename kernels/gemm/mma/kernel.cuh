@@ -16,9 +16,9 @@
 #pragma once
 
 #include "kernels/gemm/config.cuh"
+#include "kernels/gemm/mma/exact_accumulators.cuh"
 #include "kernels/gemm/mma/feeds.cuh"
-#include "kernels/gemm/mma/integer_sums.cuh"
-#include "kernels/gemm/mma/scaled_sums.cuh"
+#include "kernels/gemm/mma/scaled_accumulators.cuh"
 #include "kernels/gemm/split_k.cuh"
 
 namespace qk::cuda::mma {

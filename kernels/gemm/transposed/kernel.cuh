@@ -10,11 +10,11 @@
 
 #include "kernels/formats/scaled_decoder.cuh"
 #include "kernels/gemm/config.cuh"
+#include "kernels/gemm/transposed/accumulators.cuh"
 #include "kernels/gemm/transposed/feed.cuh"
-#include "kernels/gemm/transposed/sums.cuh"
-#include "kernels/ptx/bulk.cuh"
 #include "kernels/ptx/grid.cuh"
-#include "kernels/ptx/store.cuh"
+#include "kernels/ptx/predicated.cuh"
+#include "kernels/ptx/tma.cuh"
 
 namespace qk::cuda::transposed {
 

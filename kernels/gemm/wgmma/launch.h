@@ -8,7 +8,7 @@
 #include <span>
 
 #include "kernels/gemm/product.h"
-#include "kernels/gemm/wgmma/schedule.h"
+#include "kernels/gemm/scheduler.h"
 
 namespace qk::cuda::wgmma {
 

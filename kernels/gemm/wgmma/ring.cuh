@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/gemm/wgmma/launch.h"
-#include "kernels/ptx/bulk.cuh"
+#include "kernels/ptx/tma.cuh"
 
 namespace qk::cuda::wgmma {
 

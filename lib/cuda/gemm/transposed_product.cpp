@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/cuda/gemm/product.h"
+#include "lib/cuda/gemm/fused_plan.h"
 #include "lib/cuda/kernel_table.h"
 #include "lib/cuda/runtime/runtime.h"
 

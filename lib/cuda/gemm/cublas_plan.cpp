@@ -1,8 +1,8 @@
-#include "lib/cuda/gemm/cublas_product.h"
+#include "lib/cuda/gemm/cublas_plan.h"
 
 #include <algorithm>
 
-#include "lib/cuda/gemm/product.h"
+#include "lib/cuda/gemm/fused_plan.h"
 #include "lib/cuda/weights/dequantize.h"
 
 namespace qk::cuda {

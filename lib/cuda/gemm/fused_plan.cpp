@@ -1,4 +1,4 @@
-#include "lib/cuda/gemm/product.h"
+#include "lib/cuda/gemm/fused_plan.h"
 
 #include <algorithm>
 #include <array>
