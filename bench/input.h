@@ -19,7 +19,7 @@ class Input {
 
   // Median microseconds of a call that reads the first m rows, as a model meets it: after an
   // ordinary kernel that wrote them, whose own time is taken off. A chain of bare calls is faster,
-  // since dependent launch starts each while the last one finishes.
+  // since PDL starts each while the last one finishes.
   [[nodiscard]] double time_reader(int64_t m, int copies, const Call &call) const;
 
  private:

@@ -34,14 +34,14 @@ std::vector<Candidate> ranked_candidates(const cuda::DeviceLimits &device,
 
 void print_tiling(const cuda::Tiling &any, const cuda::TileLayout &layout, int64_t m) {
   if (const auto *tiling = std::get_if<cuda::mma::Tiling>(&any)) {
-    std::cout << "mma," << tiling->x_rows << ',' << tiling->team_warps << ',' << tiling->teams
+    std::cout << "mma," << tiling->x_rows << ',' << tiling->slice_warps << ',' << tiling->k_slices
               << ',' << tiling->cluster << ',' << cuda::mma::kStages << ','
               << cuda::mma::Memory(layout, *tiling, m).total_bytes;
     return;
   }
   const auto &tiling = std::get<cuda::wgmma::Tiling>(any);
-  std::cout << (tiling.paired ? "paired," : "wgmma,") << tiling.x_rows << ',' << tiling.parts << ','
-            << tiling.teams << ',' << tiling.cluster << ',' << tiling.weight_slots << ','
+  std::cout << (tiling.paired ? "paired," : "wgmma,") << tiling.x_rows << ',' << tiling.n_tasks
+            << ',' << tiling.k_slices << ',' << tiling.cluster << ',' << tiling.weight_stages << ','
             << cuda::wgmma::Memory(layout, tiling).total_bytes;
 }
 
@@ -57,7 +57,7 @@ void run(const Options &options) {
   qk_context context{cuda::make_backend(
       {.dependent_launch = options.dependent_launch, .wgmma = options.wgmma, .planner = planner})};
 
-  std::cout << "bits,n,k,m,family,x_rows,warps_or_parts,teams,cluster,slots,shared,cycles,us\n";
+  std::cout << "bits,n,k,m,family,x_rows,warps_or_parts,k_slices,cluster,stages,shared,cycles,us\n";
   for (const int64_t bits : options.widths) {
     for (const Shape shape : options.shapes) {
       const Workload workload(&context, options, shape, static_cast<int>(bits));

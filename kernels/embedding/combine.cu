@@ -1,6 +1,6 @@
 // Combines the chunks of each long bag, which the pool kernel left in the workspace (see launch.h).
 //
-// Most calls have no long bag. The blocks find that out while the pool kernel is still running, so
+// Most calls have no long bag. The CTAs find that out while the pool kernel is still running, so
 // that little is left to do after it.
 
 #include "kernels/embedding/words.cuh"
@@ -43,7 +43,7 @@ __device__ __forceinline__ Columns merge(const Columns *items, int count, int64_
   return total;
 }
 
-// By the whole block: each warp merges a run of the chunks, and then the first merges the runs.
+// By the whole CTA: each warp merges a run of the chunks, and then the first merges the runs.
 __device__ void combine_bag(const Args &args, int bag) {
   __shared__ Columns runs[kCombineWarps][kWarpSize];
   const auto [feature, y_row] = place_of(args, bag);
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(kCombineWarps *kWarpSize)
     combine(const __grid_constant__ Args args) {
   __shared__ uint32_t long_bags[kCombineWarps];  // a bit for each lane
   allow_next_kernel();
-  // Neighbouring bags, which are often long together, go to different blocks.
+  // Neighbouring bags, which are often long together, go to different CTAs.
   const int blocks = static_cast<int>(gridDim.x);
   for (int first = args.first_bag + static_cast<int>(blockIdx.x); first < args.end_bag;
        first += blocks * kCombineWarps * kWarpSize) {

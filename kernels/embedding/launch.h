@@ -20,8 +20,8 @@
 namespace qk::cuda::embedding {
 
 inline constexpr int kMaxFeatures = 64;    // of one launch, whose arguments hold them
-inline constexpr int kPoolWarps = 4;       // in a block
-inline constexpr int kResidentWarps = 32;  // on a multiprocessor, for the kernels of one width
+inline constexpr int kPoolWarps = 4;       // in a CTA
+inline constexpr int kResidentWarps = 32;  // on an SM, for the kernels of one width
 inline constexpr int kCombineWarps = 8;
 inline constexpr int kLookupThreads = 256;
 inline constexpr int kWordBytes = 4;  // what a lane reads of a row
@@ -90,13 +90,13 @@ QK_HOST_DEVICE BagPlace place_of(const Args &args, int bag) {
   return {&args.features[feature], static_cast<int>(within - feature * rows)};
 }
 
-// A block is (kWarpSize, kPoolWarps). The grid has the warps of every probe, then of every bag.
+// A CTA is (kWarpSize, kPoolWarps). The grid has the warps of every probe, then of every bag.
 Kernel<Args> pool_kernel(int bits, bool max, bool whole_words);
 
-// A block is (kWarpSize, kCombineWarps), in a grid of any size. It must follow the pool kernel.
+// A CTA is (kWarpSize, kCombineWarps), in a grid of any size. It must follow the pool kernel.
 Kernel<Args> combine_kernel();
 
-// For bags of one position. A block is (lanes for a row, rows). The grid is (rows, any, features).
+// For bags of one position. A CTA is (lanes for a row, rows). The grid is (rows, any, features).
 Kernel<Args> lookup_kernel(bool whole_words);
 
 }  // namespace qk::cuda::embedding

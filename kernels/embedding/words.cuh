@@ -8,7 +8,7 @@
 
 namespace qk::cuda::embedding {
 
-// Loads go through L1, where popular rows then stay: otherwise every multiprocessor would queue
+// Loads go through L1, where popular rows then stay: otherwise every SM would queue
 // for them at one slice of L2. Only the first `bytes` are sure to be the table's.
 template <bool kWholeWords>
 __device__ __forceinline__ uint32_t load_word(const uint8_t *from, int bytes = kWordBytes) {

@@ -5,7 +5,7 @@
 
 namespace qk::cuda {
 
-// A block of kRunThreads covers a tile. Each takes one run of two rows, and 16 neighbours take
+// A CTA of kRunThreads covers a tile. Each takes one run of two rows, and 16 neighbours take
 // a whole row. L1 serves the threads that share words.
 struct RunPlace {
   int even_row = 2 * static_cast<int>(threadIdx.x / (kTileColumns / kRun));

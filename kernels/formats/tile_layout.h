@@ -42,7 +42,7 @@ inline constexpr int kTileSteps = kTileColumns / kStepColumns;
 inline constexpr int kQuarters = 4;  // of a tile's columns
 inline constexpr int kQuarterSteps = kTileSteps / kQuarters;
 inline constexpr int kLanePairs = 4 * kTileSteps;
-inline constexpr int kRunThreads = 128;  // of a block that decodes a tile to float32
+inline constexpr int kRunThreads = 128;  // of a CTA that decodes a tile to float32
 inline constexpr int kLaneBytes = 16;
 inline constexpr int kWarpBytes = kLaneBytes * kWarpSize;
 static_assert(kStepColumns == kMinSpan && kTileColumns == kMaxSpan);

@@ -55,7 +55,7 @@ struct Product {
 struct Variant {
   DType x_type;
   ScaleMode mode;
-  int x_rows;  // that a block takes
+  int x_rows;  // that a CTA takes
 
   bool operator==(const Variant &) const = default;
 };

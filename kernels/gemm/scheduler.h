@@ -1,76 +1,111 @@
-// The cutting of y into tasks, and their order.
+// Cuts a product into tasks, and hands them out. The kernels know of the whole product only its k.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
-#include "lib/core/arithmetic.h"
+#include "kernels/divisor.h"
 
-namespace qk::cuda::wgmma {
+namespace qk::cuda {
 
-// Pieces that differ in size by at most one, with the larger ones first.
-class EvenCut {
- public:
-  EvenCut(int total, int pieces)
-      : pieces_(pieces), size_(total / pieces), larger_(total % pieces) {}
-
-  [[nodiscard]] QK_HOST_DEVICE int pieces() const { return pieces_; }
-  [[nodiscard]] QK_HOST_DEVICE int size(int piece) const {
-    return size_ + (piece < larger_ ? 1 : 0);
-  }
-  [[nodiscard]] QK_HOST_DEVICE int begin(int piece) const {
-    return piece * size_ + (piece < larger_ ? piece : larger_);
-  }
-
- private:
-  int pieces_;
-  int size_;
-  int larger_;
-};
-
-// One part of W times one block of rows of x.
+// Some rows of some weights, times some rows of x.
 struct Task {
-  int first_band;
-  int bands;
+  const uint8_t *payload;
+  int first_strip;
+  int strips;
   int first_x_row;
   int x_rows;
 };
 
-// Tasks that run together should share their operands in L2, so the order goes through all of W for
-// one *group* of blocks of x before the next.
-//
-// x is cut evenly too, and not into whole blocks and a remainder, because the copy engine is
-// several times slower over rows that lie beyond the edge.
-class Schedule {
+// Of the strips of W, or the rows of x.
+class Cut {
  public:
-  // When paired, tasks 2i and 2i + 1 have the same rows of x.
-  Schedule(int bands, int parts, int64_t m, int block_x_rows, bool paired)
-      : parts_(bands, parts),
-        x_blocks_(static_cast<int>(m), static_cast<int>(ceil_div(m, block_x_rows))),
-        group_blocks_(std::min(x_blocks_.pieces(), kGroupXRows / block_x_rows)),
-        pair_bit_(paired ? 1 : 0) {}
+  // Into pieces of whole units that differ by at most one, with the larger ones first.
+  static Cut evenly(int total, int pieces, int unit = 1) {
+    return {total, pieces, total / unit / pieces * unit, total / unit % pieces, unit};
+  }
 
-  [[nodiscard]] int most_x_rows() const { return x_blocks_.size(0); }
-  [[nodiscard]] QK_HOST_DEVICE int tasks() const { return x_blocks_.pieces() * parts_.pieces(); }
+  // Into pieces of this size, and a remainder.
+  static Cut every(int total, int size) {
+    return {total, static_cast<int>(ceil_div(total, size)), size, 0, 0};
+  }
 
-  [[nodiscard]] QK_HOST_DEVICE Task task(unsigned index) const {
-    const int first_block =
-        static_cast<int>(index / (group_blocks_ * parts_.pieces())) * group_blocks_;
-    const int blocks_left = x_blocks_.pieces() - first_block;
-    const unsigned blocks = blocks_left < group_blocks_ ? blocks_left : group_blocks_;
-    const unsigned within = (index - first_block * parts_.pieces()) >> pair_bit_;
-    const auto part = static_cast<int>(within / blocks << pair_bit_ | (index & pair_bit_));
-    const int block = first_block + static_cast<int>(within % blocks);
-    return {parts_.begin(part), parts_.size(part), x_blocks_.begin(block), x_blocks_.size(block)};
+  [[nodiscard]] QK_HOST_DEVICE int pieces() const { return pieces_; }
+  [[nodiscard]] QK_HOST_DEVICE int begin(int piece) const {
+    return piece * size_ + (piece < larger_ ? piece : larger_) * unit_;
+  }
+  [[nodiscard]] QK_HOST_DEVICE int size(int piece) const {
+    const int whole = size_ + (piece < larger_ ? unit_ : 0);
+    const int left = total_ - begin(piece);
+    return whole < left ? whole : left;
   }
 
  private:
-  static constexpr int kGroupXRows = 1024;
+  Cut(int total, int pieces, int size, int larger, int unit)
+      : total_(total), pieces_(pieces), size_(size), larger_(larger), unit_(unit) {}
 
-  EvenCut parts_;
-  EvenCut x_blocks_;
-  int group_blocks_;
-  unsigned pair_bit_;
+  int total_;
+  int pieces_;
+  int size_;
+  int larger_;  // pieces that have a unit more
+  int unit_;
 };
 
-}  // namespace qk::cuda::wgmma
+// Tasks that run together should share their operands in L2, so the order goes through all of W for
+// one *sweep* of rows of x before the next.
+class Scheduler {
+ public:
+  // When paired, tasks 2i and 2i + 1 have the same rows of x.
+  Scheduler(const uint8_t *payload, Cut strips, Cut x_rows, bool paired = false)
+      : payload_(payload),
+        strips_(strips),
+        x_rows_(x_rows),
+        tasks_(strips.pieces() * x_rows.pieces()),
+        pair_bit_(paired ? 1 : 0),
+        sweep_pieces_(std::min(x_rows.pieces(), kSweepRows / x_rows.size(0))),
+        last_sweep_pieces_((x_rows.pieces() - 1) % sweep_pieces_.value() + 1),
+        sweep_tasks_(sweep_pieces_.value() * strips.pieces()) {}
+
+  [[nodiscard]] int most_x_rows() const { return x_rows_.size(0); }
+  [[nodiscard]] QK_HOST_DEVICE uint32_t tasks() const { return tasks_; }
+
+  [[nodiscard]] QK_HOST_DEVICE Task task(uint32_t index) const {
+    const uint32_t sweep = index / sweep_tasks_;
+    const uint32_t first = sweep * sweep_tasks_.value();
+    const Divisor pieces = first + sweep_tasks_.value() > tasks_ ? last_sweep_pieces_ : sweep_pieces_;
+    const uint32_t within = (index - first) >> pair_bit_;
+    const uint32_t quotient = within / pieces;
+    const auto of_w = static_cast<int>(quotient << pair_bit_ | (index & pair_bit_));
+    const auto of_x =
+        static_cast<int>(sweep * sweep_pieces_.value() + within - quotient * pieces.value());
+    return {payload_, strips_.begin(of_w), strips_.size(of_w), x_rows_.begin(of_x), x_rows_.size(of_x)};
+  }
+
+#ifdef __CUDACC__
+  // For a grid with a CTA, or a cluster that splits k, for each task.
+  [[nodiscard]] __device__ Task own_task() const { return task(blockIdx.x); }
+
+  // For a persistent kernel, whose CTAs take the tasks in turn. A CTA may get none.
+  template <typename Body>
+  __device__ void for_own_tasks(Body body) const {
+#pragma unroll 1
+    for (uint32_t index = blockIdx.x; index < tasks_; index += gridDim.x) {
+      body(task(index));
+    }
+  }
+#endif
+
+ private:
+  static constexpr int kSweepRows = 1024;
+
+  const uint8_t *payload_;
+  Cut strips_;
+  Cut x_rows_;
+  uint32_t tasks_;
+  uint32_t pair_bit_;
+  Divisor sweep_pieces_;  // of x
+  Divisor last_sweep_pieces_;
+  Divisor sweep_tasks_;
+};
+
+}  // namespace qk::cuda

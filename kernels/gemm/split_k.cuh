@@ -1,5 +1,5 @@
-// Adds up the sums of a block of y whose k was split: among the teams of a thread block, and among
-// the thread blocks of a cluster (along blockIdx.y). They meet in shared memory and are added in a
+// Adds up the sums of a CTA of y whose k was split: among the k-slices of a CTA, and among
+// the CTAs of a cluster (along blockIdx.y). They meet in shared memory and are added in a
 // fixed order, so there is no workspace, there are no atomics, and every run gives the same bits.
 #pragma once
 
@@ -8,16 +8,16 @@
 
 namespace qk::cuda {
 
-// Shared memory holds float4[teams][strips][kPatches][32 lanes].
+// Shared memory holds float4[k-slices][strips][kPatches][32 lanes].
 template <typename Config>
-struct SplitSums {
+struct SplitK {
   float4 *memory;
   int strips;
-  int team_shift;  // there are 2^team_shift teams
-  int warps;       // the first of the block; all of them call finish()
+  int slice_shift;  // there are 2^slice_shift k-slices
+  int warps;        // the first of the CTA; all of them call finish()
 
-  [[nodiscard]] __device__ float4 *patch(int team, int strip, int index) const {
-    return memory + ((team * strips + strip) * Config::kPatches + index) * kWarpSize;
+  [[nodiscard]] __device__ float4 *patch(int slice, int strip, int index) const {
+    return memory + ((slice * strips + strip) * Config::kPatches + index) * kWarpSize;
   }
 
   // After each warp has stored its patches. The cluster's warps share the writing of y.
@@ -25,15 +25,15 @@ struct SplitSums {
                          int warp, int lane) const {
     constexpr int kTogether =
         Config::kPatches > 2 && Config::kPatches % 2 == 0 ? 2 : 1;  // for more loads in flight
-    const int blocks = static_cast<int>(gridDim.y);
-    if (blocks == 1) {
+    const int ctas = static_cast<int>(gridDim.y);
+    if (ctas == 1) {
       sync_threads(warps * kWarpSize);
     } else {
       cluster_sync();
     }
 #pragma unroll 1
-    for (int item = (warp * blocks + blockIdx.y) * kTogether; item < strips * Config::kPatches;
-         item += warps * blocks * kTogether) {
+    for (int item = (warp * ctas + blockIdx.y) * kTogether; item < strips * Config::kPatches;
+         item += warps * ctas * kTogether) {
       const int strip = item / Config::kPatches;
       const int index = item % Config::kPatches;
       const int row = index * kPatchXRows;
@@ -44,11 +44,11 @@ struct SplitSums {
       }
       float4 totals[kTogether] = {};
 #pragma unroll 4
-      for (int slice = 0; slice < blocks << team_shift; ++slice) {
-        const float4 *part = patch(slice & ((1 << team_shift) - 1), strip, index) + lane;
+      for (int slice = 0; slice < ctas << slice_shift; ++slice) {
+        const float4 *part = patch(slice & ((1 << slice_shift) - 1), strip, index) + lane;
 #pragma unroll
         for (int i = 0; i < kTogether; ++i) {
-          const float4 sums = load_from_block(part + i * kWarpSize, slice >> team_shift);
+          const float4 sums = load_from_cta(part + i * kWarpSize, slice >> slice_shift);
           float4 &total = totals[i];
           total = {total.x + sums.x, total.y + sums.y, total.z + sums.z, total.w + sums.w};
         }
@@ -58,7 +58,7 @@ struct SplitSums {
         output.write(i, totals[i]);
       }
     }
-    if (blocks > 1) {
+    if (ctas > 1) {
       __syncwarp();
       cluster_rendezvous();
     }

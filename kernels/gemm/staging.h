@@ -20,7 +20,7 @@ struct StagingArgs {
 // The grid is (a thread for each piece of a row, rows of x).
 Kernel<StagingArgs> staging_kernel(DType x_type);
 
-// For aligned rows of 16-bit x. A block takes a row, and first copies it to shared memory, which
+// For aligned rows of 16-bit x. A CTA takes a row, and first copies it to shared memory, which
 // serves a warp's scattered reads in a few cycles where L1 takes one for each line.
 Kernel<StagingArgs> shared_staging_kernel();
 

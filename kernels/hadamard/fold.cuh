@@ -1,4 +1,4 @@
-// A block's fold in shared memory, and the Walsh-Hadamard transforms of its stretches.
+// A CTA's fold in shared memory, and the Walsh-Hadamard transforms of its stretches.
 #pragma once
 
 #include "kernels/hadamard/runs.cuh"

@@ -19,7 +19,7 @@ inline constexpr int kMaxThreads = 512;
 inline constexpr int kMaxFold = 16384;  // floats
 inline constexpr int kMaxSharedBytes = 80 << 10;
 
-// How a row is divided, in the terms of lib/core/hadamard.h. A block's shared memory is:
+// How a row is divided, in the terms of lib/core/hadamard.h. A CTA's shared memory is:
 //
 //   the fold, a stretch a row | H, unless the order is 1 | each warp's peak
 struct Split {
@@ -50,7 +50,7 @@ struct Split {
   }
 };
 
-// The grid is (each part of each row, shares). A part's blocks all make the same fold, and share
+// The grid is (each part of each row, shares). A part's CTAs all make the same fold, and share
 // out the product by H.
 struct Args {
   hadamard::Transform call;  // its factor includes 1 / sqrt(length)

@@ -1,4 +1,4 @@
-// From a row of x to a block's fold, with the levels that lie within a line.
+// From a row of x to a CTA's fold, with the levels that lie within a line.
 #pragma once
 
 #include "kernels/hadamard/fold.cuh"

@@ -31,7 +31,7 @@ struct Run {
   }
 };
 
-// Where a run lies in a block's fold, or in its part of y.
+// Where a run lies in a CTA's fold, or in its part of y.
 struct Place {
   unsigned piece;
   unsigned at;

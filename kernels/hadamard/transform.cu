@@ -1,9 +1,9 @@
-// The transform of lib/core/hadamard.h. A block takes one part of one row:
+// The transform of lib/core/hadamard.h. A CTA takes one part of one row:
 //
 //   x -> times `before`, folded, five levels in registers -> shared memory: the other levels
 //     -> times H, on tensor cores -> times `after`, plus bias and addend -> rounded once -> y
 //
-// Every block reads its whole row. That makes blocks independent, so one row can be spread over
+// Every CTA reads its whole row. That makes CTAs independent, so one row can be spread over
 // many of them at no more than the latency of a single kernel, and each finds the same peak.
 
 #include "kernels/hadamard/reader.cuh"
@@ -16,7 +16,7 @@ namespace {
 
 __device__ __align__(16) hadamard::Signs all_signs[hadamard::kSignsCount];
 
-// The first row's blocks each fetch a share of the vectors, which would otherwise come from DRAM.
+// The first row's CTAs each fetch a share of the vectors, which would otherwise come from DRAM.
 __device__ void prefetch_vectors(const Args &args) {
   const auto prefetch = [&](const void *vector, unsigned element_bytes) {
     constexpr unsigned kCacheLine = 128;

@@ -1,4 +1,4 @@
-// From a block's transformed fold to its part of y.
+// From a CTA's transformed fold to its part of y.
 #pragma once
 
 #include "kernels/hadamard/mix.cuh"

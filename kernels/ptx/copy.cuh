@@ -25,7 +25,7 @@ __device__ __forceinline__ uint32_t uniform(uint32_t value) {
   return __reduce_max_sync(~0U, value);
 }
 
-// The block's dynamic shared memory, aligned for every use. Hiding where the address comes from
+// The CTA's dynamic shared memory, aligned for every use. Hiding where the address comes from
 // keeps it in a register: on sm_90 the compiler would rebuild it from a slow special register in
 // every loop.
 __device__ __forceinline__ uint8_t *dynamic_shared_memory() {

@@ -1,4 +1,4 @@
-// Dependent launch and clusters. Code for sm_80 has neither, and is never launched with them.
+// PDL and clusters. Code for sm_80 has neither, and is never launched with them.
 #pragma once
 
 #include <cstdint>
@@ -16,9 +16,9 @@ __device__ __forceinline__ void wait_for_previous_kernel() {
 #endif
 }
 
-// The next kernel in the stream may start once every block has said this, or exited. Products say
-// it just after their own wait. Sooner, the blocks of several kernels queue for room at once;
-// later, some multiprocessors have already emptied. Either way the next blocks are spread unevenly.
+// The next kernel in the stream may start once every CTA has said this, or exited. Products say
+// it just after their own wait. Sooner, the CTAs of several kernels queue for room at once;
+// later, some SMs have already emptied. Either way the next CTAs are spread unevenly.
 __device__ __forceinline__ void allow_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
@@ -32,15 +32,15 @@ __device__ __forceinline__ void cluster_sync() {
 #endif
 }
 
-// The same barrier with no ordering of memory: enough to keep a block alive while others read it.
+// The same barrier with no ordering of memory: enough to keep a CTA alive while others read it.
 __device__ __forceinline__ void cluster_rendezvous() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 #endif
 }
 
-// Reads this place in the shared memory of the cluster's block `rank`.
-__device__ __forceinline__ float4 load_from_block(const float4 *shared, int rank) {
+// Reads this place in the shared memory of the cluster's CTA `rank`.
+__device__ __forceinline__ float4 load_from_cta(const float4 *shared, int rank) {
 #if __CUDA_ARCH__ >= 900
   float4 values;
   asm volatile(
@@ -55,7 +55,7 @@ __device__ __forceinline__ float4 load_from_block(const float4 *shared, int rank
 #endif
 }
 
-// A barrier for the block's first `threads` threads, which are whole warps.
+// A barrier for the CTA's first `threads` threads, which are whole warps.
 __device__ __forceinline__ void sync_threads(int threads) {
   asm volatile("bar.sync 1, %0;" ::"r"(threads) : "memory");
 }

@@ -1,4 +1,4 @@
-// The copy engine of sm_90, and the barriers in shared memory on which its copies complete.
+// TMA of sm_90, and the barriers in shared memory on which its copies complete.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@ struct Barrier {
   static constexpr int kBytes = 8;
   uint32_t address;  // in shared memory
 
-  // By one thread, which then calls fence_async_proxy() and meets the others at a block barrier.
+  // By one thread, which then calls fence_async_proxy() and meets the others at a CTA barrier.
   __device__ void init(int arrivals) const {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
                  : "memory");
@@ -22,7 +22,7 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
-  // One arrival for the whole warp, at this barrier in both blocks of a cluster of two.
+  // One arrival for the whole warp, at this barrier in both CTAs of a cluster of two.
   __device__ void arrive_in_pair(int lane) const {
     __syncwarp();
     if (lane < 2) {
@@ -50,7 +50,7 @@ struct Barrier {
   }
 };
 
-// Makes this thread's ordinary writes to shared memory visible to wgmma and the copy engine.
+// Makes this thread's ordinary writes to shared memory visible to wgmma and TMA.
 __device__ __forceinline__ void fence_async_proxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -87,7 +87,7 @@ __device__ __forceinline__ void copy_box(uint32_t shared, const void *map, int r
       : "memory");
 }
 
-// The same, to this address and barrier in both blocks of a cluster of two.
+// The same, to this address and barrier in both CTAs of a cluster of two.
 __device__ __forceinline__ void copy_box_to_pair(uint32_t shared, const void *map, int row,
                                                  int column, Barrier barrier) {
   asm volatile(

@@ -39,7 +39,7 @@ __device__ __forceinline__ void pin_registers(float (&values)[kCount]) {
   }
 }
 
-// Moves registers between the warpgroups of a block. Every warp of a warpgroup must call it.
+// Moves registers between the warpgroups of a CTA. Every warp of a warpgroup must call it.
 template <int kCount>
 __device__ __forceinline__ void shrink_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));

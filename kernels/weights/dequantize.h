@@ -1,5 +1,5 @@
-// Writes packed weights out as a matrix. A block of kRunThreads takes a tile at a time. The grid is
-// (tiles, any number of blocks that share the strips).
+// Writes packed weights out as a matrix. A CTA of kRunThreads takes a tile at a time. The grid is
+// (tiles, any number of CTAs that share the strips).
 #pragma once
 
 #include <cstdint>

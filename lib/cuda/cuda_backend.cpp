@@ -38,13 +38,13 @@ class CudaBackend final : public Backend {
       : device_(std::move(device)),
         limits_(usable_limits(device_.index, options)),
         pool_(device_.index,
-              kLayerSliceBudget + (options.cublas_min_m > 0 ? CublasPlan::kMaxWorkspace
+              kLayerChunkBudget + (options.cublas_min_m > 0 ? CublasPlan::kMaxWorkspace
                                                             : 2 * TransposedPlan::kBudget)),
         planner_(options.planner ? options.planner : plan_product),
         dependent_launch_(options.dependent_launch && limits_.has_clusters),
         cublas_min_m_(options.cublas_min_m),
         cublas_(cublas_min_m_ > 0 ? std::make_unique<Cublas>() : nullptr),
-        transforms_(*cuda::start_job(device_.index, pool_, nullptr), limits_.multiprocessors,
+        transforms_(*cuda::start_job(device_.index, pool_, nullptr), limits_.sm_count,
                     dependent_launch_) {
     load_shared_kernels(limits_);
     load_embedding_kernels();
@@ -208,7 +208,7 @@ class CudaBackend final : public Backend {
     if (call.fault == nullptr) {
       call.fault = faults_.record_for(stream);
     }
-    const BagPlan plan = plan_bags(limits_.multiprocessors, call);
+    const BagPlan plan = plan_bags(limits_.sm_count, call);
     const Pool::Buffer pooled =
         provide_workspace(call, plan.workspace_bytes(), stream, "qk_query_bag_workspace");
     enqueue_bags(call, plan, dependent_launch_, stream);

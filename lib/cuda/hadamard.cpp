@@ -26,7 +26,7 @@ bool has_aligned_runs(const hadamard::Transform &call, const Split &split) {
 
 }  // namespace
 
-TransformPlan plan_transform(int multiprocessors, int64_t rows, int64_t length, bool has_before) {
+TransformPlan plan_transform(int sm_count, int64_t rows, int64_t length, bool has_before) {
   Split split(length, 0);
   const auto halve = [&] { split = Split(length, static_cast<int>(split.part_shift) + 1); };
   const auto threads_for = [&](int runs_each, int64_t most) {
@@ -35,9 +35,9 @@ TransformPlan plan_transform(int multiprocessors, int64_t rows, int64_t length, 
   while (split.runs * transform::kRun > transform::kMaxFold) {
     halve();
   }
-  // With many rows, small blocks in different phases keep a multiprocessor busy. Halving them
+  // With many rows, small CTAs in different phases keep an SM busy. Halving them
   // pays only if there are no multipliers to read twice.
-  if (rows * split.parts > multiprocessors) {
+  if (rows * split.parts > sm_count) {
     if (!has_before && split.order > 1 && split.runs * transform::kRun > transform::kMaxFold / 2) {
       halve();
     }
@@ -51,20 +51,19 @@ TransformPlan plan_transform(int multiprocessors, int64_t rows, int64_t length, 
     return split.runs > transform::kMaxThreads ||
            (split.runs > kFewRuns && split.parts < (has_before ? 4 : 8));
   };
-  while (gains() && split.width > transform::kLine && 2 * rows * split.parts <= multiprocessors) {
+  while (gains() && split.width > transform::kLine && 2 * rows * split.parts <= sm_count) {
     halve();
   }
-  // Large orders leave few parts, and more of H than one multiprocessor's tensor cores should take.
+  // Large orders leave few parts, and more of H than one SM's tensor cores should take.
   constexpr int kTensorCores = 4;
   const int64_t tiles = ceil_div(split.order, transform::kTilePieces);
   const int64_t tasks = tiles > 2 ? tiles * ceil_div(split.width, transform::kLine) : 1;
-  const int64_t shares =
-      std::min(ceil_div(tasks, kTensorCores), multiprocessors / (rows * split.parts));
+  const int64_t shares = std::min(ceil_div(tasks, kTensorCores), sm_count / (rows * split.parts));
   return {split, threads_for(1, transform::kMaxThreads), false, static_cast<int>(shares)};
 }
 
-Transforms::Transforms(Job &job, int multiprocessors, bool dependent_launch)
-    : multiprocessors_(multiprocessors), dependent_launch_(dependent_launch) {
+Transforms::Transforms(Job &job, int sm_count, bool dependent_launch)
+    : sm_count_(sm_count), dependent_launch_(dependent_launch) {
   for (const DType type : {DType::kNone, DType::kFloat16, DType::kBFloat16, DType::kFloat32}) {
     for (const bool has_before : {false, true}) {
       load_with_shared_memory(transform::find_kernel(type, has_before), transform::kMaxSharedBytes);
@@ -79,7 +78,7 @@ Transforms::Transforms(Job &job, int multiprocessors, bool dependent_launch)
 void Transforms::enqueue(const hadamard::Transform &call, cudaStream_t stream) const {
   const int64_t length = call.x.columns;
   const auto [split, threads, pairs_tiles, shares] =
-      plan_transform(multiprocessors_, call.x.rows, length, call.before != nullptr);
+      plan_transform(sm_count_, call.x.rows, length, call.before != nullptr);
   const Kernel<transform::Args> kernel = transform::find_kernel(
       has_aligned_runs(call, split) ? call.x.type : DType::kNone, call.before != nullptr);
 

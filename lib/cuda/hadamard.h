@@ -16,18 +16,18 @@ struct TransformPlan {
 };
 
 // A pure function, which calls no CUDA.
-TransformPlan plan_transform(int multiprocessors, int64_t rows, int64_t length, bool has_before);
+TransformPlan plan_transform(int sm_count, int64_t rows, int64_t length, bool has_before);
 
 // Use it with its device current.
 class Transforms {
  public:
   // Loads the kernels, and gives them their matrices.
-  Transforms(Job &job, int multiprocessors, bool dependent_launch);
+  Transforms(Job &job, int sm_count, bool dependent_launch);
 
   void enqueue(const hadamard::Transform &call, cudaStream_t stream) const;
 
  private:
-  int multiprocessors_;
+  int sm_count_;
   bool dependent_launch_;
   hadamard::Signs *signs_ = nullptr;
 };

@@ -44,10 +44,10 @@ const FormatKernels &kernels_of(FormatId id) {
 
 DeviceLimits query_limits(int device) {
   DeviceLimits limits;
-  limits.multiprocessors = attribute_of(device, cudaDevAttrMultiProcessorCount);
+  limits.sm_count = attribute_of(device, cudaDevAttrMultiProcessorCount);
   limits.shared_bytes = attribute_of(device, cudaDevAttrMaxSharedMemoryPerBlockOptin);
   limits.memory_bytes_per_cycle =
-      memory_bytes_per_cycle(limits.multiprocessors, attribute_of(device, cudaDevAttrClockRate),
+      memory_bytes_per_cycle(limits.sm_count, attribute_of(device, cudaDevAttrClockRate),
                              attribute_of(device, cudaDevAttrMemoryClockRate),
                              attribute_of(device, cudaDevAttrGlobalMemoryBusWidth));
   const cudaFuncAttributes probe = load(probe_kernel());
@@ -55,7 +55,7 @@ DeviceLimits query_limits(int device) {
   limits.has_wgmma = probe.maxThreadsPerBlock > 1;
 
   load_with_shared_memory(probe_kernel(), limits.shared_bytes);
-  limits.resident_clusters[1] = limits.multiprocessors;
+  limits.resident_clusters[1] = limits.sm_count;
   for (int size = 2; limits.has_clusters && size <= kMaxCluster; ++size) {
     limits.resident_clusters[size] = count_resident_clusters(size, limits.shared_bytes);
   }

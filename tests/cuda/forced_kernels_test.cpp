@@ -42,29 +42,29 @@ cuda::Tiling mma_tiling(const cuda::Variant &variant, const WeightFormat & /*for
                         Random &random) {
   return cuda::mma::Tiling{
       .x_rows = variant.x_rows,
-      .team_warps = static_cast<int>(random.integer(1, 3)),
-      .teams = cuda::mma::scales_weights(variant.x_rows) ? 1 : random.pick({1, 2}),
+      .slice_warps = static_cast<int>(random.integer(1, 3)),
+      .k_slices = cuda::mma::scales_weights(variant.x_rows) ? 1 : random.pick({1, 2}),
       .cluster = split ? random.pick({2, 3, cuda::kMaxCluster}) : 1};
 }
 
-// Few blocks and short rings, so that blocks take several tasks and the rings wrap.
+// Few CTAs and short rings, so that CTAs take several tasks and the rings wrap.
 cuda::Tiling wgmma_tiling(const cuda::Variant &variant, const WeightFormat &format, bool split,
                           Random &random) {
   const int tiles = static_cast<int>(format.k / cuda::kTileColumns);
-  const int teams =
-      split && cuda::wgmma::slot_panels(variant.x_rows) == 2 ? random.pick({1, 2}) : 1;
+  const int k_slices =
+      split && cuda::wgmma::stage_panels(variant.x_rows) == 2 ? random.pick({1, 2}) : 1;
   const int bands = static_cast<int>(
-      random.integer(1, cuda::wgmma::budget_for(variant.x_rows).max_consumers / teams));
-  const auto cluster = random.integer(3 - teams, std::min(tiles / teams, cuda::kMaxCluster));
-  const auto parts = static_cast<int>(ceil_div(format.n, int64_t{bands} * cuda::kBandRows));
-  const bool paired = !split && cuda::wgmma::can_pair(variant.x_rows) && parts % 2 == 0;
+      random.integer(1, cuda::wgmma::budget_for(variant.x_rows).max_consumers / k_slices));
+  const auto cluster = random.integer(3 - k_slices, std::min(tiles / k_slices, cuda::kMaxCluster));
+  const auto n_tasks = static_cast<int>(ceil_div(format.n, int64_t{bands} * cuda::kBandRows));
+  const bool paired = !split && cuda::wgmma::can_pair(variant.x_rows) && n_tasks % 2 == 0;
   return cuda::wgmma::Tiling{.x_rows = variant.x_rows,
-                             .parts = parts,
+                             .n_tasks = n_tasks,
                              .cluster = split ? static_cast<int>(cluster) : 1,
-                             .blocks = paired ? 2 : static_cast<int>(random.integer(1, 3)),
-                             .weight_slots = 2 * teams,
-                             .x_slots = random.pick({2, 3}) * teams,
-                             .teams = teams,
+                             .ctas = paired ? 2 : static_cast<int>(random.integer(1, 3)),
+                             .weight_stages = 2 * k_slices,
+                             .x_stages = random.pick({2, 3}) * k_slices,
+                             .k_slices = k_slices,
                              .paired = paired};
 }
 

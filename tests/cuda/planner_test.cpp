@@ -55,13 +55,13 @@ bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t m,
 
 bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t /*m*/,
                 const wgmma::Tiling &tiling) {
-  const int consumers = tiling.teams * tiling.block_bands(layout);
+  const int consumers = tiling.k_slices * tiling.task_bands(layout);
   return device.has_wgmma && wgmma::Memory(layout, tiling).total_bytes <= device.shared_bytes &&
          consumers <= wgmma::budget_for(tiling.x_rows).max_consumers &&
-         (!tiling.paired || (tiling.parts % 2 == 0 && tiling.blocks % 2 == 0)) &&
-         tiling.parts <= layout.bands && tiling.teams * tiling.cluster <= layout.tiles &&
-         std::min(tiling.x_slots, tiling.weight_slots) >= 2 && tiling.x_slots % tiling.teams == 0 &&
-         tiling.weight_slots % tiling.teams == 0;
+         (!tiling.paired || (tiling.n_tasks % 2 == 0 && tiling.ctas % 2 == 0)) &&
+         tiling.n_tasks <= layout.bands && tiling.k_slices * tiling.cluster <= layout.tiles &&
+         std::min(tiling.x_stages, tiling.weight_stages) >= 2 &&
+         tiling.x_stages % tiling.k_slices == 0 && tiling.weight_stages % tiling.k_slices == 0;
 }
 
 TEST_CASE("every candidate can be launched on its card", "[planner]") {
@@ -71,8 +71,8 @@ TEST_CASE("every candidate can be launched on its card", "[planner]") {
     const Problem problem = random_problem(random);
     const TileLayout layout(problem.format);
     const Plan plan = plan_product(device, problem);
-    const int64_t m = plan.slice_rows * plan.staged_rows;
-    CAPTURE(round, device.multiprocessors, problem.format.n, problem.format.k, m);
+    const int64_t m = plan.chunk_rows * plan.staged_rows;
+    CAPTURE(round, device.sm_count, problem.format.n, problem.format.k, m);
     const std::vector<Tiling> tilings =
         candidate_tilings(device, problem.format, m, plan.has_terms());
     REQUIRE(!tilings.empty());
@@ -106,12 +106,12 @@ TEST_CASE("a transposed plan fits its card and its bound", "[planner]") {
     call.y = dense_matrix(nullptr, random.pick({type, DType::kBFloat16}), m, format.k);
     const TransposedPlan plan = plan_transposed(device, format, call);
     const TileLayout layout(format);
-    CAPTURE(round, device.multiprocessors, format.n, format.k, m);
+    CAPTURE(round, device.sm_count, format.n, format.k, m);
     REQUIRE(transposed::Memory(layout, plan.tiling).total_bytes <= device.shared_bytes);
     REQUIRE((device.has_wgmma || !transposed::uses_wgmma(plan.tiling.x_rows)));
     REQUIRE(plan.tiling.splits <= layout.bands);
     REQUIRE(plan.panel_rows <= plan.tiling.x_rows);
-    REQUIRE(ceil_div(plan.slice_rows, plan.tiling.x_rows) <= 65535);
+    REQUIRE(ceil_div(plan.chunk_rows, plan.tiling.x_rows) <= 65535);
     REQUIRE(plan.workspace_bytes <= transposed_workspace_bound(format, m));
     REQUIRE((format.k > 1 << 23 || transposed_workspace_bound(format, kMaxBatch) <= 256 << 20));
   }
@@ -175,11 +175,11 @@ TEST_CASE("a schedule covers each band and row of x once", "[planner]") {
   test::Random random(3);
   for (int round = 0; round < 200; ++round) {
     const bool paired = random.one_in(2);
-    const int parts = static_cast<int>(random.integer(1, 10)) * (paired ? 2 : 1);
-    const int bands = parts + static_cast<int>(random.integer(0, 30));
+    const int n_tasks = static_cast<int>(random.integer(1, 10)) * (paired ? 2 : 1);
+    const int bands = n_tasks + static_cast<int>(random.integer(0, 30));
     const int x_rows = random.pick({16, 96, 160, 256});
     const int64_t m = random.integer(1, 3000);
-    const wgmma::Schedule schedule(bands, parts, m, x_rows, paired);
+    const wgmma::Schedule schedule(bands, n_tasks, m, x_rows, paired);
     std::vector<int> visits(bands * m);
     bool pairs_agree = true;
     for (int index = 0; index < schedule.tasks(); ++index) {

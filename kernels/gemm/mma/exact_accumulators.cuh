@@ -1,5 +1,5 @@
-// A warp's strips of W times the block's rows of x, over the tiles that it has seen, for
-// blocks with few rows.
+// A warp's strips of W times the CTA's rows of x, over the tiles that it has seen, for
+// CTAs with few rows.
 //
 // The tensor cores multiply by the values of the codes, less their zero points. Scales and
 // offsets meet only float32 sums, once a span, so no weight is ever rounded.
@@ -13,7 +13,7 @@
 namespace qk::cuda::mma {
 
 template <typename Config>
-class IntegerSums {
+class ExactAccumulators {
   using Format = typename Config::Format;
   using Half = typename Config::Half;
   static_assert(kWarpStrips == 2);
@@ -31,7 +31,7 @@ class IntegerSums {
 
  public:
   // Reads the payload.
-  __device__ IntegerSums(const Args &args, const Place &place)
+  __device__ ExactAccumulators(const Args &args, const Place &place)
       : layout_(args.product.layout),
         place_(place),
         places_(layout_, place.lane / 4),

@@ -49,7 +49,8 @@ class WeightFeed {
   const uint8_t *records_;
 };
 
-// A team's tiles of x. A warp takes four rows at a time, and a lane the same piece of both panels.
+// A k-slice's tiles of x. A warp takes four rows at a time, and a lane the same piece of both
+// panels.
 class InputFeed {
  public:
   __device__ InputFeed(const Args &args, const Place &place) : args_(args) {
@@ -80,12 +81,12 @@ class InputFeed {
  private:
   template <typename Copy>
   __device__ void for_each_piece(uint8_t *stage, Copy copy) const {
-    const int team_warps = args_.tiling.team_warps;
+    const int slice_warps = args_.tiling.slice_warps;
     // A step of an odd number of times four rows changes the permutation of the pieces.
-    const uint32_t flip = (team_warps & 1) * 2 * kLaneBytes;
+    const uint32_t flip = (slice_warps & 1) * 2 * kLaneBytes;
     const uint8_t *from = from_;
 #pragma unroll 1
-    for (uint32_t to = to_; to < end_; to = (to + 4 * team_warps * Memory::kXRowBytes) ^ flip) {
+    for (uint32_t to = to_; to < end_; to = (to + 4 * slice_warps * Memory::kXRowBytes) ^ flip) {
       copy(stage + to, from, 0);
       copy(stage + to + kPanelRowBytes, from + kPanelRowBytes, kPanelRowBytes);
       from += args_.step_x_bytes;

@@ -1,18 +1,18 @@
 // The product on mma.sync, for every card. With few rows of x, reading the weights is the whole
-// cost, so a block reads each of its own exactly once.
+// cost, so a CTA reads each of its own exactly once.
 //
 //   W: global -cp.async-> ring in shared memory -> registers -decode-> operand A (16 rows of W)
 //   x: global -cp.async-> ring in shared memory -ldmatrix-----------> operand B (8 rows of x)
-//   y: float32 sums -> added across teams and the cluster -> rounded -> global
+//   y: float32 sums -> added across k-slices and the cluster -> rounded -> global
 //
 // A tile of x at m = 16 is four times the size of a 4-bit tile of W, so it has to serve many strips
-// or L2 becomes the limit. That leaves few blocks along n, and k is split to fill the card:
+// or L2 becomes the limit. That leaves few CTAs along n, and k is split to fill the card:
 //
 //                 tile 0     tile 1     tile 2     tile 3     tile 4 ...
 //   strips 0, 1   warp 0     warp 0     warp 0     warp 0     (as tile 0, in the next round)
 //   strips 2, 3   warp 1     warp 1     warp 1     warp 1
-//                 team 0     team 1     team 0     team 1
-//                 \-- block 0 of a cluster --/\-- block 1 --/
+//                 k-slice 0     k-slice 1     k-slice 0     k-slice 1
+//                 \-- CTA 0 of a cluster --/\-- CTA 1 --/
 #pragma once
 
 #include "kernels/gemm/config.cuh"
@@ -30,8 +30,8 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
   const Place place(args, lane_stride(Config::kBits));
   const Tiling &tiling = args.tiling;
   const int stage_bytes = args.memory.stage_bytes;
-  // The last round may have no tile left for this team.
-  const int last_tile = place.first_tile + (args.rounds - 1) * tiling.k_slices();
+  // The last round may have no tile left for this k-slice.
+  const int last_tile = place.first_tile + (args.rounds - 1) * tiling.k_ways();
   const int tiles = args.rounds - (last_tile < args.product.layout.tiles ? 0 : 1);
   WeightFeed<Config> weights(args, place);
   InputFeed inputs(args, place);
@@ -44,9 +44,10 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
   for (int round = 0; round < min(kStages - 1, tiles); ++round) {
     weights.copy_next(ring + round * stage_bytes);
   }
-  std::conditional_t<scales_weights(Config::kXRows), ScaledSums<Config>, IntegerSums<Config>> sums(
-      args, place);
-  const int warp = place.team * tiling.team_warps + place.warp;
+  std::conditional_t<scales_weights(Config::kXRows), ScaledAccumulators<Config>,
+                     ExactAccumulators<Config>>
+      sums(args, place);
+  const int warp = place.slice * tiling.slice_warps + place.warp;
   if constexpr (Config::kTableBytes != 0) {
     Config::load_tables(warp * kWarpSize + place.lane, tiling.warps() * kWarpSize);
     __syncthreads();
@@ -65,8 +66,8 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
   int free_at = (kStages - 1) * stage_bytes;
   for (int round = 0; round < args.rounds; ++round) {
     wait_for_copies<kStages - 2>();
-    // Shows this round's copies to the whole team, and frees the stage of the round before.
-    if (tiling.team_warps == 1) {
+    // Shows this round's copies to the whole k-slice, and frees the stage of the round before.
+    if (tiling.slice_warps == 1) {
       __syncwarp();
     } else {
       __syncthreads();
@@ -84,8 +85,8 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
   }
 
   __syncthreads();
-  const SplitSums<Config> split{reinterpret_cast<float4 *>(ring), tiling.block_strips(),
-                                args.team_shift, tiling.warps()};
+  const SplitK<Config> split{reinterpret_cast<float4 *>(ring), tiling.task_strips(),
+                             args.slice_shift, tiling.warps()};
 #pragma unroll
   for (int i = 0; i < kWarpStrips * Config::kPatches; ++i) {
     const int strip = i / Config::kPatches;
@@ -94,7 +95,7 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
     if (!kIsFloat16<typename Config::Half> && args.product.output == Output::kFromTerms) {
       values = add_terms(values, place.lane);
     }
-    split.patch(place.team, place.warp * kWarpStrips + strip, patch)[place.lane] = values;
+    split.patch(place.slice, place.warp * kWarpStrips + strip, patch)[place.lane] = values;
   }
   split.finish(args.product, static_cast<int>(blockIdx.x) * split.strips, place.first_x_row,
                place.x_rows, warp, place.lane);

@@ -24,7 +24,8 @@ constexpr std::span<const int> x_row_sizes(const FormatTraits &traits) {
 
 QK_HOST_DEVICE constexpr int max_warps(int x_rows) { return x_rows <= 16 ? 16 : 8; }
 
-// Whether scales multiply the weights (scaled_sums.cuh) or the sums (integer_sums.cuh).
+// Whether scales multiply the weights (scaled_accumulators.cuh) or the sums
+// (exact_accumulators.cuh).
 QK_HOST_DEVICE constexpr bool scales_weights(int x_rows) { return x_rows > 64; }
 
 // Of a thread. Each is the most with which one more warp fits on a scheduler.
@@ -35,37 +36,37 @@ QK_HOST_DEVICE constexpr int max_registers(int x_rows, ScaleMode mode) {
 }
 
 struct Tiling {
-  int x_rows = 8;      // one of kXRows
-  int team_warps = 1;  // warps of a team: they take different strips and share their tile of x
-  int teams = 1;       // teams of a block, a power of two: they take different tiles along k
-  int cluster = 1;     // blocks of a cluster: likewise
-  int least_shared_bytes = 0;  // more than it needs, to limit the blocks on a multiprocessor
+  int x_rows = 8;       // one of kXRows
+  int slice_warps = 1;  // warps of a k-slice: they take different strips and share their tile of x
+  int k_slices = 1;     // k-slices of a CTA, a power of two: they take different tiles along k
+  int cluster = 1;      // CTAs of a cluster: likewise
+  int least_shared_bytes = 0;  // more than it needs, to limit the CTAs on an SM
 
-  [[nodiscard]] QK_HOST_DEVICE int block_strips() const { return team_warps * kWarpStrips; }
-  [[nodiscard]] QK_HOST_DEVICE int warps() const { return team_warps * teams; }
-  [[nodiscard]] QK_HOST_DEVICE int k_slices() const { return teams * cluster; }
+  [[nodiscard]] QK_HOST_DEVICE int task_strips() const { return slice_warps * kWarpStrips; }
+  [[nodiscard]] QK_HOST_DEVICE int warps() const { return slice_warps * k_slices; }
+  [[nodiscard]] QK_HOST_DEVICE int k_ways() const { return k_slices * cluster; }
 
-  // Blocks along n, and blocks of y.
-  [[nodiscard]] int64_t parts(const TileLayout &layout) const {
-    return ceil_div(int64_t{layout.bands} * kBandStrips, block_strips());
+  // CTAs along n, and tasks.
+  [[nodiscard]] int64_t n_tasks(const TileLayout &layout) const {
+    return ceil_div(int64_t{layout.bands} * kBandStrips, task_strips());
   }
   [[nodiscard]] int64_t tasks(const TileLayout &layout, int64_t m) const {
-    return parts(layout) * ceil_div(m, x_rows);
+    return n_tasks(layout) * ceil_div(m, x_rows);
   }
 };
 
-// A block's shared memory is the decoder's tables, then a ring of stages. Each holds, for every
-// team, in whole 128-byte lines:
+// A CTA's shared memory is the decoder's tables, then a ring of stages. Each holds, for every
+// k-slice, in whole 128-byte lines:
 //
 //   x[x_rows][two panels' rows] | for each warp: codes[2 strips], records[2 strips]
 //
-// At the end, the teams' sums take its place.
+// At the end, the k-slices' sums take its place.
 struct Memory {
   static constexpr int kXRowBytes = 2 * kPanelRowBytes;
 
-  int x_rows;  // in small blocks, only rows that exist take room
+  int x_rows;  // in small CTAs, only rows that exist take room
   int warp_bytes;
-  int team_bytes;
+  int slice_bytes;
   int stage_bytes;
   int ring_bytes;
   int total_bytes;
@@ -75,8 +76,8 @@ struct Memory {
                                                                   : static_cast<int>(m)),
         warp_bytes(
             static_cast<int>(round_up(layout.shared_slab_bytes / kBandStrips * kWarpStrips, 128))),
-        team_bytes(x_rows * kXRowBytes + tiling.team_warps * warp_bytes),
-        stage_bytes(tiling.teams * team_bytes),
+        slice_bytes(x_rows * kXRowBytes + tiling.slice_warps * warp_bytes),
+        stage_bytes(tiling.k_slices * slice_bytes),
         ring_bytes(kStages * stage_bytes),
         total_bytes(std::max(layout.table_bytes + std::max(ring_bytes, sums_bytes(tiling)),
                              tiling.least_shared_bytes)) {}
@@ -87,28 +88,28 @@ struct Memory {
   }
 };
 
-// The grid is (blocks along n, cluster, blocks along m), and a block is (32, team_warps, teams).
+// The grid is (CTAs along n, cluster, CTAs along m), and a CTA is (32, slice_warps, k-slices).
 struct Args {
   Product product;
   Tiling tiling;
   Memory memory;
-  int team_shift;
-  int rounds;                  // the most tiles along k that one team takes
+  int slice_shift;
+  int rounds;                  // the most tiles along k that one k-slice takes
   int64_t round_bytes;         // from one of a warp's slabs to its next
   int64_t round_record_bytes;  // likewise for its records
-  int round_x_bytes;           // and from one of a team's tiles of x to its next
-  int64_t step_x_bytes;        // past the rows of x that a team copies at a time
+  int round_x_bytes;           // and from one of a k-slice's tiles of x to its next
+  int64_t step_x_bytes;        // past the rows of x that a k-slice copies at a time
 
   Args(const Product &operands, const Tiling &chosen)
       : product(operands),
         tiling(chosen),
         memory(product.layout, tiling, product.x.rows),
-        team_shift(std::countr_zero(static_cast<unsigned>(tiling.teams))),
-        rounds(static_cast<int>(ceil_div(product.layout.tiles, tiling.k_slices()))),
-        round_bytes(product.layout.slab_at(0, tiling.k_slices())),
+        slice_shift(std::countr_zero(static_cast<unsigned>(tiling.k_slices))),
+        rounds(static_cast<int>(ceil_div(product.layout.tiles, tiling.k_ways()))),
+        round_bytes(product.layout.slab_at(0, tiling.k_ways())),
         round_record_bytes(product.layout.per_channel ? 0 : round_bytes),
-        round_x_bytes(tiling.k_slices() * Memory::kXRowBytes),
-        step_x_bytes(int64_t{4} * tiling.team_warps * product.x.row_stride * 2) {}
+        round_x_bytes(tiling.k_ways() * Memory::kXRowBytes),
+        step_x_bytes(int64_t{4} * tiling.slice_warps * product.x.row_stride * 2) {}
 };
 
 }  // namespace qk::cuda::mma

@@ -1,4 +1,4 @@
-// A warp's strips of W times the block's rows of x, over the tiles that it has seen, for blocks
+// A warp's strips of W times the CTA's rows of x, over the tiles that it has seen, for CTAs
 // with many rows. The weights are scaled as they are decoded, which leaves one set of sums.
 #pragma once
 
@@ -10,13 +10,13 @@
 namespace qk::cuda::mma {
 
 template <typename Config>
-class ScaledSums {
+class ScaledAccumulators {
   static_assert(kWarpStrips == 2);
   static constexpr int kTogether = 4;  // patches, so that no mma waits for the one before
 
  public:
   // Reads the payload.
-  __device__ ScaledSums(const Args &args, const Place &place)
+  __device__ ScaledAccumulators(const Args &args, const Place &place)
       : layout_(args.product.layout),
         place_(place),
         places_(layout_, place.lane / 4),

@@ -1,4 +1,4 @@
-// A warp's two steps of columns of y, for the block's rows of x, on either kind of instruction.
+// A warp's two steps of columns of y, for the CTA's rows of x, on either kind of instruction.
 #pragma once
 
 #include "kernels/gemm/transposed/launch.h"

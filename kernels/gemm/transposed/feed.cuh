@@ -1,5 +1,5 @@
 // The copies that fill a stage of the ring, one band after another. Each warpgroup copies its own
-// slab, and the block shares the panel of x.
+// slab, and the CTA shares the panel of x.
 #pragma once
 
 #include "kernels/gemm/transposed/launch.h"

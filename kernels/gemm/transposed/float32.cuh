@@ -14,8 +14,8 @@ struct alignas(128) FloatStage {
   uint8_t records[kBandStrips * max_record_bytes(ScaleMode::kGeneral)];
   float x[kFloatRows][kBandRows];
 
-  // By the whole block. Columns of x past its edge become zeros.
-  __device__ void start_copies(const FloatArgs &args, const Matrix &block_x, int band) {
+  // By the whole CTA. Columns of x past its edge become zeros.
+  __device__ void start_copies(const FloatArgs &args, const Matrix &cta_x, int band) {
     const TileLayout &layout = args.layout;
     const int64_t strip = int64_t{band} * kBandStrips;
     const auto thread = static_cast<int>(threadIdx.x);
@@ -24,12 +24,11 @@ struct alignas(128) FloatStage {
     copy_async(records, args.payload + layout.record_at(strip, blockIdx.x),
                kBandStrips * layout.record_bytes, thread, kRunThreads);
     const int column = band * kBandRows + thread % kBandRows;
-    for (int row = thread / kBandRows; row < block_x.rows; row += kRunThreads / kBandRows) {
-      const bool inside = column < block_x.columns;
+    for (int row = thread / kBandRows; row < cta_x.rows; row += kRunThreads / kBandRows) {
+      const bool inside = column < cta_x.columns;
       copy4_async_or_zero(
           &x[row][thread % kBandRows],
-          static_cast<const float *>(block_x.data) + block_x.index(row, inside ? column : 0),
-          inside);
+          static_cast<const float *>(cta_x.data) + cta_x.index(row, inside ? column : 0), inside);
     }
     commit_copies();
   }

@@ -75,14 +75,14 @@ template <typename Element, typename Config, typename Sums>
 __device__ __forceinline__ void write_sums(const Args &args, const Sums &sums, float factor) {
   const Matrix &out = args.out;
   const int first_row = static_cast<int>(threadIdx.x % 4) * 2;
-  const int64_t block_row = int64_t{blockIdx.z} * args.x.rows;
-  const int rows = min(static_cast<int>(out.rows - block_row), args.x.rows) - first_row;
+  const int64_t cta_row = int64_t{blockIdx.z} * args.x.rows;
+  const int rows = min(static_cast<int>(out.rows - cta_row), args.x.rows) - first_row;
   const int first_column =
       static_cast<int>((blockIdx.x * blockDim.z + threadIdx.z) * kTileColumns +
                        threadIdx.y * kQuarterSteps * kStepColumns + threadIdx.x / 4);
   const int columns = static_cast<int>(out.columns) - first_column;
   Element *first = static_cast<Element *>(out.data) + first_column +
-                   (blockIdx.y * out.rows + block_row + first_row) * out.row_stride;
+                   (blockIdx.y * out.rows + cta_row + first_row) * out.row_stride;
 #pragma unroll
   for (int i = 0; i < 4 * Config::kPatches; ++i) {
 #pragma unroll

@@ -10,7 +10,7 @@
 
 namespace qk::cuda::transposed {
 
-inline constexpr int kMaxBlockTiles = 2;
+inline constexpr int kMaxTaskTiles = 2;
 inline constexpr int kStages = 4;
 static_assert(kBandRows == kPanelColumns);
 
@@ -33,12 +33,12 @@ QK_HOST_DEVICE constexpr int max_registers(int x_rows) {
 
 struct Tiling {
   int x_rows = 0;              // one of kXRows, or kFloatRows
-  int block_tiles = 1;         // along k, which share their panels of x
+  int task_tiles = 1;          // along k, which share their panels of x
   int splits = 1;              // ranges of bands, each with sums of its own
-  int least_shared_bytes = 0;  // more than it needs, to limit the blocks on a multiprocessor
+  int least_shared_bytes = 0;  // more than it needs, to limit the CTAs on an SM
 };
 
-// x in the workspace, ready to be copied to shared memory: panels[block of rows][band]. Within each
+// x in the workspace, ready to be copied to shared memory: panels[CTA of rows][band]. Within each
 // strip's 16 columns the even ones come first, as the kernel's operands of W have them.
 struct Panels {
   uint8_t *data;
@@ -51,7 +51,7 @@ struct Panels {
   }
 };
 
-// A block's shared memory is the decoder's tables, then a ring of stages for one band each:
+// A CTA's shared memory is the decoder's tables, then a ring of stages for one band each:
 //
 //   a panel of x | for each tile a slab, with its records even if they are per channel
 struct Memory {
@@ -64,14 +64,14 @@ struct Memory {
       : slabs_at(tiling.x_rows * kPanelRowBytes),
         slab_bytes(static_cast<int>(
             round_up(layout.slab_codes_bytes() + kBandStrips * layout.record_bytes, 128))),
-        stage_bytes(static_cast<int>(
-            round_up(slabs_at + tiling.block_tiles * slab_bytes, kPanelAlignment))),
+        stage_bytes(
+            static_cast<int>(round_up(slabs_at + tiling.task_tiles * slab_bytes, kPanelAlignment))),
         total_bytes(
             std::max(layout.table_bytes + kStages * stage_bytes, tiling.least_shared_bytes)) {}
 };
 
-// The grid is (blocks along k, splits, blocks of rows), and a block is (32, kQuarters,
-// block_tiles).
+// The grid is (CTAs along k, splits, tasks), and a CTA is (32, kQuarters,
+// task_tiles).
 struct Args {
   TileLayout layout;
   const uint8_t *payload;
@@ -90,9 +90,9 @@ struct PanelArgs {
 
 Kernel<PanelArgs> panel_kernel();
 
-inline constexpr int kFloatRows = 4;  // of a float32 x, in one block
+inline constexpr int kFloatRows = 4;  // of a float32 x, in one CTA
 
-// For float32. The grid is (tiles, splits, blocks of rows), and a block has kRunThreads.
+// For float32. The grid is (tiles, splits, tasks), and a CTA has kRunThreads.
 struct FloatArgs {
   TileLayout layout;
   const uint8_t *payload;

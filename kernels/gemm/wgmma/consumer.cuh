@@ -15,17 +15,17 @@ class Consumer {
   using Half = typename Config::Half;
   using Sums = float[4 * Config::kPatches];
   static constexpr float kUnit = ScaledDecoder<Config, kEveryStep>::kLastUnit;
-  static constexpr int kSlotSteps = slot_panels(Config::kXRows) * kPanelSteps;
+  static constexpr int kStageSteps = stage_panels(Config::kXRows) * kPanelSteps;
   // Steps that are decoded and started together. Two such bursts are in registers at a time.
-  static constexpr int kBurstSteps = kSlotSteps / 2;
+  static constexpr int kBurstSteps = kStageSteps / 2;
 
  public:
   __device__ Consumer(const Args &args, uint32_t shared, int warp)
       : args_(args),
-        team_(warp / kBandStrips & (args.tiling.teams - 1)),
-        warp_((warp / kBandStrips >> args.team_shift) * kBandStrips + warp % kBandStrips),
-        weights_(shared, args.memory.weights, team_),
-        x_(shared, args.memory.x, team_) {
+        slice_(warp / kBandStrips & (args.tiling.k_slices - 1)),
+        warp_((warp / kBandStrips >> args.slice_shift) * kBandStrips + warp % kBandStrips),
+        weights_(shared, args.memory.weights, slice_),
+        x_(shared, args.memory.x, slice_) {
     const TileLayout &layout = args.product.layout;
     const int slab_at = warp_ / kBandStrips * layout.shared_slab_bytes;
     const int strip = warp_ % kBandStrips;
@@ -61,7 +61,7 @@ class Consumer {
   __device__ float2 multiply(Sums &sums, const Task &task) {
     const TileRange range(args_.product.layout);
     const int tiles =
-        (range.end - range.begin + args_.tiling.teams - 1 - team_) >> args_.team_shift;
+        (range.end - range.begin + args_.tiling.k_slices - 1 - slice_) >> args_.slice_shift;
 #pragma unroll
     for (float &sum : sums) {
       sum = 0;
@@ -88,9 +88,9 @@ class Consumer {
                            Barrier &x_in_use, bool first_tile) {
     weights_.wait_until_full();
     LaneCodes<Config::kBits> codes;
-    codes.load(shared_pointer(weights_.slot() + codes_at_));
+    codes.load(shared_pointer(weights_.stage() + codes_at_));
     const LaneRecord<typename Config::Format> record(places_,
-                                                     shared_pointer(weights_.slot() + record_at_));
+                                                     shared_pointer(weights_.stage() + record_at_));
 
     uint64_t panels = 0;
 #pragma unroll
@@ -100,48 +100,48 @@ class Consumer {
       for (int step = first; step < first + kBurstSteps; ++step) {
         burst[step - first] = decoder.decode(record, codes, step);
       }
-      const bool new_slot = first % kSlotSteps == 0;
-      if (new_slot) {
+      const bool new_stage = first % kStageSteps == 0;
+      if (new_stage) {
         x_.wait_until_full();
-        panels = describe_panel(x_.slot());
+        panels = describe_panel(x_.stage());
       }
 
       wgmma_fence();
 #pragma unroll
       for (int step = first; step < first + kBurstSteps; ++step) {
-        const int bytes = step % kSlotSteps / kPanelSteps * Config::kXRows * kPanelRowBytes +
+        const int bytes = step % kStageSteps / kPanelSteps * Config::kXRows * kPanelRowBytes +
                           step % kPanelSteps * kStepColumns * 2;
         wgmma_multiply_add<Half>(sums, burst[step - first], panels + bytes / 16);
       }
       wgmma_commit();
       if (first + kBurstSteps == kTileSteps) {
         weights_.empty().arrive();
-        weights_.advance(args_.tiling.teams);
+        weights_.advance(args_.tiling.k_slices);
       }
       wgmma_wait<1>();
 
-      // The burst before this one is complete, and with it the slot before this one.
-      if (new_slot) {
+      // The burst before this one is complete, and with it the stage before this one.
+      if (new_stage) {
         if (first > 0 || !first_tile) {
           release_x(x_in_use);
         }
         x_in_use = x_.empty();
-        x_.advance(args_.tiling.teams);
+        x_.advance(args_.tiling.k_slices);
       }
     }
   }
 
-  // A warpgroup with no band in this task still takes its turn at every slot.
+  // A warpgroup with no band in this task still takes its turn at every stage.
   __device__ void skip(int tiles) {
 #pragma unroll 1
     for (int tile = 0; tile < tiles; ++tile) {
       weights_.wait_until_full();
       weights_.empty().arrive();
-      weights_.advance(args_.tiling.teams);
-      for (int step = 0; step < kTileSteps; step += kSlotSteps) {
+      weights_.advance(args_.tiling.k_slices);
+      for (int step = 0; step < kTileSteps; step += kStageSteps) {
         x_.wait_until_full();
         release_x(x_.empty());
-        x_.advance(args_.tiling.teams);
+        x_.advance(args_.tiling.k_slices);
       }
     }
   }
@@ -187,28 +187,28 @@ class Consumer {
   }
 
   __device__ void finish_split(const Sums &sums, float2 factors, const Task &task) const {
-    const SplitSums<Config> split{reinterpret_cast<float4 *>(Config::shared_memory()),
-                                  task.bands * kBandStrips, args_.team_shift,
-                                  args_.team_warps << args_.team_shift};
+    const SplitK<Config> split{reinterpret_cast<float4 *>(Config::shared_memory()),
+                               task.bands * kBandStrips, args_.slice_shift,
+                               args_.slice_warps << args_.slice_shift};
     sync_threads(split.warps * kWarpSize);  // nobody reads the rings any more
     if (warp_ < split.strips) {
 #pragma unroll
       for (int patch = 0; patch < Config::kPatches; ++patch) {
-        split.patch(team_, warp_, patch)[lane_] = scaled_patch(&sums[4 * patch], factors, kUnit);
+        split.patch(slice_, warp_, patch)[lane_] = scaled_patch(&sums[4 * patch], factors, kUnit);
       }
     }
     split.finish(args_.product, task.first_band * kBandStrips, task.first_x_row, task.x_rows,
-                 team_ * args_.team_warps + warp_, lane_);
+                 slice_ * args_.slice_warps + warp_, lane_);
   }
 
   const Args &args_;
-  int team_;
-  int warp_;  // in its team
+  int slice_;
+  int warp_;  // in its k-slice
   int lane_ = static_cast<int>(threadIdx.x % kWarpSize);
   LanePlaces places_{args_.product.layout, lane_ / 4};
   Ring weights_;
   Ring x_;
-  // Within a slot of weights.
+  // Within a stage of weights.
   uint32_t codes_at_;
   uint32_t record_at_;
 };

@@ -7,11 +7,11 @@
 // Two producer threads keep the rings full. The rings are separate because W comes from DRAM and
 // needs depth, while x is larger but comes from L2; and because W may be read before the kernel
 // ahead has finished. Each consumer warpgroup takes one band of W, decoding the next steps while
-// the tensor cores work on the last. A block goes on from task to task, so one task's output is
+// the tensor cores work on the last. A CTA goes on from task to task, so one task's output is
 // written while the next one's operands arrive.
 //
-// Where n cannot fill the card, teams of warpgroups and a cluster of blocks split k. Where m is
-// large the card's power limits it, and a pair of blocks saves some by sharing each fetch of x.
+// Where n cannot fill the card, k-slices of warpgroups and a cluster of CTAs split k. Where m is
+// large the card's power limits it, and a pair of CTAs saves some by sharing each fetch of x.
 #pragma once
 
 #include "kernels/gemm/config.cuh"
@@ -30,10 +30,10 @@ __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
   const Ring weights(shared, args.memory.weights);
   const int warp = static_cast<int>(uniform(threadIdx.x / kWarpSize));
   const int lane = static_cast<int>(threadIdx.x % kWarpSize);
-  const int consumer_warps = args.team_warps << args.team_shift;
+  const int consumer_warps = args.slice_warps << args.slice_shift;
   if (warp == 0) {
-    x.init(lane, args.team_warps * (is_paired<Config>(args) ? 2 : kWarpSize));
-    weights.init(lane, args.team_warps * kWarpSize);
+    x.init(lane, args.slice_warps * (is_paired<Config>(args) ? 2 : kWarpSize));
+    weights.init(lane, args.slice_warps * kWarpSize);
   }
   Config::load_tables(static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x));
   if (is_paired<Config>(args)) {
@@ -62,7 +62,7 @@ __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
       Consumer<Config, decltype(every_step)::value>(args, shared, warp).run();
     });
     if (is_paired<Config>(args)) {
-      cluster_rendezvous();  // the other block may still be arriving at this one's barriers
+      cluster_rendezvous();  // the other CTA may still be arriving at this one's barriers
     }
   }
 }

@@ -1,11 +1,11 @@
-// A block's part in the work, on which its producers and consumers must agree.
+// A CTA's part in the work, on which its producers and consumers must agree.
 #pragma once
 
 #include "kernels/gemm/wgmma/launch.h"
 
 namespace qk::cuda::wgmma {
 
-// The block's share of k.
+// The CTA's share of k.
 struct TileRange {
   int begin;
   int end;

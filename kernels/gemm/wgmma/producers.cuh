@@ -30,7 +30,7 @@ __device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
       ring.start_filling(task.bands * layout.shared_slab_bytes);
 #pragma unroll 1
       for (int band = 0; band < task.bands; ++band) {
-        const uint32_t to = ring.slot() + band * layout.shared_slab_bytes;
+        const uint32_t to = ring.stage() + band * layout.shared_slab_bytes;
         copy_bulk(to, slab + layout.slab_at(band, 0), layout.slab_bytes, ring.full(), policy);
         if (Config::kMode != ScaleMode::kChannel && layout.per_channel) {
           const int64_t first_strip = int64_t{task.first_band + band} * kBandStrips;
@@ -46,7 +46,7 @@ __device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
 
 template <typename Config>
 __device__ __forceinline__ void produce_x(const Args &args, Ring ring) {
-  constexpr int kPanels = slot_panels(Config::kXRows);
+  constexpr int kPanels = stage_panels(Config::kXRows);
   constexpr int kPanelBytes = Config::kXRows * kPanelRowBytes;
   const TileRange tiles(args.product.layout);
   const bool paired = is_paired<Config>(args);
@@ -59,7 +59,7 @@ __device__ __forceinline__ void produce_x(const Args &args, Ring ring) {
     for (int column = tiles.begin * kTileColumns; column < tiles.end * kTileColumns;) {
       ring.start_filling(kPanels * box_bytes * (paired ? 2 : 1));
       for (int panel = 0; panel < kPanels; ++panel, column += kPanelColumns) {
-        const uint32_t to = ring.slot() + panel * kPanelBytes;
+        const uint32_t to = ring.stage() + panel * kPanelBytes;
         if (paired) {
           const int half = blockIdx.x % 2;
           copy_box_to_pair(to + half * box_bytes, &args.x_map,

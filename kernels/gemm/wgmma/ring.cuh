@@ -1,4 +1,4 @@
-// A ring of slots in shared memory that one producer thread fills and the consumer warps empty.
+// A ring of stages in shared memory that one producer thread fills and the consumer warps empty.
 // Each thread has its own copy of this, as its position in the ring.
 #pragma once
 
@@ -9,13 +9,13 @@ namespace qk::cuda::wgmma {
 
 class Ring {
  public:
-  // `shared` is the address of the block's shared memory.
-  __device__ Ring(uint32_t shared, const RingShape &shape, int first_slot = 0)
-      : shared_(shared), shape_(shape), index_(first_slot) {}
+  // `shared` is the address of the CTA's shared memory.
+  __device__ Ring(uint32_t shared, const RingShape &shape, int first_stage = 0)
+      : shared_(shared), shape_(shape), index_(first_stage) {}
 
-  // By one warp. A slot is empty after this many arrivals.
+  // By one warp. A stage is empty after this many arrivals.
   __device__ void init(int lane, int releases) const {
-    if (lane < shape_.slots) {
+    if (lane < shape_.stages) {
       const Ring at_lane(shared_, shape_, lane);
       at_lane.full().init(1);
       at_lane.empty().init(releases);
@@ -23,26 +23,26 @@ class Ring {
     fence_async_proxy();
   }
 
-  [[nodiscard]] __device__ uint32_t slot() const {
-    return shared_ + shape_.slots_at + index_ * shape_.slot_bytes;
+  [[nodiscard]] __device__ uint32_t stage() const {
+    return shared_ + shape_.stages_at + index_ * shape_.stage_bytes;
   }
   [[nodiscard]] __device__ Barrier full() const {
-    return {shared_ + shape_.barriers_at + index_ * RingShape::kSlotBarrierBytes};
+    return {shared_ + shape_.barriers_at + index_ * RingShape::kStageBarrierBytes};
   }
-  // The slot's team arrives here when it has finished with it. Every thread does: that costs no
+  // The stage's k-slice arrives here when it has finished with it. Every thread does: that costs no
   // more than one for each warp, and racecheck can follow it.
   [[nodiscard]] __device__ Barrier empty() const { return {full().address + Barrier::kBytes}; }
 
-  // `steps` divides the number of slots.
+  // `steps` divides the number of stages.
   __device__ void advance(int steps = 1) {
     index_ += steps;
-    if (index_ >= shape_.slots) {
-      index_ -= shape_.slots;
+    if (index_ >= shape_.stages) {
+      index_ -= shape_.stages;
       lap_parity_ ^= 1;
     }
   }
 
-  // The producer waits until the slot is empty, and then starts copies that complete on full().
+  // The producer waits until the stage is empty, and then starts copies that complete on full().
   __device__ void start_filling(int bytes) const {
     empty().wait(lap_parity_ ^ 1);
     full().arrive_expecting(bytes);

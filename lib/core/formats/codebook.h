@@ -38,7 +38,7 @@ struct LayerScales {
 constexpr int64_t layer_scale_count(int64_t n, int64_t k) { return k + 3 * n; }
 
 // Bytes of workspace between a layer's steps: 64 MiB of rows, and their peaks. Taller calls run in
-// slices of rows.
-inline constexpr int64_t kLayerSliceBudget = int64_t{65} << 20;
+// chunks of rows.
+inline constexpr int64_t kLayerChunkBudget = int64_t{65} << 20;
 
 }  // namespace qk

@@ -52,9 +52,9 @@ Chunking choose_chunking(const BagCall &call) {
 }
 
 // Wide teams read the fewest indices and scales, but narrow ones spread a few bags over more warps.
-Sharing choose_sharing(int multiprocessors, const BagCall &call, int64_t tasks) {
-  constexpr int kFreeWarps = 8;  // so few on a multiprocessor do not slow each other
-  const int64_t spare_warps = int64_t{multiprocessors} * kFreeWarps;
+Sharing choose_sharing(int sm_count, const BagCall &call, int64_t tasks) {
+  constexpr int kFreeWarps = 8;  // so few on an SM do not slow each other
+  const int64_t spare_warps = int64_t{sm_count} * kFreeWarps;
   int64_t words = 0;
   for (const Feature &feature : call.features) {
     words += embedding::words_of(feature.table.format);
@@ -65,11 +65,11 @@ Sharing choose_sharing(int multiprocessors, const BagCall &call, int64_t tasks) 
          tasks * ceil_div(words, 1 << (team_shift - 1)) <= spare_warps) {
     --team_shift;
   }
-  // Beyond a block's warps for each bag, more only help while the card has room.
+  // Beyond a CTA's warps for each bag, more only help while the card has room.
   const int64_t useful = std::max<int64_t>(embedding::kPoolWarps, spare_warps / tasks);
   const auto warps = static_cast<uint64_t>(std::min(ceil_div(words, 1 << team_shift), useful));
   const int warps_shift = std::countr_zero(std::bit_floor(warps));
-  return {team_shift, warps_shift, multiprocessors * embedding::kResidentWarps >> warps_shift};
+  return {team_shift, warps_shift, sm_count * embedding::kResidentWarps >> warps_shift};
 }
 
 Launch lookup_launch(const Args &args, std::span<const Feature> features) {
@@ -94,15 +94,15 @@ void load_embedding_kernels() {
   load(embedding::quantize_kernel());
 }
 
-BagPlan plan_bags(int multiprocessors, const BagCall &call) {
+BagPlan plan_bags(int sm_count, const BagCall &call) {
   const Chunking chunking = choose_chunking(call);
   const int64_t bags = call.bags.y.rows * std::ssize(call.features);
   // Probes have work only in place of long bags, so it is the larger number that counts.
   const int64_t tasks = std::max<int64_t>(bags, chunking.probes);
   // Nor can there be more long bags than pairs of probes.
   const int64_t long_bags = std::min<int64_t>(bags, chunking.probes / 2);
-  return {chunking, choose_sharing(multiprocessors, call, tasks),
-          static_cast<int>(std::min<int64_t>(long_bags, multiprocessors))};
+  return {chunking, choose_sharing(sm_count, call, tasks),
+          static_cast<int>(std::min<int64_t>(long_bags, sm_count))};
 }
 
 int64_t bag_workspace_bound(int64_t index_count, int dim) {

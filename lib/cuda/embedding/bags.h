@@ -23,7 +23,7 @@ struct BagPlan {
 // With the device current.
 void load_embedding_kernels();
 
-BagPlan plan_bags(int multiprocessors, const BagCall &call);
+BagPlan plan_bags(int sm_count, const BagCall &call);
 
 // At least the workspace of any plan with up to this many indices and columns.
 int64_t bag_workspace_bound(int64_t index_count, int dim);

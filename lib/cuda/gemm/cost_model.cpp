@@ -1,11 +1,11 @@
 // A launch takes as long as the slowest of four things, blended so that a near second counts too:
 //
 //   memory     reading the weights once, at the card's bandwidth
-//   issue      decoding and multiplying, on the multiprocessor with the most work
+//   issue      decoding and multiplying, on the SM with the most work
 //   chain      one warp's tiles, one after another
 //   latency    waiting for DRAM, with only as many tiles in flight as the ring holds
 //
-// To that come the traffic from L2, and the costs of starting and finishing each wave of blocks.
+// To that come the traffic from L2, and the costs of starting and finishing each wave of CTAs.
 #include "lib/cuda/gemm/cost_model.h"
 
 #include <algorithm>
@@ -31,13 +31,13 @@ struct Costs {
   double round_scales;  // more where each tile has scales
   double dram_latency;
   double wave;
-  double idle_round;     // for each round of a last wave with no blocks at all
+  double idle_round;     // for each round of a last wave with no CTAs at all
   double sums_kilobyte;  // to write, with or without a split
   double cluster;
-  double cluster_block;
+  double cluster_cta;
   double cluster_kilobyte;
   double pairing;
-  double no_overlap;      // when the next kernel's blocks cannot start beside this one's
+  double no_overlap;      // when the next kernel's CTAs cannot start beside this one's
   double overlap_factor;  // when they can, since they then spread less evenly
 };
 
@@ -58,7 +58,7 @@ constexpr Costs kMmaCosts{.memory_factor = 0.916,
                           .idle_round = 1750,
                           .sums_kilobyte = 62.8,
                           .cluster = 3433,
-                          .cluster_block = 400,
+                          .cluster_cta = 400,
                           .cluster_kilobyte = 8.8,
                           .pairing = 0,
                           .no_overlap = 839,
@@ -81,7 +81,7 @@ constexpr Costs kWgmmaCosts{.memory_factor = 0.828,
                             .idle_round = 713,
                             .sums_kilobyte = 17,
                             .cluster = 1564,
-                            .cluster_block = 600,
+                            .cluster_cta = 600,
                             .cluster_kilobyte = 19.4,
                             .pairing = 8215,
                             .no_overlap = 2170,
@@ -91,17 +91,17 @@ constexpr Costs kWgmmaCosts{.memory_factor = 0.828,
 struct Work {
   const Costs &costs;
   int x_rows;
-  int teams;
+  int k_slices;
   int cluster;
-  int strips;         // of a block
+  int strips;         // of a CTA
   int working_warps;  // likewise
-  int resident;       // blocks that fit on a multiprocessor
-  int ring_tiles;     // in flight for each team
-  int64_t tasks;      // blocks of y
-  // Where one block on each multiprocessor goes from task to task, the strips of the busiest.
+  int resident;       // CTAs that fit on an SM
+  int ring_tiles;     // in flight for each k-slice
+  int64_t tasks;      // tasks
+  // Where one CTA on each SM goes from task to task, the strips of the busiest.
   int64_t persistent_strips = 0;
   bool paired = false;
-  int64_t x_rows_read = 0;  // by a block
+  int64_t x_rows_read = 0;  // by a CTA
 };
 
 Work work_of(const DeviceLimits &device, const TileLayout &layout, int64_t m,
@@ -109,12 +109,12 @@ Work work_of(const DeviceLimits &device, const TileLayout &layout, int64_t m,
   return {
       .costs = kMmaCosts,
       .x_rows = tiling.x_rows,
-      .teams = tiling.teams,
+      .k_slices = tiling.k_slices,
       .cluster = tiling.cluster,
-      .strips = tiling.block_strips(),
+      .strips = tiling.task_strips(),
       .working_warps = tiling.warps(),
-      .resident = device.resident_blocks(mma::Memory(layout, tiling, m).total_bytes, tiling.warps(),
-                                         mma::max_registers(tiling.x_rows, layout.mode)),
+      .resident = device.resident_ctas(mma::Memory(layout, tiling, m).total_bytes, tiling.warps(),
+                                       mma::max_registers(tiling.x_rows, layout.mode)),
       .ring_tiles = mma::kStages - 1,
       .tasks = tiling.tasks(layout, m),
       .x_rows_read = std::min<int64_t>(m, tiling.x_rows)};
@@ -122,38 +122,38 @@ Work work_of(const DeviceLimits &device, const TileLayout &layout, int64_t m,
 
 Work work_of(const DeviceLimits &device, const TileLayout &layout, int64_t m,
              const wgmma::Tiling &tiling) {
-  const int bands = tiling.block_bands(layout);
-  const int64_t x_blocks = ceil_div(m, tiling.x_rows);
+  const int bands = tiling.task_bands(layout);
+  const int64_t m_tasks = ceil_div(m, tiling.x_rows);
   const wgmma::Budget budget = wgmma::budget_for(tiling.x_rows);
   Work work{.costs = kWgmmaCosts,
             .x_rows = tiling.x_rows,
-            .teams = tiling.teams,
+            .k_slices = tiling.k_slices,
             .cluster = tiling.cluster,
             .strips = bands * kBandStrips,
-            .working_warps = tiling.teams * bands * kBandStrips,
-            .resident = device.resident_blocks(wgmma::Memory(layout, tiling).total_bytes,
-                                               budget.threads(tiling.teams * bands) / kWarpSize,
-                                               budget.registers),
-            .ring_tiles = tiling.weight_slots / tiling.teams,
-            .tasks = tiling.parts * x_blocks,
+            .working_warps = tiling.k_slices * bands * kBandStrips,
+            .resident = device.resident_ctas(wgmma::Memory(layout, tiling).total_bytes,
+                                             budget.threads(tiling.k_slices * bands) / kWarpSize,
+                                             budget.registers),
+            .ring_tiles = tiling.weight_stages / tiling.k_slices,
+            .tasks = tiling.n_tasks * m_tasks,
             .paired = tiling.paired,
-            .x_rows_read = ceil_div(m, x_blocks)};
+            .x_rows_read = ceil_div(m, m_tasks)};
   if (!tiling.splits_k()) {
     // Every part has all these bands, or one fewer.
-    const int64_t full_tasks = (layout.bands - int64_t{tiling.parts} * (bands - 1)) * x_blocks;
-    work.persistent_strips = kBandStrips * (ceil_div(work.tasks, tiling.blocks) * (bands - 1) +
-                                            ceil_div(full_tasks, tiling.blocks));
+    const int64_t full_tasks = (layout.bands - int64_t{tiling.n_tasks} * (bands - 1)) * m_tasks;
+    work.persistent_strips = kBandStrips * (ceil_div(work.tasks, tiling.ctas) * (bands - 1) +
+                                            ceil_div(full_tasks, tiling.ctas));
   }
   return work;
 }
 
-int64_t blocks_on_busiest(const DeviceLimits &device, const Work &work) {
+int64_t ctas_on_busiest(const DeviceLimits &device, const Work &work) {
   const int clusters = device.resident_clusters[work.cluster];
   if (work.resident == 1) {
     return ceil_div(work.tasks, clusters);
   }
-  const int out_of_reach = device.multiprocessors - clusters * work.cluster;
-  return ceil_div(work.tasks * work.cluster + out_of_reach, device.multiprocessors);
+  const int out_of_reach = device.sm_count - clusters * work.cluster;
+  return ceil_div(work.tasks * work.cluster + out_of_reach, device.sm_count);
 }
 
 double blended_maximum(std::initializer_list<double> times) {
@@ -170,10 +170,10 @@ double estimate(const DeviceLimits &device, const FormatTraits &traits, const Ti
   const auto real = [](int64_t value) { return static_cast<double>(value); };
   const Costs &costs = work.costs;
   const bool persistent = work.persistent_strips != 0;
-  const int64_t busiest = blocks_on_busiest(device, work);
+  const int64_t busiest = ctas_on_busiest(device, work);
   const int64_t together = persistent ? 1 : std::min<int64_t>(work.resident, busiest);
   const double waves = real(ceil_div(busiest, together));
-  const double rounds = real(ceil_div(layout.tiles, int64_t{work.teams} * work.cluster));
+  const double rounds = real(ceil_div(layout.tiles, int64_t{work.k_slices} * work.cluster));
   const double x_rows = real(work.x_rows_read);
 
   const double weight_bytes = real(layout.table_at);
@@ -181,7 +181,7 @@ double estimate(const DeviceLimits &device, const FormatTraits &traits, const Ti
       weight_bytes * real(ceil_div(m, work.x_rows)) +
       real(work.tasks) * x_rows * layout.tiles * 2 * kTileColumns / (work.paired ? 2 : 1);
   const double scheduler_tiles = real(persistent ? work.persistent_strips : busiest * work.strips) *
-                                 work.teams * rounds / kSchedulers;
+                                 work.k_slices * rounds / kSchedulers;
   const double lookups = traits.decode_cost == DecodeCost::kLookups ? 1 : 0;
   const double passes = traits.has_residual() ? 2 : 1;
   const double decoding =
@@ -199,15 +199,15 @@ double estimate(const DeviceLimits &device, const FormatTraits &traits, const Ti
                        scheduler_tiles * tile_cycles, waves * rounds * round_cycles,
                        waves * std::max(rounds / work.ring_tiles - 1, 0.0) * costs.dram_latency});
 
-  const double sums_kilobytes = 4e-3 * work.teams * work.strips * kStripRows * x_rows;
+  const double sums_kilobytes = 4e-3 * work.k_slices * work.strips * kStripRows * x_rows;
   double overhead = waves * (costs.wave + sums_kilobytes * costs.sums_kilobyte);
   overhead += costs.l2_byte * l2_bytes + (work.paired ? costs.pairing : 0);
   if (work.cluster > 1) {
-    overhead += costs.cluster + costs.cluster_block * work.cluster +
+    overhead += costs.cluster + costs.cluster_cta * work.cluster +
                 waves * sums_kilobytes * costs.cluster_kilobyte;
   }
   if (waves > 1 && !persistent) {
-    const double places = waves * real(together) * device.multiprocessors;
+    const double places = waves * real(together) * device.sm_count;
     overhead += costs.idle_round * rounds * (1 - real(work.tasks) * work.cluster / places);
   }
   const bool overlaps = work.resident > (persistent ? 1 : busiest);

@@ -8,8 +8,8 @@
 namespace qk::cuda {
 namespace {
 
-// Slices of nearly equal size, in whole bands.
-int64_t slice_rows(int64_t n, int64_t row_bytes) {
+// Chunks of nearly equal size, in whole bands.
+int64_t chunk_rows(int64_t n, int64_t row_bytes) {
   const int64_t most = CublasPlan::kWeightBudget / row_bytes / kBandRows * kBandRows;
   return round_up(ceil_div(n, ceil_div(n, most)), kBandRows);
 }
@@ -18,7 +18,7 @@ int64_t slice_rows(int64_t n, int64_t row_bytes) {
 
 CublasPlan::CublasPlan(const WeightFormat &format, int64_t m, bool writes_y)
     : direct(writes_y), w_row_stride(round_up(format.k, kInputAlignment / 2)) {
-  w_rows = slice_rows(format.n, 2 * w_row_stride);
+  w_rows = chunk_rows(format.n, 2 * w_row_stride);
   x_rows = direct ? m : std::min(m, kSumsBudget / (4 * w_rows));
   sums_at = Cublas::kWorkspaceBytes + 2 * w_rows * w_row_stride;
   workspace_bytes = sums_at + (direct ? 0 : 4 * x_rows * w_rows);

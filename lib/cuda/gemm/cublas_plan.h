@@ -1,4 +1,4 @@
-// The product through cuBLAS: dequantize a slice of W's rows into the workspace, and multiply.
+// The product through cuBLAS: dequantize a chunk of W's rows into the workspace, and multiply.
 #pragma once
 
 #include "lib/core/backend.h"
@@ -6,7 +6,7 @@
 
 namespace qk::cuda {
 
-// The workspace holds:   cuBLAS's own | a slice of W | float32 sums, unless they go straight to y
+// The workspace holds:   cuBLAS's own | a chunk of W | float32 sums, unless they go straight to y
 struct CublasPlan {
   static constexpr int64_t kWeightBudget = int64_t{128} << 20;
   static constexpr int64_t kSumsBudget = int64_t{96} << 20;

@@ -23,7 +23,7 @@ bool has_aligned_rows(const Matrix &x) {
 
 void enqueue_staging(const PackedWeights &weights, const Matrix &x, const Matrix &staged,
                      bool dependent, cudaStream_t stream) {
-  constexpr int64_t kLeastSharedRows = 32;  // with a block for each, fewer leave the card idle
+  constexpr int64_t kLeastSharedRows = 32;  // with a CTA for each, fewer leave the card idle
   constexpr int64_t kMostSharedBytes = 96 << 10;
   const StagingArgs args{x, weights.column_map, weights.early_reads, staged};
   const int64_t row_bytes = x.columns * size_of(x.type);
@@ -34,13 +34,13 @@ void enqueue_staging(const PackedWeights &weights, const Matrix &x, const Matrix
                   args);
     return;
   }
-  // A few rows are spread thin, since a multiprocessor serves scattered reads one by one.
+  // A few rows are spread thin, since an SM serves scattered reads one by one.
   const int threads = x.rows <= 4 ? 64 : 128;
   const dim3 grid(ceil_div(staged.row_stride, int64_t{threads} * kStagedColumns), x.rows);
   launch_kernel(staging_kernel(x.type), {grid, dim3(threads), {}, 0, dependent}, stream, args);
 }
 
-// Writes the tensor map with which the copy engine cuts panels of `rows` rows out of x.
+// Writes the tensor map with which TMA cuts panels of `rows` rows out of x.
 void describe_panels(const Matrix &x, int rows, void *map) {
   const std::array<cuuint64_t, 2> shape = {static_cast<cuuint64_t>(x.columns),
                                            static_cast<cuuint64_t>(x.rows)};
@@ -71,9 +71,9 @@ struct Enqueue {
 
   void operator()(const mma::Tiling &tiling) const {
     const mma::Args args(product, tiling);
-    const Launch launch{.grid = dim3(tiling.parts(product.layout), tiling.cluster,
+    const Launch launch{.grid = dim3(tiling.n_tasks(product.layout), tiling.cluster,
                                      ceil_div(product.x.rows, tiling.x_rows)),
-                        .block = dim3(kWarpSize, tiling.team_warps, tiling.teams),
+                        .block = dim3(kWarpSize, tiling.slice_warps, tiling.k_slices),
                         .cluster = dim3(1, tiling.cluster),
                         .shared_bytes = args.memory.total_bytes,
                         .dependent = dependent};
@@ -85,9 +85,9 @@ struct Enqueue {
     describe_panels(product.x, args.box_rows, args.x_map.data());
     const int tasks = args.schedule.tasks();
     const Launch launch{
-        .grid = dim3(tiling.splits_k() ? tasks : std::min(tasks, tiling.blocks), tiling.cluster),
+        .grid = dim3(tiling.splits_k() ? tasks : std::min(tasks, tiling.ctas), tiling.cluster),
         .block = dim3(wgmma::budget_for(tiling.x_rows)
-                          .threads(tiling.teams * tiling.block_bands(product.layout))),
+                          .threads(tiling.k_slices * tiling.task_bands(product.layout))),
         .cluster = dim3(tiling.paired ? 2 : 1, tiling.cluster),
         .shared_bytes = args.memory.total_bytes,
         .dependent = dependent};
@@ -127,8 +127,8 @@ Product product_of(const PackedWeights &weights, const GemmCall &call, int64_t f
 
 void enqueue_product(const PackedWeights &weights, const GemmCall &call, const Plan &plan,
                      bool dependent_launch, cudaStream_t stream) {
-  for (int64_t first = 0; first < call.x.rows; first += plan.slice_rows) {
-    const int64_t rows = std::min(plan.slice_rows, call.x.rows - first);
+  for (int64_t first = 0; first < call.x.rows; first += plan.chunk_rows) {
+    const int64_t rows = std::min(plan.chunk_rows, call.x.rows - first);
     Product product = product_of(weights, call, first, rows);
     if (plan.stages_x()) {
       const Matrix staged{call.workspace, plan.has_terms() ? DType::kBFloat16 : call.x.type,

@@ -15,7 +15,7 @@
 namespace qk::cuda {
 namespace {
 
-constexpr int64_t kMaxLaunchRows = int64_t{1} << 18;  // so that blocks of 8 fit a grid's depth
+constexpr int64_t kMaxLaunchRows = int64_t{1} << 18;  // so that CTAs of 8 fit a grid's depth
 constexpr int64_t kMaxStagedRows = 65535;             // a grid's height
 
 int64_t staged_row_stride(const WeightFormat &format) {
@@ -70,19 +70,20 @@ std::string describe_kernel(const Problem &problem, const Tiling &any) {
   const TileLayout layout(problem.format);
   const std::string types = concat(" ", problem.format.traits().name, " ", problem.x_type, " ");
   if (const auto *tiling = std::get_if<mma::Tiling>(&any)) {
-    return concat("mma", types, tiling->block_strips() * kStripRows, "x", tiling->x_rows,
-                  ", k split ", tiling->teams, "x", tiling->cluster);
+    return concat("mma", types, tiling->task_strips() * kStripRows, "x", tiling->x_rows,
+                  ", k split ", tiling->k_slices, "x", tiling->cluster);
   }
   const auto &tiling = std::get<wgmma::Tiling>(any);
-  return concat("wgmma", types, tiling.block_bands(layout) * kBandRows, "x", tiling.x_rows,
-                ", k split ", tiling.teams, "x", tiling.cluster, tiling.paired ? ", paired" : "");
+  return concat("wgmma", types, tiling.task_bands(layout) * kBandRows, "x", tiling.x_rows,
+                ", k split ", tiling.k_slices, "x", tiling.cluster,
+                tiling.paired ? ", paired" : "");
 }
 
 }  // namespace
 
 Plan plan_product(const DeviceLimits &device, const Problem &problem) {
   Plan plan = plan_with_tiling(problem, {});
-  plan.tiling = remembered_tiling(device, problem.format, plan.slice_rows * plan.staged_rows,
+  plan.tiling = remembered_tiling(device, problem.format, plan.chunk_rows * plan.staged_rows,
                                   plan.has_terms());
   return plan;
 }
@@ -94,8 +95,8 @@ Plan plan_with_tiling(const Problem &problem, const Tiling &tiling) {
     plan.staged_row_stride = staged_row_stride(problem.format);
     const int64_t fitting =
         std::max<int64_t>(kStagingBudget / (2 * plan.staged_row_stride * plan.staged_rows), 1);
-    // Equal slices, so that the last suits the tiling too.
-    plan.slice_rows = ceil_div(problem.m, ceil_div(problem.m, std::min(fitting, kMaxStagedRows)));
+    // Equal chunks, so that the last suits the tiling too.
+    plan.chunk_rows = ceil_div(problem.m, ceil_div(problem.m, std::min(fitting, kMaxStagedRows)));
   }
   return plan;
 }
@@ -106,7 +107,7 @@ int64_t workspace_bound(const WeightFormat &format, int64_t max_m) {
 }
 
 GemmSummary summarize(const Problem &problem, const Plan &plan) {
-  const int64_t launches = ceil_div(problem.m, plan.slice_rows) * (plan.stages_x() ? 2 : 1);
+  const int64_t launches = ceil_div(problem.m, plan.chunk_rows) * (plan.stages_x() ? 2 : 1);
   return {concat(plan.stages_x() ? "staging + " : "", describe_kernel(problem, plan.tiling)),
           launches, plan.workspace_bytes()};
 }

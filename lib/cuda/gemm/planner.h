@@ -16,19 +16,19 @@ struct Problem {
   bool x_aligned = false;  // both ends of every row, to kInputAlignment
 };
 
-// A larger workspace is avoided by multiplying in slices of rows. One row may exceed this.
+// A larger workspace is avoided by multiplying in chunks of rows. One row may exceed this.
 inline constexpr int64_t kStagingBudget = int64_t{32} << 20;
 
 struct Plan {
   Tiling tiling;
-  int64_t slice_rows = 0;         // of x, for each launch
+  int64_t chunk_rows = 0;         // of x, for each launch
   int staged_rows = 1;            // for each of those: kTermRows if x is float32
   int64_t staged_row_stride = 0;  // 0 if x is read where it lies
 
   [[nodiscard]] bool stages_x() const { return staged_row_stride != 0; }
   [[nodiscard]] bool has_terms() const { return staged_rows > 1; }
   [[nodiscard]] int64_t workspace_bytes() const {
-    return slice_rows * staged_rows * staged_row_stride * 2;
+    return chunk_rows * staged_rows * staged_row_stride * 2;
   }
 };
 

@@ -13,37 +13,37 @@
 namespace qk::cuda {
 
 inline constexpr int kMaxCluster = 8;
-inline constexpr int kSchedulers = 4;  // of a multiprocessor
+inline constexpr int kSchedulers = 4;  // of an SM
 
 struct DeviceLimits {
-  int multiprocessors = 0;
-  int shared_bytes = 0;  // the most that one block may have
+  int sm_count = 0;
+  int shared_bytes = 0;  // the most that one CTA may have
   int memory_bytes_per_cycle = 0;
   // These depend on the code that was loaded, not just on the card.
-  bool has_clusters = false;  // and dependent launch
+  bool has_clusters = false;  // and PDL
   bool has_wgmma = false;
-  // For each size of cluster, how many run at once if each block needs a multiprocessor to itself.
-  // A cluster lies within one group of multiprocessors, and the groups differ from card to card.
+  // For each size of cluster, how many run at once if each CTA needs an SM to itself.
+  // A cluster lies within one group of SMs, and the groups differ from card to card.
   std::array<int, kMaxCluster + 1> resident_clusters{};
 
-  // How many blocks with this much shared memory fit on a multiprocessor, and the reverse.
-  [[nodiscard]] int blocks_fitting(int bytes) const {
+  // How many CTAs with this much shared memory fit on an SM, and the reverse.
+  [[nodiscard]] int ctas_fitting(int bytes) const {
     return (shared_bytes + kReservedBytes) / (bytes + kReservedBytes);
   }
-  [[nodiscard]] int shared_bytes_for(int blocks) const {
-    return (shared_bytes + kReservedBytes) / blocks / kGranule * kGranule - kReservedBytes;
+  [[nodiscard]] int shared_bytes_for(int ctas) const {
+    return (shared_bytes + kReservedBytes) / ctas / kGranule * kGranule - kReservedBytes;
   }
 
-  // What a block asks for to keep out any beyond this many. It leaves room for the small kernels
+  // What a CTA asks for to keep out any beyond this many. It leaves room for the small kernels
   // that stage and finish.
-  [[nodiscard]] int shared_bytes_limiting(int blocks) const {
-    return shared_bytes_for(blocks) - 4 * kReservedBytes / blocks / kGranule * kGranule;
+  [[nodiscard]] int shared_bytes_limiting(int ctas) const {
+    return shared_bytes_for(ctas) - 4 * kReservedBytes / ctas / kGranule * kGranule;
   }
 
-  // Counting registers too, for a block that fits.
-  [[nodiscard]] int resident_blocks(int bytes, int warps, int registers) const {
+  // Counting registers too, for a CTA that fits.
+  [[nodiscard]] int resident_ctas(int bytes, int warps, int registers) const {
     const int most_warps = kSchedulers * (kLaneRegisters / registers);
-    return std::max(std::min(blocks_fitting(bytes), most_warps / warps), 1);
+    return std::max(std::min(ctas_fitting(bytes), most_warps / warps), 1);
   }
 
   bool operator==(const DeviceLimits &) const = default;
@@ -51,16 +51,16 @@ struct DeviceLimits {
  private:
   static constexpr int kLaneRegisters = 512;  // of a scheduler
   static constexpr int kGranule = 128;
-  static constexpr int kReservedBytes = 1024;  // by CUDA, for each block
+  static constexpr int kReservedBytes = 1024;  // by CUDA, for each CTA
 };
 
 // From clocks in any one unit. Some cards, as Jetson Thor, report none; they are given what is
 // usual.
-inline int memory_bytes_per_cycle(int multiprocessors, int clock, int memory_clock, int bus_bits) {
-  constexpr int kUsualBytes = 8;  // for each multiprocessor
+inline int memory_bytes_per_cycle(int sm_count, int clock, int memory_clock, int bus_bits) {
+  constexpr int kUsualBytes = 8;  // for each SM
   const int64_t bytes =           // two transfers a clock
       clock == 0 ? 0 : int64_t{2} * memory_clock * bus_bits / 8 / clock;
-  return bytes > 0 ? static_cast<int>(bytes) : kUsualBytes * multiprocessors;
+  return bytes > 0 ? static_cast<int>(bytes) : kUsualBytes * sm_count;
 }
 
 using Tiling = std::variant<mma::Tiling, wgmma::Tiling>;

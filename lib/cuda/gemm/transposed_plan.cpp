@@ -26,7 +26,7 @@ int64_t rows_fitting(int64_t row_bytes) {
 }
 
 // The smallest that covers the rows, or else the largest that the device has.
-int block_x_rows(const DeviceLimits &device, const FormatTraits &traits, int64_t rows) {
+int task_x_rows(const DeviceLimits &device, const FormatTraits &traits, int64_t rows) {
   int chosen = 0;
   for (const int size : transposed::x_row_sizes(traits)) {
     if (chosen < rows && (device.has_wgmma || !transposed::uses_wgmma(size))) {
@@ -36,11 +36,11 @@ int block_x_rows(const DeviceLimits &device, const FormatTraits &traits, int64_t
   return chosen;
 }
 
-int64_t blocks_on_busiest(const DeviceLimits &device, const TileLayout &layout, int64_t rows,
-                          const transposed::Tiling &tiling) {
+int64_t ctas_on_busiest(const DeviceLimits &device, const TileLayout &layout, int64_t rows,
+                        const transposed::Tiling &tiling) {
   return ceil_div(
-      ceil_div(layout.tiles, tiling.block_tiles) * ceil_div(rows, tiling.x_rows) * tiling.splits,
-      device.multiprocessors);
+      ceil_div(layout.tiles, tiling.task_tiles) * ceil_div(rows, tiling.x_rows) * tiling.splits,
+      device.sm_count);
 }
 
 // More splits fill the card more evenly, but each has sums to write and to read again.
@@ -48,16 +48,16 @@ double estimate_cycles(const DeviceLimits &device, const TileLayout &layout, int
                        const transposed::Tiling &tiling, int resident) {
   constexpr double kSlabCycles = 300;     // to decode it
   constexpr double kSlabRowCycles = 2.5;  // and to multiply it by a row of x
-  constexpr double kLoneBlockLoss = 0.6;  // a factor, for having nothing to overlap with
-  constexpr double kStartSlabs = 3;       // what starting and ending a block costs
+  constexpr double kLoneCtaLoss = 0.6;    // a factor, for having nothing to overlap with
+  constexpr double kStartSlabs = 3;       // what starting and ending a CTA costs
   constexpr double kSumsPerCycle = 300;   // for the whole card
   const auto real = [](int64_t value) { return static_cast<double>(value); };
-  const int64_t busiest = blocks_on_busiest(device, layout, rows, tiling);
-  const double slabs = real(busiest * tiling.block_tiles) *
+  const int64_t busiest = ctas_on_busiest(device, layout, rows, tiling);
+  const double slabs = real(busiest * tiling.task_tiles) *
                        (real(ceil_div(layout.bands, tiling.splits)) + kStartSlabs);
   const int64_t sums = tiling.splits == 1 ? 0 : rows * tiling.splits * layout.tiles * kTileColumns;
   return slabs * (kSlabCycles + kSlabRowCycles * tiling.x_rows) *
-             (1 + kLoneBlockLoss * real(ceil_div(busiest, resident)) / real(busiest)) +
+             (1 + kLoneCtaLoss * real(ceil_div(busiest, resident)) / real(busiest)) +
          real(sums) / kSumsPerCycle;
 }
 
@@ -67,38 +67,38 @@ transposed::Tiling choose_tiling(const DeviceLimits &device, const WeightFormat 
   const int most_splits = static_cast<int>(std::clamp<int64_t>(
       rows_fitting(sums_row_bytes(format)) / rows, 1, std::min(layout.bands, kMaxSplits)));
   if (x_type == DType::kFloat32) {
-    constexpr int kResident = 6;  // blocks, whatever the format
+    constexpr int kResident = 6;  // CTAs, whatever the format
     const int64_t tasks = layout.tiles * ceil_div(rows, transposed::kFloatRows);
-    const int64_t splits = int64_t{kResident} * device.multiprocessors / tasks;
+    const int64_t splits = int64_t{kResident} * device.sm_count / tasks;
     return {transposed::kFloatRows, 1,
             static_cast<int>(std::clamp<int64_t>(splits, 1, most_splits))};
   }
 
-  transposed::Tiling tiling{block_x_rows(device, format.traits(), rows),
-                            std::min(layout.tiles, transposed::kMaxBlockTiles)};
+  transposed::Tiling tiling{task_x_rows(device, format.traits(), rows),
+                            std::min(layout.tiles, transposed::kMaxTaskTiles)};
   if (transposed::Memory(layout, tiling).total_bytes > device.shared_bytes) {
-    tiling.block_tiles = 1;
+    tiling.task_tiles = 1;
   }
-  const int resident = device.resident_blocks(transposed::Memory(layout, tiling).total_bytes,
-                                              tiling.block_tiles * kQuarters,
-                                              transposed::max_registers(tiling.x_rows));
+  const int resident =
+      device.resident_ctas(transposed::Memory(layout, tiling).total_bytes,
+                           tiling.task_tiles * kQuarters, transposed::max_registers(tiling.x_rows));
   tiling.splits = std::ranges::min(std::views::iota(1, most_splits + 1), {}, [&](int splits) {
-    return estimate_cycles(device, layout, rows, {tiling.x_rows, tiling.block_tiles, splits},
+    return estimate_cycles(device, layout, rows, {tiling.x_rows, tiling.task_tiles, splits},
                            resident);
   });
-  // Blocks that start early go wherever there is room, and would crowd some multiprocessors.
-  if (const int64_t busiest = blocks_on_busiest(device, layout, rows, tiling);
+  // CTAs that start early go wherever there is room, and would crowd some SMs.
+  if (const int64_t busiest = ctas_on_busiest(device, layout, rows, tiling);
       device.has_clusters && busiest < resident) {
     tiling.least_shared_bytes = device.shared_bytes_limiting(static_cast<int>(busiest));
   }
   return tiling;
 }
 
-// Nearly equal slices of at most `most` rows, in whole blocks where they hold any.
-int64_t even_slice_rows(int64_t m, int64_t most) {
+// Nearly equal chunks of at most `most` rows, in whole CTAs where they hold any.
+int64_t even_chunk_rows(int64_t m, int64_t most) {
   const int64_t unit = most < kXRows.back() ? 1 : kXRows.back();
-  const int64_t slices = ceil_div(m, most / unit * unit);
-  return std::min(round_up(ceil_div(m, slices), unit), m);
+  const int64_t chunks = ceil_div(m, most / unit * unit);
+  return std::min(round_up(ceil_div(m, chunks), unit), m);
 }
 
 }  // namespace
@@ -106,16 +106,16 @@ int64_t even_slice_rows(int64_t m, int64_t most) {
 GemmSummary TransposedPlan::summary(const WeightFormat &format, const GemmCall &call) const {
   const char *family = transposed::uses_wgmma(tiling.x_rows) ? "wgmma" : "mma";
   const int64_t launches =
-      ceil_div(call.x.rows, slice_rows) * (1 + (panel_rows != 0 ? 1 : 0) + (direct ? 0 : 1));
+      ceil_div(call.x.rows, chunk_rows) * (1 + (panel_rows != 0 ? 1 : 0) + (direct ? 0 : 1));
   return {concat("transposed ", panel_rows != 0 ? family : "fma", " ", format.traits().name, " ",
-                 call.x.type, " ", tiling.block_tiles * kTileColumns, "x", tiling.x_rows,
+                 call.x.type, " ", tiling.task_tiles * kTileColumns, "x", tiling.x_rows,
                  ", n split ", tiling.splits, direct ? "" : " + finishing"),
           launches, workspace_bytes};
 }
 
 TransposedPlan plan_transposed(const DeviceLimits &device, const WeightFormat &format,
                                const GemmCall &call) {
-  constexpr int64_t kMaxLaunchRows = int64_t{1} << 17;  // so that blocks of 4 fit a grid's depth
+  constexpr int64_t kMaxLaunchRows = int64_t{1} << 17;  // so that CTAs of 4 fit a grid's depth
   const bool has_panels = call.x.type != DType::kFloat32;
   const bool may_be_direct = !format.has_column_map && call.bias.data == nullptr &&
                              call.addend.data == nullptr &&
@@ -123,17 +123,17 @@ TransposedPlan plan_transposed(const DeviceLimits &device, const WeightFormat &f
   const int64_t row_bytes = std::max(has_panels ? panel_row_bytes(format) : 1,
                                      may_be_direct ? 1 : sums_row_bytes(format));
   TransposedPlan plan;
-  plan.slice_rows = even_slice_rows(call.x.rows, std::min(rows_fitting(row_bytes), kMaxLaunchRows));
-  plan.tiling = choose_tiling(device, format, call.x.type, plan.slice_rows);
+  plan.chunk_rows = even_chunk_rows(call.x.rows, std::min(rows_fitting(row_bytes), kMaxLaunchRows));
+  plan.tiling = choose_tiling(device, format, call.x.type, plan.chunk_rows);
   plan.direct = may_be_direct && plan.tiling.splits == 1;
   if (has_panels) {
-    const int64_t blocks = ceil_div(plan.slice_rows, plan.tiling.x_rows);
-    plan.panel_rows = static_cast<int>(ceil_div(plan.slice_rows, blocks));
-    plan.sums_at = blocks * plan.panel_rows * panel_row_bytes(format);
+    const int64_t ctas = ceil_div(plan.chunk_rows, plan.tiling.x_rows);
+    plan.panel_rows = static_cast<int>(ceil_div(plan.chunk_rows, ctas));
+    plan.sums_at = ctas * plan.panel_rows * panel_row_bytes(format);
   }
   plan.workspace_bytes =
       plan.sums_at +
-      (plan.direct ? 0 : plan.tiling.splits * plan.slice_rows * sums_row_bytes(format));
+      (plan.direct ? 0 : plan.tiling.splits * plan.chunk_rows * sums_row_bytes(format));
   return plan;
 }
 
@@ -142,7 +142,7 @@ int64_t transposed_workspace_bound(const WeightFormat &format, int64_t max_m) {
     return std::min(std::min(rows, TransposedPlan::kBudget) * row_bytes,
                     std::max(TransposedPlan::kBudget, row_bytes));
   };
-  // Equal blocks round the rows up, by less than one for each.
+  // Equal CTAs round the rows up, by less than one for each.
   const int64_t panels = bound(max_m, panel_row_bytes(format));
   return panels + panels / kXRows[1] * 2 + bound(max_m * kMaxSplits, sums_row_bytes(format));
 }

@@ -14,7 +14,7 @@ struct TransposedPlan {
 
   transposed::Tiling tiling;
   bool direct = false;     // the product writes y itself
-  int64_t slice_rows = 0;  // of x, for each launch
+  int64_t chunk_rows = 0;  // of x, for each launch
   int panel_rows = 0;      // 0 for float32
   int64_t sums_at = 0;
   int64_t workspace_bytes = 0;

@@ -20,9 +20,9 @@ void enqueue_on_tensor_cores(const FormatKernels &kernels, const Product &produc
 
   const transposed::Args args{layout, product.payload, product.early_reads, panels,
                               out,    {layout, tiling}};
-  const Launch launch{.grid = dim3(ceil_div(layout.tiles, tiling.block_tiles), tiling.splits,
+  const Launch launch{.grid = dim3(ceil_div(layout.tiles, tiling.task_tiles), tiling.splits,
                                    ceil_div(out.rows, panels.rows)),
-                      .block = dim3(kWarpSize, kQuarters, tiling.block_tiles),
+                      .block = dim3(kWarpSize, kQuarters, tiling.task_tiles),
                       .cluster = {},
                       .shared_bytes = args.memory.total_bytes,
                       .dependent = dependent};
@@ -46,8 +46,8 @@ void enqueue_transposed(const PackedWeights &weights, const GemmCall &call,
                         const TransposedPlan &plan, bool dependent_launch, cudaStream_t stream) {
   const FormatKernels &kernels = kernels_of(weights.format.id);
   auto *workspace = static_cast<uint8_t *>(call.workspace);
-  for (int64_t first = 0; first < call.x.rows; first += plan.slice_rows) {
-    const int64_t rows = std::min(plan.slice_rows, call.x.rows - first);
+  for (int64_t first = 0; first < call.x.rows; first += plan.chunk_rows) {
+    const int64_t rows = std::min(plan.chunk_rows, call.x.rows - first);
     const Product product = product_of(weights, call, first, rows);
     const int64_t columns = weights.format.stored_k;
     const Matrix sums{workspace + plan.sums_at, DType::kFloat32, rows, columns,

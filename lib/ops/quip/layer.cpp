@@ -40,9 +40,9 @@ int64_t row_bytes(const WeightFormat &format, DType type) {
   return (format.n + format.k) * size_of(type) + size_of(DType::kFloat32);
 }
 
-// A power of two fills the GPU in whole waves of blocks, where equal slices often would not.
-int64_t slice_rows_for(int64_t m, int64_t bytes_a_row) {
-  const int64_t fitting = std::max<int64_t>(kLayerSliceBudget / bytes_a_row, 1);
+// A power of two fills the GPU in whole waves of blocks, where equal chunks often would not.
+int64_t chunk_rows_for(int64_t m, int64_t bytes_a_row) {
+  const int64_t fitting = std::max<int64_t>(kLayerChunkBudget / bytes_a_row, 1);
   return m <= fitting ? m : static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(fitting)));
 }
 
@@ -53,15 +53,15 @@ class LayerPlan {
       : weights_(weights),
         call_(call),
         middle_(weights.packed().format, call.x),
-        slice_rows_(slice_rows_for(call.x.rows, row_bytes(weights.packed().format, middle_.type))),
-        y_at_(aligned(slice_rows_ * call.x.columns * size_of(middle_.type))),
-        peaks_at_(y_at_ + aligned(slice_rows_ * call.y.columns * size_of(middle_.type))),
-        rest_at_(peaks_at_ + aligned(slice_rows_ * size_of(DType::kFloat32))) {}
+        chunk_rows_(chunk_rows_for(call.x.rows, row_bytes(weights.packed().format, middle_.type))),
+        y_at_(aligned(chunk_rows_ * call.x.columns * size_of(middle_.type))),
+        peaks_at_(y_at_ + aligned(chunk_rows_ * call.y.columns * size_of(middle_.type))),
+        rest_at_(peaks_at_ + aligned(chunk_rows_ * size_of(DType::kFloat32))) {}
 
   [[nodiscard]] GemmSummary summary() const {
-    GemmSummary whole = summarize_product(slice_rows_);
-    int64_t launches = launches_around(whole) * (call_.x.rows / slice_rows_);
-    if (const int64_t last_rows = call_.x.rows % slice_rows_; last_rows != 0) {
+    GemmSummary whole = summarize_product(chunk_rows_);
+    int64_t launches = launches_around(whole) * (call_.x.rows / chunk_rows_);
+    if (const int64_t last_rows = call_.x.rows % chunk_rows_; last_rows != 0) {
       const GemmSummary last = summarize_product(last_rows);
       launches += launches_around(last);
       whole.workspace_bytes = std::max(whole.workspace_bytes, last.workspace_bytes);
@@ -73,8 +73,8 @@ class LayerPlan {
     Backend &backend = weights_.backend();
     const LayerScales scales = weights_.layer_scales();
     auto *peaks = middle_.is_scaled() ? reinterpret_cast<float *>(workspace + peaks_at_) : nullptr;
-    for (int64_t first = 0; first < call_.x.rows; first += slice_rows_) {
-      const int64_t rows = std::min(slice_rows_, call_.x.rows - first);
+    for (int64_t first = 0; first < call_.x.rows; first += chunk_rows_) {
+      const int64_t rows = std::min(chunk_rows_, call_.x.rows - first);
       GemmCall product = product_of(rows);
       product.x.data = workspace;
       product.y.data = workspace + y_at_;
@@ -123,7 +123,7 @@ class LayerPlan {
   const Weights &weights_;
   const GemmCall &call_;
   Middle middle_;
-  int64_t slice_rows_;
+  int64_t chunk_rows_;
   int64_t y_at_;
   int64_t peaks_at_;
   int64_t rest_at_;
@@ -149,8 +149,8 @@ void run_layer(const Weights &weights, const GemmCall &call, qk_stream stream) {
 
 int64_t max_layer_workspace_bytes(const WeightFormat &format, int64_t max_m) {
   const int64_t widest_row = row_bytes(format, DType::kFloat32);
-  const int64_t slice_bytes = std::min(max_m * widest_row, std::max(kLayerSliceBudget, widest_row));
-  return slice_bytes + int64_t{3} * kAllocationAlignment;
+  const int64_t chunk_bytes = std::min(max_m * widest_row, std::max(kLayerChunkBudget, widest_row));
+  return chunk_bytes + int64_t{3} * kAllocationAlignment;
 }
 
 void dequantize_layer(const Weights &weights, const Matrix &out, qk_stream stream) {
