@@ -8,6 +8,7 @@
 #include "lib/api/handles.h"
 #include "lib/cuda/cuda_backend.h"
 #include "lib/cuda/gemm/cost_model.h"
+#include "lib/cuda/kernel_table.h"
 
 namespace qk::bench {
 namespace {
@@ -47,21 +48,17 @@ void print_tiling(const cuda::Tiling &any, const cuda::TileLayout &layout, int64
 
 void run(const Options &options) {
   cuda::Tiling forced;
-  cuda::DeviceLimits device;
-  WeightFormat format;
-  const auto planner = [&](const cuda::DeviceLimits &limits, const cuda::Problem &problem) {
-    device = limits;
-    format = problem.format;
-    return cuda::plan_with_tiling(problem, forced);
-  };
-  qk_context context{cuda::make_backend(
-      {.dependent_launch = options.dependent_launch, .wgmma = options.wgmma, .planner = planner})};
+  qk_context context{cuda::make_backend({.dependent_launch = options.dependent_launch,
+                                         .wgmma = options.wgmma,
+                                         .forced_tiling = &forced})};
+  cuda::DeviceLimits device = cuda::query_limits(0);
+  device.has_wgmma = device.has_wgmma && options.wgmma;
 
   std::cout << "bits,n,k,m,family,x_rows,warps_or_parts,k_slices,cluster,stages,shared,cycles,us\n";
   for (const int64_t bits : options.widths) {
     for (const Shape shape : options.shapes) {
       const Workload workload(&context, options, shape, static_cast<int>(bits));
-      static_cast<void>(workload.plan(1));  // shows the planner above the device and the format
+      const WeightFormat &format = workload.weights()->weights.packed().format;
       for (const int64_t m : options.batches) {
         for (const auto &[tiling, cycles] : ranked_candidates(device, format, m)) {
           forced = tiling;

@@ -22,6 +22,7 @@ class Workload {
   [[nodiscard]] double time_dequantizing() const;
 
   [[nodiscard]] qk_gemm_plan plan(int64_t m) const;
+  [[nodiscard]] const qk_weights *weights() const { return copies_.front().get(); }
 
   // Seconds to pack the same weights from pageable host memory.
   [[nodiscard]] double time_packing() const;

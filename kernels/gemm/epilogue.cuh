@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/gemm/product.h"
+#include "kernels/gemm/scheduler.h"
 #include "kernels/ptx/pair.cuh"
 #include "kernels/ptx/predicated.cuh"
 #include "kernels/ptx/prefetch.cuh"
@@ -50,36 +51,33 @@ __device__ __forceinline__ void write_element(const Epilogue &epilogue, int64_t 
   write_elements(epilogue, row, column, 0, {accumulator, 0});
 }
 
-// By a whole warp, as it starts on a strip, so that the addend is in L2 by its end.
-__device__ __forceinline__ void prefetch_addend(const Epilogue &epilogue, int strip, int first_row,
-                                                int rows, int lane) {
+// By some warps as they start on a task, so that its addend is in L2 by the end.
+__device__ __forceinline__ void prefetch_addend(const Epilogue &epilogue, const Task &task,
+                                                int warp, int warps, int lane) {
   const Matrix &addend = epilogue.addend;
-  if (addend.data != nullptr && epilogue.output == Output::kPairs &&
-      strip * kStripRows < addend.columns) {
+  const int column = (task.first_strip + lane % 16) * kStripRows;  // no task has more strips
+  if (addend.data != nullptr && epilogue.output == Output::kPairs && lane % 16 < task.strips &&
+      column < addend.columns) {
 #pragma unroll 1
-    for (int row = lane; row < rows; row += kWarpSize) {
-      prefetch_to_l2(static_cast<const uint16_t *>(addend.data) + strip * kStripRows +
-                     (first_row + row) * addend.row_stride);
+    for (int row = 2 * warp + lane / 16; row < task.x_rows; row += 2 * warps) {
+      prefetch_to_l2(static_cast<const uint16_t *>(addend.data) + column +
+                     (task.first_x_row + row) * addend.row_stride);
     }
   }
 }
 
 // A lane's part of y for one strip of W and some patches: two neighbouring columns, and two rows of
-// each patch.
+// each patch. It takes the patches in order.
 template <typename Half>
 class LaneOutput {
  public:
-  struct Addends {
-    Pair rows[2];
-  };
-
   __device__ LaneOutput(const Epilogue &epilogue, int strip, int first_row, int rows, int lane)
       : epilogue_(epilogue),
         column_(strip * kStripRows + 2 * (lane / 4)),
-        first_row_(first_row + 2 * (lane % 4)),
+        row_(first_row + 2 * (lane % 4)),
         rows_(column_ < epilogue.y.columns ? rows - 2 * (lane % 4) : 0) {
     if (epilogue.output == Output::kFromTerms) {
-      first_row_ /= kTermRows;
+      row_ /= kTermRows;
       rows_ = lane % 4 == 0 ? (rows_ + kTermRows - 1) / kTermRows : 0;
     }
     if (epilogue.bias.data != nullptr && rows_ > 0) {
@@ -89,63 +87,97 @@ class LaneOutput {
 
   [[nodiscard]] __device__ bool is_empty() const { return rows_ <= 0; }
 
-  // Starts to load those that write() does not load for itself. Since y may be the addend, no load
-  // would otherwise start before the store ahead of it.
-  [[nodiscard]] __device__ Addends load_addends(int patch) const {
-    const bool wanted = epilogue_.addend.data != nullptr && epilogue_.output == Output::kPairs;
-    const int row = patch * kPatchXRows;
-    return {load_or_zero(wanted && row < rows_, half_at(epilogue_.addend, row)),
-            load_or_zero(wanted && row + 1 < rows_, half_at(epilogue_.addend, row + 1))};
-  }
-
-  __device__ void write(int patch, const float4 &accumulators, const Addends &addends) const {
-    if (epilogue_.output == Output::kPairs) {
-      write_pairs(patch, with_addends(with_bias(accumulators), addends));
-    } else {
-      write_general(patch, accumulators);
+  // For a few patches, which sum_patches(float4 (&)[kPatches]) adds up while their addends travel.
+  template <int kPatches, typename SumPatches>
+  __device__ void write_summed(SumPatches sum_patches) {
+    const bool in_pairs = epilogue_.output == Output::kPairs;
+    Rows addend = rows_of(epilogue_.addend, in_pairs && epilogue_.addend.data != nullptr);
+    Addends addends[kPatches];
+#pragma unroll
+    for (Addends &next : addends) {
+      next = load_addends(addend);
+    }
+    float4 patches[kPatches] = {};
+    sum_patches(patches);
+    Rows y = rows_of(epilogue_.y);
+#pragma unroll
+    for (int i = 0; i < kPatches; ++i) {
+      in_pairs ? write_pairs(y, with_addends(with_bias(patches[i]), addends[i]))
+               : write_general(with_bias(patches[i]));
     }
   }
 
-  // By the whole warp. patch_at(i) gives its accumulators of patch i, from registers.
-  template <int kPatches, typename PatchAt>
-  __device__ void write_all(PatchAt patch_at) const {
-    float4 patches[kPatches];
+  // By the whole warp, for the accumulators in its registers. patch_at(i) gives those of patch i.
+  // There are registers to spare for the addends of kAhead patches.
+  template <int kPatches, int kAhead, typename PatchAt>
+  __device__ void write_all(PatchAt patch_at) {
+    Rows y = rows_of(epilogue_.y);
+    if (epilogue_.output != Output::kPairs) {
+      // These cases are too long to repeat for each patch, so they go through local memory.
+      float4 patches[kPatches];
 #pragma unroll
-    for (int patch = 0; patch < kPatches; ++patch) {
-      patches[patch] = patch_at(patch);
-    }
-    if (epilogue_.output == Output::kPairs && epilogue_.addend.data != nullptr) {
-      write_with_addends(patches);
-    } else if (epilogue_.output == Output::kPairs) {
-#pragma unroll
-      for (int patch = 0; patch < kPatches; ++patch) {
-        write_pairs(patch, with_bias(patches[patch]));
-      }
-    } else {
-      // The other cases are too long to repeat for each patch, so these go through local memory.
-      float4 spilled[kPatches];
-#pragma unroll
-      for (int patch = 0; patch < kPatches; ++patch) {
-        spilled[patch] = patches[patch];
+      for (int i = 0; i < kPatches; ++i) {
+        patches[i] = patch_at(i);
       }
 #pragma unroll 1
-      for (int patch = 0; patch < kPatches; ++patch) {
-        epilogue_.output == Output::kHalves ? write_halves(patch, with_bias(spilled[patch]))
-                                            : write_general(patch, spilled[patch]);
+      for (const float4 &patch : patches) {
+        epilogue_.output == Output::kHalves ? write_halves(y, with_bias(patch))
+                                            : write_general(with_bias(patch));
+      }
+    } else if (epilogue_.addend.data == nullptr) {
+#pragma unroll
+      for (int i = 0; i < kPatches; ++i) {
+        write_pairs(y, with_bias(patch_at(i)));
+      }
+    } else {
+      // y may be the addend, so a load that followed a store would wait for it.
+      Rows addend = rows_of(epilogue_.addend);
+      Addends addends[kPatches];
+#pragma unroll
+      for (int i = -kAhead; i < kPatches; ++i) {
+        if (i >= 0) {
+          write_pairs(y, with_addends(with_bias(patch_at(i)), addends[i]));
+        }
+        if (i + kAhead < kPatches) {
+          addends[i + kAhead] = load_addends(addend);
+        }
       }
     }
   }
 
  private:
-  [[nodiscard]] __device__ int second() const { return column_ + 1 < epilogue_.y.columns ? 1 : 0; }
+  struct Addends {
+    Pair rows[2];
+  };
 
-  [[nodiscard]] __device__ Half *half_at(const Matrix &matrix, int row) const {
-    return static_cast<Half *>(matrix.data) + first_row_ * matrix.row_stride + column_ +
-           row * matrix.row_stride;
+  // The lane's first element of the next patch, in a matrix of x's type.
+  struct Rows {
+    Half *at;
+    int64_t stride;
+    int left;
+
+    __device__ void advance() {
+      at += kPatchXRows * stride;
+      left -= kPatchXRows;
+    }
+  };
+
+  [[nodiscard]] __device__ Rows rows_of(const Matrix &matrix, bool wanted = true) const {
+    return {static_cast<Half *>(matrix.data) + row_ * matrix.row_stride + column_,
+            matrix.row_stride, wanted ? rows_ : 0};
   }
+
+  [[nodiscard]] __device__ int second() const { return column_ + 1 < epilogue_.y.columns ? 1 : 0; }
 
   [[nodiscard]] __device__ float4 with_bias(const float4 &values) const {
     return {values.x + bias_.x, values.y + bias_.x, values.z + bias_.y, values.w + bias_.y};
+  }
+
+  static __device__ Addends load_addends(Rows &rows) {
+    const Addends addends = {load_or_zero(rows.left > 0, rows.at),
+                             load_or_zero(rows.left > 1, rows.at + rows.stride)};
+    rows.advance();
+    return addends;
   }
 
   static __device__ float4 with_addends(const float4 &values, const Addends &addends) {
@@ -154,64 +186,49 @@ class LaneOutput {
     return {values.x + first.x, values.y + next.x, values.z + first.y, values.w + next.y};
   }
 
-  // Each patch that is written frees the registers for the addends of two more.
-  template <int kPatches>
-  __device__ void write_with_addends(const float4 (&patches)[kPatches]) const {
-    constexpr int kFirstLoads = 6;
-    Addends addends[kPatches];
-    int loaded = 0;
-#pragma unroll
-    for (int patch = 0; patch < kPatches; ++patch) {
-#pragma unroll
-      for (; loaded < min(kFirstLoads + 2 * patch, kPatches); ++loaded) {
-        addends[loaded] = load_addends(loaded);
-      }
-      write_pairs(patch, with_addends(with_bias(patches[patch]), addends[patch]));
-    }
-  }
-
-  __device__ void write_pairs(int patch, const float4 &y) const {
-    const int row = patch * kPatchXRows;
-    store_if(row < rows_, half_at(epilogue_.y, row), narrow<Half>(y.x, y.z));
-    store_if(row + 1 < rows_, half_at(epilogue_.y, row + 1), narrow<Half>(y.y, y.w));
+  static __device__ void write_pairs(Rows &rows, const float4 &y) {
+    store_if(rows.left > 0, rows.at, narrow<Half>(y.x, y.z));
+    store_if(rows.left > 1, rows.at + rows.stride, narrow<Half>(y.y, y.w));
+    rows.advance();
   }
 
   // Stores cost by the sectors that they touch. So neighbouring lanes trade, until each has four
   // rows of one column, and a store writes two whole rows of the strip.
-  __device__ void write_halves(int patch, const float4 &y) const {
+  __device__ void write_halves(Rows &rows, const float4 &y) const {
     const int odd = static_cast<int>(threadIdx.x % 2);
     const Pair columns[] = {narrow<Half>(y.x, y.y), narrow<Half>(y.z, y.w)};
     const Pair traded = __shfl_xor_sync(~0U, odd != 0 ? columns[0] : columns[1], 1);
-    const Pair rows[] = {odd != 0 ? traded : columns[0], odd != 0 ? columns[1] : traded};
-    const int own_rows = column_ + odd < epilogue_.y.columns ? rows_ : -kPatchXRows;
+    const Pair pairs[] = {odd != 0 ? traded : columns[0], odd != 0 ? columns[1] : traded};
+    const int left = column_ + odd < epilogue_.y.columns ? rows.left + 2 * odd : 0;
+    Half *first = rows.at + odd * (1 - 2 * rows.stride);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const int row = patch * kPatchXRows + i - 2 * odd;
-      store_if(row < own_rows, half_at(epilogue_.y, row) + odd,
-               static_cast<uint16_t>(rows[i / 2] >> 16 * (i % 2)));
+      store_if(i < left, first + i * rows.stride,
+               static_cast<uint16_t>(pairs[i / 2] >> 16 * (i % 2)));
     }
+    rows.advance();
   }
 
-  __device__ void write_general(int patch, const float4 &accumulators) const {
-    const float4 y = with_bias(accumulators);
-    const int first =
-        patch * (epilogue_.output == Output::kFromTerms ? kPatchXRows / kTermRows : kPatchXRows);
+  __device__ void write_general(const float4 &y) {
 #pragma unroll 1
-    for (int row = first; row < min(first + 2, rows_); ++row) {
-      write_elements(epilogue_, first_row_ + row, column_, second(),
-                     row % 2 == 0 ? float2{y.x, y.z} : float2{y.y, y.w});
+    for (int i = 0; i < min(2, rows_); ++i) {
+      write_elements(epilogue_, row_ + i, column_, second(),
+                     i == 0 ? float2{y.x, y.z} : float2{y.y, y.w});
     }
+    const int rows = epilogue_.output == Output::kFromTerms ? kPatchXRows / kTermRows : kPatchXRows;
+    row_ += rows;
+    rows_ -= rows;
   }
 
   const Epilogue &epilogue_;
   int column_;
-  int first_row_;
+  int row_;
   int rows_;  // from there to the last that is to be written
   float2 bias_ = {};
 };
 
-// For the transposed product, in whose patches a lane has columns 8 apart. y is dense along its rows
-// and of this type, and nothing is added. accumulator_at(i) gives the lane's i-th.
+// For the transposed product, in whose patches a lane has columns 8 apart. y is dense along its
+// rows and of this type, and nothing is added. accumulator_at(step, i) gives the lane's.
 template <typename Element, int kPatches, typename AccumulatorAt>
 __device__ __forceinline__ void write_transposed(const Matrix &y, int first_column,
                                                  int64_t first_row, int rows, int lane,

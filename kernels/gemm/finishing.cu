@@ -1,4 +1,4 @@
-#include "kernels/formats/record.cuh"
+#include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/finishing.h"
 #include "kernels/grid_stride.cuh"
 #include "kernels/ptx/grid.cuh"
@@ -8,26 +8,14 @@ namespace {
 
 __device__ void finish_element(const FinishingArgs &args, uint32_t row, uint32_t within,
                                float sum) {
-  const Product &product = args.product;
-  const int64_t column =
-      args.column_map != nullptr ? args.column_map[within] : args.first_column + within;
-  if (column == kPadding) {
-    return;
+  const int64_t column = args.column_map != nullptr ? args.column_map[within] : int64_t{within};
+  if (column != kPadding) {
+    write_element(args.epilogue, row, column,
+                  args.gains != nullptr ? sum / args.gains[within] : sum);
   }
-  if (args.with_gains) {
-    const float2 gains = row_gains(product.layout, product.payload, column / 2 * 2);
-    sum /= column % 2 == 0 ? gains.x : gains.y;
-  }
-  if (product.bias.data != nullptr) {
-    sum += product.bias.load(0, column);
-  }
-  if (product.addend.data != nullptr) {
-    sum += product.addend.load(row, column);
-  }
-  product.y.store(row, column, sum);
 }
 
-__device__ float4 add_up(const float *terms, int count, int64_t stride) {
+__device__ float4 add_up(const float *splits, int count, int64_t stride) {
   constexpr int kInFlight = 8;
   float4 sums = {};
 #pragma unroll 1
@@ -36,7 +24,7 @@ __device__ float4 add_up(const float *terms, int count, int64_t stride) {
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       values[i] = first + i < count
-                      ? *reinterpret_cast<const float4 *>(terms + (first + i) * stride)
+                      ? *reinterpret_cast<const float4 *>(splits + (first + i) * stride)
                       : float4{};
     }
 #pragma unroll
@@ -56,8 +44,8 @@ __global__ void finish(const __grid_constant__ FinishingArgs args) {
     // A workspace has far fewer than 2^32 elements.
     const uint32_t row = static_cast<uint32_t>(index) / row_items;
     const uint32_t first = static_cast<uint32_t>(index) % row_items * kFinishedColumns;
-    const float *terms = static_cast<const float *>(args.sums.data) + args.sums.index(row, first);
-    float4 sums = add_up(terms, args.terms, args.term_stride);
+    const float *splits = static_cast<const float *>(args.sums.data) + args.sums.index(row, first);
+    float4 sums = add_up(splits, args.splits, args.split_stride);
     // Most calls are over in a microsecond, so short code matters more than unrolled.
 #pragma unroll 1
     for (uint32_t within = first; within < min(first + kFinishedColumns, columns); ++within) {

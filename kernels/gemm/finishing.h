@@ -2,23 +2,22 @@
 // dependent of the kernel ahead.
 #pragma once
 
-#include "kernels/gemm/product.h"
+#include "kernels/gemm/epilogue.h"
 #include "kernels/kernel.h"
 
 namespace qk::cuda {
 
-inline constexpr int kFinishedColumns =
-    4;  // by one thread; the strides of sums are multiples of it
+// By one thread. The strides of sums are multiples of it.
+inline constexpr int kFinishedColumns = 4;
 
 struct FinishingArgs {
-  Product product;
+  Epilogue epilogue;
   Matrix sums;  // a row for each row of y
-  // Each sum is in this many terms, that far apart, which are added in order.
-  int terms = 1;
-  int64_t term_stride = 0;
-  bool with_gains = false;              // the weights of each column had their gain
-  int64_t first_column = 0;             // in y
-  const int32_t *column_map = nullptr;  // or else each one's column in y
+  // Each sum is in this many splits, that far apart, which are added in order.
+  int splits = 1;
+  int64_t split_stride = 0;
+  const float *gains = nullptr;         // that the weights of each column had, if any
+  const int32_t *column_map = nullptr;  // each one's column in y, unless it is its own
 };
 
 Kernel<FinishingArgs> finishing_kernel();

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/formats/tile_layout.h"
-#include "lib/core/matrix.h"
+#include "kernels/gemm/epilogue.h"
 
 namespace qk::cuda {
 
@@ -19,7 +19,8 @@ inline constexpr int kPanelRowBytes = 2 * kPanelColumns;
 inline constexpr int kPanelAlignment = 8 * kPanelRowBytes;
 inline constexpr int kPanelSteps = kPanelColumns / kStepColumns;
 
-// A *patch* is the float32 sums of one strip of W by 8 rows of x: four for each lane of a warp.
+// A *patch* is the float32 accumulators of one strip of W by 8 rows of x: four for each lane of a
+// warp.
 inline constexpr int kPatchXRows = 8;
 inline constexpr int kPatchBytes = kStripRows * kPatchXRows * 4;
 
@@ -29,33 +30,19 @@ inline constexpr int kPatchBytes = kStripRows * kPatchXRows * 4;
 inline constexpr int kTerms = 3;
 inline constexpr int kTermRows = kTerms + 1;
 
-// How y can be written. The first two are for a y of x's type, with no addend.
-enum class Output : int32_t {
-  kPairs,  // all its pairs of elements are whole and aligned
-  kHalves,
-  kGeneral,
-  kFromTerms,  // likewise, but x has kTermRows rows for each of y
-};
-
-// The operands of y = x * W^T + bias + addend.
+// The operands of y = x * W^T + bias + addend, but for the weights, which come with each task.
 struct Product {
   TileLayout layout;
-  const uint8_t *payload = nullptr;
-  bool early_reads = false;  // the payload may be read before the kernel ahead is complete
-
-  Matrix x;  // in stored columns, with aligned rows
-  Matrix y;
-  Matrix bias;
-  Matrix addend;
-
-  Output output = Output::kGeneral;
+  bool early_reads = false;  // the weights may be read before the kernel ahead is complete
+  Matrix x;                  // in stored columns, with aligned rows
+  Epilogue epilogue;
 };
 
 // What tells apart the instantiations of one kernel for one format.
 struct Variant {
   DType x_type;
   ScaleMode mode;
-  int x_rows;  // that a CTA takes
+  int x_rows;  // that a task may have
 
   bool operator==(const Variant &) const = default;
 };

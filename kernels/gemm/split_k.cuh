@@ -1,9 +1,10 @@
-// Adds up the sums of a CTA of y whose k was split: among the k-slices of a CTA, and among
-// the CTAs of a cluster (along blockIdx.y). They meet in shared memory and are added in a
-// fixed order, so there is no workspace, there are no atomics, and every run gives the same bits.
+// Adds up the accumulators of a task whose k was split: among the k-slices of a CTA, and among the
+// CTAs of a cluster (along blockIdx.y). They meet in shared memory and are added in a fixed order,
+// so there is no workspace, there are no atomics, and every run gives the same bits.
 #pragma once
 
 #include "kernels/gemm/epilogue.cuh"
+#include "kernels/gemm/scheduler.h"
 #include "kernels/ptx/grid.cuh"
 
 namespace qk::cuda {
@@ -21,8 +22,7 @@ struct SplitK {
   }
 
   // After each warp has stored its patches. The cluster's warps share the writing of y.
-  __device__ void finish(const Product &product, int first_strip, int64_t first_row, int rows,
-                         int warp, int lane) const {
+  __device__ void finish(const Epilogue &epilogue, const Task &task, int warp, int lane) const {
     constexpr int kTogether =
         Config::kPatches > 2 && Config::kPatches % 2 == 0 ? 2 : 1;  // for more loads in flight
     const int ctas = static_cast<int>(gridDim.y);
@@ -37,26 +37,23 @@ struct SplitK {
       const int strip = item / Config::kPatches;
       const int index = item % Config::kPatches;
       const int row = index * kPatchXRows;
-      const LaneOutput<typename Config::Half> output(product, first_strip + strip, first_row + row,
-                                                     rows - row, lane);
+      LaneOutput<typename Config::Half> output(epilogue, task.first_strip + strip,
+                                               task.first_x_row + row, task.x_rows - row, lane);
       if (output.is_empty()) {
         continue;
       }
-      float4 totals[kTogether] = {};
+      output.template write_summed<kTogether>([&](float4(&totals)[kTogether]) {
 #pragma unroll 4
-      for (int slice = 0; slice < ctas << slice_shift; ++slice) {
-        const float4 *part = patch(slice & ((1 << slice_shift) - 1), strip, index) + lane;
+        for (int slice = 0; slice < ctas << slice_shift; ++slice) {
+          const float4 *part = patch(slice & ((1 << slice_shift) - 1), strip, index) + lane;
 #pragma unroll
-        for (int i = 0; i < kTogether; ++i) {
-          const float4 sums = load_from_cta(part + i * kWarpSize, slice >> slice_shift);
-          float4 &total = totals[i];
-          total = {total.x + sums.x, total.y + sums.y, total.z + sums.z, total.w + sums.w};
+          for (int i = 0; i < kTogether; ++i) {
+            const float4 sums = load_from_cta(part + i * kWarpSize, slice >> slice_shift);
+            float4 &total = totals[i];
+            total = {total.x + sums.x, total.y + sums.y, total.z + sums.z, total.w + sums.w};
+          }
         }
-      }
-#pragma unroll
-      for (int i = 0; i < kTogether; ++i) {
-        output.write(i, totals[i]);
-      }
+      });
     }
     if (ctas > 1) {
       __syncwarp();

@@ -39,6 +39,7 @@ __device__ __forceinline__ Pair times(Pair a, Pair b) {
   return bit_cast<Pair>(__hmul2(bit_cast<Half2<Half>>(a), bit_cast<Half2<Half>>(b)));
 }
 
+__device__ __forceinline__ float2 plus(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
 __device__ __forceinline__ float2 times(float2 a, float2 b) { return {a.x * b.x, a.y * b.y}; }
 
 template <typename Half>

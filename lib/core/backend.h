@@ -3,6 +3,7 @@
 
 #include <qkernels.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -35,7 +36,28 @@ struct GemmCall {
   void *workspace = nullptr;  // the caller's, if any: aligned, but its size is for gemm() to check
   int64_t workspace_bytes = 0;
   bool transposed = false;
+
+  // The call that gives only these columns of y, if it is given only their weights.
+  [[nodiscard]] GemmCall of_columns(int64_t first, int64_t count) const {
+    GemmCall narrower = *this;
+    for (Matrix *matrix : {&narrower.y, &narrower.bias, &narrower.addend}) {
+      *matrix = matrix->transposed().slice(first, count).transposed();
+    }
+    return narrower;
+  }
 };
+
+// Calls visit(the call for up to `rows` rows of x and y, the first of those) until all are done.
+template <typename Visit>
+void for_each_chunk(const GemmCall &call, int64_t rows, const Visit &visit) {
+  for (int64_t first = 0; first < call.x.rows; first += rows) {
+    GemmCall chunk = call;
+    for (Matrix *matrix : {&chunk.x, &chunk.y, &chunk.addend}) {
+      *matrix = matrix->slice(first, std::min(rows, call.x.rows - first));
+    }
+    visit(chunk, first);
+  }
+}
 
 inline constexpr const char *kGemmWorkspaceQuery = "qk_plan_gemm or qk_query_sizes";
 

@@ -5,11 +5,12 @@ target_sources(qkernels_objects PRIVATE
   gemm/cost_model.cpp
   gemm/cublas.cpp
   gemm/cublas_plan.cpp
+  gemm/fused_launch.cpp
+  gemm/plan.cpp
   gemm/planner.cpp
   gemm/fused_plan.cpp
   gemm/tilings.cpp
   gemm/transposed_plan.cpp
-  gemm/transposed_product.cpp
   hadamard.cpp
   job.cpp
   kernel_table.cpp

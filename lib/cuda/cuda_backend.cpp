@@ -10,8 +10,8 @@
 #include "lib/core/formats/codebook.h"
 #include "lib/cuda/embedding/bags.h"
 #include "lib/cuda/gemm/cublas_plan.h"
-#include "lib/cuda/gemm/fused_plan.h"
-#include "lib/cuda/gemm/transposed_product.h"
+#include "lib/cuda/gemm/planner.h"
+#include "lib/cuda/gemm/transposed_plan.h"
 #include "lib/cuda/hadamard.h"
 #include "lib/cuda/job.h"
 #include "lib/cuda/kernel_table.h"
@@ -36,17 +36,16 @@ class CudaBackend final : public Backend {
   // Within a BlockingScope.
   CudaBackend(DeviceDescription device, const Options &options)
       : device_(std::move(device)),
-        limits_(usable_limits(device_.index, options)),
+        constraints_{usable_limits(device_.index, options), options.cublas_min_m,
+                     options.forced_tiling},
         pool_(device_.index,
               kLayerChunkBudget + (options.cublas_min_m > 0 ? CublasPlan::kMaxWorkspace
                                                             : 2 * TransposedPlan::kBudget)),
-        planner_(options.planner ? options.planner : plan_product),
-        dependent_launch_(options.dependent_launch && limits_.has_clusters),
-        cublas_min_m_(options.cublas_min_m),
-        cublas_(cublas_min_m_ > 0 ? std::make_unique<Cublas>() : nullptr),
-        transforms_(*cuda::start_job(device_.index, pool_, nullptr), limits_.sm_count,
+        dependent_launch_(options.dependent_launch && constraints_.device.has_clusters),
+        cublas_(options.cublas_min_m > 0 ? std::make_unique<Cublas>() : nullptr),
+        transforms_(*cuda::start_job(device_.index, pool_, nullptr), constraints_.device.sm_count,
                     dependent_launch_) {
-    load_shared_kernels(limits_);
+    load_shared_kernels(constraints_.device);
     load_embedding_kernels();
   }
 
@@ -132,7 +131,8 @@ class CudaBackend final : public Backend {
             "stream is capturing a graph, but this context has yet to load its ",
             traits_of(format).name, " kernels, which may wait for the device; pack or attach any ",
             "weights of that format before the capture");
-    load_format_kernels(limits_, format);  // threads that meet here only repeat each other
+    load_format_kernels(constraints_.device,
+                        format);  // threads that meet here only repeat each other
     loaded = true;
   }
 
@@ -142,40 +142,20 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] int64_t max_workspace_bytes(const WeightFormat &format,
                                             int64_t max_m) const override {
-    // The format may have more stored columns than the weights, but never another k.
-    return std::max(
-        {workspace_bound(format, max_m), transposed_workspace_bound(format, max_m),
-         may_use_cublas(format, max_m) ? CublasPlan(format, max_m, false).workspace_bytes : 0});
+    return workspace_bound(constraints_, format, max_m);
   }
 
   [[nodiscard]] GemmSummary summarize(const PackedWeights &weights,
                                       const GemmCall &call) const override {
-    if (call.transposed) {
-      return plan_transposed(limits_, weights.format, call).summary(weights.format, call);
-    }
-    if (uses_cublas(weights.format, call)) {
-      return plan_cublas(weights.format, call).summary(weights.format, call.x.rows);
-    }
-    const Problem problem = problem_of(weights, call);
-    return cuda::summarize(problem, planner_(limits_, problem));
+    return plan_product(constraints_, problem_of(weights.format, call))->summary;
   }
 
   void gemm(const PackedWeights &weights, const GemmCall &given, qk_stream stream) override {
     const DeviceScope scope(device_.index);
     GemmCall call = given;
-    if (call.transposed) {
-      const TransposedPlan plan = plan_transposed(limits_, weights.format, call);
-      const Pool::Buffer pooled = provide_workspace(call, plan.workspace_bytes, stream);
-      enqueue_transposed(weights, call, plan, dependent_launch_, stream);
-    } else if (uses_cublas(weights.format, call)) {
-      const CublasPlan plan = plan_cublas(weights.format, call);
-      const Pool::Buffer pooled = provide_workspace(call, plan.workspace_bytes, stream);
-      enqueue_cublas_product(*cublas_, weights, call, plan, stream);
-    } else {
-      const Plan plan = planner_(limits_, problem_of(weights, call));
-      const Pool::Buffer pooled = provide_workspace(call, plan.workspace_bytes(), stream);
-      enqueue_product(weights, call, plan, dependent_launch_, stream);
-    }
+    const auto plan = plan_product(constraints_, problem_of(weights.format, call));
+    const Pool::Buffer pooled = provide_workspace(call, plan->summary.workspace_bytes, stream);
+    plan->enqueue(weights, call, {stream, dependent_launch_, cublas_.get()});
   }
 
   void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream stream) override {
@@ -208,21 +188,13 @@ class CudaBackend final : public Backend {
     if (call.fault == nullptr) {
       call.fault = faults_.record_for(stream);
     }
-    const BagPlan plan = plan_bags(limits_.sm_count, call);
+    const BagPlan plan = plan_bags(constraints_.device.sm_count, call);
     const Pool::Buffer pooled =
         provide_workspace(call, plan.workspace_bytes(), stream, "qk_query_bag_workspace");
     enqueue_bags(call, plan, dependent_launch_, stream);
   }
 
  private:
-  [[nodiscard]] bool may_use_cublas(const WeightFormat &format, int64_t m) const {
-    return cublas_ != nullptr && m >= cublas_min_m_ && format.k <= CublasPlan::kMaxK;
-  }
-
-  [[nodiscard]] bool uses_cublas(const WeightFormat &format, const GemmCall &call) const {
-    return may_use_cublas(format, call.x.rows) && call.x.type != DType::kFloat32;
-  }
-
   // Checks the caller's workspace or, if there is none, lends the call one from the pool.
   template <typename Call>
   Pool::Buffer provide_workspace(Call &call, int64_t needed, cudaStream_t stream,
@@ -238,13 +210,11 @@ class CudaBackend final : public Backend {
 
   std::optional<BlockingScope> closing_scope_;  // first, so that the rest is destroyed within it
   DeviceDescription device_;
-  DeviceLimits limits_;
+  Constraints constraints_;
   std::vector<std::atomic<bool>> loaded_formats_ =
       std::vector<std::atomic<bool>>(all_formats().size());
   Pool pool_;
-  decltype(Options::planner) planner_;
   bool dependent_launch_;
-  int64_t cublas_min_m_;
   std::unique_ptr<Cublas> cublas_;
   FaultRecords faults_;  // after the pool: destroying it waits for the work that uses the pool
   Transforms transforms_;

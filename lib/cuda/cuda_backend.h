@@ -1,11 +1,10 @@
 // The way in to the CUDA backend. It includes no CUDA header, since every build compiles it.
 #pragma once
 
-#include <functional>
 #include <memory>
 
 #include "lib/core/backend.h"
-#include "lib/cuda/gemm/planner.h"
+#include "lib/cuda/gemm/tilings.h"
 
 namespace qk::cuda {
 
@@ -13,9 +12,8 @@ struct Options {
   int device = 0;
   bool dependent_launch = true;
   int64_t cublas_min_m = 0;
-  bool wgmma = true;  // false: as on a card without it
-  // In place of plan_product(), for tests and sweeps that force a kernel.
-  std::function<Plan(const DeviceLimits &, const Problem &)> planner = nullptr;
+  bool wgmma = true;                      // false: as on a card without it
+  const Tiling *forced_tiling = nullptr;  // for tests and sweeps, which may change it at any time
 };
 
 // False with no driver, no device or no CUDA in this build. True for a GPU that is there but cannot

@@ -61,7 +61,7 @@ CUDA_TEST("products through cuBLAS take every option", "[cublas][heavy]") {
   }
 }
 
-CUDA_TEST("cuBLAS multiplies large weights in slices", "[cublas][heavy]") {
+CUDA_TEST("cuBLAS multiplies large weights in chunks", "[cublas][heavy]") {
   check_products(cublas_context().get(), {.n = 70000, .k = 1024},
                  {{.m = 24}, {.m = 800, .bias_type = QK_FLOAT16}});
 }
@@ -95,10 +95,10 @@ CUDA_TEST("a graph captures the first call through cuBLAS", "[cublas][heavy]") {
 TEST_CASE("cuBLAS plans stay within 256 MiB", "[cublas]") {
   for (const int64_t n : {int64_t{1}, int64_t{151936}, kMaxDimension}) {
     for (const int64_t k : {int64_t{1}, int64_t{28672}, cuda::CublasPlan::kMaxK}) {
-      const cuda::CublasPlan plan({.n = n, .k = k}, kMaxBatch, false);
+      const cuda::CublasPlan plan({.format = {.n = n, .k = k}, .m = kMaxBatch, .adds = true});
       CAPTURE(n, k);
-      CHECK(plan.workspace_bytes <= int64_t{256} << 20);
-      CHECK(plan.x_rows >= 1);
+      CHECK(plan.summary.workspace_bytes <= int64_t{256} << 20);
+      CHECK(plan.chunk_rows >= 1);
     }
   }
 }

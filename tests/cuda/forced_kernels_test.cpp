@@ -16,10 +16,7 @@ namespace {
 struct ForcedContext {
   cuda::Tiling tiling;
   cuda::DeviceLimits limits = cuda::query_limits(0);
-  qk_context context{cuda::make_backend(
-      {.planner = [this](const cuda::DeviceLimits &, const cuda::Problem &problem) {
-        return cuda::plan_with_tiling(problem, tiling);
-      }})};
+  qk_context context{cuda::make_backend({.forced_tiling = &tiling})};
 };
 
 CallSpec call_for(const cuda::Variant &variant, Random &random) {
@@ -28,9 +25,9 @@ CallSpec call_for(const cuda::Variant &variant, Random &random) {
                 .bias_type = random.pick<qk_dtype>({0, QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32}),
                 .x_mean = random.pick({0.0, 4.0}),
                 .seed = random.bits()};
+  call.addend = random.pick({Addend::kNone, Addend::kSeparate, Addend::kInPlace});
   if (random.one_in(3)) {
     call.y_type = random.pick<qk_dtype>({0, QK_FLOAT32});
-    call.addend = random.pick({Addend::kNone, Addend::kSeparate, Addend::kInPlace});
     call.x_gap = random.integer(0, 8);
     call.y_gap = random.integer(0, 3);
     call.y_shift = random.integer(0, 1);

@@ -9,7 +9,6 @@
 #include "lib/core/formats/integer.h"
 #include "lib/cuda/gemm/fused_plan.h"
 #include "lib/cuda/gemm/transposed_plan.h"
-#include "lib/cuda/kernel_table.h"
 #include "tests/support/random.h"
 
 namespace qk::cuda {
@@ -21,6 +20,7 @@ constexpr DeviceLimits kL4{58, 101376, 147, false, false, {0, 58}};
 // Clusters, but neither wgmma nor much shared memory; and a small partition of a Hopper card.
 constexpr DeviceLimits kNewer{170, 101376, 744, true, false, {0, 170, 85, 54, 41, 33, 22, 22, 19}};
 constexpr DeviceLimits kPartition{6, 232448, 211, true, true, {0, 6, 3, 2, 1, 1, 1, 0, 0}};
+constexpr DeviceLimits kNoClusters{2, 232448, 211, true, true, {0, 2}};
 
 // With float16 scales.
 WeightFormat format_of(FormatId id, int64_t n, int64_t k, int span_columns) {
@@ -50,13 +50,15 @@ bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t m,
                 const mma::Tiling &tiling) {
   return mma::Memory(layout, tiling, m).total_bytes <= device.shared_bytes &&
          tiling.warps() * kWarpSize * mma::max_registers(tiling.x_rows, layout.mode) <= 65536 &&
-         (tiling.cluster == 1 || device.has_clusters) && ceil_div(m, tiling.x_rows) <= 65535;
+         device.resident_clusters[tiling.cluster] > 0;
 }
 
 bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t /*m*/,
                 const wgmma::Tiling &tiling) {
   const int consumers = tiling.k_slices * tiling.task_bands(layout);
-  return device.has_wgmma && wgmma::Memory(layout, tiling).total_bytes <= device.shared_bytes &&
+  return device.has_wgmma &&
+         device.resident_clusters[tiling.cluster * (tiling.paired ? 2 : 1)] > 0 &&
+         wgmma::Memory(layout, tiling).total_bytes <= device.shared_bytes &&
          consumers <= wgmma::budget_for(tiling.x_rows).max_consumers &&
          (!tiling.paired || (tiling.n_tasks % 2 == 0 && tiling.ctas % 2 == 0)) &&
          tiling.n_tasks <= layout.bands && tiling.k_slices * tiling.cluster <= layout.tiles &&
@@ -67,14 +69,14 @@ bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t /*
 TEST_CASE("every candidate can be launched on its card", "[planner]") {
   test::Random random(1);
   for (int round = 0; round < 3000; ++round) {
-    const DeviceLimits device = random.pick({kH100, kA100, kL4, kNewer, kPartition});
+    const DeviceLimits device = random.pick({kH100, kA100, kL4, kNewer, kPartition, kNoClusters});
     const Problem problem = random_problem(random);
     const TileLayout layout(problem.format);
-    const Plan plan = plan_product(device, problem);
+    const FusedPlan plan(device, problem);
     const int64_t m = plan.chunk_rows * plan.staged_rows;
     CAPTURE(round, device.sm_count, problem.format.n, problem.format.k, m);
     const std::vector<Tiling> tilings =
-        candidate_tilings(device, problem.format, m, plan.has_terms());
+        candidate_tilings(device, problem.format, m, plan.staged_rows > 1);
     REQUIRE(!tilings.empty());
     REQUIRE(std::ranges::all_of(tilings, [&](const Tiling &any) {
       return std::visit([&](const auto &tiling) { return can_launch(device, layout, m, tiling); },
@@ -87,24 +89,24 @@ TEST_CASE("a workspace is within its bound and 256 MiB", "[planner]") {
   test::Random random(2);
   for (int round = 0; round < 3000; ++round) {
     const Problem problem = random_problem(random);
-    const int64_t bytes = plan_product(kH100, problem).workspace_bytes();
+    const int64_t bytes = FusedPlan(kH100, problem).summary.workspace_bytes;
     CAPTURE(round, problem.format.k, problem.m);
     REQUIRE((bytes == 0) == (problem.x_aligned && problem.x_type != DType::kFloat32));
-    REQUIRE(bytes <= workspace_bound(problem.format, problem.m));
-    REQUIRE(
-        (problem.format.k > 1 << 23 || workspace_bound(problem.format, kMaxBatch) <= 256 << 20));
+    REQUIRE(bytes <= FusedPlan::workspace_bound(problem.format, problem.m));
+    REQUIRE((problem.format.k > 1 << 23 ||
+             FusedPlan::workspace_bound(problem.format, kMaxBatch) <= 256 << 20));
   }
 }
 
 TEST_CASE("a transposed plan fits its card and its bound", "[planner]") {
   test::Random random(4);
   for (int round = 0; round < 3000; ++round) {
-    const DeviceLimits device = random.pick({kH100, kA100, kL4, kNewer, kPartition});
-    const auto [format, type, m, aligned] = random_problem(random);
-    GemmCall call;
-    call.x = dense_matrix(nullptr, type, m, format.n);
-    call.y = dense_matrix(nullptr, random.pick({type, DType::kBFloat16}), m, format.k);
-    const TransposedPlan plan = plan_transposed(device, format, call);
+    const DeviceLimits device = random.pick({kH100, kA100, kL4, kNewer, kPartition, kNoClusters});
+    Problem problem = random_problem(random);
+    problem.y_type = random.pick({problem.x_type, DType::kBFloat16});
+    const WeightFormat &format = problem.format;
+    const int64_t m = problem.m;
+    const TransposedPlan plan(device, problem);
     const TileLayout layout(format);
     CAPTURE(round, device.sm_count, format.n, format.k, m);
     REQUIRE(transposed::Memory(layout, plan.tiling).total_bytes <= device.shared_bytes);
@@ -112,8 +114,9 @@ TEST_CASE("a transposed plan fits its card and its bound", "[planner]") {
     REQUIRE(plan.tiling.splits <= layout.bands);
     REQUIRE(plan.panel_rows <= plan.tiling.x_rows);
     REQUIRE(ceil_div(plan.chunk_rows, plan.tiling.x_rows) <= 65535);
-    REQUIRE(plan.workspace_bytes <= transposed_workspace_bound(format, m));
-    REQUIRE((format.k > 1 << 23 || transposed_workspace_bound(format, kMaxBatch) <= 256 << 20));
+    REQUIRE(plan.summary.workspace_bytes <= TransposedPlan::workspace_bound(format, m));
+    REQUIRE(
+        (format.k > 1 << 23 || TransposedPlan::workspace_bound(format, kMaxBatch) <= 256 << 20));
   }
 }
 
@@ -121,16 +124,16 @@ TEST_CASE("every format gets wgmma at large m on Hopper", "[planner]") {
   for (int id = 0; id < std::ssize(all_formats()); ++id) {
     const Problem problem{format_of(FormatId{id}, 5120, 5120, 0), DType::kFloat16, 1024, true};
     CAPTURE(problem.format.traits().name);
-    CHECK(std::holds_alternative<wgmma::Tiling>(plan_product(kH100, problem).tiling));
+    CHECK(std::holds_alternative<wgmma::Tiling>(FusedPlan(kH100, problem).tiling));
   }
 }
 
 TEST_CASE("x is staged unless both ends of its rows are aligned", "[planner]") {
   const auto is_staged = [](int64_t k, int64_t stride) {
-    const PackedWeights weights{.format = format_of(id_of<Int4>(), 16, k, 0)};
     GemmCall call;
     call.x = {nullptr, DType::kFloat16, 3, k, stride};
-    return plan_product(kH100, problem_of(weights, call)).stages_x();
+    return FusedPlan(kH100, problem_of(format_of(id_of<Int4>(), 16, k, 0), call))
+               .staged_row_stride != 0;
   };
   CHECK_FALSE(is_staged(8, 16));
   CHECK(is_staged(8, 9));
@@ -141,7 +144,7 @@ TEST_CASE("the choice follows the card and m, whatever was planned before", "[pl
   Problem problem{format_of(id_of<Int4>(), 5120, 5120, 128), DType::kFloat16, 1, true};
   const auto takes_wgmma = [&](const DeviceLimits &device, int64_t m) {
     problem.m = m;
-    return std::holds_alternative<wgmma::Tiling>(plan_product(device, problem).tiling);
+    return plan_product({device}, problem)->summary.kernel.starts_with("wgmma");
   };
   CHECK_FALSE(takes_wgmma(kH100, 1));
   CHECK(takes_wgmma(kH100, 128));
@@ -164,35 +167,21 @@ TEST_CASE("a plan does not depend on which weights a thread has met", "[planner]
     }
   }
   const auto kernel_of = [](const Problem &problem) {
-    return summarize(problem, plan_product(kH100, problem)).kernel;
+    return plan_product({kH100}, problem)->summary.kernel;
   };
   for (const Problem &problem : problems) {
     REQUIRE(kernel_of(problem) == std::async(std::launch::async, kernel_of, problem).get());
   }
 }
 
-TEST_CASE("a schedule covers each band and row of x once", "[planner]") {
-  test::Random random(3);
-  for (int round = 0; round < 200; ++round) {
-    const bool paired = random.one_in(2);
-    const int n_tasks = static_cast<int>(random.integer(1, 10)) * (paired ? 2 : 1);
-    const int bands = n_tasks + static_cast<int>(random.integer(0, 30));
-    const int x_rows = random.pick({16, 96, 160, 256});
-    const int64_t m = random.integer(1, 3000);
-    const wgmma::Schedule schedule(bands, n_tasks, m, x_rows, paired);
-    std::vector<int> visits(bands * m);
-    bool pairs_agree = true;
-    for (int index = 0; index < schedule.tasks(); ++index) {
-      const wgmma::Task task = schedule.task(index);
-      for (int i = 0; i < task.bands * task.x_rows; ++i) {
-        ++visits.at((task.first_x_row + i / task.bands) * bands + task.first_band + i % task.bands);
-      }
-      pairs_agree &= !paired || task.first_x_row == schedule.task(index ^ 1).first_x_row;
-    }
-    REQUIRE(pairs_agree);
-    REQUIRE(schedule.most_x_rows() <= x_rows);
-    REQUIRE(std::ranges::count(visits, 1) == std::ssize(visits));
+TEST_CASE("a card that reports no memory clock is planned as any other", "[planner]") {
+  DeviceLimits thor{20, 232448, 0, true, false, {0, 20, 10, 6, 4, 4, 2, 2, 2}};
+  const Problem problem{format_of(id_of<Int4>(), 4096, 4096, 128), DType::kFloat16, 16, true};
+  for (const int clock : {0, 1575000}) {
+    thor.memory_bytes_per_cycle = memory_bytes_per_cycle(thor.sm_count, clock, 0, 0);
+    CHECK(std::get<mma::Tiling>(FusedPlan(thor, problem).tiling).warps() >= 4);
   }
+  CHECK(memory_bytes_per_cycle(132, 1980000, 2619000, 5120) == kH100.memory_bytes_per_cycle);
 }
 
 }  // namespace

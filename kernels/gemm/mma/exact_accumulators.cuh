@@ -35,15 +35,15 @@ class ExactAccumulators {
       : layout_(args.product.layout),
         place_(place),
         places_(layout_, place.lane / 4),
-        has_terms_(args.product.output == Output::kFromTerms) {
+        has_terms_(args.product.epilogue.output == Output::kFromTerms) {
     const int row = kByRuns ? place.lane / 4 : place.lane % 8;
     const int piece = kByRuns ? place.lane % 4 : place.lane / 8;
     for (int patch = 0; patch < kPatches; ++patch) {
       // Rows past m repeat the last one.
-      x_at_[patch] = place.x_piece_at(min(patch * kPatchXRows + row, place.x_rows - 1), piece);
+      x_at_[patch] = place.x_piece_at(min(patch * kPatchXRows + row, place.task.x_rows - 1), piece);
     }
     for (int strip = 0; strip < kWarpStrips; ++strip) {
-      const uint8_t *payload = args.product.payload;
+      const uint8_t *payload = place.task.payload;
       const int64_t index = place.first_strip + strip;
       if constexpr (kPerChannel) {
         const LaneRecord<Format> record(places_, payload + layout_.channel_record_at(index));

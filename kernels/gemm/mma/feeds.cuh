@@ -18,7 +18,7 @@ class WeightFeed {
                 ? place.lane_codes_at
                 : kept(place.codes_at + place.lane * kLaneBytes)) {
     const TileLayout &layout = args.product.layout;
-    const uint8_t *lane_payload = args.product.payload + place.lane * kLaneBytes;
+    const uint8_t *lane_payload = place.task.payload + place.lane * kLaneBytes;
     codes_ = lane_payload + layout.codes_at(place.first_strip, place.first_tile);
     records_ = lane_payload + layout.record_at(place.first_strip, place.first_tile);
     records_left_ =
@@ -59,10 +59,10 @@ class InputFeed {
     const int piece = place.lane % 8;
     const int byte = place.first_tile * Memory::kXRowBytes + piece * kLaneBytes;
     to_ = kept(place.x_piece_at(row, piece));
-    end_ = kept(place.x_at + place.x_rows * Memory::kXRowBytes);
+    end_ = kept(place.x_at + place.task.x_rows * Memory::kXRowBytes);
     bytes_left_ = static_cast<int>(x.columns) * 2 - byte;
-    from_ =
-        static_cast<const uint8_t *>(x.data) + (place.first_x_row + row) * x.row_stride * 2 + byte;
+    from_ = static_cast<const uint8_t *>(x.data) +
+            (place.task.first_x_row + row) * x.row_stride * 2 + byte;
   }
 
   __device__ void copy_next(uint8_t *stage) {

@@ -3,7 +3,7 @@
 //
 //   W: global -cp.async-> ring in shared memory -> registers -decode-> operand A (16 rows of W)
 //   x: global -cp.async-> ring in shared memory -ldmatrix-----------> operand B (8 rows of x)
-//   y: float32 sums -> added across k-slices and the cluster -> rounded -> global
+//   y: accumulators -> added across k-slices and the cluster -> rounded -> global
 //
 // A tile of x at m = 16 is four times the size of a 4-bit tile of W, so it has to serve many strips
 // or L2 becomes the limit. That leaves few CTAs along n, and k is split to fill the card:
@@ -11,8 +11,8 @@
 //                 tile 0     tile 1     tile 2     tile 3     tile 4 ...
 //   strips 0, 1   warp 0     warp 0     warp 0     warp 0     (as tile 0, in the next round)
 //   strips 2, 3   warp 1     warp 1     warp 1     warp 1
-//                 k-slice 0     k-slice 1     k-slice 0     k-slice 1
-//                 \-- CTA 0 of a cluster --/\-- CTA 1 --/
+//                 k-slice 0  k-slice 1  k-slice 0  k-slice 1
+//                 \ CTA 0 of a cluster /\------ CTA 1 ------/
 #pragma once
 
 #include "kernels/gemm/config.cuh"
@@ -46,7 +46,7 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
   }
   std::conditional_t<scales_weights(Config::kXRows), ScaledAccumulators<Config>,
                      ExactAccumulators<Config>>
-      sums(args, place);
+      accumulators(args, place);
   const int warp = place.slice * tiling.slice_warps + place.warp;
   if constexpr (Config::kTableBytes != 0) {
     Config::load_tables(warp * kWarpSize + place.lane, tiling.warps() * kWarpSize);
@@ -61,6 +61,7 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
     commit_copies();
   }
   allow_next_kernel();
+  prefetch_addend(args.product.epilogue, place.task, warp, tiling.warps(), place.lane);
 
   int full_at = 0;
   int free_at = (kStages - 1) * stage_bytes;
@@ -78,7 +79,7 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
     }
     commit_copies();
     if (round < tiles) {
-      sums.add_tile(ring + full_at);
+      accumulators.add_tile(ring + full_at);
     }
     free_at = full_at;
     full_at = full_at + stage_bytes == args.memory.ring_bytes ? 0 : full_at + stage_bytes;
@@ -91,14 +92,13 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
   for (int i = 0; i < kWarpStrips * Config::kPatches; ++i) {
     const int strip = i / Config::kPatches;
     const int patch = i % Config::kPatches;
-    float4 values = sums.patch(strip, patch);
-    if (!kIsFloat16<typename Config::Half> && args.product.output == Output::kFromTerms) {
+    float4 values = accumulators.patch(strip, patch);
+    if (!kIsFloat16<typename Config::Half> && args.product.epilogue.output == Output::kFromTerms) {
       values = add_terms(values, place.lane);
     }
     split.patch(place.slice, place.warp * kWarpStrips + strip, patch)[place.lane] = values;
   }
-  split.finish(args.product, static_cast<int>(blockIdx.x) * split.strips, place.first_x_row,
-               place.x_rows, warp, place.lane);
+  split.finish(args.product.epilogue, place.task, warp, place.lane);
 }
 
 }  // namespace qk::cuda::mma

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "kernels/gemm/product.h"
+#include "kernels/gemm/scheduler.h"
 
 namespace qk::cuda::mma {
 
@@ -24,8 +25,7 @@ constexpr std::span<const int> x_row_sizes(const FormatTraits &traits) {
 
 QK_HOST_DEVICE constexpr int max_warps(int x_rows) { return x_rows <= 16 ? 16 : 8; }
 
-// Whether scales multiply the weights (scaled_accumulators.cuh) or the sums
-// (exact_accumulators.cuh).
+// Whether scales multiply the weights (ScaledAccumulators) or each span's sums (ExactAccumulators).
 QK_HOST_DEVICE constexpr bool scales_weights(int x_rows) { return x_rows > 64; }
 
 // Of a thread. Each is the most with which one more warp fits on a scheduler.
@@ -38,7 +38,7 @@ QK_HOST_DEVICE constexpr int max_registers(int x_rows, ScaleMode mode) {
 struct Tiling {
   int x_rows = 8;       // one of kXRows
   int slice_warps = 1;  // warps of a k-slice: they take different strips and share their tile of x
-  int k_slices = 1;     // k-slices of a CTA, a power of two: they take different tiles along k
+  int k_slices = 1;     // of a CTA, a power of two: they take different tiles along k
   int cluster = 1;      // CTAs of a cluster: likewise
   int least_shared_bytes = 0;  // more than it needs, to limit the CTAs on an SM
 
@@ -46,12 +46,8 @@ struct Tiling {
   [[nodiscard]] QK_HOST_DEVICE int warps() const { return slice_warps * k_slices; }
   [[nodiscard]] QK_HOST_DEVICE int k_ways() const { return k_slices * cluster; }
 
-  // CTAs along n, and tasks.
-  [[nodiscard]] int64_t n_tasks(const TileLayout &layout) const {
-    return ceil_div(int64_t{layout.bands} * kBandStrips, task_strips());
-  }
   [[nodiscard]] int64_t tasks(const TileLayout &layout, int64_t m) const {
-    return n_tasks(layout) * ceil_div(m, x_rows);
+    return ceil_div(int64_t{layout.bands} * kBandStrips, task_strips()) * ceil_div(m, x_rows);
   }
 };
 
@@ -60,11 +56,11 @@ struct Tiling {
 //
 //   x[x_rows][two panels' rows] | for each warp: codes[2 strips], records[2 strips]
 //
-// At the end, the k-slices' sums take its place.
+// At the end, the accumulators take its place.
 struct Memory {
   static constexpr int kXRowBytes = 2 * kPanelRowBytes;
 
-  int x_rows;  // in small CTAs, only rows that exist take room
+  int x_rows;  // in small tasks, only rows that exist take room
   int warp_bytes;
   int slice_bytes;
   int stage_bytes;
@@ -79,18 +75,19 @@ struct Memory {
         slice_bytes(x_rows * kXRowBytes + tiling.slice_warps * warp_bytes),
         stage_bytes(tiling.k_slices * slice_bytes),
         ring_bytes(kStages * stage_bytes),
-        total_bytes(std::max(layout.table_bytes + std::max(ring_bytes, sums_bytes(tiling)),
+        total_bytes(std::max(layout.table_bytes + std::max(ring_bytes, accumulator_bytes(tiling)),
                              tiling.least_shared_bytes)) {}
 
  private:
-  static int sums_bytes(const Tiling &tiling) {
+  static int accumulator_bytes(const Tiling &tiling) {
     return tiling.warps() * kWarpStrips * tiling.x_rows / kPatchXRows * kPatchBytes;
   }
 };
 
-// The grid is (CTAs along n, cluster, CTAs along m), and a CTA is (32, slice_warps, k-slices).
+// The grid is (tasks, cluster), and a CTA is (32, slice_warps, k_slices).
 struct Args {
   Product product;
+  Scheduler scheduler;
   Tiling tiling;
   Memory memory;
   int slice_shift;
@@ -100,8 +97,10 @@ struct Args {
   int round_x_bytes;           // and from one of a k-slice's tiles of x to its next
   int64_t step_x_bytes;        // past the rows of x that a k-slice copies at a time
 
-  Args(const Product &operands, const Tiling &chosen)
+  Args(const Product &operands, const uint8_t *payload, const Tiling &chosen)
       : product(operands),
+        scheduler(payload, Cut::every(product.layout.bands * kBandStrips, chosen.task_strips()),
+                  Cut::every(static_cast<int>(product.x.rows), chosen.x_rows)),
         tiling(chosen),
         memory(product.layout, tiling, product.x.rows),
         slice_shift(std::countr_zero(static_cast<unsigned>(tiling.k_slices))),

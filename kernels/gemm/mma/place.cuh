@@ -10,24 +10,20 @@ struct Place {
   int lane = static_cast<int>(threadIdx.x);
   int warp = static_cast<int>(threadIdx.y);  // in its k-slice
   int slice = static_cast<int>(threadIdx.z);
+  Task task;
   int first_strip;
   int first_tile;
-  int64_t first_x_row;
-  int x_rows;
   // Byte offsets within a stage.
   int x_at;
   int codes_at;
   uint32_t lane_codes_at;
 
-  // A warp past the edge of W repeats the last strips. Its sums are never written, and no loop
-  // needs a case for it.
+  // A warp past the edge of W repeats the last strips. Its accumulators are never written, and no
+  // loop needs a case for it.
   __device__ Place(const Args &args, int lane_stride)
-      : first_strip(min(static_cast<int>(blockIdx.x) * args.tiling.slice_warps + warp,
-                        args.product.layout.bands * (kBandStrips / kWarpStrips) - 1) *
-                    kWarpStrips),
+      : task(args.scheduler.own_task()),
+        first_strip(task.first_strip + min(warp * kWarpStrips, task.strips - kWarpStrips)),
         first_tile(static_cast<int>(blockIdx.y) * args.tiling.k_slices + slice),
-        first_x_row(int64_t{blockIdx.z} * args.tiling.x_rows),
-        x_rows(min(static_cast<int>(args.product.x.rows - first_x_row), args.memory.x_rows)),
         x_at(slice * args.memory.slice_bytes),
         codes_at(x_at + args.memory.x_rows * Memory::kXRowBytes + warp * args.memory.warp_bytes),
         lane_codes_at(kept(codes_at + lane * lane_stride)) {}

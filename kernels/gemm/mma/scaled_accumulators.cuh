@@ -1,5 +1,5 @@
 // A warp's strips of W times the CTA's rows of x, over the tiles that it has seen, for CTAs
-// with many rows. The weights are scaled as they are decoded, which leaves one set of sums.
+// with many rows. The weights are scaled as they are decoded, which leaves one set of accumulators.
 #pragma once
 
 #include "kernels/formats/scaled_decoder.cuh"
@@ -21,10 +21,10 @@ class ScaledAccumulators {
         place_(place),
         places_(layout_, place.lane / 4),
         x_at_(place.x_piece_at(place.lane % 8, place.lane / 8)),
-        decoders_{{args.product.payload, places_, place.first_strip, place.lane},
-                  {args.product.payload, places_, place.first_strip + 1, place.lane}} {}
+        decoders_{{place.task.payload, places_, place.first_strip, place.lane},
+                  {place.task.payload, places_, place.first_strip + 1, place.lane}} {}
 
-  // Rows past m hold whatever was in shared memory, and spoil only their own sums.
+  // Rows past m hold whatever was in shared memory, and spoil only their own accumulators.
   __device__ void add_tile(const uint8_t *stage) {
     LaneCodes<Config::kBits> codes[kWarpStrips];
 #pragma unroll
@@ -51,7 +51,7 @@ class ScaledAccumulators {
   }
 
   [[nodiscard]] __device__ float4 patch(int strip, int index) const {
-    return scaled_patch(sums_[strip][index], decoders_[strip].last_factors(),
+    return scaled_patch(accumulators_[strip][index], decoders_[strip].last_factors(),
                         ScaledDecoder<Config, true>::kLastUnit);
   }
 
@@ -62,7 +62,7 @@ class ScaledAccumulators {
     for (int strip = 0; strip < kWarpStrips; ++strip) {
 #pragma unroll
       for (int i = 0; i < kTogether; ++i) {
-        multiply_add<typename Config::Half>(sums_[strip][first_patch + i], weights[strip],
+        multiply_add<typename Config::Half>(accumulators_[strip][first_patch + i], weights[strip],
                                             x[i][first_pair], x[i][first_pair + 1]);
       }
     }
@@ -80,7 +80,7 @@ class ScaledAccumulators {
   LanePlaces places_;
   uint32_t x_at_;
   ScaledDecoder<Config, true> decoders_[kWarpStrips];
-  float sums_[kWarpStrips][Config::kPatches][4] = {};
+  float accumulators_[kWarpStrips][Config::kPatches][4] = {};
 };
 
 }  // namespace qk::cuda::mma

@@ -26,8 +26,9 @@ class MmaAccumulators {
         load_matrices(x, panel + (patch * kPatchXRows + row) * kPanelRowBytes + piece * kLaneBytes);
 #pragma unroll
         for (int i = 0; i < 2 * kQuarterSteps; ++i) {
-          multiply_add<typename Config::Half>(sums_[i / 2][patch + i % 2], weights[strip][i / 2],
-                                              x[i % 2 * 2], x[i % 2 * 2 + 1]);
+          multiply_add<typename Config::Half>(accumulators_[i / 2][patch + i % 2],
+                                              weights[strip][i / 2], x[i % 2 * 2],
+                                              x[i % 2 * 2 + 1]);
         }
       }
     }
@@ -36,11 +37,11 @@ class MmaAccumulators {
   __device__ void finish() {}
 
   [[nodiscard]] __device__ float at(int step, int index) const {
-    return sums_[step][index / 4][index % 4];
+    return accumulators_[step][index / 4][index % 4];
   }
 
  private:
-  float sums_[kQuarterSteps][Config::kPatches][4] = {};
+  float accumulators_[kQuarterSteps][Config::kPatches][4] = {};
 };
 
 template <typename Config>
@@ -55,7 +56,7 @@ class WgmmaAccumulators {
 #pragma unroll
       for (int step = 0; step < kQuarterSteps; ++step) {
         wgmma_multiply_add<typename Config::Half>(
-            sums_[step], weights[strip][step],
+            accumulators_[step], weights[strip][step],
             description + (first_strip + strip) * kStripRows * 2 / 16);
       }
     }
@@ -65,15 +66,17 @@ class WgmmaAccumulators {
 
   __device__ void finish() {
     wgmma_wait<0>();
-    for (auto &step : sums_) {
+    for (auto &step : accumulators_) {
       pin_registers(step);
     }
   }
 
-  [[nodiscard]] __device__ float at(int step, int index) const { return sums_[step][index]; }
+  [[nodiscard]] __device__ float at(int step, int index) const {
+    return accumulators_[step][index];
+  }
 
  private:
-  float sums_[kQuarterSteps][4 * Config::kPatches] = {};
+  float accumulators_[kQuarterSteps][4 * Config::kPatches] = {};
 };
 
 }  // namespace qk::cuda::transposed

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/formats/run_weights.cuh"
+#include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/transposed/launch.h"
 
 namespace qk::cuda::transposed {
@@ -96,7 +97,7 @@ __global__ void __launch_bounds__(kRunThreads)
     for (const auto &part : shared.sums[row]) {
       total += part[threadIdx.x];
     }
-    args.out.store(blockIdx.y * args.out.rows + first_row + row, column, total);
+    write_element({args.out}, blockIdx.y * args.out.rows + first_row + row, column, total);
   }
 }
 

@@ -2,7 +2,7 @@
 //
 //   W: global -cp.async-> ring -> registers -decode, scale, transpose-> operand A (16 columns of W)
 //   x: Panels -cp.async-> ring -----------------------------------------> operand B
-//   y: float32 sums -> y, or the workspace if the bands are split or there is more to add
+//   y: accumulators -> y, or the workspace if the bands are split or there is more to add
 //
 // A warp takes a quarter of one tile's columns, in every strip. Scales vary along the sum, so they
 // multiply the weights, and one gain serves all rows.
@@ -10,10 +10,10 @@
 
 #include "kernels/formats/scaled_decoder.cuh"
 #include "kernels/gemm/config.cuh"
+#include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/transposed/accumulators.cuh"
 #include "kernels/gemm/transposed/feed.cuh"
 #include "kernels/ptx/grid.cuh"
-#include "kernels/ptx/predicated.cuh"
 #include "kernels/ptx/tma.cuh"
 
 namespace qk::cuda::transposed {
@@ -71,32 +71,7 @@ class QuarterDecoder {
   uint32_t record_at_;
 };
 
-template <typename Element, typename Config, typename Sums>
-__device__ __forceinline__ void write_sums(const Args &args, const Sums &sums, float factor) {
-  const Matrix &out = args.out;
-  const int first_row = static_cast<int>(threadIdx.x % 4) * 2;
-  const int64_t cta_row = int64_t{blockIdx.z} * args.x.rows;
-  const int rows = min(static_cast<int>(out.rows - cta_row), args.x.rows) - first_row;
-  const int first_column =
-      static_cast<int>((blockIdx.x * blockDim.z + threadIdx.z) * kTileColumns +
-                       threadIdx.y * kQuarterSteps * kStepColumns + threadIdx.x / 4);
-  const int columns = static_cast<int>(out.columns) - first_column;
-  Element *first = static_cast<Element *>(out.data) + first_column +
-                   (blockIdx.y * out.rows + cta_row + first_row) * out.row_stride;
-#pragma unroll
-  for (int i = 0; i < 4 * Config::kPatches; ++i) {
-#pragma unroll
-    for (int step = 0; step < kQuarterSteps; ++step) {
-      const int row = i / 4 * kPatchXRows + i % 2;
-      const int column = step * kStepColumns + i / 2 % 2 * 8;
-      using Bits = std::conditional_t<sizeof(Element) == 2, uint16_t, uint32_t>;
-      store_if(row < rows && column < columns, first + row * out.row_stride + column,
-               bit_cast<Bits>(static_cast<Element>(sums.at(step, i) * factor)));
-    }
-  }
-}
-
-template <typename Config, typename Sums>
+template <typename Config, typename Accumulators>
 __global__ void __maxnreg__(max_registers(Config::kXRows))
     multiply(const __grid_constant__ Args args) {
   // The stage before the current one may still be in use by wgmma.
@@ -127,7 +102,7 @@ __global__ void __maxnreg__(max_registers(Config::kXRows))
   }
   allow_next_kernel();
 
-  Sums sums;
+  Accumulators accumulators;
   with_span_length<Config>(args.layout, [&](auto every_step) {
     QuarterDecoder<Config, decltype(every_step)::value> decoder(args, gain);
     int band = begin;
@@ -151,17 +126,24 @@ __global__ void __maxnreg__(max_registers(Config::kXRows))
         for (int strip = 0; strip < kBurstStrips; ++strip) {
           decoder.decode(burst[strip], stage(band), first + strip);
         }
-        sums.add(burst, stage(band), first);
+        accumulators.add(burst, stage(band), first);
       }
     } while (++band < end);
-    sums.finish();
+    accumulators.finish();
   });
 
-  if (args.out.type == DType::kFloat32) {
-    write_sums<float, Config>(args, sums, 1 / gain);
-  } else {
-    write_sums<typename Config::Half, Config>(args, sums, 1 / gain);
-  }
+  const int64_t first_row = int64_t{blockIdx.z} * args.x.rows;
+  const auto write = [&]<typename Element>(Element) {
+    write_transposed<Element, Config::kPatches>(
+        args.out,
+        static_cast<int>(((blockIdx.x * blockDim.z + threadIdx.z) * kQuarters + threadIdx.y) *
+                         kQuarterSteps * kStepColumns),
+        blockIdx.y * args.out.rows + first_row,
+        min(static_cast<int>(args.out.rows - first_row), args.x.rows),
+        static_cast<int>(threadIdx.x),
+        [&, factor = 1 / gain](int step, int i) { return accumulators.at(step, i) * factor; });
+  };
+  args.out.type == DType::kFloat32 ? write(float{}) : write(typename Config::Half{});
 }
 
 }  // namespace qk::cuda::transposed

@@ -13,8 +13,9 @@ namespace qk::cuda::wgmma {
 template <typename Config, bool kEveryStep>
 class Consumer {
   using Half = typename Config::Half;
-  using Sums = float[4 * Config::kPatches];
-  static constexpr float kUnit = ScaledDecoder<Config, kEveryStep>::kLastUnit;
+  using StripDecoder = ScaledDecoder<Config, kEveryStep>;
+  using Accumulators = float[4 * Config::kPatches];
+  static constexpr int kAddendsAhead = Config::kXRows == 256 ? 16 : 4;
   static constexpr int kStageSteps = stage_panels(Config::kXRows) * kPanelSteps;
   // Steps that are decoded and started together. Two such bursts are in registers at a time.
   static constexpr int kBurstSteps = kStageSteps / 2;
@@ -34,58 +35,51 @@ class Consumer {
   }
 
   __device__ void run() {
-    Sums sums;
-    Task task;
-    float2 factors;
-#pragma unroll 1
-    for (unsigned index = blockIdx.x;;) {
-      task = args_.schedule.task(index);
-      factors = multiply(sums, task);
+    args_.scheduler.for_own_tasks([&](const Task &task) {
+      const Epilogue &epilogue = args_.product.epilogue;
+      if (slice_ == 0) {
+        prefetch_addend(epilogue, task, warp_, args_.slice_warps, lane_);
+      }
+      Accumulators accumulators = {};
+      const float2 factors = multiply(accumulators, task);
+      const auto patch_at = [&](int patch) {
+        return scaled_patch(&accumulators[4 * patch], factors, StripDecoder::kLastUnit);
+      };
       wait_for_previous_kernel();  // long over, since x has arrived
       if (args_.tiling.splits_k()) {
-        break;
+        finish_split(task, patch_at);
+      } else if (warp_ < task.strips) {
+        LaneOutput<Half>(epilogue, task.first_strip + warp_, task.first_x_row, task.x_rows, lane_)
+            .template write_all<Config::kPatches, kAddendsAhead>(patch_at);
       }
-      if (warp_ < task.bands * kBandStrips) {
-        write(sums, factors, task);
-      }
-      index += gridDim.x;
-      if (index >= args_.schedule.tasks()) {
-        return;
-      }
-    }
-    finish_split(sums, factors, task);
+    });
   }
 
  private:
   // Returns the factors of the lane's two rows.
-  __device__ float2 multiply(Sums &sums, const Task &task) {
+  __device__ float2 multiply(Accumulators &accumulators, const Task &task) {
     const TileRange range(args_.product.layout);
     const int tiles =
         (range.end - range.begin + args_.tiling.k_slices - 1 - slice_) >> args_.slice_shift;
-#pragma unroll
-    for (float &sum : sums) {
-      sum = 0;
-    }
-    if (warp_ >= task.bands * kBandStrips) {
+    if (warp_ >= task.strips) {
       skip(tiles);
       return {};
     }
-    ScaledDecoder<Config, kEveryStep> decoder(args_.product.payload, places_,
-                                              task.first_band * kBandStrips + warp_, lane_);
+    StripDecoder decoder(task.payload, places_, task.first_strip + warp_, lane_);
     Barrier x_in_use{};
     int tile = 0;
 #pragma unroll 1
     do {
-      add_tile(sums, decoder, x_in_use, tile == 0);
+      add_tile(accumulators, decoder, x_in_use, tile == 0);
     } while (++tile < tiles);
     wgmma_wait<0>();
-    pin_registers(sums);
+    pin_registers(accumulators);
     release_x(x_in_use);
     return decoder.last_factors();
   }
 
-  __device__ void add_tile(Sums &sums, ScaledDecoder<Config, kEveryStep> &decoder,
-                           Barrier &x_in_use, bool first_tile) {
+  __device__ void add_tile(Accumulators &accumulators, StripDecoder &decoder, Barrier &x_in_use,
+                           bool first_tile) {
     weights_.wait_until_full();
     LaneCodes<Config::kBits> codes;
     codes.load(shared_pointer(weights_.stage() + codes_at_));
@@ -111,7 +105,7 @@ class Consumer {
       for (int step = first; step < first + kBurstSteps; ++step) {
         const int bytes = step % kStageSteps / kPanelSteps * Config::kXRows * kPanelRowBytes +
                           step % kPanelSteps * kStepColumns * 2;
-        wgmma_multiply_add<Half>(sums, burst[step - first], panels + bytes / 16);
+        wgmma_multiply_add<Half>(accumulators, burst[step - first], panels + bytes / 16);
       }
       wgmma_commit();
       if (first + kBurstSteps == kTileSteps) {
@@ -154,51 +148,18 @@ class Consumer {
     }
   }
 
-  __device__ void write(const Sums &sums, float2 factors, const Task &task) const {
-    const LaneOutput<Half> output(args_.product, task.first_band * kBandStrips + warp_,
-                                  task.first_x_row, task.x_rows, lane_);
-    if (args_.product.output == Output::kPairs) {
-      write_plain<Output::kPairs>(output, sums, factors);
-      return;
-    }
-    if (args_.product.output == Output::kHalves) {
-      write_plain<Output::kHalves>(output, sums, factors);
-      return;
-    }
-    // The general case is too long to repeat for each patch, so these go through local memory.
-    float4 patches[Config::kPatches];
-#pragma unroll
-    for (int patch = 0; patch < Config::kPatches; ++patch) {
-      patches[patch] = scaled_patch(&sums[4 * patch], factors, kUnit);
-    }
-#pragma unroll 1
-    for (int patch = 0; patch < Config::kPatches; ++patch) {
-      output.write(patch, patches[patch]);
-    }
-  }
-
-  template <Output kOutput>
-  static __device__ void write_plain(const LaneOutput<Half> &output, const Sums &sums,
-                                     float2 factors) {
-#pragma unroll
-    for (int patch = 0; patch < Config::kPatches; ++patch) {
-      output.template write_plain<kOutput>(patch, scaled_patch(&sums[4 * patch], factors, kUnit));
-    }
-  }
-
-  __device__ void finish_split(const Sums &sums, float2 factors, const Task &task) const {
-    const SplitK<Config> split{reinterpret_cast<float4 *>(Config::shared_memory()),
-                               task.bands * kBandStrips, args_.slice_shift,
-                               args_.slice_warps << args_.slice_shift};
+  template <typename PatchAt>
+  __device__ void finish_split(const Task &task, PatchAt patch_at) const {
+    const SplitK<Config> split{reinterpret_cast<float4 *>(Config::shared_memory()), task.strips,
+                               args_.slice_shift, args_.slice_warps << args_.slice_shift};
     sync_threads(split.warps * kWarpSize);  // nobody reads the rings any more
-    if (warp_ < split.strips) {
+    if (warp_ < task.strips) {
 #pragma unroll
       for (int patch = 0; patch < Config::kPatches; ++patch) {
-        split.patch(slice_, warp_, patch)[lane_] = scaled_patch(&sums[4 * patch], factors, kUnit);
+        split.patch(slice_, warp_, patch)[lane_] = patch_at(patch);
       }
     }
-    split.finish(args_.product, task.first_band * kBandStrips, task.first_x_row, task.x_rows,
-                 slice_ * args_.slice_warps + warp_, lane_);
+    split.finish(args_.product.epilogue, task, slice_ * args_.slice_warps + warp_, lane_);
   }
 
   const Args &args_;

@@ -1,8 +1,8 @@
 // The product on Hopper's wgmma, for more rows of x than mma.sync can keep up with.
 //
-//   W: global -bulk copy-> ring of slabs -> registers -decode, scale-> operand A (64 rows of W)
-//   x: global -tensor copy-> ring of panels --------------------------> operand B (up to 256 rows)
-//   y: float32 sums -> added across the cluster, if it splits k -> rounded -> global
+//   W: global -TMA-> ring of slabs -> registers -decode, scale-> operand A (64 rows of W)
+//   x: global -TMA-> ring of panels -----------------------------> operand B (up to 256 rows)
+//   y: accumulators -> added across the cluster, if it splits k -> rounded -> global
 //
 // Two producer threads keep the rings full. The rings are separate because W comes from DRAM and
 // needs depth, while x is larger but comes from L2; and because W may be read before the kernel

@@ -53,16 +53,16 @@ QK_HOST_DEVICE constexpr bool can_pair(int x_rows) { return x_rows >= 128; }
 
 struct Tiling {
   int x_rows = 0;   // one of kXRows
-  int n_tasks = 0;  // into which the bands of W are cut, as evenly as they go
+  int n_tasks = 0;  // along n: the bands of W are cut as evenly as they go
   int cluster = 1;  // CTAs that take different ranges of k
   int ctas = 0;     // or clusters
   int weight_stages = 0;
   int x_stages = 0;
-  // k-slices of warpgroups, a power of two, that take the CTA's tiles in turn. With several, a
-  // stage of x must be a whole tile, and the numbers of stages multiples of this.
+  // A power of two. Each has its own warpgroups, and they take the CTA's tiles in turn. With
+  // several, a stage of x must be a whole tile, and the numbers of stages multiples of this.
   int k_slices = 1;
   // CTAs work in pairs on the same rows of x, and each fetches half of them for both. That takes
-  // an even number of n_tasks and of CTAs, a k that is not split, and can_pair(x_rows).
+  // even n_tasks and ctas, a k that is not split, and can_pair(x_rows).
   bool paired = false;
 
   // If so, a CTA has just one task, and every k-slice at least one tile.
@@ -83,8 +83,8 @@ struct RingShape {
   int barriers_at = 0;
 };
 
-// A CTA's shared memory, past the decoder's tables:   ring of panels of x | ring of slabs |
-// barriers Where k is split, the sums take the place of the rings at the end.
+// A CTA's shared memory is:   the decoder's tables | ring of panels of x | ring of slabs | barriers
+// Where k is split, the accumulators take the place of the rings at the end.
 struct Memory {
   static constexpr int kBarrierBytes = 2 * kMaxStages * RingShape::kStageBarrierBytes;
 
@@ -95,11 +95,11 @@ struct Memory {
   Memory(const TileLayout &layout, const Tiling &tiling)
       : x{tiling.x_stages, stage_panels(tiling.x_rows) * tiling.x_rows * kPanelRowBytes},
         weights{tiling.weight_stages, tiling.task_bands(layout) * layout.shared_slab_bytes} {
-    const int sums_bytes =
+    const int accumulator_bytes =
         tiling.k_slices * tiling.task_bands(layout) * kBandRows * tiling.x_rows * 4;
     weights.stages_at = x.stages * x.stage_bytes;
     x.barriers_at = std::max(weights.stages_at + weights.stages * weights.stage_bytes,
-                             tiling.splits_k() ? sums_bytes : 0);
+                             tiling.splits_k() ? accumulator_bytes : 0);
     weights.barriers_at = x.barriers_at + kBarrierBytes / 2;
     total_bytes = layout.table_bytes + x.barriers_at + kBarrierBytes;
   }
@@ -111,22 +111,27 @@ struct Args {
   alignas(128) std::array<uint64_t, 16> x_map{};
   Product product;
   Tiling tiling;
-  Schedule schedule;
+  Scheduler scheduler;
   Memory memory;
   int slice_warps;
   int slice_shift;
   int box_rows;  // of x, in one copy
 
-  Args(const Product &operands, const Tiling &chosen)
+  // x too is cut evenly, and not into whole tasks and a remainder, because TMA is several times
+  // slower over rows that lie beyond the edge.
+  Args(const Product &operands, const uint8_t *payload, const Tiling &chosen)
       : product(operands),
         tiling(chosen),
-        schedule(product.layout.bands, tiling.n_tasks, product.x.rows, tiling.x_rows,
-                 tiling.paired),
+        scheduler(payload,
+                  Cut::evenly(product.layout.bands * kBandStrips, tiling.n_tasks, kBandStrips),
+                  Cut::evenly(static_cast<int>(product.x.rows),
+                              static_cast<int>(ceil_div(product.x.rows, tiling.x_rows))),
+                  tiling.paired),
         memory(product.layout, tiling),
         slice_warps(tiling.task_bands(product.layout) * kBandStrips),
         slice_shift(std::countr_zero(static_cast<unsigned>(tiling.k_slices))),
-        box_rows(tiling.paired ? static_cast<int>(round_up(schedule.most_x_rows(), 16)) / 2
-                               : schedule.most_x_rows()) {}
+        box_rows(tiling.paired ? static_cast<int>(round_up(scheduler.most_x_rows(), 16)) / 2
+                               : scheduler.most_x_rows()) {}
 };
 
 }  // namespace qk::cuda::wgmma

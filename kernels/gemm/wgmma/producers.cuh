@@ -7,14 +7,6 @@
 
 namespace qk::cuda::wgmma {
 
-template <typename Body>
-__device__ __forceinline__ void for_each_task(const Args &args, Body body) {
-#pragma unroll 1
-  for (unsigned index = blockIdx.x; index < args.schedule.tasks(); index += gridDim.x) {
-    body(args.schedule.task(index));
-  }
-}
-
 template <typename Config>
 __device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
   const TileLayout &layout = args.product.layout;
@@ -23,19 +15,20 @@ __device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
   if (!args.product.early_reads) {
     wait_for_previous_kernel();
   }
-  for_each_task(args, [&](const Task &task) {
-    const uint8_t *slab = args.product.payload + layout.slab_at(task.first_band, tiles.begin);
+  args.scheduler.for_own_tasks([&](const Task &task) {
+    const int bands = task.strips / kBandStrips;
+    const uint8_t *slab =
+        task.payload + layout.slab_at(task.first_strip / kBandStrips, tiles.begin);
 #pragma unroll 1
     for (int tile = tiles.begin; tile < tiles.end; ++tile, slab += layout.slab_bytes) {
-      ring.start_filling(task.bands * layout.shared_slab_bytes);
+      ring.start_filling(bands * layout.shared_slab_bytes);
 #pragma unroll 1
-      for (int band = 0; band < task.bands; ++band) {
+      for (int band = 0; band < bands; ++band) {
         const uint32_t to = ring.stage() + band * layout.shared_slab_bytes;
         copy_bulk(to, slab + layout.slab_at(band, 0), layout.slab_bytes, ring.full(), policy);
         if (Config::kMode != ScaleMode::kChannel && layout.per_channel) {
-          const int64_t first_strip = int64_t{task.first_band + band} * kBandStrips;
-          copy_bulk(to + layout.slab_bytes,
-                    args.product.payload + layout.channel_record_at(first_strip),
+          const int64_t first_strip = task.first_strip + band * kBandStrips;
+          copy_bulk(to + layout.slab_bytes, task.payload + layout.channel_record_at(first_strip),
                     kBandStrips * layout.record_bytes, ring.full(), l2_policy(false));
         }
       }
@@ -54,7 +47,7 @@ __device__ __forceinline__ void produce_x(const Args &args, Ring ring) {
   prefetch_tensor_map(&args.x_map);
   wait_for_previous_kernel();
   allow_next_kernel();
-  for_each_task(args, [&](const Task &task) {
+  args.scheduler.for_own_tasks([&](const Task &task) {
 #pragma unroll 1
     for (int column = tiles.begin * kTileColumns; column < tiles.end * kTileColumns;) {
       ring.start_filling(kPanels * box_bytes * (paired ? 2 : 1));

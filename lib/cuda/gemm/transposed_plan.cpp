@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
-#include "kernels/gemm/finishing.h"
 #include "lib/core/error.h"
+#include "lib/cuda/kernel_table.h"
+#include "lib/cuda/runtime/runtime.h"
 
 namespace qk::cuda {
 namespace {
@@ -62,11 +63,11 @@ double estimate_cycles(const DeviceLimits &device, const TileLayout &layout, int
 }
 
 transposed::Tiling choose_tiling(const DeviceLimits &device, const WeightFormat &format,
-                                 DType x_type, int64_t rows) {
+                                 bool on_tensor_cores, int64_t rows) {
   const TileLayout layout(format);
   const int most_splits = static_cast<int>(std::clamp<int64_t>(
       rows_fitting(sums_row_bytes(format)) / rows, 1, std::min(layout.bands, kMaxSplits)));
-  if (x_type == DType::kFloat32) {
+  if (!on_tensor_cores) {
     constexpr int kResident = 6;  // CTAs, whatever the format
     const int64_t tasks = layout.tiles * ceil_div(rows, transposed::kFloatRows);
     const int64_t splits = int64_t{kResident} * device.sm_count / tasks;
@@ -94,55 +95,107 @@ transposed::Tiling choose_tiling(const DeviceLimits &device, const WeightFormat 
   return tiling;
 }
 
-// Nearly equal chunks of at most `most` rows, in whole CTAs where they hold any.
+// Nearly equal chunks of at most `most` rows, in whole tasks where they hold any.
 int64_t even_chunk_rows(int64_t m, int64_t most) {
   const int64_t unit = most < kXRows.back() ? 1 : kXRows.back();
   const int64_t chunks = ceil_div(m, most / unit * unit);
   return std::min(round_up(ceil_div(m, chunks), unit), m);
 }
 
+void enqueue_on_tensor_cores(const PackedWeights &weights, const Matrix &x,
+                             const transposed::Panels &panels, const Matrix &out,
+                             const transposed::Tiling &tiling, const Launcher &launcher) {
+  const TileLayout layout(weights.format);
+  Launch rearranging = launch_for_items(x.rows * layout.bands * kBandStrips);
+  rearranging.dependent = launcher.dependent;
+  launch_kernel(transposed::panel_kernel(), rearranging, launcher.stream, {x, panels});
+
+  const transposed::Args args{layout,
+                              static_cast<const uint8_t *>(weights.payload),
+                              weights.early_reads,
+                              panels,
+                              out,
+                              {layout, tiling}};
+  const Launch launch{.grid = dim3(ceil_div(layout.tiles, tiling.task_tiles), tiling.splits,
+                                   ceil_div(out.rows, panels.rows)),
+                      .block = dim3(kWarpSize, kQuarters, tiling.task_tiles),
+                      .cluster = {},
+                      .shared_bytes = args.memory.total_bytes,
+                      .dependent = launcher.dependent};
+  const Variant variant{x.type, ScaleMode::kGeneral, tiling.x_rows};
+  launch_kernel(find_kernel(kernels_of(weights.format.id).transposed, variant), launch,
+                launcher.stream, args);
+}
+
+void enqueue_in_float32(const PackedWeights &weights, const Matrix &x, const Matrix &out,
+                        const transposed::Tiling &tiling, const Launcher &launcher) {
+  const TileLayout layout(weights.format);
+  const Launch launch{.grid = dim3(layout.tiles, tiling.splits, ceil_div(out.rows, tiling.x_rows)),
+                      .block = dim3(kRunThreads),
+                      .cluster = {}};
+  launch_kernel(kernels_of(weights.format.id).transposed_float32, launch, launcher.stream,
+                {layout, static_cast<const uint8_t *>(weights.payload), x, out});
+}
+
 }  // namespace
 
-GemmSummary TransposedPlan::summary(const WeightFormat &format, const GemmCall &call) const {
-  const char *family = transposed::uses_wgmma(tiling.x_rows) ? "wgmma" : "mma";
-  const int64_t launches =
-      ceil_div(call.x.rows, chunk_rows) * (1 + (panel_rows != 0 ? 1 : 0) + (direct ? 0 : 1));
-  return {concat("transposed ", panel_rows != 0 ? family : "fma", " ", format.traits().name, " ",
-                 call.x.type, " ", tiling.task_tiles * kTileColumns, "x", tiling.x_rows,
-                 ", n split ", tiling.splits, direct ? "" : " + finishing"),
-          launches, workspace_bytes};
-}
-
-TransposedPlan plan_transposed(const DeviceLimits &device, const WeightFormat &format,
-                               const GemmCall &call) {
-  constexpr int64_t kMaxLaunchRows = int64_t{1} << 17;  // so that CTAs of 4 fit a grid's depth
-  const bool has_panels = call.x.type != DType::kFloat32;
-  const bool may_be_direct = !format.has_column_map && call.bias.data == nullptr &&
-                             call.addend.data == nullptr &&
-                             (call.y.type == call.x.type || call.y.type == DType::kFloat32);
+TransposedPlan::TransposedPlan(const DeviceLimits &device, const Problem &problem) {
+  constexpr int64_t kMaxLaunchRows = int64_t{1} << 17;  // so that tasks of 4 fit a grid's depth
+  const WeightFormat &format = problem.format;
+  const bool has_panels = problem.x_type != DType::kFloat32;
+  const bool may_be_direct =
+      !format.has_column_map && !problem.adds &&
+      (problem.y_type == problem.x_type || problem.y_type == DType::kFloat32);
   const int64_t row_bytes = std::max(has_panels ? panel_row_bytes(format) : 1,
                                      may_be_direct ? 1 : sums_row_bytes(format));
-  TransposedPlan plan;
-  plan.chunk_rows = even_chunk_rows(call.x.rows, std::min(rows_fitting(row_bytes), kMaxLaunchRows));
-  plan.tiling = choose_tiling(device, format, call.x.type, plan.chunk_rows);
-  plan.direct = may_be_direct && plan.tiling.splits == 1;
+  chunk_rows = even_chunk_rows(problem.m, std::min(rows_fitting(row_bytes), kMaxLaunchRows));
+  tiling = choose_tiling(device, format, has_panels, chunk_rows);
+  direct_ = may_be_direct && tiling.splits == 1;
   if (has_panels) {
-    const int64_t ctas = ceil_div(plan.chunk_rows, plan.tiling.x_rows);
-    plan.panel_rows = static_cast<int>(ceil_div(plan.chunk_rows, ctas));
-    plan.sums_at = ctas * plan.panel_rows * panel_row_bytes(format);
+    const int64_t m_tasks = ceil_div(chunk_rows, tiling.x_rows);
+    panel_rows = static_cast<int>(ceil_div(chunk_rows, m_tasks));
+    sums_at_ = m_tasks * panel_rows * panel_row_bytes(format);
   }
-  plan.workspace_bytes =
-      plan.sums_at +
-      (plan.direct ? 0 : plan.tiling.splits * plan.chunk_rows * sums_row_bytes(format));
-  return plan;
+  const char *family = transposed::uses_wgmma(tiling.x_rows) ? "wgmma" : "mma";
+  summary = {
+      .kernel = concat("transposed ", has_panels ? family : "fma", " ", format.traits().name, " ",
+                       problem.x_type, " ", tiling.task_tiles * kTileColumns, "x", tiling.x_rows,
+                       ", n split ", tiling.splits, direct_ ? "" : " + finishing"),
+      .launches = ceil_div(problem.m, chunk_rows) * (1 + (has_panels ? 1 : 0) + (direct_ ? 0 : 1)),
+      .workspace_bytes =
+          sums_at_ + (direct_ ? 0 : tiling.splits * chunk_rows * sums_row_bytes(format))};
 }
 
-int64_t transposed_workspace_bound(const WeightFormat &format, int64_t max_m) {
+void TransposedPlan::enqueue_chunk(const PackedWeights &weights, const Chunk &chunk,
+                                   const Launcher &launcher) const {
+  const GemmCall &call = chunk.call;
+  auto *workspace = static_cast<uint8_t *>(call.workspace);
+  const int64_t columns = weights.format.stored_k;
+  const Matrix sums{workspace + sums_at_, DType::kFloat32, call.x.rows, columns,
+                    round_up(columns, kFinishedColumns)};
+  const Matrix &out = direct_ ? call.y : sums;
+  if (panel_rows == 0) {
+    enqueue_in_float32(weights, call.x, out, tiling, launcher);
+  } else {
+    const auto bands = static_cast<int>(ceil_div(weights.format.n, kBandRows));
+    enqueue_on_tensor_cores(weights, call.x, {workspace, panel_rows, bands}, out, tiling, launcher);
+  }
+  if (!direct_) {
+    enqueue_finishing({.epilogue = epilogue_of(call),
+                       .sums = sums,
+                       .splits = tiling.splits,
+                       .split_stride = sums.rows * sums.row_stride,
+                       .column_map = weights.column_map},
+                      launcher);
+  }
+}
+
+int64_t TransposedPlan::workspace_bound(const WeightFormat &format, int64_t max_m) {
   const auto bound = [](int64_t rows, int64_t row_bytes) {
     return std::min(std::min(rows, TransposedPlan::kBudget) * row_bytes,
                     std::max(TransposedPlan::kBudget, row_bytes));
   };
-  // Equal CTAs round the rows up, by less than one for each.
+  // Equal tasks round the rows up, by less than one for each.
   const int64_t panels = bound(max_m, panel_row_bytes(format));
   return panels + panels / kXRows[1] * 2 + bound(max_m * kMaxSplits, sums_row_bytes(format));
 }

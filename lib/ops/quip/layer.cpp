@@ -40,7 +40,7 @@ int64_t row_bytes(const WeightFormat &format, DType type) {
   return (format.n + format.k) * size_of(type) + size_of(DType::kFloat32);
 }
 
-// A power of two fills the GPU in whole waves of blocks, where equal chunks often would not.
+// A power of two fills the GPU in whole waves of CTAs, where equal chunks often would not.
 int64_t chunk_rows_for(int64_t m, int64_t bytes_a_row) {
   const int64_t fitting = std::max<int64_t>(kLayerChunkBudget / bytes_a_row, 1);
   return m <= fitting ? m : static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(fitting)));
@@ -73,15 +73,14 @@ class LayerPlan {
     Backend &backend = weights_.backend();
     const LayerScales scales = weights_.layer_scales();
     auto *peaks = middle_.is_scaled() ? reinterpret_cast<float *>(workspace + peaks_at_) : nullptr;
-    for (int64_t first = 0; first < call_.x.rows; first += chunk_rows_) {
-      const int64_t rows = std::min(chunk_rows_, call_.x.rows - first);
-      GemmCall product = product_of(rows);
+    for_each_chunk(call_, chunk_rows_, [&](const GemmCall &chunk, int64_t /*first_row*/) {
+      GemmCall product = product_of(chunk.x.rows);
       product.x.data = workspace;
       product.y.data = workspace + y_at_;
       product.workspace = workspace + rest_at_;
       product.workspace_bytes = workspace_bytes - rest_at_;
 
-      backend.transform({.x = call_.x.slice(first, rows),
+      backend.transform({.x = chunk.x,
                          .y = product.x,
                          .transposed = true,
                          .factor = middle_.peak,
@@ -90,15 +89,15 @@ class LayerPlan {
                         stream);
       backend.gemm(weights_.packed(), product, stream);
       backend.transform({.x = product.y,
-                         .y = call_.y.slice(first, rows),
+                         .y = chunk.y,
                          .factor = 1 / middle_.peak,
                          .after = call_.transposed ? scales.su : scales.outputs,
                          .bias_factors = call_.transposed ? nullptr : scales.fuse_scales,
                          .bias = call_.bias,
-                         .addend = call_.addend.slice(first, rows),
+                         .addend = chunk.addend,
                          .peaks_restored = peaks},
                         stream);
-    }
+    });
   }
 
  private:

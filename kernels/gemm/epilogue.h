@@ -1,0 +1,26 @@
+// What becomes of finished float32 accumulators: y = accumulators + bias + addend, rounded once.
+#pragma once
+
+#include <cstdint>
+
+#include "lib/core/matrix.h"
+
+namespace qk::cuda {
+
+// How y can be written. The first two are for a y of x's 16-bit type.
+enum class Output : int32_t {
+  kPairs,   // its pairs of elements are whole and aligned, and so are those of any addend
+  kHalves,  // they are not, and there is no addend
+  kGeneral,
+  kFromTerms,  // likewise, but x has kTermRows rows for each of y
+};
+
+// The bias and the addend may have null data.
+struct Epilogue {
+  Matrix y;
+  Matrix bias{};
+  Matrix addend{};
+  Output output = Output::kGeneral;
+};
+
+}  // namespace qk::cuda

@@ -1,0 +1,97 @@
+#include "lib/cuda/gemm/fused_launch.h"
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/gemm/staging.h"
+#include "lib/cuda/kernel_table.h"
+#include "lib/cuda/runtime/driver.h"
+#include "lib/cuda/runtime/runtime.h"
+
+namespace qk::cuda {
+namespace {
+
+// Writes the tensor map with which TMA cuts panels of `rows` rows out of x.
+void describe_panels(const Matrix &x, int rows, void *map) {
+  const std::array<cuuint64_t, 2> shape = {static_cast<cuuint64_t>(x.columns),
+                                           static_cast<cuuint64_t>(x.rows)};
+  const auto row_bytes = static_cast<cuuint64_t>(
+      round_up(2 * (x.rows == 1 ? x.columns : x.row_stride), kInputAlignment));
+  const std::array<cuuint32_t, 2> box = {kPanelColumns, static_cast<cuuint32_t>(rows)};
+  const std::array<cuuint32_t, 2> steps = {1, 1};
+  const CUresult result = driver().encode_tensor_map(
+      static_cast<CUtensorMap *>(map), CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, x.data, shape.data(),
+      &row_bytes, box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+      CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (result != CUDA_SUCCESS) {
+    fail(QK_CUDA_ERROR, "the driver reported error ", result, " while describing x");
+  }
+}
+
+// Launches the kernel of either family.
+struct Enqueue {
+  const FormatKernels &kernels;
+  const uint8_t *payload;
+  const Product &product;
+  const Launcher &launcher;
+
+  [[nodiscard]] Variant variant(int x_rows) const {
+    return {product.x.type, product.layout.mode, x_rows};
+  }
+
+  void operator()(const mma::Tiling &tiling) const {
+    const mma::Args args(product, payload, tiling);
+    const Launch launch{.grid = dim3(args.scheduler.tasks(), tiling.cluster),
+                        .block = dim3(kWarpSize, tiling.slice_warps, tiling.k_slices),
+                        .cluster = dim3(1, tiling.cluster),
+                        .shared_bytes = args.memory.total_bytes,
+                        .dependent = launcher.dependent};
+    launch_kernel(find_kernel(kernels.mma, variant(tiling.x_rows)), launch, launcher.stream, args);
+  }
+
+  void operator()(const wgmma::Tiling &tiling) const {
+    wgmma::Args args(product, payload, tiling);
+    describe_panels(product.x, args.box_rows, args.x_map.data());
+    const auto tasks = static_cast<int>(args.scheduler.tasks());
+    const Launch launch{
+        .grid = dim3(tiling.splits_k() ? tasks : std::min(tasks, tiling.ctas), tiling.cluster),
+        .block = dim3(wgmma::budget_for(tiling.x_rows)
+                          .threads(tiling.k_slices * tiling.task_bands(product.layout))),
+        .cluster = dim3(tiling.paired ? 2 : 1, tiling.cluster),
+        .shared_bytes = args.memory.total_bytes,
+        .dependent = launcher.dependent};
+    launch_kernel(find_kernel(kernels.wgmma, variant(tiling.x_rows)), launch, launcher.stream,
+                  args);
+  }
+};
+
+}  // namespace
+
+void enqueue_staging(const PackedWeights &weights, const Matrix &x, const Matrix &staged,
+                     const Launcher &launcher) {
+  constexpr int64_t kLeastSharedRows = 32;  // with a CTA for each, fewer leave the card idle
+  constexpr int64_t kMostSharedBytes = 96 << 10;
+  const StagingArgs args{x, weights.column_map, weights.early_reads, staged};
+  const int64_t row_bytes = x.columns * size_of(x.type);
+  if (weights.column_map != nullptr && size_of(x.type) == 2 && x.rows >= kLeastSharedRows &&
+      row_bytes <= kMostSharedBytes && has_aligned_rows(x)) {
+    launch_kernel(shared_staging_kernel(),
+                  {dim3(x.rows), dim3(512), {}, static_cast<int>(row_bytes), launcher.dependent},
+                  launcher.stream, args);
+    return;
+  }
+  // A few rows are spread thin, since an SM serves scattered reads one by one.
+  const int threads = x.rows <= 4 ? 64 : 128;
+  const dim3 grid(ceil_div(staged.row_stride, int64_t{threads} * kStagedColumns), x.rows);
+  launch_kernel(staging_kernel(x.type), {grid, dim3(threads), {}, 0, launcher.dependent},
+                launcher.stream, args);
+}
+
+void enqueue_product(const PackedWeights &weights, const Product &product, const Tiling &tiling,
+                     const Launcher &launcher) {
+  const auto *payload = static_cast<const uint8_t *>(weights.payload);
+  std::visit(Enqueue{kernels_of(weights.format.id), payload, product, launcher}, tiling);
+}
+
+}  // namespace qk::cuda
