@@ -27,12 +27,6 @@ struct FormatKernels {
 template <typename Format>
 void add_weights_kernels(FormatKernels &kernels);
 
-template <typename Format>
-void add_mma_kernels(FormatKernels &kernels);
-
-template <typename Format>
-void add_wgmma_kernels(FormatKernels &kernels);
-
 // For a format of the list. Null if QK_CUDA_FORMATS has left it out.
 const FormatKernels *built_kernels(FormatId id);
 

@@ -1,7 +1,9 @@
 // Ties each format of the list to its traits and kernels. cmake/formats.cmake writes the list, and
 // the tests have a longer one than the library.
 
+#include <algorithm>
 #include <array>
+#include <iterator>
 
 #include "lib/cpu/kernel_set.h"
 
@@ -42,15 +44,24 @@ template const cpu::FormatKernels &cpu::format_kernels<cpu::Avx2>(FormatId);
 namespace cuda {
 namespace {
 
-template <typename... Formats>
-std::vector<FormatKernels> gather_kernels() {
-  std::vector<FormatKernels> all(all_formats().size());
-  const auto of = [&](FormatId id) -> FormatKernels & { return all[static_cast<int>(id)]; };
-  (add_weights_kernels<Formats>(of(id_of<Formats>())), ...);
-  (add_mma_kernels<Formats>(of(id_of<Formats>())), ...);
+template <typename Format>
+FormatKernels kernels_for() {
+  FormatKernels kernels;
+  add_weights_kernels<Format>(kernels);
+  kernels.mma = mma::kernels_for<Format>();
+  kernels.transposed = transposed::mma_kernels_for<Format>();
 #ifdef QK_HAS_WGMMA
-  (add_wgmma_kernels<Formats>(of(id_of<Formats>())), ...);
+  kernels.wgmma = wgmma::kernels_for<Format>();
+  std::ranges::copy(transposed::wgmma_kernels_for<Format>(),
+                    std::back_inserter(kernels.transposed));
 #endif
+  return kernels;
+}
+
+template <typename... Formats>
+std::vector<FormatKernels> kernels_by_id() {
+  std::vector<FormatKernels> all(all_formats().size());
+  ((all[static_cast<int>(id_of<Formats>())] = kernels_for<Formats>()), ...);
   return all;
 }
 
@@ -58,7 +69,7 @@ std::vector<FormatKernels> gather_kernels() {
 
 const FormatKernels *built_kernels(FormatId id) {
   // Never destroyed, since other threads may still multiply while the process exits.
-  static const auto &all = *new std::vector(gather_kernels<QK_CUDA_FORMATS>());
+  static const auto &all = *new std::vector(kernels_by_id<QK_CUDA_FORMATS>());
   const FormatKernels &kernels = all[static_cast<int>(id)];
   return kernels.pack != nullptr ? &kernels : nullptr;
 }

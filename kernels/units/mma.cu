@@ -1,6 +1,5 @@
 // One format's products on mma.sync.
 
-#include "kernels/format_kernels.h"
 #include "kernels/gemm/mma/kernel.cuh"
 #include "kernels/gemm/transposed/kernel.cuh"
 
@@ -10,17 +9,25 @@
 namespace qk::cuda {
 
 template <typename Format>
-void add_mma_kernels(FormatKernels &kernels) {
-  for_each_config<Format, mma::x_row_sizes, Format::kTraits.scale_modes>(
-      [&]<typename Config>() { kernels.mma.push_back({Config::kVariant, mma::multiply<Config>}); });
-  for_each_config<Format, transposed::x_row_sizes, transposed::kModes>([&]<typename Config>() {
-    if constexpr (!transposed::uses_wgmma(Config::kXRows)) {
-      kernels.transposed.push_back(
-          {Config::kVariant, transposed::multiply<Config, transposed::MmaAccumulators<Config>>});
-    }
-  });
+Family<mma::Args> mma::kernels_for() {
+  Family<Args> family;
+  for_each_config<Format, x_row_sizes, Format::kTraits.scale_modes>(
+      [&]<typename Config>() { family.push_back({Config::kVariant, multiply<Config>}); });
+  return family;
 }
 
-template void add_mma_kernels<QK_FORMAT>(FormatKernels &);
+template <typename Format>
+Family<transposed::Args> transposed::mma_kernels_for() {
+  Family<Args> family;
+  for_each_config<Format, x_row_sizes, kModes>([&]<typename Config>() {
+    if constexpr (!uses_wgmma(Config::kXRows)) {
+      family.push_back({Config::kVariant, multiply<Config, MmaAccumulators<Config>>});
+    }
+  });
+  return family;
+}
+
+template Family<mma::Args> mma::kernels_for<QK_FORMAT>();
+template Family<transposed::Args> transposed::mma_kernels_for<QK_FORMAT>();
 
 }  // namespace qk::cuda

@@ -1,6 +1,5 @@
 // One format's products on wgmma. This is compiled for sm_90a alone.
 
-#include "kernels/format_kernels.h"
 #include "kernels/gemm/transposed/kernel.cuh"
 #include "kernels/gemm/wgmma/kernel.cuh"
 
@@ -10,18 +9,25 @@
 namespace qk::cuda {
 
 template <typename Format>
-void add_wgmma_kernels(FormatKernels &kernels) {
-  for_each_config<Format, wgmma::x_row_sizes, Format::kTraits.scale_modes>([&]<typename Config>() {
-    kernels.wgmma.push_back({Config::kVariant, wgmma::multiply<Config>});
-  });
-  for_each_config<Format, transposed::x_row_sizes, transposed::kModes>([&]<typename Config>() {
-    if constexpr (transposed::uses_wgmma(Config::kXRows)) {
-      kernels.transposed.push_back(
-          {Config::kVariant, transposed::multiply<Config, transposed::WgmmaAccumulators<Config>>});
-    }
-  });
+Family<wgmma::Args> wgmma::kernels_for() {
+  Family<Args> family;
+  for_each_config<Format, x_row_sizes, Format::kTraits.scale_modes>(
+      [&]<typename Config>() { family.push_back({Config::kVariant, multiply<Config>}); });
+  return family;
 }
 
-template void add_wgmma_kernels<QK_FORMAT>(FormatKernels &);
+template <typename Format>
+Family<transposed::Args> transposed::wgmma_kernels_for() {
+  Family<Args> family;
+  for_each_config<Format, x_row_sizes, kModes>([&]<typename Config>() {
+    if constexpr (uses_wgmma(Config::kXRows)) {
+      family.push_back({Config::kVariant, multiply<Config, WgmmaAccumulators<Config>>});
+    }
+  });
+  return family;
+}
+
+template Family<wgmma::Args> wgmma::kernels_for<QK_FORMAT>();
+template Family<transposed::Args> transposed::wgmma_kernels_for<QK_FORMAT>();
 
 }  // namespace qk::cuda

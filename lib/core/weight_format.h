@@ -14,6 +14,7 @@ namespace qk {
 
 inline constexpr int64_t kMaxDimension = int64_t{1} << 27;  // of n and k
 inline constexpr int64_t kMaxBatch = INT32_MAX;             // of m
+inline constexpr double kWidestScaleRange = 0x1p28;         // within which both are normal float16
 inline constexpr int32_t kPadding = -1;  // in a table over stored columns: no column lies here
 
 // With a codebook, k is a multiple of 8, and there is only a float32 scale for each row.
@@ -25,8 +26,10 @@ struct WeightFormat {
   ScaleFormat scales{};
   uint32_t residual_scale_bits = 0;  // a float, kept so that equal formats have equal bytes
   bool has_column_map = false;
-  bool has_transforms = false;      // the packed matrix is the middle of a QuIP# layer
-  std::array<uint8_t, 6> unused{};  // in place of padding, since blocks hold a copy of these bytes
+  bool has_transforms = false;  // the packed matrix is the middle of a QuIP# layer
+  // The largest weight is more than kWidestScaleRange times some span's scale.
+  bool has_wide_scales = false;
+  std::array<uint8_t, 5> unused{};  // in place of padding, since blocks hold a copy of these bytes
 
   bool operator==(const WeightFormat &) const = default;
 

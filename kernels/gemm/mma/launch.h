@@ -111,4 +111,7 @@ struct Args {
         step_x_bytes(int64_t{4} * tiling.slice_warps * product.x.row_stride * 2) {}
 };
 
+template <typename Format>
+Family<Args> kernels_for();
+
 }  // namespace qk::cuda::mma

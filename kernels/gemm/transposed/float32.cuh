@@ -1,5 +1,6 @@
-// The transposed product for float32. Its scales vary along the sum, so they must multiply the
-// weights, and 16 bits would not hold those. It does without the tensor cores.
+// The transposed product for float32 x, or for scales too far apart for float16. Its scales vary
+// along the sum, so they must multiply the weights, and 16 bits would not hold those. It does
+// without the tensor cores.
 #pragma once
 
 #include "kernels/formats/run_weights.cuh"
@@ -27,9 +28,14 @@ struct alignas(128) FloatStage {
     const int column = band * kBandRows + thread % kBandRows;
     for (int row = thread / kBandRows; row < cta_x.rows; row += kRunThreads / kBandRows) {
       const bool inside = column < cta_x.columns;
+      float *to = &x[row][thread % kBandRows];
+      if (cta_x.type != DType::kFloat32) {
+        *to = inside ? cta_x.load(row, column) : 0;
+        continue;
+      }
       copy4_async_or_zero(
-          &x[row][thread % kBandRows],
-          static_cast<const float *>(cta_x.data) + cta_x.index(row, inside ? column : 0), inside);
+          to, static_cast<const float *>(cta_x.data) + cta_x.index(row, inside ? column : 0),
+          inside);
     }
     commit_copies();
   }
@@ -48,8 +54,9 @@ __global__ void __launch_bounds__(kRunThreads)
   const LanePlaces places(layout, place.even_row / 2);
   const int64_t first_row = int64_t{blockIdx.z} * kFloatRows;
   const int rows = min(static_cast<int>(args.x.rows - first_row), kFloatRows);
-  const Matrix x{static_cast<float *>(args.x.data) + args.x.index(first_row, 0), DType::kFloat32,
-                 rows, args.x.columns, args.x.row_stride};
+  const Matrix x{
+      static_cast<char *>(args.x.data) + args.x.index(first_row, 0) * size_of(args.x.type),
+      args.x.type, rows, args.x.columns, args.x.row_stride};
   const auto begin = static_cast<int>(layout.bands * blockIdx.y / gridDim.y);
   const auto end = static_cast<int>(layout.bands * (blockIdx.y + 1) / gridDim.y);
 

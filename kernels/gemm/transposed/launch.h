@@ -82,6 +82,12 @@ struct Args {
   Memory memory;
 };
 
+template <typename Format>
+Family<Args> mma_kernels_for();
+
+template <typename Format>
+Family<Args> wgmma_kernels_for();
+
 // Takes a grid of any size, and may be launched as a dependent of the kernel ahead.
 struct PanelArgs {
   Matrix x;
@@ -90,14 +96,14 @@ struct PanelArgs {
 
 Kernel<PanelArgs> panel_kernel();
 
-inline constexpr int kFloatRows = 4;  // of a float32 x, in one CTA
+inline constexpr int kFloatRows = 4;  // of x, in a task without tensor cores
 
-// For float32. The grid is (tiles, splits, tasks), and a CTA has kRunThreads.
+// Without tensor cores. The grid is (tiles, splits, tasks), and a CTA has kRunThreads.
 struct FloatArgs {
   TileLayout layout;
   const uint8_t *payload;
   Matrix x;
-  Matrix out;  // float32, as above
+  Matrix out;  // as above
 };
 
 }  // namespace qk::cuda::transposed

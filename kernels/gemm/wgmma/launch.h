@@ -134,4 +134,7 @@ struct Args {
                                : scheduler.most_x_rows()) {}
 };
 
+template <typename Format>
+Family<Args> kernels_for();
+
 }  // namespace qk::cuda::wgmma

@@ -59,9 +59,12 @@ FusedPlan::FusedPlan(const DeviceLimits &device, const Problem &problem, const T
     // Equal chunks, so that the last suits the tiling too.
     chunk_rows = ceil_div(problem.m, ceil_div(problem.m, std::min(fitting, kMaxStagedRows)));
   }
+  // Scales for whole rows multiply only the finished accumulators, in every kernel.
+  const bool exact = has_terms || (problem.needs_exact_weights() &&
+                                   TileLayout(problem.format).mode != ScaleMode::kChannel);
   tiling = forced != nullptr
                ? *forced
-               : cheapest_tiling(device, problem.format, chunk_rows * staged_rows, has_terms);
+               : cheapest_tiling(device, problem.format, chunk_rows * staged_rows, exact);
   summary = {.kernel = concat(stages ? "staging + " : "", describe_kernel(problem, tiling)),
              .launches = ceil_div(problem.m, chunk_rows) * (stages ? 2 : 1),
              .workspace_bytes = chunk_rows * staged_rows * staged_row_stride * 2};

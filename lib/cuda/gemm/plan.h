@@ -21,6 +21,11 @@ struct Problem {
   bool adds = false;  // a bias or an addend
   bool transposed = false;
 
+  // Whether weights must not be rounded to x's type after they are scaled.
+  [[nodiscard]] bool needs_exact_weights() const {
+    return x_type == DType::kFloat32 || (x_type == DType::kFloat16 && format.has_wide_scales);
+  }
+
   bool operator==(const Problem &) const = default;
 };
 

@@ -20,7 +20,7 @@ std::shared_ptr<const Plan> make_plan(const Constraints &constraints, const Prob
   if (problem.transposed) {
     return std::make_shared<TransposedPlan>(constraints.device, problem);
   }
-  if (allows_cublas(constraints, problem.format, problem.m) && problem.x_type != DType::kFloat32) {
+  if (allows_cublas(constraints, problem.format, problem.m) && !problem.needs_exact_weights()) {
     return std::make_shared<CublasPlan>(problem);
   }
   return std::make_shared<FusedPlan>(constraints.device, problem, constraints.forced);

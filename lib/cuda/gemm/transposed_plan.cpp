@@ -142,7 +142,7 @@ void enqueue_in_float32(const PackedWeights &weights, const Matrix &x, const Mat
 TransposedPlan::TransposedPlan(const DeviceLimits &device, const Problem &problem) {
   constexpr int64_t kMaxLaunchRows = int64_t{1} << 17;  // so that tasks of 4 fit a grid's depth
   const WeightFormat &format = problem.format;
-  const bool has_panels = problem.x_type != DType::kFloat32;
+  const bool has_panels = !problem.needs_exact_weights();
   const bool may_be_direct =
       !format.has_column_map && !problem.adds &&
       (problem.y_type == problem.x_type || problem.y_type == DType::kFloat32);

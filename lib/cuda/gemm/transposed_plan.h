@@ -7,7 +7,7 @@
 
 namespace qk::cuda {
 
-// The workspace holds:   panels of x, unless it is float32 | sums, unless they go straight to y
+// The workspace holds:   panels of x, for tensor cores | sums, unless they go straight to y
 class TransposedPlan final : public Plan {
  public:
   // Of each. One row may exceed it.
