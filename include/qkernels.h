@@ -31,6 +31,9 @@
  *           pointer to its sources; it never synchronizes the whole device, and is refused while
  *           its stream is capturing. NULL is the default stream, which a blocking call on pageable
  *           host memory alone does not wait for. Calls that take no stream leave no work running.
+ *           One exception: the first call that makes weights of a number format, such as 4-bit
+ *           integers, in a context loads that format's kernels. That may wait for the whole device,
+ *           and is refused while the call's stream is capturing.
  *           A CPU context ignores streams, and its calls are complete when they return.
  * Limits    n and k are at most 2^27, or 2^22 in a whole QuIP# layer, and m at most 2^31 - 1. A
  *           table has at most 2^31 - 1 rows, less than 2^31 bytes apart, of at most 2^20 columns.
@@ -295,8 +298,8 @@ typedef struct qk_weights_format {
   qk_codebook codebook;
   int32_t has_transforms; /* 1: a whole QuIP# layer */
   double residual_scale;  /* 0: no residual */
-  /* With a group_size of 0, how this build stores the columns, and otherwise 0. Only the library
-   * makes one, and qk_query_sizes ignores it. */
+  /* What else this build must know: 0, unless the group_size is 0 or some weights are over 2^28
+   * times another's scale. Only the library makes one, and qk_query_sizes ignores it. */
   int64_t arrangement;
 } qk_weights_format;
 

@@ -44,6 +44,7 @@ target_sources(qkernels_objects PRIVATE
   ops/weights/packing.cpp
   ops/weights/planes.cpp
   ops/weights/quantize.cpp
+  ops/weights/scale_range.cpp
   ops/weights/unpack.cpp
   ops/weights/weights.cpp)
 

@@ -83,7 +83,54 @@ struct GemmSummary {
 // Device memory for the work that is enqueued in one stream while this lives.
 using Temporary = std::shared_ptr<void>;
 
-// Every method may be called from many threads at once.
+// Each operation has an interface of its own. Any method may be called from many threads at once.
+
+// What is done with packed weights.
+class Products {
+ public:
+  virtual ~Products() = default;
+
+  // Loads a format's kernels, unless that has been done. The first time it may wait for the device,
+  // and is refused while the stream is capturing.
+  virtual void prepare(FormatId format, qk_stream stream) = 0;
+
+  // Never less for more stored columns, shorter spans or more planes: bounds are built on that.
+  [[nodiscard]] virtual int64_t payload_bytes(const WeightFormat &format) const = 0;
+  [[nodiscard]] virtual int64_t max_workspace_bytes(const WeightFormat &format,
+                                                    int64_t max_m) const = 0;
+
+  // For these two, m >= 1. They and dequantize() take a whole layer as the matrix in its middle.
+  [[nodiscard]] virtual GemmSummary summarize(const PackedWeights &weights,
+                                              const GemmCall &call) const = 0;
+  virtual void gemm(const PackedWeights &weights, const GemmCall &call, qk_stream stream) = 0;
+
+  virtual void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream stream) = 0;
+
+  // The call has at least one row.
+  virtual void gather_rows(const PackedWeights &weights, const GatherCall &call,
+                           qk_stream stream) = 0;
+};
+
+class Transforms {
+ public:
+  virtual ~Transforms() = default;
+
+  // The call has at least one row.
+  virtual void apply(const hadamard::Transform &call, qk_stream stream) = 0;
+};
+
+class EmbeddingBags {
+ public:
+  virtual ~EmbeddingBags() = default;
+
+  // Never less for more indices or wider rows.
+  [[nodiscard]] virtual int64_t max_workspace_bytes(int64_t index_count, int dim) const = 0;
+
+  // The call has at least one bag.
+  virtual void pool(const BagCall &call, qk_stream stream) = 0;
+};
+
+// A device: its memory, its streams and its operations.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -110,31 +157,9 @@ class Backend {
 
   virtual std::unique_ptr<Job> start_job(qk_stream callers_stream) = 0;
 
-  // Loads a format's kernels, unless that has been done. The first time it may wait for the device,
-  // and is refused while the stream is capturing.
-  virtual void prepare(FormatId format, qk_stream stream) = 0;
-
-  // Never less for more stored columns, shorter spans or more planes: bounds are built on that.
-  [[nodiscard]] virtual int64_t payload_bytes(const WeightFormat &format) const = 0;
-  [[nodiscard]] virtual int64_t max_workspace_bytes(const WeightFormat &format,
-                                                    int64_t max_m) const = 0;
-
-  // For these two, m >= 1. They and dequantize() take a whole layer as the matrix in its middle.
-  [[nodiscard]] virtual GemmSummary summarize(const PackedWeights &weights,
-                                              const GemmCall &call) const = 0;
-  virtual void gemm(const PackedWeights &weights, const GemmCall &call, qk_stream stream) = 0;
-
-  virtual void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream stream) = 0;
-
-  // These two calls have at least one row.
-  virtual void gather_rows(const PackedWeights &weights, const GatherCall &call,
-                           qk_stream stream) = 0;
-  virtual void transform(const hadamard::Transform &call, qk_stream stream) = 0;
-
-  // Never less for more indices or wider rows.
-  [[nodiscard]] virtual int64_t max_bag_workspace_bytes(int64_t index_count, int dim) const = 0;
-  // The call has at least one bag.
-  virtual void embedding_bag(const BagCall &call, qk_stream stream) = 0;
+  [[nodiscard]] virtual Products &products() const = 0;
+  [[nodiscard]] virtual Transforms &transforms() const = 0;
+  [[nodiscard]] virtual EmbeddingBags &bags() const = 0;
 };
 
 }  // namespace qk

@@ -12,6 +12,69 @@
 namespace qk::cpu {
 namespace {
 
+// An operation that runs on a backend's threads.
+template <typename Interface>
+class OnThreads : public Interface {
+ public:
+  OnThreads(ThreadPool &pool, const KernelSet &kernels) : pool_(pool), kernels_(kernels) {}
+
+ protected:
+  ThreadPool &pool_;
+  const KernelSet &kernels_;
+};
+
+struct CpuProducts final : OnThreads<Products> {
+  using OnThreads::OnThreads;
+
+  void prepare(FormatId /*format*/, qk_stream /*stream*/) override {}
+
+  [[nodiscard]] int64_t payload_bytes(const WeightFormat &format) const override {
+    return Strips::payload_bytes(format);
+  }
+  [[nodiscard]] int64_t max_workspace_bytes(const WeightFormat & /*format*/,
+                                            int64_t /*max_m*/) const override {
+    return 0;
+  }
+
+  [[nodiscard]] GemmSummary summarize(const PackedWeights &weights,
+                                      const GemmCall &call) const override {
+    const GemmPlan plan = plan_gemm(weights.format, call.x.rows, call.transposed, pool_.threads());
+    return {.kernel = concat(kernels_.name, plan.method == Method::kDirect ? " direct" : " blocked",
+                             call.transposed ? " transposed " : " ", weights.format.traits().name)};
+  }
+  void gemm(const PackedWeights &weights, const GemmCall &call, qk_stream /*stream*/) override {
+    cpu::gemm(pool_, kernels_, weights, call);
+  }
+
+  void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream /*stream*/) override {
+    cpu::dequantize(pool_, kernels_.of_format(weights.format.id), weights, out);
+  }
+
+  void gather_rows(const PackedWeights &weights, const GatherCall &call,
+                   qk_stream /*stream*/) override {
+    cpu::gather_rows(pool_, kernels_.of_format(weights.format.id), weights, call);
+  }
+};
+
+struct CpuTransforms final : OnThreads<Transforms> {
+  using OnThreads::OnThreads;
+
+  void apply(const hadamard::Transform &call, qk_stream /*stream*/) override {
+    transform(pool_, kernels_, call);
+  }
+};
+
+struct CpuBags final : OnThreads<EmbeddingBags> {
+  using OnThreads::OnThreads;
+
+  [[nodiscard]] int64_t max_workspace_bytes(int64_t /*index_count*/, int /*dim*/) const override {
+    return 0;
+  }
+  void pool(const BagCall &call, qk_stream /*stream*/) override {
+    embedding_bag(pool_, kernels_, call);
+  }
+};
+
 class CpuBackend final : public Backend {
  public:
   CpuBackend(int threads, const KernelSet &kernels)
@@ -42,51 +105,17 @@ class CpuBackend final : public Backend {
     return make_job(pool_, kernels_);
   }
 
-  void prepare(FormatId /*format*/, qk_stream /*stream*/) override {}
-
-  [[nodiscard]] int64_t payload_bytes(const WeightFormat &format) const override {
-    return Strips::payload_bytes(format);
-  }
-  [[nodiscard]] int64_t max_workspace_bytes(const WeightFormat & /*format*/,
-                                            int64_t /*max_m*/) const override {
-    return 0;
-  }
-
-  [[nodiscard]] GemmSummary summarize(const PackedWeights &weights,
-                                      const GemmCall &call) const override {
-    const GemmPlan plan = plan_gemm(weights.format, call.x.rows, call.transposed, pool_.threads());
-    return {.kernel = concat(kernels_.name, plan.method == Method::kDirect ? " direct" : " blocked",
-                             call.transposed ? " transposed " : " ", weights.format.traits().name)};
-  }
-  void gemm(const PackedWeights &weights, const GemmCall &call, qk_stream /*stream*/) override {
-    cpu::gemm(pool_, kernels_, weights, call);
-  }
-
-  void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream /*stream*/) override {
-    cpu::dequantize(pool_, kernels_.of_format(weights.format.id), weights, out);
-  }
-
-  void gather_rows(const PackedWeights &weights, const GatherCall &call,
-                   qk_stream /*stream*/) override {
-    cpu::gather_rows(pool_, kernels_.of_format(weights.format.id), weights, call);
-  }
-
-  void transform(const hadamard::Transform &call, qk_stream /*stream*/) override {
-    cpu::transform(pool_, kernels_, call);
-  }
-
-  [[nodiscard]] int64_t max_bag_workspace_bytes(int64_t /*index_count*/,
-                                                int /*dim*/) const override {
-    return 0;
-  }
-  void embedding_bag(const BagCall &call, qk_stream /*stream*/) override {
-    cpu::embedding_bag(pool_, kernels_, call);
-  }
+  [[nodiscard]] Products &products() const override { return products_; }
+  [[nodiscard]] Transforms &transforms() const override { return transforms_; }
+  [[nodiscard]] EmbeddingBags &bags() const override { return bags_; }
 
  private:
   DeviceDescription device_;
   const KernelSet &kernels_;
   ThreadPool pool_;
+  mutable CpuProducts products_{pool_, kernels_};
+  mutable CpuTransforms transforms_{pool_, kernels_};
+  mutable CpuBags bags_{pool_, kernels_};
 };
 
 }  // namespace

@@ -8,6 +8,7 @@ target_sources(qkernels_objects PRIVATE
   gemm/fused_launch.cpp
   gemm/plan.cpp
   gemm/planner.cpp
+  gemm/products.cpp
   gemm/fused_plan.cpp
   gemm/tilings.cpp
   gemm/transposed_plan.cpp

@@ -1,66 +1,48 @@
 #include "lib/cuda/cuda_backend.h"
 
-#include <algorithm>
-#include <atomic>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "lib/core/error.h"
 #include "lib/core/formats/codebook.h"
 #include "lib/cuda/embedding/bags.h"
-#include "lib/cuda/gemm/cublas_plan.h"
-#include "lib/cuda/gemm/planner.h"
-#include "lib/cuda/gemm/transposed_plan.h"
+#include "lib/cuda/gemm/products.h"
 #include "lib/cuda/hadamard.h"
 #include "lib/cuda/job.h"
 #include "lib/cuda/kernel_table.h"
 #include "lib/cuda/runtime/discovery.h"
-#include "lib/cuda/runtime/fault_records.h"
 #include "lib/cuda/runtime/pointer_check.h"
-#include "lib/cuda/runtime/pool.h"
 #include "lib/cuda/runtime/runtime.h"
-#include "lib/cuda/weights/dequantize.h"
 
 namespace qk::cuda {
 namespace {
 
-DeviceLimits usable_limits(int device, const Options &options) {
-  DeviceLimits limits = query_limits(device);
+Device open_device(int index, const Options &options) {
+  DeviceLimits limits = query_limits(index);
   limits.has_wgmma = limits.has_wgmma && options.wgmma;
-  return limits;
+  return {index, limits, options.dependent_launch && limits.has_clusters,
+          Pool(index, kLayerChunkBudget + CudaProducts::usual_workspace_bytes(options))};
 }
 
 class CudaBackend final : public Backend {
  public:
   // Within a BlockingScope.
-  CudaBackend(DeviceDescription device, const Options &options)
-      : device_(std::move(device)),
-        constraints_{usable_limits(device_.index, options), options.cublas_min_m,
-                     options.forced_tiling},
-        pool_(device_.index,
-              kLayerChunkBudget + (options.cublas_min_m > 0 ? CublasPlan::kMaxWorkspace
-                                                            : 2 * TransposedPlan::kBudget)),
-        dependent_launch_(options.dependent_launch && constraints_.device.has_clusters),
-        cublas_(options.cublas_min_m > 0 ? std::make_unique<Cublas>() : nullptr),
-        transforms_(*cuda::start_job(device_.index, pool_, nullptr), constraints_.device.sm_count,
-                    dependent_launch_) {
-    load_shared_kernels(constraints_.device);
-    load_embedding_kernels();
-  }
+  CudaBackend(DeviceDescription description, const Options &options)
+      : description_(std::move(description)),
+        device_(open_device(description_.index, options)),
+        products_(device_, options) {}
 
   ~CudaBackend() override {
     try {
       closing_scope_.emplace(device_.index);
     } catch (const std::exception &) {
-      // CUDA has shut down or failed. It refuses what follows, but cuBLAS might crash.
-      [[maybe_unused]] const Cublas *abandoned = cublas_.release();
+      products_.abandon_cublas();
     }
   }
   CudaBackend(const CudaBackend &) = delete;
   CudaBackend &operator=(const CudaBackend &) = delete;
 
-  [[nodiscard]] const DeviceDescription &device() const override { return device_; }
+  [[nodiscard]] const DeviceDescription &device() const override { return description_; }
 
   void *allocate(int64_t bytes) override {
     const BlockingScope scope(device_.index);
@@ -92,10 +74,10 @@ class CudaBackend final : public Backend {
   void wait(qk_stream stream) override {
     const BlockingScope scope(device_.index);
     wait_for_stream(stream);
-    faults_.note_idle(stream);
+    device_.faults.note_idle(stream);
   }
 
-  void report_faults(qk_stream stream) override { faults_.report(stream); }
+  void report_faults(qk_stream stream) override { device_.faults.report(stream); }
 
   [[nodiscard]] bool is_capturing(qk_stream stream) const override {
     return cuda::is_capturing(stream);
@@ -109,7 +91,7 @@ class CudaBackend final : public Backend {
       explicit Loan(int device) : scope(device) {}
     };
     const auto loan = std::make_shared<Loan>(device_.index);
-    loan->buffer = pool_.allocate(bytes, stream);
+    loan->buffer = device_.pool.allocate(bytes, stream);
     return {loan, loan->buffer.get()};
   }
 
@@ -118,106 +100,20 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<Job> start_job(qk_stream callers_stream) override {
-    return cuda::start_job(device_.index, pool_, callers_stream);
+    return cuda::start_job(device_.index, device_.pool, callers_stream);
   }
 
-  void prepare(FormatId format, qk_stream stream) override {
-    std::atomic<bool> &loaded = loaded_formats_[static_cast<int>(format)];
-    if (loaded) {
-      return;
-    }
-    const BlockingScope scope(device_.index);
-    require(stream == nullptr || !is_capturing(stream),
-            "stream is capturing a graph, but this context has yet to load its ",
-            traits_of(format).name, " kernels, which may wait for the device; pack or attach any ",
-            "weights of that format before the capture");
-    load_format_kernels(constraints_.device,
-                        format);  // threads that meet here only repeat each other
-    loaded = true;
-  }
-
-  [[nodiscard]] int64_t payload_bytes(const WeightFormat &format) const override {
-    return TileLayout(format).payload_bytes();
-  }
-
-  [[nodiscard]] int64_t max_workspace_bytes(const WeightFormat &format,
-                                            int64_t max_m) const override {
-    return workspace_bound(constraints_, format, max_m);
-  }
-
-  [[nodiscard]] GemmSummary summarize(const PackedWeights &weights,
-                                      const GemmCall &call) const override {
-    return plan_product(constraints_, problem_of(weights.format, call))->summary;
-  }
-
-  void gemm(const PackedWeights &weights, const GemmCall &given, qk_stream stream) override {
-    const DeviceScope scope(device_.index);
-    GemmCall call = given;
-    const auto plan = plan_product(constraints_, problem_of(weights.format, call));
-    const Pool::Buffer pooled = provide_workspace(call, plan->summary.workspace_bytes, stream);
-    plan->enqueue(weights, call, {stream, dependent_launch_, cublas_.get()});
-  }
-
-  void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream stream) override {
-    const DeviceScope scope(device_.index);
-    enqueue_dequantize(weights, out, stream);
-  }
-
-  void gather_rows(const PackedWeights &weights, const GatherCall &given,
-                   qk_stream stream) override {
-    const DeviceScope scope(device_.index);
-    GatherCall call = given;
-    if (call.fault == nullptr) {
-      call.fault = faults_.record_for(stream);
-    }
-    enqueue_gather(weights, call, stream);
-  }
-
-  void transform(const hadamard::Transform &call, qk_stream stream) override {
-    const DeviceScope scope(device_.index);
-    transforms_.enqueue(call, stream);
-  }
-
-  [[nodiscard]] int64_t max_bag_workspace_bytes(int64_t index_count, int dim) const override {
-    return bag_workspace_bound(index_count, dim);
-  }
-
-  void embedding_bag(const BagCall &given, qk_stream stream) override {
-    const DeviceScope scope(device_.index);
-    BagCall call = given;
-    if (call.fault == nullptr) {
-      call.fault = faults_.record_for(stream);
-    }
-    const BagPlan plan = plan_bags(constraints_.device.sm_count, call);
-    const Pool::Buffer pooled =
-        provide_workspace(call, plan.workspace_bytes(), stream, "qk_query_bag_workspace");
-    enqueue_bags(call, plan, dependent_launch_, stream);
-  }
+  [[nodiscard]] Products &products() const override { return products_; }
+  [[nodiscard]] Transforms &transforms() const override { return transforms_; }
+  [[nodiscard]] EmbeddingBags &bags() const override { return bags_; }
 
  private:
-  // Checks the caller's workspace or, if there is none, lends the call one from the pool.
-  template <typename Call>
-  Pool::Buffer provide_workspace(Call &call, int64_t needed, cudaStream_t stream,
-                                 const char *query = kGemmWorkspaceQuery) const {
-    if (call.workspace != nullptr || needed == 0) {
-      require_workspace_bytes(call.workspace_bytes, needed, query);
-      return nullptr;
-    }
-    Pool::Buffer pooled = pool_.allocate(needed, stream);
-    call.workspace = pooled.get();
-    return pooled;
-  }
-
   std::optional<BlockingScope> closing_scope_;  // first, so that the rest is destroyed within it
-  DeviceDescription device_;
-  Constraints constraints_;
-  std::vector<std::atomic<bool>> loaded_formats_ =
-      std::vector<std::atomic<bool>>(all_formats().size());
-  Pool pool_;
-  bool dependent_launch_;
-  std::unique_ptr<Cublas> cublas_;
-  FaultRecords faults_;  // after the pool: destroying it waits for the work that uses the pool
-  Transforms transforms_;
+  DeviceDescription description_;
+  Device device_;
+  mutable CudaProducts products_;
+  mutable CudaTransforms transforms_{device_};
+  mutable CudaBags bags_{device_};
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "lib/cuda/job.h"
 #include "lib/cuda/runtime/runtime.h"
 
 namespace qk::cuda {
@@ -62,8 +63,7 @@ TransformPlan plan_transform(int sm_count, int64_t rows, int64_t length, bool ha
   return {split, threads_for(1, transform::kMaxThreads), false, static_cast<int>(shares)};
 }
 
-Transforms::Transforms(Job &job, int sm_count, bool dependent_launch)
-    : sm_count_(sm_count), dependent_launch_(dependent_launch) {
+CudaTransforms::CudaTransforms(const Device &device) : device_(device) {
   for (const DType type : {DType::kNone, DType::kFloat16, DType::kBFloat16, DType::kFloat32}) {
     for (const bool has_before : {false, true}) {
       load_with_shared_memory(transform::find_kernel(type, has_before), transform::kMaxSharedBytes);
@@ -72,13 +72,16 @@ Transforms::Transforms(Job &job, int sm_count, bool dependent_launch)
   check(cudaGetSymbolAddress(reinterpret_cast<void **>(&signs_), transform::signs_symbol()),
         "finding the Hadamard matrices");
   const auto all = hadamard::all_signs();
-  job.copy(signs_, all.data(), all.size_bytes());  // other contexts write the same bytes
+  // Other contexts write the same bytes.
+  start_job(device.index, device.pool, nullptr)
+      ->copy(signs_, all.data(), std::ssize(std::as_bytes(all)));
 }
 
-void Transforms::enqueue(const hadamard::Transform &call, cudaStream_t stream) const {
+void CudaTransforms::apply(const hadamard::Transform &call, qk_stream stream) {
+  const DeviceScope scope(device_.index);
   const int64_t length = call.x.columns;
   const auto [split, threads, pairs_tiles, shares] =
-      plan_transform(sm_count_, call.x.rows, length, call.before != nullptr);
+      plan_transform(device_.limits.sm_count, call.x.rows, length, call.before != nullptr);
   const Kernel<transform::Args> kernel = transform::find_kernel(
       has_aligned_runs(call, split) ? call.x.type : DType::kNone, call.before != nullptr);
 
@@ -93,7 +96,7 @@ void Transforms::enqueue(const hadamard::Transform &call, cudaStream_t stream) c
                       .block = dim3(threads),
                       .cluster = dim3(),
                       .shared_bytes = split.shared_bytes(),
-                      .dependent = dependent_launch_};
+                      .dependent = device_.dependent_launch};
   launch_kernel(kernel, launch, stream, args);
 }
 

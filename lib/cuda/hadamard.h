@@ -4,7 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include "kernels/hadamard/launch.h"
-#include "lib/core/backend.h"
+#include "lib/cuda/device.h"
 
 namespace qk::cuda {
 
@@ -18,17 +18,15 @@ struct TransformPlan {
 // A pure function, which calls no CUDA.
 TransformPlan plan_transform(int sm_count, int64_t rows, int64_t length, bool has_before);
 
-// Use it with its device current.
-class Transforms {
+class CudaTransforms final : public Transforms {
  public:
-  // Loads the kernels, and gives them their matrices.
-  Transforms(Job &job, int sm_count, bool dependent_launch);
+  // Loads the kernels, and gives them their matrices. Within a BlockingScope.
+  explicit CudaTransforms(const Device &device);
 
-  void enqueue(const hadamard::Transform &call, cudaStream_t stream) const;
+  void apply(const hadamard::Transform &call, qk_stream stream) override;
 
  private:
-  int sm_count_;
-  bool dependent_launch_;
+  const Device &device_;
   hadamard::Signs *signs_ = nullptr;
 };
 

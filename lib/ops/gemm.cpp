@@ -69,7 +69,7 @@ void gemm(const Weights &weights, const qk_gemm_args &args, qk_stream stream) {
   if (weights.packed().format.has_transforms) {
     run_layer(weights, call, stream);
   } else {
-    weights.backend().gemm(weights.packed(), call, stream);
+    weights.backend().products().gemm(weights.packed(), call, stream);
   }
 }
 
@@ -80,14 +80,14 @@ GemmSummary summarize_gemm(const Weights &weights, const qk_gemm_args &args) {
   }
   return weights.packed().format.has_transforms
              ? summarize_layer(weights, call)
-             : weights.backend().summarize(weights.packed(), call);
+             : weights.backend().products().summarize(weights.packed(), call);
 }
 
 int64_t max_workspace_bytes(const Backend &backend, const WeightFormat &format, int64_t max_m) {
   if (max_m == 0) {
     return 0;
   }
-  return backend.max_workspace_bytes(format, max_m) +
+  return backend.products().max_workspace_bytes(format, max_m) +
          (format.has_transforms ? max_layer_workspace_bytes(format, max_m) : 0);
 }
 

@@ -22,7 +22,7 @@ void hadamard_transform(Backend &backend, const qk_hadamard_args &args, qk_strea
   require(!overlap(y, x), "y overlaps x, but the transform cannot work in place");
   backend.require_addressable(x.data, "x", stream);
   backend.require_addressable(y.data, "y", stream);
-  backend.transform({.x = x, .y = y, .transposed = args.transposed == 1}, stream);
+  backend.transforms().apply({.x = x, .y = y, .transposed = args.transposed == 1}, stream);
 }
 
 }  // namespace qk

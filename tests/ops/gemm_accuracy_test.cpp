@@ -50,12 +50,72 @@ BACKEND_TEST("scales outside the range of float16 lose no accuracy", "[gemm][acc
 
 BACKEND_TEST("x may use the whole range of its type", "[gemm][accuracy]") {
   for (const int bits : kEveryWidth) {
-    for (const int64_t m : {8, 24}) {
-      check_products(context, {.bits = bits, .zeros = Zeros::kInteger},
-                     in_both_directions({{.m = m, .y_type = QK_FLOAT32, .x_mean = 65000},
-                                         {.m = m, .x_type = QK_BFLOAT16, .x_mean = 1e25},
-                                         {.m = m, .x_type = QK_FLOAT32, .x_mean = 1e25}}));
+    for (const int64_t group_size : {int{QK_PER_CHANNEL}, 32, 128}) {
+      for (const int64_t m : {8, 24, 130}) {
+        check_products(
+            context,
+            {.bits = bits, .group_size = group_size, .zeros = Zeros::kInteger, .magnitude = 2e-3},
+            in_both_directions({{.m = m, .y_type = QK_FLOAT32, .x_mean = 65000},
+                                {.m = m, .x_type = QK_BFLOAT16, .x_mean = 1e38},
+                                {.m = m, .x_type = QK_FLOAT32, .x_mean = 1e38}}));
+      }
     }
+  }
+}
+
+BACKEND_TEST("scales may use the whole range of their type", "[gemm][accuracy]") {
+  for (const int64_t group_size : {int{QK_PER_CHANNEL}, 32, 128}) {
+    for (const double magnitude : {1e-30, 1e35}) {
+      check_products(context,
+                     {.group_size = group_size, .scale_type = QK_FLOAT32, .magnitude = magnitude},
+                     in_both_directions({{.m = 8, .x_type = QK_BFLOAT16},
+                                         {.m = 130, .x_type = QK_BFLOAT16},
+                                         {.m = 130, .y_type = QK_FLOAT32}}));
+    }
+  }
+}
+
+BACKEND_TEST("a group is not lost beside a far larger one", "[gemm][accuracy]") {
+  for (const qk_dtype offset_type : {0, int{QK_FLOAT32}}) {
+    // Only the last rows and the second group are small, and x is 0 on all the others.
+    PlainWeights plain = random_weights({.scale_type = QK_FLOAT32, .offset_type = offset_type});
+    for (HostMatrix *plane : {&plain.scales, &plain.offsets}) {
+      plane->fill([&](int64_t row, int64_t group) {
+        return plane->at(row, group) * (row >= 32 || group == 1 ? 1e-7 : 1e4);
+      });
+    }
+    const OwnedWeights weights = pack(context, plain);
+    for (const CallSpec &call : in_both_directions({{.m = 3, .y_type = QK_FLOAT32},
+                                                    {.m = 256, .y_type = QK_FLOAT32},
+                                                    {.m = 256, .x_type = QK_BFLOAT16}})) {
+      INFO(call);
+      HostMatrix x = random_matrix(call.x_type, call.m, call.transposed ? plain.n() : plain.k(), 1);
+      x.fill([&](int64_t row, int64_t column) {
+        return column < (call.transposed ? 32 : 128) ? 0 : 1e3 * x.at(row, column);
+      });
+      const Product product(context, weights.get(), call, x);
+      product.enqueue();
+      CHECK(product.fault(plain) == "");
+    }
+  }
+}
+
+BACKEND_TEST("offsets that cancel their codes stay within their own bound", "[gemm][accuracy]") {
+  PlainWeights plain =
+      random_weights({.bits = 8, .scale_type = QK_FLOAT32, .offset_type = QK_FLOAT32});
+  plain.offsets.fill([&](int64_t row, int64_t group) {
+    return -plain.scales.at(row, group) * (plain.codes.at(row, 128 * group) - 128) * (1 + 1e-6);
+  });
+  HostMatrix x = blank_matrix(QK_FLOAT32, 2, plain.k());
+  x.fill([](int64_t row, int64_t column) { return column == 128 * row ? 1.2345678 : 0; });
+  const OwnedWeights weights = pack(context, plain);
+  const HostMatrix y = Product(context, weights.get(), {.m = 2, .x_type = QK_FLOAT32}, x).run();
+  for (int64_t i = 0; i < 2 * plain.n(); ++i) {
+    const int64_t group = i % 2;
+    const double input = x.at(group, 128 * group);
+    const double exact = input * plain.at(i / 2, 128 * group);
+    const double offset = std::abs(input * plain.offsets.at(i / 2, group));
+    REQUIRE(std::abs(y.at(group, i / 2) - exact) <= 1e-5 * (std::abs(exact) + 0.1 * offset));
   }
 }
 

@@ -200,5 +200,20 @@ BACKEND_TEST("quantizing refuses bad arguments and values", "[quantize][refusal]
   CHECK(quantize_with([](Call &) {}) == QK_OK);
 }
 
+BACKEND_TEST("a subnormal scale clips no more than a step", "[quantize]") {
+  HostMatrix weight = blank_matrix(QK_FLOAT16, 40, 128);
+  weight.fill([](int64_t row, int64_t column) {
+    return 1e-6 * static_cast<double>((row + 1) * (column % 2 == 0 ? 1 : -1));
+  });
+  QuantizeCall call(weight.tensor());
+  call.args.bits = 8;
+  const OwnedWeights weights = call.run(context);
+  const PlainWeights plain = unpack(weights.get());
+  for (int64_t i = 0; i < 2 * weight.rows; ++i) {
+    REQUIRE(std::abs(plain.at(i / 2, i % 2) - weight.at(i / 2, i % 2)) <=
+            plain.scales.at(i / 2, 0));
+  }
+}
+
 }  // namespace
 }  // namespace qk::test

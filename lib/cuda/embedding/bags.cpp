@@ -82,7 +82,7 @@ Launch lookup_launch(const Args &args, std::span<const Feature> features) {
 
 }  // namespace
 
-void load_embedding_kernels() {
+CudaBags::CudaBags(Device &device) : device_(device) {
   for (const bool whole_words : {false, true}) {
     for (const int bits : {embedding::kAnyBits, 2, 4, 8, 16}) {
       load(embedding::pool_kernel(bits, false, whole_words));
@@ -112,8 +112,14 @@ int64_t bag_workspace_bound(int64_t index_count, int dim) {
              : 0;
 }
 
-void enqueue_bags(const BagCall &call, const BagPlan &plan, bool dependent_launch,
-                  cudaStream_t stream) {
+void CudaBags::pool(const BagCall &given, qk_stream stream) {
+  const DeviceScope scope(device_.index);
+  BagCall call = given;
+  call.fault = device_.fault_record(call.fault, stream);
+  const BagPlan plan = plan_bags(device_.limits.sm_count, call);
+  const Pool::Buffer pooled =
+      device_.provide_workspace(call, plan.workspace_bytes(), stream, "qk_query_bag_workspace");
+  const bool dependent_launch = device_.dependent_launch;
   const Bags &bags = call.bags;
   Args args{};
   args.bags = bags;

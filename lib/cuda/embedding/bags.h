@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "kernels/embedding/launch.h"
-#include "lib/core/embedding/bags.h"
+#include "lib/cuda/device.h"
 
 namespace qk::cuda {
 
@@ -20,16 +20,23 @@ struct BagPlan {
   }
 };
 
-// With the device current.
-void load_embedding_kernels();
-
 BagPlan plan_bags(int sm_count, const BagCall &call);
 
 // At least the workspace of any plan with up to this many indices and columns.
 int64_t bag_workspace_bound(int64_t index_count, int dim);
 
-// The call has a record for faults, and the plan's workspace.
-void enqueue_bags(const BagCall &call, const BagPlan &plan, bool dependent_launch,
-                  cudaStream_t stream);
+class CudaBags final : public EmbeddingBags {
+ public:
+  // Loads the kernels. Within a BlockingScope.
+  explicit CudaBags(Device &device);
+
+  [[nodiscard]] int64_t max_workspace_bytes(int64_t index_count, int dim) const override {
+    return bag_workspace_bound(index_count, dim);
+  }
+  void pool(const BagCall &given, qk_stream stream) override;
+
+ private:
+  Device &device_;
+};
 
 }  // namespace qk::cuda

@@ -122,7 +122,7 @@ void embedding_bag(Tables tables, const qk_embedding_bag_args &args, qk_stream s
                      args.workspace_size};
   if (args.bag_count > 0) {
     require_usable_memory(backend, call, stream);
-    backend.embedding_bag(call, stream);
+    backend.bags().pool(call, stream);
   }
 }
 
@@ -132,7 +132,7 @@ int64_t max_bag_workspace_bytes(Tables tables, int64_t index_count) {
   for (const EmbeddingTable *table : tables) {
     dim = std::max(dim, table->view.format.dim);
   }
-  return backend_of(tables).max_bag_workspace_bytes(index_count, dim);
+  return backend_of(tables).bags().max_workspace_bytes(index_count, dim);
 }
 
 }  // namespace qk

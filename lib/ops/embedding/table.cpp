@@ -145,8 +145,8 @@ void dequantize_embedding(const EmbeddingTable &table, const Tensor &out, qk_str
   // It is a lookup of every stored row.
   Feature all{table.view};
   all.table.mapping = nullptr;
-  table.backend->embedding_bag({{.index_count = y.rows, .fixed_length = 1, .y = y}, {&all, 1}},
-                               stream);
+  table.backend->bags().pool({{.index_count = y.rows, .fixed_length = 1, .y = y}, {&all, 1}},
+                             stream);
 }
 
 }  // namespace qk

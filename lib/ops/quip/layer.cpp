@@ -80,23 +80,23 @@ class LayerPlan {
       product.workspace = workspace + rest_at_;
       product.workspace_bytes = workspace_bytes - rest_at_;
 
-      backend.transform({.x = chunk.x,
-                         .y = product.x,
-                         .transposed = true,
-                         .factor = middle_.peak,
-                         .before = call_.transposed ? scales.outputs : scales.su,
-                         .peaks_removed = peaks},
-                        stream);
-      backend.gemm(weights_.packed(), product, stream);
-      backend.transform({.x = product.y,
-                         .y = chunk.y,
-                         .factor = 1 / middle_.peak,
-                         .after = call_.transposed ? scales.su : scales.outputs,
-                         .bias_factors = call_.transposed ? nullptr : scales.fuse_scales,
-                         .bias = call_.bias,
-                         .addend = chunk.addend,
-                         .peaks_restored = peaks},
-                        stream);
+      backend.transforms().apply({.x = chunk.x,
+                                  .y = product.x,
+                                  .transposed = true,
+                                  .factor = middle_.peak,
+                                  .before = call_.transposed ? scales.outputs : scales.su,
+                                  .peaks_removed = peaks},
+                                 stream);
+      backend.products().gemm(weights_.packed(), product, stream);
+      backend.transforms().apply({.x = product.y,
+                                  .y = chunk.y,
+                                  .factor = 1 / middle_.peak,
+                                  .after = call_.transposed ? scales.su : scales.outputs,
+                                  .bias_factors = call_.transposed ? nullptr : scales.fuse_scales,
+                                  .bias = call_.bias,
+                                  .addend = chunk.addend,
+                                  .peaks_restored = peaks},
+                                 stream);
     });
   }
 
@@ -111,7 +111,7 @@ class LayerPlan {
   }
 
   [[nodiscard]] GemmSummary summarize_product(int64_t rows) const {
-    return weights_.backend().summarize(weights_.packed(), product_of(rows));
+    return weights_.backend().products().summarize(weights_.packed(), product_of(rows));
   }
 
   // A CPU launches nothing.
@@ -160,9 +160,10 @@ void dequantize_layer(const Weights &weights, const Matrix &out, qk_stream strea
   const Matrix bare = dense_matrix(lent.get(), DType::kFloat32, out.rows, out.columns);
   const Matrix columns =
       dense_matrix(static_cast<char *>(lent.get()) + bytes, DType::kFloat32, out.columns, out.rows);
-  backend.dequantize(weights.packed(), bare, stream);
-  backend.transform({.x = bare, .y = columns.transposed(), .after = scales.su}, stream);
-  backend.transform({.x = columns, .y = out.transposed(), .after = scales.outputs}, stream);
+  backend.products().dequantize(weights.packed(), bare, stream);
+  backend.transforms().apply({.x = bare, .y = columns.transposed(), .after = scales.su}, stream);
+  backend.transforms().apply({.x = columns, .y = out.transposed(), .after = scales.outputs},
+                             stream);
 }
 
 }  // namespace qk

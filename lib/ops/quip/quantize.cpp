@@ -35,8 +35,8 @@ void rotate_rows(Backend &backend, Job &job, const Matrix &x, std::vector<float>
   }
   auto *before = scratch_array<float>(job, x.columns);
   job.copy(before, signs.data(), x.columns * int64_t{sizeof(float)});
-  backend.transform({.x = x, .y = y.transposed(), .transposed = true, .before = before},
-                    job.stream());
+  backend.transforms().apply({.x = x, .y = y.transposed(), .transposed = true, .before = before},
+                             job.stream());
 }
 
 // U_n^T diag(sv) W diag(su) U_k / (n * k), dense, in device memory.

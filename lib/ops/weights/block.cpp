@@ -47,7 +47,7 @@ BlockSections block_sections(const Backend &backend, const WeightFormat &format)
   const auto aligned = [](int64_t bytes) { return round_up(bytes, kAllocationAlignment); };
   BlockSections at{};
   at.payload = aligned(sizeof(BlockHeader));
-  at.group_of_span = at.payload + aligned(backend.payload_bytes(format));
+  at.group_of_span = at.payload + aligned(backend.products().payload_bytes(format));
   at.column_map = at.group_of_span + aligned(format.spans() * kIndexBytes);
   at.layer_scales =
       at.column_map + aligned(format.has_column_map ? format.stored_k * kIndexBytes : 0);

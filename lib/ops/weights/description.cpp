@@ -11,17 +11,23 @@
 namespace qk {
 namespace {
 
-// What irregular groups leave open: stored_k above the low byte, then span_columns, which is even,
-// and has_column_map.
-int64_t arrangement_of(const WeightFormat &format) {
-  return format.stored_k << 8 | format.scales.span_columns | (format.has_column_map ? 1 : 0);
+// An arrangement has these two flags. For irregular groups it also has span_columns, which is a
+// multiple of 16, and stored_k above the low byte.
+constexpr int64_t kHasColumnMap = 1;
+constexpr int64_t kHasWideScales = 2;
+
+int64_t arrangement_of(const BlockHeader &header) {
+  const WeightFormat &format = header.format;
+  const int64_t columns = format.stored_k << 8 | format.scales.span_columns |
+                          (format.has_column_map ? kHasColumnMap : 0);
+  return (header.group_size == 0 ? columns : 0) | (format.has_wide_scales ? kHasWideScales : 0);
 }
 
 // The format begins with the most stored columns that its groups can need.
 void take_arrangement(WeightFormat &format, int64_t arrangement) {
   const int64_t stored_k = arrangement >> 8;
-  const auto span = static_cast<uint8_t>(arrangement & 0xfe);
-  const bool mapped = (arrangement & 1) != 0;
+  const auto span = static_cast<uint8_t>(arrangement & 0xfc);
+  const bool mapped = (arrangement & kHasColumnMap) != 0;
   require(stored_k >= format.k && stored_k <= format.stored_k &&
               (mapped ? stored_k % kMinSpan == 0 : stored_k == format.k) && span >= kMinSpan &&
               std::has_single_bit(span),
@@ -50,7 +56,7 @@ qk_weights_format describe_format(const BlockHeader &header) {
           .codebook = codebook_of(format.id),
           .has_transforms = format.has_transforms ? 1 : 0,
           .residual_scale = format.residual_scale(),
-          .arrangement = header.group_size == 0 ? arrangement_of(format) : 0};
+          .arrangement = arrangement_of(header)};
 }
 
 BlockHeader described_header(const Backend &backend, const qk_weights_format &description) {
@@ -62,6 +68,7 @@ BlockHeader described_header(const Backend &backend, const qk_weights_format &de
   }
   require(description.zero_type == 0 || description.zero_type == QK_UINT8, "zero_type is ",
           DType{description.zero_type}, ", but packed weights have uint8 zero points, or none");
+  format.has_wide_scales = (description.arrangement & kHasWideScales) != 0;
   if (description.group_size == 0) {
     require(description.groups <= format.k, "groups is ", description.groups, ", but k is only ",
             format.k);

@@ -44,7 +44,7 @@ void gather_rows(const Weights &weights, const qk_gather_args &args, qk_stream s
     }
   }
   weights.note_use(stream);
-  weights.backend().gather_rows(weights.packed(), call, stream);
+  weights.backend().products().gather_rows(weights.packed(), call, stream);
 }
 
 }  // namespace qk

@@ -9,6 +9,7 @@
 #include "lib/ops/operands.h"
 #include "lib/ops/weights/description.h"
 #include "lib/ops/weights/planes.h"
+#include "lib/ops/weights/scale_range.h"
 
 namespace qk {
 namespace {
@@ -94,11 +95,13 @@ void put(std::vector<char> &bytes, int64_t at, const std::vector<Element> &eleme
 
 Packing::Packing(Backend &backend, Job &job, const PackRequest &request)
     : backend_(backend), job_(job) {
+  ScaleRange range;
   for_each_part(request.parts.size(), [&](size_t part) {
     const Shard &shard = shards_.emplace_back(import_shard(request, request.parts[part]));
     require_same_columns(shard.groups.of_column, shards_.front().groups.of_column);
     format_.n += shard.rows.count;
     include_planes(format_.scales, shard.matrix);
+    range.include(shard.matrix, shard.rows.first, shard.rows.count);
   });
   require(format_.n <= kMaxDimension, "the parts have ", format_.n,
           " rows in all, but n is at most ", kMaxDimension);
@@ -113,6 +116,7 @@ Packing::Packing(Backend &backend, Job &job, const PackRequest &request)
   format_.id = first.matrix.format;
   format_.scales.span_columns = stored_.span_columns;
   format_.has_column_map = !stored_.column_map.empty();
+  format_.has_wide_scales = range.is_wide();
   format_.has_transforms = !first.matrix.layer_scales.empty();
   format_.residual_scale_bits = bit_cast<uint32_t>(first.matrix.residual_scale);
   int64_t first_row = 0;
@@ -170,7 +174,13 @@ BlockHeader Packing::header() const {
 }
 
 void Packing::widen_to(const qk_weights_format &declared) {
-  const qk_weights_format wanted = describe_format(described_header(backend_, declared));
+  const BlockHeader wanted_header = described_header(backend_, declared);
+  require(
+      wanted_header.format.has_wide_scales || !format_.has_wide_scales,
+      "the tensors' scales lie much further apart than those that format was made for; take it ",
+      "from qk_plan_pack on these");
+  format_.has_wide_scales = wanted_header.format.has_wide_scales;
+  const qk_weights_format wanted = describe_format(wanted_header);
   const qk_weights_format found = describe_format(header());
   const auto require_same = [&](auto field, const char *name) {
     require(wanted.*field == found.*field, "format->", name, " is ", declared.*field,
@@ -228,7 +238,7 @@ void Packing::write(char *block) const {
 
   // What lies before and after the backend's payload, with zeros in its spare bytes.
   const BlockSections at = block_sections(backend_, format_);
-  const int64_t payload_end = at.payload + backend_.payload_bytes(format_);
+  const int64_t payload_end = at.payload + backend_.products().payload_bytes(format_);
   std::vector<char> before(at.payload);
   std::vector<char> after(at.end - payload_end);
   put(before, 0, std::vector{header()});
@@ -274,7 +284,7 @@ Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job,
   if (placement.block != nullptr) {
     require_usable(*backend, placement, bytes);
   }
-  backend->prepare(header.format.id, job.stream());
+  backend->products().prepare(header.format.id, job.stream());
   // Before there is a block of ours, since freeing it would wait for the whole device.
   packing.check_codes();
 

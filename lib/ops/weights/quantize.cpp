@@ -64,7 +64,7 @@ Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,
     task.zeros = static_cast<uint8_t *>(add_result("zeros", DType::kUInt8, groups).data);
   }
 
-  backend->prepare(task.format, job.stream());
+  backend->products().prepare(task.format, job.stream());
   job.await(task.weight.data);
   if (const auto bad = job.quantizer().quantize(task)) {
     refuse_value(job, task, *bad);

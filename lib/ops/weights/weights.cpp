@@ -50,7 +50,7 @@ Weights attach_weights_as(const std::shared_ptr<Backend> &backend, const BlockHe
                           const Placement &placement, qk_stream stream) {
   require(placement.block != nullptr, "block is NULL");
   require_usable(*backend, placement, block_sections(*backend, header.format).end);
-  backend->prepare(header.format.id, stream);
+  backend->products().prepare(header.format.id, stream);
   return {backend, header, placement};
 }
 
@@ -65,7 +65,7 @@ void dequantize(const Weights &weights, const Tensor &out, qk_stream stream) {
   if (format.has_transforms) {
     dequantize_layer(weights, matrix, stream);
   } else {
-    weights.backend().dequantize(weights.packed(), matrix, stream);
+    weights.backend().products().dequantize(weights.packed(), matrix, stream);
   }
 }
 

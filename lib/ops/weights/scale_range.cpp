@@ -1,0 +1,79 @@
+#include "lib/ops/weights/scale_range.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "lib/ops/weights/planes.h"
+
+namespace qk {
+namespace {
+
+// The least magnitude but 0, and the greatest. The bits of floats are in the same order as they
+// are, and comparing those vectorizes.
+template <typename Bits>
+std::array<float, 2> extremes_of(const Matrix &floats) {
+  constexpr Bits kMagnitude = std::numeric_limits<Bits>::max();
+  Bits below_least = kMagnitude;
+  Bits greatest = 0;
+  for (int64_t row = 0; row < floats.rows; ++row) {
+    const Bits *first = static_cast<const Bits *>(floats.data) + floats.index(row, 0);
+    for (int64_t column = 0; column < floats.columns; ++column) {
+      Bits bits = 0;
+      std::memcpy(&bits, first + column * floats.column_stride, sizeof bits);
+      bits &= kMagnitude;
+      below_least = std::min<Bits>(below_least, (bits - 1) & kMagnitude);
+      greatest = std::max(greatest, bits);
+    }
+  }
+  const auto value = [&](Bits bits) {
+    if constexpr (sizeof bits == sizeof(float)) {
+      return bit_cast<float>(bits);
+    } else {
+      return floats.type == DType::kFloat16 ? float16_to_float(bits) : bfloat16_to_float(bits);
+    }
+  };
+  return {greatest == 0 ? 0 : value(static_cast<Bits>(below_least + 1)), value(greatest)};
+}
+
+}  // namespace
+
+void ScaleRange::include(const ImportedMatrix &matrix, int64_t first_row, int64_t rows) {
+  const double reach = matrix.traits().largest_value;
+  ScaleFormat planes;
+  include_planes(planes, matrix);
+  if (!planes.has_offsets() && !planes.is_in_bytes()) {
+    Matrix scales = matrix.scales.slice(first_row, rows);
+    scales = scales.column_stride == 1 ? scales : scales.transposed();
+    for (const float scale :
+         size_of(scales.type) == 2 ? extremes_of<int16_t>(scales) : extremes_of<int32_t>(scales)) {
+      include(scale, scale * reach);
+    }
+    return;
+  }
+
+  planes.has_zeros = false;
+  PerPlane<Matrix> sources;
+  std::ranges::transform(kPlanes, sources.begin(),
+                         [&](Plane plane) { return matrix.plane(plane); });
+  for (int64_t row = first_row; row < first_row + rows; ++row) {
+    for (int64_t group = 0; group < matrix.scales.columns; ++group) {
+      const Span span = read_span(planes, 0, [&](Plane plane) {
+        const Matrix &source = sources[plane];
+        const int64_t column =
+            plane < kSuperScales ? group : (plane == kRowFactors ? 0 : group / matrix.super_groups);
+        return load_entry(source.data, source.type, source.index(row, column));
+      });
+      const double scale = std::abs(span.scale);
+      const double offset = std::abs(span.offset);
+      include(std::max(scale, offset / reach), scale * reach + offset);
+    }
+  }
+}
+
+void ScaleRange::include(double scale, double largest_weight) {
+  least_scale_ = scale == 0 ? least_scale_ : std::min(least_scale_, scale);
+  largest_weight_ = std::max(largest_weight_, largest_weight);
+}
+
+}  // namespace qk

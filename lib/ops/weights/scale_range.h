@@ -1,0 +1,25 @@
+// How far apart some weights' scales lie, which tells whether float16 can hold the scaled weights.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "lib/import/importer.h"
+
+namespace qk {
+
+class ScaleRange {
+ public:
+  void include(const ImportedMatrix &matrix, int64_t first_row, int64_t rows);
+
+  // As WeightFormat::has_wide_scales.
+  [[nodiscard]] bool is_wide() const { return largest_weight_ > kWidestScaleRange * least_scale_; }
+
+ private:
+  void include(double scale, double largest_weight);
+
+  double least_scale_ = INFINITY;  // but for 0, which float16 holds
+  double largest_weight_ = 0;
+};
+
+}  // namespace qk
