@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <functional>
+#include <span>
 
 #include "lib/cpu/element.h"
 
@@ -16,6 +18,8 @@ constexpr int64_t kRowMultiple = 6;  // the rows that a blocked kernel keeps in 
 // Each of a task's two buffers. They are small because the stack may be the caller's.
 constexpr int64_t kBufferFloats = kMaxTaskRows * kMaxSpan;
 using Buffer = std::array<float, kBufferFloats>;
+
+constexpr float kHeadroom = 0x1p16F;  // more than a span of the largest codes adds up to
 
 constexpr int64_t kTasksPerThread = 4;     // so that a thread that is late or slow delays little
 constexpr int64_t kMinTaskWork = 1 << 16;  // multiplications; fewer do not pay for handing over
@@ -56,6 +60,16 @@ void gather(const void *source, const int32_t *columns, int64_t count, Element *
   });
 }
 
+bool are_finite(std::span<const float> values) {
+  return std::ranges::count_if(values, [](float value) { return !std::isfinite(value); }) == 0;
+}
+
+void scale(std::span<float> values, float factor) {
+  for (float &value : values) {
+    value *= factor;
+  }
+}
+
 class Product {
  public:
   Product(const KernelSet &kernels, const PackedWeights &weights, const GemmCall &call,
@@ -74,12 +88,35 @@ class Product {
     alignas(64) Buffer x;
     alignas(64) Buffer sums;
     const int64_t stride = round_up(outputs.size, kStripRows);
-    std::fill_n(sums.data(), rows.size * stride, 0.0F);
+    const std::span totals(sums.data(), rows.size * stride);
+    multiply(rows, outputs, 1, x, totals);
+    // A direct kernel sums x times whole codes before it scales them, which large x can overflow.
+    if (!are_finite(totals)) {
+      multiply(rows, outputs, 1 / kHeadroom, x, totals);
+      scale(totals, kHeadroom);
+    }
 
+    for (int64_t row = 0; row < rows.size; ++row) {
+      if (output_map_ == nullptr) {
+        store_y(rows.first + row, outputs, x, &sums[row * stride]);
+      } else {
+        scatter_y(rows.first + row, outputs, &sums[row * stride]);
+      }
+    }
+  }
+
+ private:
+  // With x times `factor`.
+  void multiply(Range rows, Range outputs, float factor, Buffer &x, std::span<float> sums) const {
+    const int64_t stride = round_up(outputs.size, kStripRows);
+    std::ranges::fill(sums, 0.0F);
     for (int64_t index = 0; index * slice_inputs_ < inputs_; ++index) {
       const Range slice = piece(index, slice_inputs_, inputs_);
       for (int64_t row = 0; row < rows.size; ++row) {
         stage_x(rows.first + row, slice, &x[row * slice.size]);
+      }
+      if (factor != 1) {
+        scale(std::span(x).first(rows.size * slice.size), factor);
       }
       for (int64_t output = 0; output < stride; output += kStripRows) {
         multiply_strip_({.weights = &strips_,
@@ -93,17 +130,8 @@ class Product {
                          .next_words = words_after(outputs, output, slice)});
       }
     }
-
-    for (int64_t row = 0; row < rows.size; ++row) {
-      if (output_map_ == nullptr) {
-        store_y(rows.first + row, outputs, x, &sums[row * stride]);
-      } else {
-        scatter_y(rows.first + row, outputs, &sums[row * stride]);
-      }
-    }
   }
 
- private:
   // What to prefetch while multiplying a slice for the 16 outputs from outputs.first + output.
   [[nodiscard]] const uint32_t *words_after(Range outputs, int64_t output, Range slice) const {
     const int64_t next_slice = slice.first + slice.size < inputs_ ? slice.first + slice.size : 0;

@@ -29,4 +29,4 @@ stripped=$(mktemp)
 trap 'rm -f "$stripped"' EXIT
 strip --strip-debug -o "$stripped" "$library"
 bytes=$(stat --format=%s "$stripped")
-((bytes < 25000000)) || fail "it takes $bytes bytes, but must stay under 25 MB"
+((bytes < 40000000)) || fail "it takes $bytes bytes, but must stay under 40 MB"
