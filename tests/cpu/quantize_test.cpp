@@ -50,7 +50,8 @@ TEST_CASE("the vectorized quantizers agree with quantize_group", "[cpu][quantize
   for (const auto instructions : {Instructions::kBest, Instructions::kPortable}) {
     Results results;
     const auto backend = make_backend(3, instructions);
-    CHECK_FALSE(backend->start_job(nullptr)->quantize(results.task(weight, bits, asymmetric)));
+    CHECK_FALSE(
+        backend->start_job(nullptr)->quantizer().quantize(results.task(weight, bits, asymmetric)));
     CHECK((results == expected));
   }
 }
@@ -64,8 +65,10 @@ TEST_CASE("threads report the first value that cannot be quantized", "[cpu][quan
   }
   Results results;
   const auto backend = make_backend(4);
-  const Position first =
-      backend->start_job(nullptr)->quantize(results.task(weight, 4, false)).value_or(Position{});
+  const Position first = backend->start_job(nullptr)
+                             ->quantizer()
+                             .quantize(results.task(weight, 4, false))
+                             .value_or(Position{});
   CHECK(first.row == 440);
   CHECK(first.column == 70);
 }
