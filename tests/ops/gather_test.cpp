@@ -106,8 +106,8 @@ CUDA_TEST("a graph captures gathering, and reports its faults", "[gather][graph]
   const Gather gather(context, weights.get(), {3, 48});
   const OwnedStream stream = create_stream(context);
   Graph(stream.get(), [&] { ok(qk_gather_rows(weights.get(), &gather.args, stream.get())); }).run();
-  CHECK(gather.is_right());
   CHECK(qk_synchronize(context, nullptr) == QK_BAD_INDEX);
+  CHECK(gather.is_right());
 }
 
 #endif  // QK_HAS_CUDA

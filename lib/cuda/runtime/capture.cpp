@@ -7,7 +7,7 @@
 namespace qk::cuda {
 namespace {
 
-// PDLes put data on their edges, which CUDA insists on telling. A driver before 12.3
+// PDL puts data on a graph's edges, which CUDA insists on telling. A driver before 12.3
 // cannot be asked in that way, and then no dependency is known.
 Nodes dependencies_of(cudaGraphNode_t node) {
 #if CUDART_VERSION >= 13000
