@@ -24,6 +24,7 @@ target_sources(qkernels_objects PRIVATE
   runtime/pointer_check.cpp
   runtime/pool.cpp
   runtime/runtime.cpp
+  runtime/uploader.cpp
   weights/dequantize.cpp
   weights/packer.cpp
   weights/slices.cpp

@@ -1,4 +1,4 @@
-// A context's device memory: workspaces, the temporaries of packing, and blocks. Make and destroy
+// A context's memory: workspaces, the temporaries of packing, and blocks. Make and destroy
 // it within a BlockingScope, and use it with the context's device current.
 #pragma once
 
@@ -9,6 +9,7 @@
 
 #include "lib/cuda/runtime/graph_buffers.h"
 #include "lib/cuda/runtime/lasting_pool.h"
+#include "lib/cuda/runtime/uploader.h"
 
 namespace qk::cuda {
 
@@ -29,11 +30,13 @@ class Pool {
   [[nodiscard]] Buffer allocate(int64_t bytes, cudaStream_t stream) const;
 
   [[nodiscard]] const LastingPool &lasting() const { return lasting_; }
+  [[nodiscard]] Uploader &uploader() const { return uploader_; }
 
  private:
   PoolHandle buffers_;
   LastingPool lasting_;
   GraphBuffers graph_buffers_;
+  mutable Uploader uploader_;
 };
 
 }  // namespace qk::cuda

@@ -21,6 +21,7 @@ Slices::Slices(const Queue &queue, int64_t stored_k, std::span<const CodeSource>
     bytes = std::max(bytes, slice.bytes);
     rows = std::max(rows, slice.rows.rows);
   }
+  queue.pool().uploader().prepare(bytes);
   data_ = queue.allocate(bytes);
   row_bit_ = queue.allocate(rows * kAddressBytes);
   column_bit_ = queue.allocate(stored_k * kAddressBytes);
@@ -75,7 +76,8 @@ CodeSource Slices::upload(const Slice &slice) {
   source.column_bit = static_cast<const int64_t *>(column_bit_.get());
   source.row_bit = static_cast<const int64_t *>(row_bit_.get());
   if (slice.bytes > 0) {
-    queue_.copy(data_.get(), source.data + slice.first_byte, slice.bytes);
+    queue_.pool().uploader().copy(data_.get(), source.data + slice.first_byte, slice.bytes,
+                                  queue_.stream());
     source.data = static_cast<const uint8_t *>(data_.get()) - slice.first_byte;
   }
   return source;
