@@ -7,7 +7,7 @@ import argparse
 import csv
 from collections import defaultdict
 from collections.abc import Container, Iterable
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -35,6 +35,12 @@ PEERS = {
         "cuBLAS float16": ["cublas_fp16"],
         "AllSpark": ["allspark_w8"],
     },
+}
+# How ours may have been timed, by the ending of its name, with the style of its line.
+METHODS = {
+    "": ("after another kernel", "ko-", 2.5),
+    "_serial_chain": ("without overlap", "ko-", 2.5),
+    "_chain": ("in a bare chain", "k--", 1.0),
 }
 FLOPS_PER_MICROSECOND = 790e6  # what a large float16 product reaches on an H100 or H200
 
@@ -67,9 +73,8 @@ def limit(peers: Timings, bits: int, m: int, shape: Shape) -> float:
 def print_table(ours: Timings, peers: Timings) -> None:
     print("| kernel | m | µs | best peer, µs | speed-up | on the worst shape |")
     print("|---|---|---|---|---|---|")
-    for bits, name in (
-        (bits, f"qkernels_w{bits}{how}") for bits in PEERS for how in ("", "_chain")
-    ):
+    for bits, method in product(PEERS, METHODS):
+        name = f"qkernels_w{bits}{method}"
         best_peer = fastest(peers, chain(*PEERS[bits].values()))
         for m, times in sorted(ours[name].items()):
             best = [best_peer[m][shape] for shape in times]
@@ -81,17 +86,20 @@ def print_table(ours: Timings, peers: Timings) -> None:
 
 
 def draw(axes: Axes, ours: Timings, peers: Timings, bits: int) -> None:
+    all_cases = peers["cublas_fp16"]
+
     def line(by_m: Curve, label: str, style: str, width: float) -> None:
         # A mean over fewer shapes would not compare.
-        ms = sorted(m for m in by_m if m in mine and by_m[m].keys() >= mine[m].keys())
+        ms = sorted(m for m in by_m if by_m[m].keys() == all_cases.get(m, {}).keys())
         means = [geometric_mean(by_m[m].values()) for m in ms]
         axes.plot(ms, means, style, label=label, linewidth=width, markersize=2 * width)
 
-    mine = ours[f"qkernels_w{bits}"]
-    line(mine, "qkernels, after another kernel", "o-", 2.5)
+    for method, (label, style, width) in METHODS.items():
+        if mine := ours[f"qkernels_w{bits}{method}"]:
+            line(mine, f"qkernels, {label}", style, width)
     for label, names in PEERS[bits].items():
         line(fastest(peers, names), label, "o-", 1)
-    limits = {m: {shape: limit(peers, bits, m, shape) for shape in mine[m]} for m in mine}
+    limits = {m: {shape: limit(peers, bits, m, shape) for shape in all_cases[m]} for m in all_cases}
     line(limits, "the card's limit", "k:", 1)
 
     axes.set(xscale="log", yscale="log", xlabel="rows of x", title=f"{bits}-bit weights")
