@@ -64,6 +64,19 @@ bool has_foreign_syntax(std::string_view text) {
   return false;
 }
 
+// libstdc++ 12 lets a count of repeats overflow.
+bool has_huge_count(std::string_view text) {
+  constexpr int kMaxDigits = 9;
+  int digits = 0;
+  for (const char letter : text.substr(std::min(text.find('{'), text.size()))) {
+    digits = letter >= '0' && letter <= '9' ? digits + 1 : 0;
+    if (digits > kMaxDigits) {
+      return true;
+    }
+  }
+  return false;
+}
+
 // The longest text that every match holds, for the plain patterns that programs write for each
 // layer. Seeking it rules out a name a hundred times faster than the matcher does.
 std::string needed_text(std::string_view pattern) {
@@ -105,6 +118,9 @@ Pattern::Pattern(std::string_view text, const std::string &place)
   };
   if (text.size() > kMaxPatternBytes || std::ranges::count(text, '(') > kMaxParentheses) {
     refuse(concat("it has more than ", kMaxPatternBytes, " bytes or ", kMaxParentheses, " groups"));
+  }
+  if (has_huge_count(text)) {
+    refuse("it is too large");
   }
   if (has_foreign_syntax(text)) {
     return;

@@ -1,6 +1,7 @@
 #include "lib/checkpoint/settings.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 #include "lib/core/error.h"
@@ -69,6 +70,18 @@ Json Settings::typed(std::string_view name, qk_setting_kind kind, const char *wa
 }
 
 int64_t Settings::integer(std::string_view name, std::optional<int64_t> usual) const {
+  // The writers' own readers also take 4.0 and "4".
+  const Json given = find(name);
+  if (given.is(QK_SETTING_FLOAT) && given.number() == std::trunc(given.number()) &&
+      std::abs(given.number()) <= INT32_MAX) {
+    return static_cast<int64_t>(given.number());
+  }
+  int64_t spelt = 0;
+  const char *end = given.text().data() + given.text().size();
+  if (const auto read = std::from_chars(end - given.text().size(), end, spelt);
+      read.ec == std::errc() && read.ptr == end) {
+    return spelt;
+  }
   const Json value = typed(name, QK_SETTING_INTEGER, "an integer", !usual);
   return value.is(QK_SETTING_NONE) ? usual.value_or(0) : value.integer();
 }

@@ -122,6 +122,11 @@ def test_values_in_capitals_as_windows_saves_them(folder, method, encoding):
     assert qkernels.Checkpoint(folder.path).config["名前"] == 1
 
 
+def test_integers_as_floats_and_as_text(folder):
+    folder.gptq().settings.update(bits=4.0, group_size="32")
+    assert_holds(load(folder.save()), folder)
+
+
 def test_another_encoding_is_named(folder):
     (folder.save() / "config.json").write_bytes('{\n"name": "modèle"}'.encode("cp1252"))
     with refused("config.json is not valid JSON, at line 2: Its encoding is not UTF-8"):

@@ -209,6 +209,7 @@ def test_a_lost_tensor_is_named(tmp_path, form, lost):
         ("gptq", {"dynamic": {"(" * 9999 + ")" * 9999: {}}}, "bad pattern"),
         ("gptq", {"dynamic": {"a{999}{999}": {}}}, "bad pattern .* too large"),
         ("gptq", {"dynamic": {f"{i}": {"group_size": i} for i in range(300)}}, "more than 256"),
+        ("gptq", {"dynamic": {f"a{{{2**64 + 1}}}": {}}}, "bad pattern .* too large"),
         ("quip", {FREE_SETTING: float("nan")}, "must be finite"),
         ("quip", {FREE_SETTING: 10**400}, "Number too big"),
     ],
