@@ -78,44 +78,45 @@ struct PairFormat {
         is_float16(type == DType::kFloat16 ? 1 : 0) {}
 };
 
+// What a kernel needs for its first copy comes first: each line of its arguments is a cache miss.
 struct TileLayout {
   int32_t bits = 0;
-  int32_t table_bytes = 0;  // of the decoder, at the start of shared memory
-  float residual_scale = 0;
   int32_t bands = 0;
-  int32_t tiles = 0;  // in a strip
-
-  ScaleFormat scales;
-  ScaleMode mode = ScaleMode::kGeneral;
+  int32_t tiles = 0;         // in a strip
   bool per_channel = false;  // one span a row
-  int32_t span_shift = 0;    // a span is 2^span_shift steps, or the whole row
-  int32_t super_shift = 0;   // and a super-scale serves 2^super_shift spans
-  PairFormat scale_pairs;
-  PairFormat offset_pairs;
+  ScaleMode mode = ScaleMode::kGeneral;
 
   // In bytes.
-  int32_t plane_at[kRowFactors] = {};  // in a record
-  int32_t record_bytes = 0;            // a multiple of 16
+  int32_t record_bytes = 0;  // a multiple of 16
   int32_t slab_bytes = 0;
   int32_t shared_slab_bytes = 0;  // with the records that the mode reads, wherever they come from
-  int64_t table_at = 0;
   int64_t channel_records_at = 0;
+  int64_t table_at = 0;
+  int32_t plane_at[kRowFactors] = {};  // in a record
+  int32_t table_bytes = 0;             // of the decoder, at the start of shared memory
+
+  ScaleFormat scales;
+  PairFormat scale_pairs;
+  PairFormat offset_pairs;
+  int32_t span_shift = 0;   // a span is 2^span_shift steps, or the whole row
+  int32_t super_shift = 0;  // and a super-scale serves 2^super_shift spans
+  float residual_scale = 0;
 
   TileLayout() = default;
   explicit TileLayout(const WeightFormat &format)
       : bits(format.bits()),
-        table_bytes(format.traits().table_bytes),
-        residual_scale(format.residual_scale()),
         bands(static_cast<int32_t>(ceil_div(format.n, kBandRows))),
         tiles(static_cast<int32_t>(ceil_div(format.stored_k, kTileColumns))),
-        scales(format.scales),
+        per_channel(format.scales.span_columns == 0),
         mode(mode_of(format)),
-        per_channel(scales.span_columns == 0),
+        table_bytes(format.traits().table_bytes),
+        scales(format.scales),
+        scale_pairs(scales.type),
+        offset_pairs(scales.offset_type),
         span_shift(std::countr_zero(unsigned{kTileSteps} / tile_entries(kScales))),
         super_shift(std::countr_zero(
             static_cast<unsigned>(tile_entries(kScales) / tile_entries(kSuperScales)))),
-        scale_pairs(scales.type),
-        offset_pairs(scales.offset_type) {
+        residual_scale(format.residual_scale()) {
     for (const Plane plane : kPlanes) {
       if (plane != kRowFactors) {
         plane_at[plane] = record_bytes;

@@ -91,11 +91,13 @@ class LaneOutput {
   template <int kPatches, typename SumPatches>
   __device__ void write_summed(SumPatches sum_patches) {
     const bool in_pairs = epilogue_.output == Output::kPairs;
-    Rows addend = rows_of(epilogue_.addend, in_pairs && epilogue_.addend.data != nullptr);
-    Addends addends[kPatches];
+    Addends addends[kPatches] = {};
+    if (in_pairs && epilogue_.addend.data != nullptr) {
+      Rows addend = rows_of(epilogue_.addend);
 #pragma unroll
-    for (Addends &next : addends) {
-      next = load_addends(addend);
+      for (Addends &next : addends) {
+        next = load_addends(addend);
+      }
     }
     float4 patches[kPatches] = {};
     sum_patches(patches);
@@ -162,9 +164,9 @@ class LaneOutput {
     }
   };
 
-  [[nodiscard]] __device__ Rows rows_of(const Matrix &matrix, bool wanted = true) const {
+  [[nodiscard]] __device__ Rows rows_of(const Matrix &matrix) const {
     return {static_cast<Half *>(matrix.data) + row_ * matrix.row_stride + column_,
-            matrix.row_stride, wanted ? rows_ : 0};
+            matrix.row_stride, rows_};
   }
 
   [[nodiscard]] __device__ int second() const { return column_ + 1 < epilogue_.y.columns ? 1 : 0; }

@@ -67,23 +67,29 @@ class Scheduler {
         sweep_tasks_(sweep_pieces_.value() * strips.pieces()) {}
 
   [[nodiscard]] int most_x_rows() const { return x_rows_.size(0); }
+  [[nodiscard]] int n_tasks() const { return strips_.pieces(); }
+  [[nodiscard]] int m_tasks() const { return x_rows_.pieces(); }
   [[nodiscard]] QK_HOST_DEVICE uint32_t tasks() const { return tasks_; }
 
   [[nodiscard]] QK_HOST_DEVICE Task task(uint32_t index) const {
     const uint32_t sweep = index / sweep_tasks_;
     const uint32_t first = sweep * sweep_tasks_.value();
-    const Divisor pieces = first + sweep_tasks_.value() > tasks_ ? last_sweep_pieces_ : sweep_pieces_;
+    const Divisor pieces =
+        first + sweep_tasks_.value() > tasks_ ? last_sweep_pieces_ : sweep_pieces_;
     const uint32_t within = (index - first) >> pair_bit_;
     const uint32_t quotient = within / pieces;
     const auto of_w = static_cast<int>(quotient << pair_bit_ | (index & pair_bit_));
     const auto of_x =
         static_cast<int>(sweep * sweep_pieces_.value() + within - quotient * pieces.value());
-    return {payload_, strips_.begin(of_w), strips_.size(of_w), x_rows_.begin(of_x), x_rows_.size(of_x)};
+    return task_at(of_w, of_x);
   }
 
 #ifdef __CUDACC__
-  // For a grid with a CTA, or a cluster that splits k, for each task.
-  [[nodiscard]] __device__ Task own_task() const { return task(blockIdx.x); }
+  // For a grid of (n_tasks, any, m_tasks). With few rows of x, even finding an index's place would
+  // show in a kernel's time.
+  [[nodiscard]] __device__ Task own_task() const {
+    return task_at(static_cast<int>(blockIdx.x), static_cast<int>(blockIdx.z));
+  }
 
   // For a persistent kernel, whose CTAs take the tasks in turn. A CTA may get none.
   template <typename Body>
@@ -97,6 +103,11 @@ class Scheduler {
 
  private:
   static constexpr int kSweepRows = 1024;
+
+  [[nodiscard]] QK_HOST_DEVICE Task task_at(int of_w, int of_x) const {
+    return {payload_, strips_.begin(of_w), strips_.size(of_w), x_rows_.begin(of_x),
+            x_rows_.size(of_x)};
+  }
 
   const uint8_t *payload_;
   Cut strips_;

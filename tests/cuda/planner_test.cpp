@@ -50,7 +50,7 @@ bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t m,
                 const mma::Tiling &tiling) {
   return mma::Memory(layout, tiling, m).total_bytes <= device.shared_bytes &&
          tiling.warps() * kWarpSize * mma::max_registers(tiling.x_rows, layout.mode) <= 65536 &&
-         device.resident_clusters[tiling.cluster] > 0;
+         device.resident_clusters[tiling.cluster] > 0 && ceil_div(m, tiling.x_rows) <= 65535;
 }
 
 bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t /*m*/,

@@ -84,7 +84,8 @@ struct Memory {
   }
 };
 
-// The grid is (tasks, cluster), and a CTA is (32, slice_warps, k_slices).
+// The grid is (the scheduler's n_tasks, cluster, its m_tasks), and a CTA is (32, slice_warps,
+// k_slices).
 struct Args {
   Product product;
   Scheduler scheduler;

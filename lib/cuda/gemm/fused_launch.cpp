@@ -42,11 +42,12 @@ struct Enqueue {
 
   void operator()(const mma::Tiling &tiling) const {
     const mma::Args args(product, payload, tiling);
-    const Launch launch{.grid = dim3(args.scheduler.tasks(), tiling.cluster),
-                        .block = dim3(kWarpSize, tiling.slice_warps, tiling.k_slices),
-                        .cluster = dim3(1, tiling.cluster),
-                        .shared_bytes = args.memory.total_bytes,
-                        .dependent = launcher.dependent};
+    const Launch launch{
+        .grid = dim3(args.scheduler.n_tasks(), tiling.cluster, args.scheduler.m_tasks()),
+        .block = dim3(kWarpSize, tiling.slice_warps, tiling.k_slices),
+        .cluster = dim3(1, tiling.cluster),
+        .shared_bytes = args.memory.total_bytes,
+        .dependent = launcher.dependent};
     launch_kernel(find_kernel(kernels.mma, variant(tiling.x_rows)), launch, launcher.stream, args);
   }
 

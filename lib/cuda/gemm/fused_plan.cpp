@@ -11,7 +11,7 @@
 namespace qk::cuda {
 namespace {
 
-constexpr int64_t kMaxLaunchRows = int64_t{1} << 18;  // so that tasks can be counted in 31 bits
+constexpr int64_t kMaxLaunchRows = int64_t{1} << 18;  // so that tasks of 8 fit a grid's depth
 constexpr int64_t kMaxStagedRows = 65535;             // a grid's height
 
 int64_t staged_stride(const WeightFormat &format) {
