@@ -188,10 +188,11 @@ std::string json_in_utf8(std::string_view bytes, std::string_view subject) {
     std::string text;
     void Put(char byte) { text += byte; }
   } output;
-  if (bytes.data() == nullptr) {  // as for an empty file
+  const char *first = bytes.data();
+  if (first == nullptr) {  // as for an empty file
     return {};
   }
-  rapid::MemoryStream stream(bytes.data(), bytes.size());
+  rapid::MemoryStream stream(first, bytes.size());
   rapid::AutoUTFInputStream<unsigned, rapid::MemoryStream> input(stream);
   while (input.Peek() != 0) {
     if (!rapid::Transcoder<rapid::AutoUTF<unsigned>, rapid::UTF8<>>::Transcode(input, output)) {
