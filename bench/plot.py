@@ -39,7 +39,6 @@ PEERS = {
 # How ours may have been timed, by the ending of its name, with the style of its line.
 METHODS = {
     "": ("after another kernel", "ko-", 2.5),
-    "_serial_chain": ("without overlap", "ko-", 2.5),
     "_chain": ("in a bare chain", "k--", 1.0),
 }
 FLOPS_PER_MICROSECOND = 790e6  # what a large float16 product reaches on an H100 or H200
