@@ -28,6 +28,7 @@ class QuantizedModule(nn.Module, ABC):
     _bytes: Tensor | None
     # The entries of a load that may not be over. None stands for one that is in the buffer already.
     _pieces: Mapping[str, Tensor | None] = {}
+    _awaits_offloading = False  # its loose entries must stay so, though it has no hook yet
 
     def __init__(self, device: DeviceLike | None, dtype: torch.dtype | None) -> None:
         nn.Module.__init__(self)  # the float class would make floats
@@ -72,7 +73,7 @@ class QuantizedModule(nn.Module, ABC):
         self._parameters.update({name: nn.Parameter(value, False) for name, value in state.items()})
 
     def _has_values(self) -> bool:
-        entries = self._loose().values()
+        entries = () if self._awaits_offloading else self._loose().values()
         return self._bytes is not None or bool(entries and not any(e.is_meta for e in entries))
 
     def _buffer(self) -> Tensor:

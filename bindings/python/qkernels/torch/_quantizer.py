@@ -126,9 +126,9 @@ class Quantizer(HfQuantizer):  # type: ignore[misc]
 
     def offloads(self, name: str) -> bool:
         """accelerate computes on the CPU only if the map has no GPU."""
-        places = {str(place) for place in (self._device_map or {}).values()}
-        place = str(get_device(self._device_map, name)) if places else "cpu"
-        return place == "disk" or (place == "cpu" and not places <= {"cpu", "disk"})
+        places = set((self._device_map or {}).values())
+        place = get_device(self._device_map, name) if places else "cpu"
+        return bool(place == "disk" or (place == "cpu" and places - {"cpu", "disk"}))
 
 
 class _Loader(ConversionOps):  # type: ignore[misc]
@@ -175,7 +175,7 @@ class _Loader(ConversionOps):  # type: ignore[misc]
             # transformers is about to allocate afresh each buffer that no folder holds.
             self._buffers[layer], layer._bytes = layer._buffer(), None
             return {}
-        state = layer._state()
+        state, layer._awaits_offloading = layer._state(), True
         layer._set_loose({entry: tensor.to("meta") for entry, tensor in state.items()})
         return {f"{name}.{entry}": tensor for entry, tensor in state.items()}
 
@@ -200,6 +200,7 @@ class _Loader(ConversionOps):  # type: ignore[misc]
         replace(model, heads)
         for module in model.modules():
             if isinstance(module, QuantizedModule):
+                vars(module).pop("_awaits_offloading", None)
                 for entry in module._loose().values():
                     entry.requires_grad = False
 

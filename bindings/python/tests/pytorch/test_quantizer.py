@@ -60,7 +60,9 @@ def test_a_config_names_the_layer_that_it_cannot_quantize(tmp_path):
 @pytest.mark.parametrize("is_float", [False, True])
 def test_a_device_map_offloads_layers_and_saves_them_whole(device, folder, elsewhere, is_float):
     need("accelerate")
-    places = dict.fromkeys(["model.embed_tokens", "model.layers.0", "model.rotary_emb"], device)
+    # accelerate offloads to "cpu" from any device that is not that very text.
+    main = torch.device(device) if device == elsewhere else device
+    places = dict.fromkeys(["model.embed_tokens", "model.layers.0", "model.rotary_emb"], main)
     places |= dict.fromkeys(["model.layers.1", "model.norm", "lm_head"], elsewhere)
     options = {"device_map": places, "offload_folder": folder.path / "disk", "dtype": torch.float32}
     if is_float:
@@ -70,7 +72,7 @@ def test_a_device_map_offloads_layers_and_saves_them_whole(device, folder, elsew
         model = from_pretrained(folder.gptq(act_order=True).save(), **options)
         reference = float_model(folder)
     assert distance(model, reference) < 1e-4
-    assert model.model.layers[1].mlp.up_proj.weight.is_meta == (elsewhere != device)
+    assert model.model.layers[1].mlp.up_proj.weight.is_meta
     model.save_pretrained(folder.path / "saved")
     assert distance(from_pretrained(folder.path / "saved", "cpu"), reference) < 1e-4
 
