@@ -51,7 +51,7 @@ __device__ __forceinline__ void write_element(const Epilogue &epilogue, int64_t 
   write_elements(epilogue, row, column, 0, {accumulator, 0});
 }
 
-// By some warps as they start on a task, so that its addend is in L2 by the end.
+// By some warps as they start on a task, so that write_summed() finds its addend in L2.
 __device__ __forceinline__ void prefetch_addend(const Epilogue &epilogue, const Task &task,
                                                 int warp, int warps, int lane) {
   const Matrix &addend = epilogue.addend;
@@ -110,8 +110,8 @@ class LaneOutput {
   }
 
   // By the whole warp, for the accumulators in its registers. patch_at(i) gives those of patch i.
-  // There are registers to spare for the addends of kAhead patches.
-  template <int kPatches, int kAhead, typename PatchAt>
+  // In Output::kPairs there is no addend.
+  template <int kPatches, typename PatchAt>
   __device__ void write_all(PatchAt patch_at) {
     Rows y = rows_of(epilogue_.y);
     if (epilogue_.output != Output::kPairs) {
@@ -126,24 +126,27 @@ class LaneOutput {
         epilogue_.output == Output::kHalves ? write_halves(y, with_bias(patch))
                                             : write_general(with_bias(patch));
       }
-    } else if (epilogue_.addend.data == nullptr) {
+    } else {
 #pragma unroll
       for (int i = 0; i < kPatches; ++i) {
         write_pairs(y, with_bias(patch_at(i)));
       }
-    } else {
-      // y may be the addend, so a load that followed a store would wait for it.
-      Rows addend = rows_of(epilogue_.addend);
-      Addends addends[kPatches];
+    }
+  }
+
+  // The same in Output::kPairs, with the addend of the strip's band in a panel of shared memory.
+  template <int kPatches, typename PatchAt>
+  __device__ void write_all(PatchAt patch_at, const uint8_t *panel) {
+    const int row = static_cast<int>(threadIdx.x % 4) * 2;
+    const int byte = column_ % kPanelColumns * 2;
+    const uint8_t *first = panel + row * kPanelRowBytes + (byte ^ row * kLaneBytes);
+    const uint8_t *next = panel + (row + 1) * kPanelRowBytes + (byte ^ (row + 1) * kLaneBytes);
+    Rows y = rows_of(epilogue_.y);
 #pragma unroll
-      for (int i = -kAhead; i < kPatches; ++i) {
-        if (i >= 0) {
-          write_pairs(y, with_addends(with_bias(patch_at(i)), addends[i]));
-        }
-        if (i + kAhead < kPatches) {
-          addends[i + kAhead] = load_addends(addend);
-        }
-      }
+    for (int i = 0; i < kPatches; ++i) {
+      const Addends addends = {*reinterpret_cast<const Pair *>(first + i * kPanelAlignment),
+                               *reinterpret_cast<const Pair *>(next + i * kPanelAlignment)};
+      write_pairs(y, with_addends(with_bias(patch_at(i)), addends));
     }
   }
 

@@ -91,14 +91,17 @@ class Scheduler {
     return task_at(static_cast<int>(blockIdx.x), static_cast<int>(blockIdx.z));
   }
 
-  // For a persistent kernel, whose CTAs take the tasks in turn. A CTA may get none.
-  template <typename Body>
-  __device__ void for_own_tasks(Body body) const {
-#pragma unroll 1
-    for (uint32_t index = blockIdx.x; index < tasks_; index += gridDim.x) {
-      body(task(index));
-    }
-  }
+  // As a range, the tasks of a persistent kernel's CTA, which take them in turn. It may get none.
+  struct Cursor {
+    const Scheduler &scheduler;
+    uint32_t index;
+
+    __device__ Task operator*() const { return scheduler.task(index); }
+    __device__ void operator++() { index += gridDim.x; }
+    __device__ bool operator!=(uint32_t end) const { return index < end; }
+  };
+  [[nodiscard]] __device__ Cursor begin() const { return {*this, blockIdx.x}; }
+  [[nodiscard]] __device__ uint32_t end() const { return tasks_; }
 #endif
 
  private:

@@ -12,15 +12,18 @@ using qk::api::read_struct;
 
 namespace {
 
-void flat_gemm(qk::FormatId wanted, const qk_weights *weights, qk_dtype dtype, int64_t m,
-               const void *x, const void *bias, void *y, qk_stream stream) {
+template <typename Wanted>
+void flat_gemm(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
+               const void *bias, void *y, qk_stream stream) {
   const qk::Weights &ours = checked(weights, "weights").weights;
   const qk::WeightFormat &format = ours.packed().format;
-  qk::require(format.id == wanted || (codebook_of(format.id) != 0 && codebook_of(wanted) != 0),
+  static const qk::FormatId wanted = qk::id_of<Wanted>();
+  qk::require(format.id == wanted || (!Wanted::kTraits.is_scalar() && !format.traits().is_scalar()),
               "weights has ", format.traits().name, " codes, but this call takes ",
-              traits_of(wanted).name, "; qk_gemm takes any");
-  qk::require(dtype == QK_FLOAT16 || dtype == QK_BFLOAT16, "dtype is ", qk::DType{dtype},
-              ", but must be float16 or bfloat16");
+              Wanted::kTraits.name, "; qk_gemm takes any");
+  qk_gemm takes any ");
+      qk::require(dtype == QK_FLOAT16 || dtype == QK_BFLOAT16, "dtype is ", qk::DType{dtype},
+                  ", but must be float16 or bfloat16");
   qk_gemm_args args{};
   args.x_type = dtype;
   args.m = m;
@@ -41,20 +44,17 @@ qk_status qk_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_stream
 
 qk_status qk_gemm_w4a16(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
                         const void *bias, void *y, qk_stream stream) {
-  return guarded(__func__,
-                 [&] { flat_gemm(qk::id_of<qk::Int4>(), weights, dtype, m, x, bias, y, stream); });
+  return guarded(__func__, [&] { flat_gemm<qk::Int4>(weights, dtype, m, x, bias, y, stream); });
 }
 
 qk_status qk_gemm_w8a16(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
                         const void *bias, void *y, qk_stream stream) {
-  return guarded(__func__,
-                 [&] { flat_gemm(qk::id_of<qk::Int8>(), weights, dtype, m, x, bias, y, stream); });
+  return guarded(__func__, [&] { flat_gemm<qk::Int8>(weights, dtype, m, x, bias, y, stream); });
 }
 
 qk_status qk_matvec_e8p(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
                         const void *bias, void *y, qk_stream stream) {
-  return guarded(__func__,
-                 [&] { flat_gemm(qk::id_of<qk::E8P>(), weights, dtype, m, x, bias, y, stream); });
+  return guarded(__func__, [&] { flat_gemm<qk::E8P>(weights, dtype, m, x, bias, y, stream); });
 }
 
 qk_status qk_plan_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_gemm_plan *plan) {

@@ -108,7 +108,7 @@ void add_byte_planes(Planes &planes, bool may_have_offsets, Random &random) {
 
 AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, Random &random) {
   const FormatTraits &traits = traits_of(format);
-  WeightsSpec spec{.n = 2 * random.integer(65, 200) + (random.one_in(4) ? 1 : 0),
+  WeightsSpec spec{.n = 8 * random.integer(17, 50) + random.pick({0, 0, 0, 1, 2, 5}),
                    .k = 8 * random.integer(50, 180),
                    .codebook = codebook_of(format),
                    .bits = traits.bits,

@@ -15,7 +15,6 @@ class Consumer {
   using Half = typename Config::Half;
   using StripDecoder = ScaledDecoder<Config, kEveryStep>;
   using Accumulators = float[4 * Config::kPatches];
-  static constexpr int kAddendsAhead = Config::kXRows == 256 ? 16 : 4;
   static constexpr int kStageSteps = stage_panels(Config::kXRows) * kPanelSteps;
   // Steps that are decoded and started together. Two such bursts are in registers at a time.
   static constexpr int kBurstSteps = kStageSteps / 2;
@@ -35,11 +34,8 @@ class Consumer {
   }
 
   __device__ void run() {
-    args_.scheduler.for_own_tasks([&](const Task &task) {
-      const Epilogue &epilogue = args_.product.epilogue;
-      if (slice_ == 0) {
-        prefetch_addend(epilogue, task, warp_, args_.slice_warps, lane_);
-      }
+#pragma unroll 1
+    for (const Task task : args_.scheduler) {
       Accumulators accumulators = {};
       const float2 factors = multiply(accumulators, task);
       const auto patch_at = [&](int patch) {
@@ -48,11 +44,10 @@ class Consumer {
       wait_for_previous_kernel();  // long over, since x has arrived
       if (args_.tiling.splits_k()) {
         finish_split(task, patch_at);
-      } else if (warp_ < task.strips) {
-        LaneOutput<Half>(epilogue, task.first_strip + warp_, task.first_x_row, task.x_rows, lane_)
-            .template write_all<Config::kPatches, kAddendsAhead>(patch_at);
+        return;
       }
-    });
+      write(task, patch_at);
+    }
   }
 
  private:
@@ -132,11 +127,16 @@ class Consumer {
       weights_.wait_until_full();
       weights_.empty().arrive();
       weights_.advance(args_.tiling.k_slices);
-      for (int step = 0; step < kTileSteps; step += kStageSteps) {
-        x_.wait_until_full();
-        release_x(x_.empty());
-        x_.advance(args_.tiling.k_slices);
-      }
+      skip_x(kTileSteps / kStageSteps);
+    }
+  }
+
+  __device__ void skip_x(int stages) {
+#pragma unroll 1
+    for (int stage = 0; stage < stages; ++stage) {
+      x_.wait_until_full();
+      release_x(x_.empty());
+      x_.advance(args_.tiling.k_slices);
     }
   }
 
@@ -145,6 +145,26 @@ class Consumer {
       empty.arrive_in_pair(lane_);
     } else {
       empty.arrive();
+    }
+  }
+
+  // Every warp takes its turn at each panel of an addend.
+  template <typename PatchAt>
+  __device__ void write(const Task &task, PatchAt patch_at) {
+    const int band = warp_ / kBandStrips;
+    const bool has_addend = args_.addend_panels != 0;
+    if (has_addend) {
+      skip_x(band);
+      x_.wait_until_full();
+    }
+    if (warp_ < task.strips) {
+      LaneOutput<Half> output(args_.product.epilogue, task.first_strip + warp_, task.first_x_row,
+                              task.x_rows, lane_);
+      has_addend ? output.template write_all<Config::kPatches>(patch_at, shared_pointer(x_.stage()))
+                 : output.template write_all<Config::kPatches>(patch_at);
+    }
+    if (has_addend) {
+      skip_x(args_.addend_panels - band);
     }
   }
 

@@ -58,6 +58,10 @@ __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
     if (!args.product.early_reads) {
       wait_for_previous_kernel();
     }
+    if (args.tiling.splits_k() && args.product.epilogue.addend.data != nullptr) {
+      prefetch_addend(args.product.epilogue, args.scheduler.task(blockIdx.x), warp, consumer_warps,
+                      lane);
+    }
     with_span_length<Config>(args.product.layout, [&](auto every_step) {
       Consumer<Config, decltype(every_step)::value>(args, shared, warp).run();
     });

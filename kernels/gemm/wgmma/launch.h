@@ -116,6 +116,10 @@ struct Args {
   int slice_warps;
   int slice_shift;
   int box_rows;  // of x, in one copy
+  // Where k is not split, an addend in Output::kPairs comes through the ring of x.
+  int addend_panels = 0;  // of each task
+  int addend_rows = 0;
+  alignas(128) std::array<uint64_t, 16> addend_map{};
 
   // x too is cut evenly, and not into whole tasks and a remainder, because TMA is several times
   // slower over rows that lie beyond the edge.

@@ -15,7 +15,8 @@ __device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
   if (!args.product.early_reads) {
     wait_for_previous_kernel();
   }
-  args.scheduler.for_own_tasks([&](const Task &task) {
+#pragma unroll 1
+  for (const Task task : args.scheduler) {
     const int bands = task.strips / kBandStrips;
     const uint8_t *slab =
         task.payload + layout.slab_at(task.first_strip / kBandStrips, tiles.begin);
@@ -34,7 +35,7 @@ __device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
       }
       ring.advance();
     }
-  });
+  }
 }
 
 template <typename Config>
@@ -47,7 +48,8 @@ __device__ __forceinline__ void produce_x(const Args &args, Ring ring) {
   prefetch_tensor_map(&args.x_map);
   wait_for_previous_kernel();
   allow_next_kernel();
-  args.scheduler.for_own_tasks([&](const Task &task) {
+#pragma unroll 1
+  for (const Task task : args.scheduler) {
 #pragma unroll 1
     for (int column = tiles.begin * kTileColumns; column < tiles.end * kTileColumns;) {
       ring.start_filling(kPanels * box_bytes * (paired ? 2 : 1));
@@ -63,7 +65,16 @@ __device__ __forceinline__ void produce_x(const Args &args, Ring ring) {
       }
       ring.advance();
     }
-  });
+    // The addend follows, as a panel for each band. It is there before the accumulators are, where
+    // loads by the consumers took 4 microseconds a task.
+#pragma unroll 1
+    for (int band = 0; band < args.addend_panels; ++band) {
+      ring.start_filling(args.addend_rows * kPanelRowBytes);
+      copy_box(ring.stage(), &args.addend_map, task.first_x_row,
+               task.first_strip * kStripRows + band * kBandRows, ring.full());
+      ring.advance();
+    }
+  }
 }
 
 }  // namespace qk::cuda::wgmma

@@ -61,8 +61,7 @@ FormatId format_named(std::string_view name);
 
 template <typename Format>
 FormatId id_of() {
-  static const FormatId id = format_named(Format::kTraits.name);
-  return id;
+  return format_named(Format::kTraits.name);
 }
 
 // What qk_dequantize gives, on every backend. `column` counts within the code.

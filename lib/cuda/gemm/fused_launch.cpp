@@ -25,7 +25,7 @@ void describe_panels(const Matrix &x, int rows, void *map) {
       CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
       CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
-    fail(QK_CUDA_ERROR, "the driver reported error ", result, " while describing x");
+    fail(QK_CUDA_ERROR, "the driver reported error ", result, " while describing a matrix");
   }
 }
 
@@ -54,6 +54,17 @@ struct Enqueue {
   void operator()(const wgmma::Tiling &tiling) const {
     wgmma::Args args(product, payload, tiling);
     describe_panels(product.x, args.box_rows, args.x_map.data());
+    if (Epilogue &epilogue = args.product.epilogue; epilogue.addend.data != nullptr &&
+                                                    epilogue.output == Output::kPairs &&
+                                                    !tiling.splits_k()) {
+      if (has_aligned_rows(epilogue.addend)) {
+        args.addend_panels = tiling.task_bands(product.layout);
+        args.addend_rows = args.scheduler.most_x_rows();
+        describe_panels(epilogue.addend, args.addend_rows, args.addend_map.data());
+      } else {
+        epilogue.output = Output::kGeneral;
+      }
+    }
     const auto tasks = static_cast<int>(args.scheduler.tasks());
     const Launch launch{
         .grid = dim3(tiling.splits_k() ? tasks : std::min(tasks, tiling.ctas), tiling.cluster),
