@@ -114,8 +114,18 @@ class LaneOutput {
   template <int kPatches, typename PatchAt>
   __device__ void write_all(PatchAt patch_at) {
     Rows y = rows_of(epilogue_.y);
-    if (epilogue_.output != Output::kPairs) {
-      // These cases are too long to repeat for each patch, so they go through local memory.
+    if (epilogue_.output == Output::kPairs) {
+#pragma unroll
+      for (int i = 0; i < kPatches; ++i) {
+        write_pairs(y, with_bias(patch_at(i)));
+      }
+    } else if (epilogue_.output == Output::kHalves) {
+#pragma unroll
+      for (int i = 0; i < kPatches; ++i) {
+        write_halves(y, with_bias(patch_at(i)));
+      }
+    } else {
+      // The general case is too long to repeat for each patch, so these go through local memory.
       float4 patches[kPatches];
 #pragma unroll
       for (int i = 0; i < kPatches; ++i) {
@@ -123,13 +133,7 @@ class LaneOutput {
       }
 #pragma unroll 1
       for (const float4 &patch : patches) {
-        epilogue_.output == Output::kHalves ? write_halves(y, with_bias(patch))
-                                            : write_general(with_bias(patch));
-      }
-    } else {
-#pragma unroll
-      for (int i = 0; i < kPatches; ++i) {
-        write_pairs(y, with_bias(patch_at(i)));
+        write_general(with_bias(patch));
       }
     }
   }
