@@ -51,6 +51,20 @@ def kit(request):
     )
 
 
+def test_views_that_pytorch_negates_lazily(rng):
+    torch, ctx = load_torch("cpu"), open_context("cpu")
+    weights, matrix = random_weights(ctx, rng)
+    x, bias = normal(rng, 3, 96), normal(rng, 24)
+
+    def lazy(array):
+        return torch._neg_view(torch.tensor(-array))
+
+    out = weights.matmul(lazy(x), lazy(bias), lazy(normal(rng, 3, 24)))
+    assert_array_equal(out.resolve_neg().numpy(), weights.matmul(x, bias))
+    floats = matrix[:, :64].astype(np.float32)
+    assert_array_equal(ctx.quantize(lazy(floats)).dequantize(), ctx.quantize(floats).dequantize())
+
+
 def test_the_result_is_of_the_same_kind(kit, rng):
     weights, matrix = random_weights(kit.ctx, rng)
     for leading in [(), (2, 3), (40,), (0,)]:

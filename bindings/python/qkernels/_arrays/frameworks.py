@@ -76,7 +76,8 @@ class PyTorch(_StreamOrdered):
                 f"{name} is a {array.layout} tensor on {array.device}, "
                 "but must be a strided one on the CPU or a CUDA device"
             )
-        strides = None if array.is_contiguous() else array.stride()
+        # The memory of a lazily negated view has the other sign, so it goes through a copy.
+        strides = () if array.is_neg() else None if array.is_contiguous() else array.stride()
         location = array.get_device()  # HOST on the CPU
         shape = tuple(array.shape)  # a torch.Size is slow to slice
         return View(self, array, name, location, array.data_ptr(), dtype, shape, strides)

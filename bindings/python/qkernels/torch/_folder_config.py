@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -13,6 +13,7 @@ from transformers.core_model_loading import WeightRenaming, rename_source_key
 
 from .._checkpoint.compressed_tensors import Scheme, config_of
 from .._checkpoint.state import can_be_compact
+from ._attachments import is_conv1d
 from ._matrix import QuantizedMatrix
 from ._module import QuantizedModule
 
@@ -39,15 +40,10 @@ def config_for(model: Any, rehearse: bool) -> dict[str, Any]:
     if (
         is_half_tied
         or not all(map(_is_standard, quantized.values()))
-        or (rehearse and not _initializes_without_weights(model, quantized))
+        or (rehearse and not _can_be_rebuilt(model, quantized))
     ):
         config["quantization_status"] = _OURS_ALONE
     return config
-
-
-def config_for_a_part() -> dict[str, Any]:
-    """For a model that only the config of some of its blocks is known of."""
-    return config_of([_UNUSED_GROUP], []) | {"quantization_status": _OURS_ALONE}
 
 
 def _saved_names(model: Any, layers: Iterable[str]) -> dict[str, str]:
@@ -66,13 +62,16 @@ def _saved_names(model: Any, layers: Iterable[str]) -> dict[str, str]:
     return {name: key.removesuffix(".weight") for name, key in keys.items()}
 
 
-def _initializes_without_weights(model: Any, layers: Iterable[str]) -> bool:
-    """compressed-tensors removes them before transformers does that, which fails for T5."""
+def _can_be_rebuilt(model: Any, layers: Mapping[str, nn.Module]) -> bool:
+    """The architecture must have each layer, and initialize without their weights. T5 cannot."""
     try:
         with torch.device("meta"):
             twin = type(model)(deepcopy(model.config))
-        for name in layers:
-            del twin.get_submodule(name).weight
+        for name, layer in layers.items():
+            place = twin.get_submodule(name)
+            if is_conv1d(place) or _has_bias(place) != _has_bias(layer):
+                return False
+            del place.weight  # as compressed-tensors does
         for module in twin.modules():
             module._is_hf_initialized = False
         twin.initialize_weights()
@@ -81,10 +80,14 @@ def _initializes_without_weights(model: Any, layers: Iterable[str]) -> bool:
     return True
 
 
+def _has_bias(module: nn.Module) -> bool:
+    return getattr(module, "bias", None) is not None
+
+
 def _compact_scheme(module: nn.Module) -> Scheme | None:
-    if isinstance(module, QuantizedMatrix) and can_be_compact(module._scheme, module._shape[1]):
-        return module._scheme
-    return None
+    if not isinstance(module, QuantizedMatrix) or not module._is_compact:
+        return None
+    return module._scheme if can_be_compact(module._scheme, module._shape[1]) else None
 
 
 def _is_standard(module: Any) -> bool:

@@ -75,7 +75,6 @@ def is_watched(x: Tensor, bias: Tensor | None) -> bool:
     return (
         torch.compiler.is_compiling()
         or type(x) is not Tensor
-        or x.is_neg()
         or _has_derivative(x, bias)
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack() > 0

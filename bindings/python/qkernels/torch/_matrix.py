@@ -15,7 +15,7 @@ from .._weights import Weights
 from ._attachments import inherit, is_conv1d
 from ._blocks import adopt, weights_on
 from ._devices import context, from_numpy
-from ._module import QuantizedModule
+from ._module import QuantizedModule, is_offloaded
 from ._operators import ops
 from ._read_only import ReadOnly
 
@@ -86,9 +86,17 @@ class QuantizedMatrix(QuantizedModule):
         )
 
     def _make_compact(self) -> None:
-        was_compact, self._is_compact = self._is_compact, True
-        if self._scheme and self._scheme.group_size and not was_compact and not self._has_values():
+        if self._is_compact or (is_offloaded(self) and self._loose()):  # accelerate has the names
+            return
+        self._is_compact = True
+        if self._has_values():
+            self._buffer()
+        elif self._scheme and self._scheme.group_size:
             self._expect(self._scheme)
+
+    def _compacted(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        arrays = saved.state_of(self._weights_of(state, torch.device("cpu")), compact=True)
+        return {name: from_numpy(array) for name, array in arrays.items()}
 
     def _adopt(self, weights: Weights, old: Tensor | None = None) -> Tensor:
         if weights.shape != self._shape:
@@ -109,16 +117,20 @@ class QuantizedMatrix(QuantizedModule):
     def _pack(
         self, state: Mapping[str, Tensor], device: torch.device, old: Tensor | None
     ) -> Tensor:
+        return self._adopt(self._weights_of(state, device), old)
+
+    def _weights_of(self, state: Mapping[str, Tensor], device: torch.device) -> Weights:
         layout, tensors, params = saved.unpacked(state, self._shape[1])
         reachable = {
             name: tensor if tensor.device == device else tensor.cpu()
             for name, tensor in tensors.items()
         }
-        return self._adopt(context(device).pack_weights(layout, reachable, **params), old)
+        return context(device).pack_weights(layout, reachable, **params)
 
     def _weights_repr(self) -> str:
-        block = self._bytes
-        return f"weights={None if block is None else weights_on(block.to(self._device))}"
+        if self._bytes is None:
+            return f"scheme={self._scheme}" if self._loose() else "weights=None"
+        return f"weights={weights_on(self._bytes.to(self._device))}"
 
 
 @cache

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from traceback import walk_stack
 from typing import Any, ClassVar, Self
 
 import torch
@@ -145,6 +146,11 @@ class QuantizedModule(nn.Module, ABC):
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if self._bytes is not None:
             destination.update({prefix + name: value for name, value in self._state().items()})
+        elif _accelerate_is_filling():
+            # It skips entries that are not listed, such as zero points, but refuses listed ones
+            # that the module has no place for.
+            for name in self._ENTRIES:
+                destination.setdefault(prefix + name, None)
 
     def _load_from_state_dict(
         self,
@@ -213,6 +219,11 @@ class QuantizedModule(nn.Module, ABC):
 def is_offloaded(module: nn.Module) -> bool:
     """Whether accelerate fetches the module's parameters for each call."""
     return bool(getattr(getattr(module, "_hf_hook", None), "offload", False))
+
+
+def _accelerate_is_filling() -> bool:
+    """It has no hook. Any other caller of state_dict() must get only the entries that exist."""
+    return any(frame.f_code.co_name == "load_checkpoint_in_model" for frame, _ in walk_stack(None))
 
 
 @contextmanager

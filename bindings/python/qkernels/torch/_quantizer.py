@@ -16,10 +16,18 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from .._checkpoint.layer import naming
 from .._errors import Error
-from ._folder_config import config_for, config_for_a_part
+from ._folder_config import config_for
 from ._matrix import QuantizedMatrix
 from ._module import QuantizedModule, is_offloaded
-from ._quantize import Recipe, dequantize, float_layers, heads_of, replace, transformers_models
+from ._quantize import (
+    Recipe,
+    dequantize,
+    float_layers,
+    heads_of,
+    replace,
+    transformers_models,
+    untie,
+)
 
 METHOD = "qkernels"
 
@@ -212,8 +220,8 @@ def require_shape(name: str, shape: tuple[int, ...], wanted: tuple[int, ...]) ->
 
 def enrol(root: nn.Module) -> None:
     """Makes save_pretrained right for each transformers model in `root`, as it now is."""
-    models, inner = transformers_models(root), set()
-    for model in models.values():
+    inner: set[nn.Module] = set()
+    for model in transformers_models(root).values():
         is_quantized = any(isinstance(module, QuantizedModule) for module in model.modules())
         ours = isinstance(getattr(model, "hf_quantizer", None), Quantizer)
         if not is_quantized and not ours:
@@ -228,12 +236,23 @@ def enrol(root: nn.Module) -> None:
                 vars(model).pop(name, None)
         elif not ours:
             model.hf_quantizer = Quantizer(Config(), pre_quantized=False)
-    if not models:
-        is_quantized = any(isinstance(module, QuantizedModule) for module in root.modules())
-        for module in root.modules():
-            config = vars(module).get("config")
-            if is_quantized and isinstance(config, PreTrainedConfig):
-                vars(config).setdefault("quantization_config", config_for_a_part())
+
+
+def prepare_to_save(model: Any, state: dict[str, Tensor] | None) -> dict[str, Tensor] | None:
+    """Enrols layers that were put in by hand. A state from before that gets the folder's form."""
+    modules = model.named_modules(remove_duplicate=False)
+    layers = {name: module for name, module in modules if isinstance(module, QuantizedMatrix)}
+    untie(model, layers)
+    enrol(model)
+    if state is None:
+        return None
+    state = dict(state)
+    for name, layer in layers.items():
+        if layer._is_compact and f"{name}.codes" in state:
+            keys = {entry: f"{name}.{entry}" for entry in layer._ENTRIES}
+            plain = {entry: state.pop(key) for entry, key in keys.items() if key in state}
+            state |= {keys[entry]: value for entry, value in layer._compacted(plain).items()}
+    return state
 
 
 def _give_own_config(model: Any, root: nn.Module) -> None:

@@ -155,6 +155,43 @@ def test_a_folder_and_a_state_of_release_1_0(folder):
         load(folder.path, quantization_config=Config())
 
 
+def by_hand(model, *names):
+    for name in names:
+        model.set_submodule(name, Linear.from_float(model.get_submodule(name), 4, 32))
+    return model
+
+
+def test_a_state_from_before_the_first_save_gets_the_folders_form(tmp_path):
+    model = by_hand(tiny(), "lm_head")
+    model.save_pretrained(tmp_path, state_dict=model.state_dict())
+    assert load_file(tmp_path / "model.safetensors").keys() == model.state_dict().keys()
+    assert "lm_head.weight_packed" in model.state_dict()
+    assert_same(logits(from_pretrained(tmp_path, "cpu")), logits(model))
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "n"),
+    [("GPT2LMHeadModel", "transformer.h.0.mlp.c_fc", 256), ("LlamaForCausalLM", "lm_head", 288)],
+    ids=["Conv1D", "no bias"],
+)
+def test_a_layer_unlike_the_architectures_is_saved_for_us_alone(tmp_path, family, name, n):
+    model = tiny(family)
+    model.set_submodule(name, Linear.from_float(torch.nn.Linear(64, n), 4, 32))
+    model.save_pretrained(tmp_path)
+    assert "needs qkernels.torch.from_pretrained" in (tmp_path / "config.json").read_text()
+    assert_same(logits(from_pretrained(tmp_path, "cpu")), logits(model))
+
+
+def test_saving_is_watched_though_transformers_is_imported_later(monkeypatch):
+    class Later(torch.nn.Module):
+        def save_pretrained(self): ...
+
+    monkeypatch.setattr(sys.modules["transformers.modeling_utils"], "PreTrainedModel", Later)
+    unwatched = Later.save_pretrained
+    Later().add_module("child", torch.nn.ReLU())
+    assert Later.save_pretrained.__wrapped__ is unwatched
+
+
 ALONE = """
 import sys, torch, transformers
 results = {}
@@ -188,6 +225,8 @@ def test_transformers_alone_loads_a_saved_model_or_names_us(tmp_path):
         "renamed": quantize(tiny("GPTNeoXForCausalLM")),
         "float experts": quantize(tiny("MixtralForCausalLM", num_key_value_heads=2)),
         "body": in_part("model"),
+        "blocks": in_part("model.layers"),
+        "by hand": by_hand(tiny(tie_word_embeddings=True), "model.layers.1.mlp.up_proj", "lm_head"),
         "awq": loaded("from awq", Folder.awq),
     }
     ours = {
@@ -196,7 +235,6 @@ def test_transformers_alone_loads_a_saved_model_or_names_us(tmp_path):
         "Conv1D": quantize(tiny("GPT2LMHeadModel")),
         "half tied": quantize(tiny("BertLMHeadModel")),
         "reads its weights": quantize(tiny("MambaForCausalLM")),
-        "blocks": in_part("model.layers"),
         "activation order": loaded("from gptq", lambda folder: folder.gptq(act_order=True)),
     }
     for name, model in (standard | ours).items():

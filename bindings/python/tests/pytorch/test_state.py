@@ -135,6 +135,20 @@ def test_accelerate_fills_and_dispatches_an_empty_model(tmp_path, places):
     assert model[1].state_dict()["codes"].is_meta == ("1" in places)
 
 
+@pytest.mark.parametrize("place", ["cpu", "disk"])
+@pytest.mark.parametrize(
+    ("build", "entry"), [(network, "zeros"), (tiny, "weight_zero_point")], ids=["plain", "compact"]
+)
+def test_accelerate_never_skips_zero_points(tmp_path, place, build, entry):
+    accelerate, file = need("accelerate"), str(tmp_path / "model.safetensors")
+    save_file(quantize(build()).state_dict(), file, {"format": "pt"})
+    with accelerate.init_empty_weights():
+        empty = quantize(build(), symmetric=True)
+    assert not any(name.endswith(entry) for name in empty.state_dict())
+    with pytest.raises(ValueError, match=f"symmetric=True.* does not have .* named {entry}"):
+        accelerate.load_checkpoint_and_dispatch(empty, file, {"": place}, offload_folder=tmp_path)
+
+
 def test_accelerate_dispatches_a_full_model(device, tmp_path):
     accelerate, model = need("accelerate"), quantize(network())
     indices = torch.tensor([[1, 2]])
