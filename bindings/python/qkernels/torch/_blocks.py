@@ -5,6 +5,7 @@ it a function of its arguments: one compiled graph serves every layer of the sam
 belongs to its block's storage, so neither outlives the other.
 """
 
+from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 import torch
@@ -41,6 +42,17 @@ def require_uncaptured(buffer: Tensor) -> None:
             "a CUDA graph was captured with the module's scheme, scale type and groups, which "
             "this state does not have; load it with assign=True, and capture again"
         )
+
+
+def pack(
+    device: torch.device, layout: str, tensors: dict[str, Tensor], params: dict[str, Any]
+) -> Tensor:
+    """Packs straight into a new block."""
+    ctx = context(device)
+    block = allocate(ctx.plan_pack(layout, tensors, **params).block_size, device)
+    ctx.pack_weights(layout, tensors, block=block, **params)
+    _attach(block, early_reads=True)  # packing is complete
+    return block
 
 
 def adopt(source: Weights, old: Tensor | None = None) -> Tensor:

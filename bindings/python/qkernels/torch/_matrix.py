@@ -13,7 +13,7 @@ from .._checkpoint.compressed_tensors import Scheme
 from .._errors import Error, Status
 from .._weights import Weights
 from ._attachments import inherit, is_conv1d
-from ._blocks import adopt, weights_on
+from ._blocks import adopt, pack, weights_on
 from ._devices import context, from_numpy
 from ._module import QuantizedModule, is_offloaded
 from ._operators import ops
@@ -95,15 +95,18 @@ class QuantizedMatrix(QuantizedModule):
             self._expect(self._scheme)
 
     def _compacted(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        arrays = saved.state_of(self._weights_of(state, torch.device("cpu")), compact=True)
-        return {name: from_numpy(array) for name, array in arrays.items()}
+        cpu = torch.device("cpu")
+        return self._unpack(pack(cpu, *self._sources(state, cpu)), like=())
 
     def _adopt(self, weights: Weights, old: Tensor | None = None) -> Tensor:
-        if weights.shape != self._shape:
-            raise Error(f"the weights have shape {weights.shape}, but the layer's is {self._shape}")
+        self._require_shape(weights)
         block = adopt(weights, old)
         self._scheme = saved.scheme_of(weights)
         return block
+
+    def _require_shape(self, weights: Weights) -> None:
+        if weights.shape != self._shape:
+            raise Error(f"the weights have shape {weights.shape}, but the layer's is {self._shape}")
 
     def _unpack(self, buffer: Tensor, like: Collection[str]) -> dict[str, Tensor]:
         compact = saved.is_compact(like) if like else self._is_compact
@@ -117,15 +120,23 @@ class QuantizedMatrix(QuantizedModule):
     def _pack(
         self, state: Mapping[str, Tensor], device: torch.device, old: Tensor | None
     ) -> Tensor:
-        return self._adopt(self._weights_of(state, device), old)
+        layout, tensors, params = self._sources(state, device)
+        if old is not None:  # it may be written only once the new weights are known to be good
+            return self._adopt(context(device).pack_weights(layout, tensors, **params), old)
+        block = pack(device, layout, tensors, params)
+        self._require_shape(weights := weights_on(block))
+        self._scheme = saved.scheme_of(weights)
+        return block
 
-    def _weights_of(self, state: Mapping[str, Tensor], device: torch.device) -> Weights:
+    def _sources(
+        self, state: Mapping[str, Tensor], device: torch.device
+    ) -> tuple[str, dict[str, Tensor], dict[str, Any]]:
         layout, tensors, params = saved.unpacked(state, self._shape[1])
         reachable = {
             name: tensor if tensor.device == device else tensor.cpu()
             for name, tensor in tensors.items()
         }
-        return context(device).pack_weights(layout, reachable, **params)
+        return layout, reachable, params
 
     def _weights_repr(self) -> str:
         if self._bytes is None:

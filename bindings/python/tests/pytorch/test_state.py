@@ -84,6 +84,21 @@ def test_older_graphs_follow_a_new_format_or_raise(device, change):
         y.sum().backward()
 
 
+@pytest.mark.parametrize("compact", [False, True])
+def test_scales_that_are_far_apart_load_over_ordinary_ones(device, compact):
+    floats, layer = nn.Linear(K, N, False, device), make(device)
+    floats.weight.data[:, :128], floats.weight.data[:, 128:] = 1e4, 1e-7
+    source, block = Linear.from_float(floats), layer.block
+    source._is_compact = compact
+    x = torch.zeros(256, K, dtype=torch.float16, device=device)
+    x[:, 128:] = 1e3
+    layer(x)
+    layer.load_state_dict(source.state_dict())
+    copied = torch.ops.qkernels.matmul(x, block.clone(), None, N, False)
+    for y in (layer(x), copy.deepcopy(layer)(x), copied):
+        torch.testing.assert_close(y, torch.full_like(y, 64 * 1e-4), atol=0, rtol=1e-2)
+
+
 def test_a_cuda_graph_keeps_its_format(gpu):
     layer, other = make(gpu, torch.float16), make(gpu, torch.bfloat16)
     x = torch.randn(3, K, device=gpu, dtype=torch.float16)
