@@ -12,7 +12,6 @@ from ._embedding_bag import EmbeddingBag
 from ._linear import Linear
 from ._pretrained import from_pretrained
 from ._quantize import dequantize, quantize
-from ._saving import watch_saving as _watch_saving
 
 if TYPE_CHECKING:
     from ._quantizer import Config as Config
@@ -26,8 +25,6 @@ __all__ = [
     "from_pretrained",
     "quantize",
 ]
-
-_watch_saving()
 
 
 def __getattr__(name: str) -> Any:

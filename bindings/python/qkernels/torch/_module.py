@@ -13,6 +13,7 @@ from .._errors import Error
 from ._blocks import allocate
 from ._devices import DeviceLike
 from ._read_only import ReadOnly, unchangeable
+from ._saving import watch_saving
 
 
 class QuantizedModule(nn.Module, ABC):
@@ -208,6 +209,7 @@ class QuantizedModule(nn.Module, ABC):
         return attributes | {"_buffers": buffers, "_weights": state}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
+        watch_saving()  # a model that is unpickled registers no modules
         state = attributes.pop("_weights", None)
         super().__setstate__(attributes)  # type: ignore[no-untyped-call]
         assert self._bytes is not None

@@ -243,7 +243,10 @@ def prepare_to_save(model: Any, state: dict[str, Tensor] | None) -> dict[str, Te
     modules = model.named_modules(remove_duplicate=False)
     layers = {name: module for name, module in modules if isinstance(module, QuantizedMatrix)}
     untie(model, layers)
-    enrol(model)
+    if isinstance(getattr(model, "hf_quantizer", None), Quantizer):
+        _describe(model)
+    else:
+        enrol(model)
     if state is None:
         return None
     state = dict(state)

@@ -12,15 +12,8 @@ from typing import Any
 import torch
 from torch.nn.modules.module import register_module_module_registration_hook
 
-from ._module import QuantizedModule
 
-
-def watch_saving() -> None:
-    _wrap_if_imported()
-    register_module_module_registration_hook(_wrap_if_imported)  # it runs as any model is built
-
-
-def _wrap_if_imported(*_: object) -> None:
+def watch_saving(*_: object) -> None:
     if not torch.compiler.is_compiling():
         modeling = sys.modules.get("transformers.modeling_utils")
         if base := getattr(modeling, "PreTrainedModel", None):
@@ -33,6 +26,8 @@ def _wrap(base: Any) -> None:
 
     @wraps(save)
     def save_pretrained(model: Any, *args: Any, **kwargs: Any) -> Any:
+        from ._module import QuantizedModule  # which imports this file
+
         call = signature(save).bind(model, *args, **kwargs)
         if any(isinstance(module, QuantizedModule) for module in model.modules()):
             from ._quantizer import prepare_to_save
@@ -41,3 +36,7 @@ def _wrap(base: Any) -> None:
         return save(*call.args, **call.kwargs)
 
     base.save_pretrained = save_pretrained
+
+
+watch_saving()
+register_module_module_registration_hook(watch_saving)  # it runs as any model is built

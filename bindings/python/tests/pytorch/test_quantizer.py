@@ -182,13 +182,24 @@ def test_a_layer_unlike_the_architectures_is_saved_for_us_alone(tmp_path, family
     assert_same(logits(from_pretrained(tmp_path, "cpu")), logits(model))
 
 
-def test_saving_is_watched_though_transformers_is_imported_later(monkeypatch):
+def test_saving_keeps_the_config_object(tmp_path):
+    model = by_hand(quantize(tiny(), ignore="lm_head"), "lm_head")
+    config = model.config
+    model.save_pretrained(tmp_path)
+    assert model.config is config
+
+
+@pytest.mark.parametrize("is_unpickled", [False, True])
+def test_saving_is_watched_though_transformers_is_imported_later(monkeypatch, is_unpickled):
     class Later(torch.nn.Module):
         def save_pretrained(self): ...
 
     monkeypatch.setattr(sys.modules["transformers.modeling_utils"], "PreTrainedModel", Later)
     unwatched = Later.save_pretrained
-    Later().add_module("child", torch.nn.ReLU())
+    if is_unpickled:
+        copy.deepcopy(Linear(8, 8))
+    else:
+        Later().add_module("child", torch.nn.ReLU())
     assert Later.save_pretrained.__wrapped__ is unwatched
 
 
