@@ -80,6 +80,7 @@ if(SKBUILD)
   # A wheel cannot hold symbolic links, so it gets one file, under the name that Python loads.
   install(PROGRAMS $<TARGET_FILE:qkernels>
     DESTINATION qkernels RENAME $<TARGET_SONAME_FILE_NAME:qkernels>)
+  qk_install_rapidjson_notice(${SKBUILD_METADATA_DIR}/licenses)
 elseif(QK_INSTALL)
   include(cmake/install.cmake)
 endif()

@@ -9,6 +9,7 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/qkernels)
 install(TARGETS qkernels EXPORT qkernels INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES include/qkernels.h TYPE INCLUDE)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/qkernels)
+qk_install_rapidjson_notice(${CMAKE_INSTALL_DATADIR}/doc/qkernels)
 
 # The library asks nothing of its callers, so the exported target is the whole package.
 install(EXPORT qkernels NAMESPACE qkernels:: FILE qkernelsConfig.cmake DESTINATION ${package_dir})

@@ -22,3 +22,22 @@ else()
   FetchContent_MakeAvailable(RapidJSON)
   set(QK_RAPIDJSON_DIR ${rapidjson_SOURCE_DIR}/include)
 endif()
+
+# Its licence asks that its notice go with every copy. conda keeps that with its downloads.
+file(GLOB_RECURSE conda_notices ${rapidjson_prefix}-downloads/license.txt)
+file(GLOB notices ${QK_RAPIDJSON_DIR}/../license.txt)
+list(APPEND notices ${conda_notices})
+if(notices)
+  list(GET notices 0 notice)
+  set_property(GLOBAL PROPERTY QK_RAPIDJSON_NOTICE ${notice})
+else()
+  message(WARNING "qkernels: there is no license.txt beside ${QK_RAPIDJSON_DIR}, so RapidJSON's "
+    "notice will not be installed. Add it yourself if you distribute the library.")
+endif()
+
+function(qk_install_rapidjson_notice destination)
+  get_property(notice GLOBAL PROPERTY QK_RAPIDJSON_NOTICE)
+  if(notice)
+    install(FILES ${notice} DESTINATION ${destination} RENAME LICENSE.RapidJSON)
+  endif()
+endfunction()
