@@ -150,7 +150,7 @@ qk_status qk_open_checkpoint(const char *path, const qk_checkpoint_options *opti
     Warnings warnings = config->warnings();
     Inventory tensors;
     if (path != nullptr) {
-      tensors = qk::checkpoint::Folder(path).tensors(warnings);
+      tensors = qk::checkpoint::Folder(path).tensors(*config, warnings);
     }
     result = new qk_checkpoint(config, std::move(tensors), in_place, std::move(warnings),
                                ours.strict == 1);

@@ -12,6 +12,7 @@ set(sources
   rules/compressed_tensors.cpp
   rules/evidence.cpp
   rules/gptq.cpp
+  rules/gptq_words.cpp
   rules/qweight_settings.cpp
   rules/quip.cpp
   rules/state.cpp

@@ -129,7 +129,9 @@ std::span<const qk_tensor> Checkpoint::describe(const Entry &entry) const {
     Description fresh;
     for (const StoredTensor &tensor : entry.tensors) {
       qk_tensor &view = fresh.views.emplace_back(view_of(tensor));
-      if (!is_aligned(view.data, size_of(DType{view.dtype}))) {
+      if (tensor.repack) {
+        view.data = fresh.repacked.emplace_back(tensor.repack()).data();
+      } else if (!is_aligned(view.data, size_of(DType{view.dtype}))) {
         view.data = fresh.copies.emplace_back(tensor.data, tensor.data + tensor.bytes).data();
         tensor.file->evict(tensor.data, tensor.bytes);
       }

@@ -34,6 +34,7 @@ class Checkpoint {
     int64_t users = 0;
     std::vector<qk_tensor> views;
     std::vector<std::vector<char>> copies;  // of tensors that the file does not align
+    std::vector<std::vector<int32_t>> repacked;
   };
 
   std::shared_ptr<const Config> config_;

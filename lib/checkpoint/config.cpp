@@ -46,26 +46,27 @@ ConfigText::ConfigText(std::string_view bytes, std::string where) : place(std::m
   text = json_in_utf8(bytes, place);
 }
 
-Config::Config(ConfigText model) : model_(std::move(model)) { choose_rules(nullptr, {}); }
-
-Config::Config(ConfigText model, const ConfigText &own, std::string_view usual_method)
+Config::Config(ConfigText model, const std::vector<QuantizerFile> &others)
     : model_(std::move(model)) {
-  choose_rules(&own, usual_method);
-}
-
-void Config::choose_rules(const ConfigText *own, std::string_view usual_method) {
   documents_.emplace_back(model_.text, model_.place);
-  const Settings model(root(), model_.place);
-  if (model.has("quip_params")) {
-    rules_ = quip_rules(model.section("quip_params"), model, warnings_);
+  const Settings top(root(), model_.place);
+  weights_file_ = top.find("transformers_weights").text();
+  if (top.has("quip_params")) {
+    rules_ = quip_rules(top.section("quip_params"), top, warnings_);
     return;
   }
-  Settings settings = quantization_settings(model);
-  if (own != nullptr) {
-    settings.fill_gaps(documents_.emplace_back(own->text, own->place).root(), own->place);
+  Settings settings = quantization_settings(top);
+  std::string_view usual_method;
+  for (const auto &[file, method] : others) {
+    settings.fill_gaps(documents_.emplace_back(file.text, file.place).root(), file.place);
+    usual_method = usual_method.empty() ? method : usual_method;
   }
-  if (settings.is_empty() && model.has("quant_method") && !model.has("model_type")) {
-    settings = model;
+  if (settings.is_empty() && top.has("quant_method") && !top.has("model_type")) {
+    settings = top;
+  }
+  if (const Json stem = settings.find("model_file_base_name");
+      weights_file_.empty() && stem.is(QK_SETTING_TEXT)) {
+    weights_file_ = concat(stem.text(), ".safetensors");
   }
   if (!settings.is_empty()) {
     rules_ = rules_of(settings, usual_method, warnings_);

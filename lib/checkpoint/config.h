@@ -19,27 +19,33 @@ struct ConfigText {
   std::string text;  // UTF-8
 };
 
+// What a quantizer keeps beside config.json.
+struct QuantizerFile {
+  ConfigText text;
+  std::string_view usual_method;  // if its name implies one
+};
+
 class Config {
  public:
-  // From config.json, or from its quantization_config alone.
-  explicit Config(ConfigText model);
-  // With a quantizer's own file, which fills the gaps in config.json.
-  Config(ConfigText model, const ConfigText &own, std::string_view usual_method);
+  // From config.json, or from its quantization_config alone. The other files fill its gaps.
+  explicit Config(ConfigText model, const std::vector<QuantizerFile> &others = {});
 
   [[nodiscard]] const std::string &text() const { return model_.text; }
   [[nodiscard]] const std::string &place() const { return model_.place; }
   [[nodiscard]] Json root() const { return documents_.front().root(); }
   [[nodiscard]] const Warnings &warnings() const { return warnings_; }
 
+  // The file that the settings call the model's, if any.
+  [[nodiscard]] const std::string &weights_file() const { return weights_file_; }
+
   // Null if no quantization is described.
   [[nodiscard]] const Rules *rules() const { return rules_.get(); }
 
  private:
-  void choose_rules(const ConfigText *own, std::string_view usual_method);
-
   ConfigText model_;
   std::vector<JsonDocument> documents_;
   Warnings warnings_;
+  std::string weights_file_;
   std::unique_ptr<const Rules> rules_;
 };
 

@@ -31,6 +31,8 @@ struct StoredTensor {
   const char *data = nullptr;
   std::array<int64_t, 4> strides{};  // as in qk_tensor
   std::shared_ptr<const MappedFile> file = nullptr;
+  // If set, it makes the int32 tensor that the type and shape describe from the file's bytes.
+  std::function<std::vector<int32_t>()> repack = nullptr;
 };
 
 using Inventory = std::map<std::string, StoredTensor, std::less<>>;

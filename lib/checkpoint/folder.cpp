@@ -106,21 +106,23 @@ ConfigText Folder::read_text(std::string_view name) const {
 }
 
 Config Folder::config() const {
-  // The files that quantizers keep beside config.json, and the method that each implies.
+  std::vector<QuantizerFile> others;
   for (const auto &[name, method] :
-       {std::pair{"quantize_config.json", "gptq"}, std::pair{"quant_config.json", "awq"}}) {
+       {std::pair{"quantize_config.json", "gptq"}, std::pair{"quant_config.json", "awq"},
+        std::pair{"quantization_config.json", ""}}) {
     if (has(name)) {
-      return {has("config.json") ? read_text("config.json") : ConfigText("{}", path_),
-              read_text(name), method};
+      others.push_back({read_text(name), method});
     }
   }
-  return Config(read_text("config.json"));
+  const bool needs_model = has("config.json") || others.empty();
+  return Config(needs_model ? read_text("config.json") : ConfigText("{}", path_), others);
 }
 
-Inventory Folder::tensors(Warnings &warnings) const {
+Inventory Folder::tensors(const Config &config, Warnings &warnings) const {
   if (has(kAdapter)) {
     warnings.add("adapter", path_of(kAdapter) + " is an adapter, which the layers do not include");
   }
+  require_no_rival_of(config.weights_file());
   if (has(kSingleFile) && !index_names(kSingleFile)) {
     require_single_file_alone();
     return all_of({std::string(kSingleFile)});
@@ -141,6 +143,17 @@ bool Folder::index_names(std::string_view file) const {
   return has(kUsualIndex) && ending_in(kSuffix).size() > 1 &&
          std::ranges::any_of(read_index(kUsualIndex),
                              [&](const auto &place) { return place.second == file; });
+}
+
+// Some loaders take the file that the config names, and others the usual one.
+void Folder::require_no_rival_of(const std::string &named) const {
+  const std::string_view usual = has(kSingleFile) ? kSingleFile : kUsualIndex;
+  std::error_code ignored;
+  if (has(named) && has(usual) && !index_names(named) &&
+      !std::filesystem::equivalent(path_of(named), path_of(usual), ignored)) {
+    fail(QK_INVALID_ARGUMENT, path_, " has both ", usual, " and ", named,
+         ", which its config names; they may be two models, so remove the older");
+  }
 }
 
 // Saving a model does not remove the one that was there. An index whose shards are gone is

@@ -15,7 +15,7 @@ class Folder {
   explicit Folder(std::string path);
 
   [[nodiscard]] Config config() const;
-  [[nodiscard]] Inventory tensors(Warnings &warnings) const;
+  [[nodiscard]] Inventory tensors(const Config &config, Warnings &warnings) const;
 
  private:
   [[nodiscard]] bool has(std::string_view name) const;
@@ -27,6 +27,7 @@ class Folder {
   [[nodiscard]] std::map<std::string, std::string> read_index(std::string_view name) const;
 
   [[nodiscard]] bool index_names(std::string_view file) const;
+  void require_no_rival_of(const std::string &named) const;
   void require_single_file_alone() const;
   [[nodiscard]] Inventory indexed(std::string_view index) const;
   [[nodiscard]] Inventory unindexed() const;

@@ -30,16 +30,16 @@ Module::Module(std::string name, Inventory &inventory, const OnHost &on_host, Wa
   entry_.name = std::move(name);
 }
 
-const StoredTensor *Module::find(std::string_view role) const {
+StoredTensor *Module::find(std::string_view role) const {
   const auto found = inventory_.find((name() + ".").append(role));
   return found == inventory_.end() ? nullptr : &found->second;
 }
 
-const StoredTensor &Module::take(std::string_view role) {
+StoredTensor &Module::take(std::string_view role) {
   auto node = inventory_.extract((name() + ".").append(role));
   require(!node.empty(), "the checkpoint has no ", name(), ".", role,
           ", which its config or the layer's other tensors call for");
-  const StoredTensor &tensor = taken_.emplace_back(std::move(node.mapped()));
+  StoredTensor &tensor = taken_.emplace_back(std::move(node.mapped()));
   entry_.bytes += tensor.bytes;
   if (tensor.data == nullptr) {
     entry_.lacks_data = tensor.name;
@@ -47,9 +47,9 @@ const StoredTensor &Module::take(std::string_view role) {
   return tensor;
 }
 
-const StoredTensor &Module::take(std::string_view role, std::initializer_list<DType> types,
-                                 std::initializer_list<int64_t> shape, std::string_view meaning) {
-  const StoredTensor &tensor = take(role);
+StoredTensor &Module::take(std::string_view role, std::initializer_list<DType> types,
+                           std::initializer_list<int64_t> shape, std::string_view meaning) {
+  StoredTensor &tensor = take(role);
   const auto fits = [](int64_t size, int64_t wanted) {
     return wanted == kAnySize ? size >= 1 && size <= kMaxDimension : size == wanted;
   };
@@ -109,16 +109,18 @@ std::optional<std::vector<Element>> Module::elements(const StoredTensor &tensor)
 }
 
 std::optional<std::vector<int32_t>> Module::words(const StoredTensor &tensor) const {
-  return elements<int32_t>(tensor);
+  return tensor.repack ? tensor.repack() : elements<int32_t>(tensor);
 }
 
 std::optional<std::vector<int64_t>> Module::integers(const StoredTensor &tensor) const {
   if (tensor.type == DType::kInt64) {
     return elements<int64_t>(tensor);
   }
-  const auto narrow = words(tensor);
-  return narrow ? std::optional(std::vector<int64_t>(narrow->begin(), narrow->end()))
-                : std::nullopt;
+  const auto widened = [](const auto &narrow) {
+    return narrow ? std::optional(std::vector<int64_t>(narrow->begin(), narrow->end()))
+                  : std::nullopt;
+  };
+  return tensor.type == DType::kInt8 ? widened(elements<int8_t>(tensor)) : widened(words(tensor));
 }
 
 std::optional<double> Module::take_number(std::string_view role) {

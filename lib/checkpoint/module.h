@@ -30,13 +30,13 @@ class Module {
   [[nodiscard]] Warnings &warnings() const { return warnings_; }
 
   // Among those not yet taken.
-  [[nodiscard]] const StoredTensor *find(std::string_view role) const;
+  [[nodiscard]] StoredTensor *find(std::string_view role) const;
   [[nodiscard]] bool has(std::string_view role) const { return find(role) != nullptr; }
 
   // Moves a tensor from the inventory to the layer. Each refuses one that is absent.
-  const StoredTensor &take(std::string_view role);
-  const StoredTensor &take(std::string_view role, std::initializer_list<DType> types,
-                           std::initializer_list<int64_t> shape, std::string_view meaning);
+  StoredTensor &take(std::string_view role);
+  StoredTensor &take(std::string_view role, std::initializer_list<DType> types,
+                     std::initializer_list<int64_t> shape, std::string_view meaning);
   void take_if_there(std::initializer_list<std::string_view> roles);
   // For a tensor that belongs to the layer, but is not packed.
   void leave_out(const StoredTensor &taken);

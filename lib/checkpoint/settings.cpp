@@ -100,20 +100,23 @@ bool Settings::boolean(std::string_view name, bool usual) const {
   if (const std::string text = lowercase(find(name).text()); text == "true" || text == "false") {
     return text == "true";
   }
+  if (find(name).is(QK_SETTING_INTEGER)) {
+    return choice(name, {0, 1}) == 1;
+  }
   return has(name) ? typed(name, QK_SETTING_BOOLEAN, "true or false", false).is_true() : usual;
 }
 
 std::vector<std::string_view> Settings::texts(std::string_view name) const {
-  constexpr const char *kWanted = "text or a list of texts";
-  if (find(name).is(QK_SETTING_TEXT)) {
-    return {find(name).text()};
-  }
   std::vector<std::string_view> texts;
-  for (const Json item : typed(name, QK_SETTING_LIST, kWanted, false).items()) {
-    if (!item.is(QK_SETTING_TEXT)) {
-      fail(QK_INVALID_ARGUMENT, quote(name, statements(name)[0]), ", but must be ", kWanted);
+  for (const Statement &statement : statements(name)) {
+    const Json value = statement.value;
+    for (const Json item :
+         value.is(QK_SETTING_LIST) ? value.items() : std::vector<Json>(1, value)) {
+      if (!item.is(QK_SETTING_TEXT)) {
+        fail(QK_INVALID_ARGUMENT, quote(name, statement), ", but must be text or a list of texts");
+      }
+      texts.push_back(item.text());
     }
-    texts.push_back(item.text());
   }
   return texts;
 }
@@ -203,8 +206,10 @@ std::string_view Settings::unanimous_choice(Words names, Words allowed, std::str
 }
 
 void Settings::refuse_if_set(std::string_view name, std::string_view meaning) const {
-  if (find(name).is_true()) {
-    refuse(name, meaning);
+  for (const Statement &statement : statements(name)) {
+    if (statement.value.is_true()) {
+      fail(QK_UNSUPPORTED, quote(name, statement), ": ", meaning);
+    }
   }
 }
 

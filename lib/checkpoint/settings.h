@@ -37,7 +37,7 @@ class Settings {
   [[nodiscard]] int64_t integer(std::string_view name, std::optional<int64_t> usual = {}) const;
   [[nodiscard]] double number(std::string_view name, double usual) const;
   [[nodiscard]] bool boolean(std::string_view name, bool usual) const;
-  // A list of texts, which may be written as one text alone.
+  // A list of texts, which may be written as one text alone. Each file adds its own.
   [[nodiscard]] std::vector<std::string_view> texts(std::string_view name) const;
   [[nodiscard]] Settings section(std::string_view name) const;
   // The objects within an object, in the file's order, or within a list.
@@ -52,7 +52,7 @@ class Settings {
   std::string_view unanimous_choice(Words names, Words allowed, std::string_view usual,
                                     std::string_view topic) const;
 
-  // QK_UNSUPPORTED, for a setting that must be absent, false or empty.
+  // QK_UNSUPPORTED, for a setting that must be absent, false or empty in every file.
   void refuse_if_set(std::string_view name, std::string_view meaning) const;
   [[noreturn]] void refuse(std::string_view name, std::string_view meaning) const;
 

@@ -189,7 +189,7 @@ def test_a_stored_layer_packs_shards(ctx, folder, rng):
         (Folder.gptq, {"quant_method": "bitsandbytes"}, 'quant_method .* is "bitsandbytes"'),
         (Folder.gptq, {"checkpoint_format": "marlin"}, 'checkpoint_format .* is "marlin"'),
         (Folder.gptq, {"is_marlin_format": True}, "is_marlin_format"),
-        (Folder.gptq, {"pack_dtype": "int16"}, 'pack_dtype .* is "int16"'),
+        (Folder.gptq, {"pack_dtype": "int4"}, 'pack_dtype .* is "int4"'),
         (Folder.gptq, {"bits": 5}, "bits .* is 5, but qkernels reads only 2, 3, 4, 8"),
         (Folder.awq, {"version": "GEMV"}, 'version .* is "GEMV"'),
         (Folder.gptq, {"rotation": "hadamard"}, 'rotation .* is "hadamard"'),
@@ -210,11 +210,6 @@ def test_a_stored_layer_packs_shards(ctx, folder, rng):
         ),
         (Folder.compressed, {"sparsity_config": {"format": "sparse-bitmask"}}, "sparse-bitmask"),
         (Folder.compressed, {"config_groups": {"g": {"weights": {"type": "float"}}}}, '"float"'),
-        (
-            Folder.compressed,
-            {"config_groups": {"g": {"input_activations": {"num_bits": 8}}}},
-            "input_activations in g .*: only weights",
-        ),
     ],
 )
 def test_an_unsupported_scheme_is_named(folder, method, change, message):

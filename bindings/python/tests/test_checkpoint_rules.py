@@ -174,6 +174,108 @@ def test_auto_round(folder, packing, rule):
     assert_holds(load(folder.save()), folder)
 
 
+def in_other_words(folder, dtype, bits, version):
+    """As GPTQModel writes a `pack_dtype`. In v1, each word of zero points has its own borrows."""
+    meta = {"quantizer": ["gptqmodel:2.2.0"]}
+    folder.gptq(bits, "none", True, pack_dtype=dtype, checkpoint_format=version, meta=meta)
+    for layer in folder.layers:
+        codes, zeros = (folder.tensors[f"{layer}.{role}"] for role in ("qweight", "qzeros"))
+        zeros = np.ascontiguousarray(zeros).view(dtype)
+        if version == "gptq":
+            zeros = zeros - np.array(2**32 // (2**bits - 1)).astype(dtype)
+        folder.store(layer, {"qweight": codes.T.copy().view(dtype).T, "qzeros": zeros})
+    return folder.save()
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize(
+    ("dtype", "version"),
+    [("int8", "gptq"), ("int16", "gptq"), ("int16", "gptq_v2"), ("int64", "gptq_v2")],
+)
+def test_gptq_in_words_of_another_size(folder, dtype, version, bits):
+    assert_holds(load(in_other_words(folder, dtype, bits, version)), folder)
+    del folder.settings["pack_dtype"]
+    with refused(f"qweight is {dtype} .* must be int32"):
+        load(folder.save())
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [("int16", 3), ("int64", 4)])
+def test_words_that_their_writer_reads_in_another_way(folder, dtype, bits):
+    with refused(f"qzeros is {dtype}, but", UNSUPPORTED):
+        load(in_other_words(folder, dtype, bits, "gptq"))
+
+
+@pytest.mark.parametrize("side", ["input", "output"])
+def test_quantized_activations_are_left_as_they_are(folder, side):
+    group = folder.compressed().settings["config_groups"]["group_0"]
+    folder.store(UP, {f"{side}_scale": np.float16([2]), f"{side}_zero_point": np.int8([3])})
+    with refused(f"{UP}.{side}_scale is not among the tensors", UNSUPPORTED):
+        load(folder.save())
+    group[f"{side}_activations"] = {"num_bits": 8, "type": "int"}
+    assert_loads_with_one_warning(folder, "group_0 .* asks for quantized activations")
+
+
+def test_signed_zero_points_under_a_symmetric_config(folder):
+    SYMMETRIC["compressed"](folder)
+    for layer in folder.layers:
+        plain = symmetric(folder, layer, 4)
+        zeros = np.zeros(plain["zeros"].shape, np.int8)
+        folder.store(layer, compressed_tensors(plain, 4) | {"weight_zero_point": zeros})
+    assert_holds(load(folder.save()), folder)
+    zeros[...] = -8
+    with refused(f"every zero point in {DOWN}.weight_zero_point is 0, but"):
+        load(folder.save())
+
+
+def test_only_a_whole_g_idx_is_a_placeholder(folder):
+    g_idx = folder.compressed().tensors[f"{UP}.weight_g_idx"] = np.full(64, -1, np.int32)
+    assert_holds(load(folder.save()), folder)
+    g_idx[1:] = np.arange(63) % 2
+    with refused(rf"{UP}.weight_g_idx\[0\] is -1"):
+        load(folder.save())
+
+
+AUTO_ROUND = {"quant_method": "auto-round", "packing_format": "auto_round:auto_gptq"}
+
+
+@pytest.mark.parametrize("file", ["quantize_config", "quant_config", "quantization_config"])
+@pytest.mark.parametrize(
+    ("first", "second", "words"),
+    [
+        ({"format": "gptq"}, {"format": "gptq_v2"}, "disagree on the version"),
+        (AUTO_ROUND, {"packing_format": "auto_round"}, "disagree on how"),
+        (AUTO_ROUND, {"checkpoint_format": "gptq_v2"}, 'packing_format .* means "gptq"'),
+        ({"rotation": False}, {"rotation": "hadamard"}, 'rotation .* is "hadamard"'),
+    ],
+)
+def test_no_config_file_is_overlooked(folder, file, first, second, words):
+    folder.gptq(**first).write_json("quantize_config.json", {"desc_act": 0})
+    folder.write_json(f"{file}.json", second)
+    with pytest.raises(qkernels.Error, match=words):
+        load(folder.save())
+
+
+def test_any_config_file_may_name_the_writer(folder):
+    folder.gptq(4, "carry", desc_act=0, meta={"quantizer": ["optimum:1.24"]})
+    folder.write_json("quantize_config.json", {"meta": {"quantizer": ["gptqmodel:2.2.0"]}})
+    assert_holds(load(folder.save()), folder)
+
+
+@pytest.mark.parametrize("setting", ["model_file_base_name", "transformers_weights"])
+def test_a_file_that_the_config_names_is_a_second_model(folder, setting):
+    named, usual = folder.path / "4bit.safetensors", folder.path / "model.safetensors"
+    if setting == "transformers_weights":
+        folder.gptq().config[setting] = named.name
+    else:
+        folder.gptq().settings[setting] = named.stem
+    assert_holds(load(folder.save()), folder)  # the file was renamed
+    named.symlink_to(usual)
+    assert_holds(load(folder.path), folder)
+    usual.replace(named)
+    with refused("both model.safetensors and 4bit.safetensors, which its config names"):
+        load(folder.save())
+
+
 def test_symmetric_awq(folder):
     folder.awq().settings["zero_point"] = False
     for layer in folder.layers:

@@ -24,6 +24,10 @@ constexpr std::string_view kKnownInWeights =
     "actorder block_structure dynamic group_size num_bits observer observer_kwargs scale_dtype "
     "strategy symmetric type zp_dtype";
 
+// They say how activations are rounded, and do not rescale them.
+constexpr std::array<std::string_view, 5> kActivationRoles = {
+    "input_scale", "input_zero_point", "input_global_scale", "output_scale", "output_zero_point"};
+
 // A transform of a weight was applied before quantizing, and needs nothing now.
 void require_fused_transforms(const Settings &transforms) {
   for (const auto &[name, group] : transforms.sections("config_groups")) {
@@ -55,8 +59,11 @@ Scheme read_weights(const Settings &weights, Warnings &warnings) {
 Schemes read_groups(const Settings &settings, Warnings &warnings) {
   std::map<std::string_view, Scheme> targets;  // sorted, which is the order in which patterns count
   for (const auto &[name, group] : settings.sections("config_groups")) {
-    group.refuse_if_set("input_activations", "only weights may be quantized");
-    group.refuse_if_set("output_activations", "only weights may be quantized");
+    if (group.find("input_activations").is_true() || group.find("output_activations").is_true()) {
+      warnings.add("activations", group.place() +
+                                      " asks for quantized activations, but qkernels leaves them "
+                                      "as they are, so results differ by that rounding");
+    }
     group.choice("format", {kFormat, "dense"}, kFormat);
     group.warn_of_unknown({kKnownInGroup}, warnings);
     if (group.has("weights")) {
@@ -104,9 +111,17 @@ bool take_zero_points(Module &module, Candidates &schemes, int bits, int64_t n, 
   if (found == nullptr && schemes.agreed(&Scheme::symmetry) != Symmetry::kAsymmetric) {
     return true;
   }
-  if (found != nullptr && found->type == DType::kInt8) {  // signed, so that zeros are harmless
-    module.take(kRole);
-    return false;
+  if (found != nullptr && found->type == DType::kInt8) {  // counted from the middle
+    const StoredTensor &zeros = module.take(kRole);
+    const auto values =
+        zeros.bytes == 0 || zeros.shape.size() > 2 ? std::nullopt : module.integers(zeros);
+    if (!values) {
+      return false;
+    }
+    const auto [least, most] = std::ranges::minmax(*values);
+    const int common = static_cast<int>(least) + (1 << (bits - 1));
+    return settle_symmetry(module, schemes, zeros, bits,
+                           least == most ? std::optional(common) : std::nullopt);
   }
   const StoredTensor &zeros =
       module.take(kRole, {DType::kInt32}, {ceil_div(n * bits, kStreamWordBits), groups},
@@ -122,7 +137,8 @@ bool take_zero_points(Module &module, Candidates &schemes, int bits, int64_t n, 
 
 class CompressedTensors final : public Rules {
  public:
-  explicit CompressedTensors(Schemes schemes) : schemes_(std::move(schemes)) {}
+  CompressedTensors(Schemes schemes, bool has_activation_scales)
+      : schemes_(std::move(schemes)), has_activation_scales_(has_activation_scales) {}
 
   [[nodiscard]] bool claims(const Module &module) const override {
     // A weight of floats is whole without its scales. One of any other type is not.
@@ -156,6 +172,11 @@ class CompressedTensors final : public Rules {
     if (const size_t at = scheme.find("channel"); is_per_tensor && at != std::string::npos) {
       scheme.replace(at, std::string_view("channel").size(), "tensor");
     }
+    for (const std::string_view role : kActivationRoles) {
+      if (has_activation_scales_ && module.has(role)) {
+        module.leave_out(module.take(role));
+      }
+    }
     return module.layer(
         n, k, "compressed-tensors, " + scheme,
         {.layout = QK_LAYOUT_COMPRESSED_TENSORS, .bits = bits, .group_size = grouping.size});
@@ -163,6 +184,7 @@ class CompressedTensors final : public Rules {
 
  private:
   Schemes schemes_;
+  bool has_activation_scales_;
 };
 
 }  // namespace
@@ -181,7 +203,7 @@ std::unique_ptr<const Rules> compressed_tensors_rules(const Settings &settings,
   settings.warn_of_unknown({kKnown}, warnings);
   Schemes schemes = read_groups(settings, warnings);
   if (format != "dense") {
-    return std::make_unique<CompressedTensors>(std::move(schemes));
+    return std::make_unique<CompressedTensors>(std::move(schemes), warnings.has("activations"));
   }
   // Such a config may be about the cache alone. Otherwise its floats are still to be rounded.
   if (!schemes.distinct().empty()) {

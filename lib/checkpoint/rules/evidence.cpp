@@ -122,7 +122,7 @@ Grouping settle_groups(Module &module, Candidates &schemes, std::string_view rol
     return grouping;
   }
   const bool is_marked =
-      minus_one == MinusOne::kMarksPlaceholder && std::ranges::count(*indices, -1) != 0;
+      minus_one == MinusOne::kMarksPlaceholder && std::ranges::count(*indices, -1) == k;
   const bool is_unfilled = groups > 1 && std::ranges::count(*indices, 0) == k && !needs_list();
   if (is_unfilled) {
     module.warnings().add("unfilled", g_idx.name + " holds only zeros, and is ignored, since " +

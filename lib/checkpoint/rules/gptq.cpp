@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "lib/checkpoint/rules/evidence.h"
+#include "lib/checkpoint/rules/gptq_words.h"
 #include "lib/checkpoint/rules/rules.h"
 #include "lib/core/arithmetic.h"
 #include "lib/core/error.h"
@@ -27,6 +28,14 @@ int64_t gptqmodel_release(const Settings &settings) {
     }
   }
   return -1;
+}
+
+int word_bits(const Settings &settings) {
+  const std::string_view type = settings.choice("pack_dtype",
+                                                {"int8", "int16", "int32", "int64", "torch.int8",
+                                                 "torch.int16", "torch.int32", "torch.int64"},
+                                                "int32");
+  return std::stoi(std::string(type.substr(type.find("int") + 3)));
 }
 
 // Symmetric zero points are known, so they tell how they were stored, whatever the config says.
@@ -65,13 +74,14 @@ class Gptq final : public Rules {
   }
 
   Entry layer(Module &module) const override {
+    const bool has_other_words = repack_gptq_words(module, writer_.word_bits);
     const StoredTensor &qweight =
         module.take("qweight", {DType::kInt32}, {kAnySize, kAnySize}, "[k * bits / 32, n]");
     const int64_t stream_bits = qweight.shape[0] * kStreamWordBits;
     const int64_t n = qweight.shape[1];
     const int64_t groups =
         module.take("scales", kFloatTypes, {kAnySize, n}, "[groups, n]").shape[0];
-    const StoredTensor &qzeros =
+    StoredTensor &qzeros =
         module.take("qzeros", {DType::kInt32}, {groups, kAnySize}, "[groups, n * bits / 32]");
 
     Candidates schemes(schemes_, module.name());
@@ -86,6 +96,9 @@ class Gptq final : public Rules {
                               : groups > 1 && makes_groups(schemes.any().group_size, k, groups);
     };
     const int bits = settle_bits(module, schemes, qzeros, fits, proves);
+    if (has_other_words) {
+      repack_gptq_zeros(qzeros, writer_.word_bits, bits, stated_rule(bits));
+    }
     const int64_t k = stream_bits / bits;
     const Grouping grouping =
         settle_groups(module, schemes, "g_idx", MinusOne::kIsRefused, k, groups);
@@ -164,7 +177,7 @@ std::unique_ptr<const Rules> gptq_rules(const Settings &settings, Warnings &warn
       settings.unanimous_choice({"checkpoint_format", "format", is_release ? "format" : "version"},
                                 {"gptq", "gptq_v2"}, "gptq", "the version of GPTQ");
   return gptq_rules(read_qweight_settings(settings, warnings),
-                    {format == "gptq" ? 1 : 2, gptqmodel_release(settings)});
+                    {format == "gptq" ? 1 : 2, gptqmodel_release(settings), word_bits(settings)});
 }
 
 }  // namespace qk::checkpoint

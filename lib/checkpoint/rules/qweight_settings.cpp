@@ -9,10 +9,11 @@ constexpr int64_t kFloatBits = 16;  // what auto-round says of whatever it leave
 
 constexpr std::string_view kApplied =
     "backend bits checkpoint_format desc_act dynamic extra_config format group_size meta method "
-    "packing_format q_group_size quant_method static_groups sym version w_bit wbits zero_point";
+    "model_file_base_name pack_dtype packing_format q_group_size quant_method static_groups sym "
+    "version w_bit wbits zero_point";
 
 constexpr std::string_view kRefused =
-    "act_bits adapter data_type is_marlin_format pack_dtype rotation rotation_config "
+    "act_bits adapter data_type is_marlin_format rotation rotation_config "
     "rotation_configs spinquant_config super_bits";
 
 // How the codes were chosen.
@@ -33,7 +34,7 @@ constexpr std::string_view kElsewhere =
     "act_data_type act_dynamic act_group_size act_sym auto_forward_data_parallel autoround_version "
     "calibration_data_device dense_vram_strategy dense_vram_strategy_devices device "
     "disable_exllama do_fuse exllama_config fuse_max_seq_len gc_mode low_gpu_mem_usage "
-    "max_input_length model_file_base_name model_name_or_path modules_to_fuse moe_vram_strategy "
+    "max_input_length model_name_or_path modules_to_fuse moe_vram_strategy "
     "moe_vram_strategy_devices offload_to_disk offload_to_disk_path pack_impl provider scale_dtype "
     "static_attention_dtype static_attention_granularity static_kv_dtype static_kv_granularity "
     "super_group_size use_cuda_fp16 use_exllama wait_for_submodule_finalizers";
@@ -50,7 +51,6 @@ void refuse_what_no_product_does(const Settings &settings) {
   if (settings.boolean("is_marlin_format", false)) {
     settings.refuse("is_marlin_format", "Marlin's layout is not supported");
   }
-  settings.choice("pack_dtype", {"int32", "torch.int32"}, "int32");
   settings.choice("data_type",
                   {"int", "int_sym", "int_asym", "int_sym_gptq", "rtn_int_sym", "opt_rtn_int_sym",
                    "opt_rtn_int_asym"},

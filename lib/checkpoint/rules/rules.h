@@ -31,6 +31,7 @@ Schemes read_qweight_settings(const Settings &settings, Warnings &warnings);
 struct GptqWriter {
   int version = 1;
   int64_t gptqmodel_release = -1;  // its major version, if it is the writer
+  int word_bits = 32;
 };
 std::unique_ptr<const Rules> gptq_rules(Schemes schemes, GptqWriter writer);
 std::unique_ptr<const Rules> awq_rules(Schemes schemes);
