@@ -21,9 +21,8 @@ void flat_gemm(const qk_weights *weights, qk_dtype dtype, int64_t m, const void 
   qk::require(format.id == wanted || (!Wanted::kTraits.is_scalar() && !format.traits().is_scalar()),
               "weights has ", format.traits().name, " codes, but this call takes ",
               Wanted::kTraits.name, "; qk_gemm takes any");
-  qk_gemm takes any ");
-      qk::require(dtype == QK_FLOAT16 || dtype == QK_BFLOAT16, "dtype is ", qk::DType{dtype},
-                  ", but must be float16 or bfloat16");
+  qk::require(dtype == QK_FLOAT16 || dtype == QK_BFLOAT16, "dtype is ", qk::DType{dtype},
+              ", but must be float16 or bfloat16");
   qk_gemm_args args{};
   args.x_type = dtype;
   args.m = m;
