@@ -19,11 +19,13 @@ struct ForcedContext {
   qk_context context{cuda::make_backend({.forced_tiling = &tiling})};
 };
 
-CallSpec call_for(const cuda::Variant &variant, Random &random) {
+// A value that 16 bits do not hold is off by the same amount wherever it is used, and x with a
+// large mean adds those up. So such formats keep the bound on the norm only for x with a mean of 0.
+CallSpec call_for(FormatId id, const cuda::Variant &variant, Random &random) {
   CallSpec call{.m = random.integer(1, 5 * variant.x_rows / 2),
                 .x_type = static_cast<qk_dtype>(variant.x_type),
                 .bias_type = random.pick<qk_dtype>({0, QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32}),
-                .x_mean = random.pick({0.0, 4.0}),
+                .x_mean = random.pick({0.0, traits_of(id).exact_in_16_bits ? 4.0 : 0.0}),
                 .seed = random.bits()};
   call.addend = random.pick({Addend::kNone, Addend::kSeparate, Addend::kInPlace});
   if (random.one_in(3)) {
@@ -90,7 +92,7 @@ void check_family(ForcedContext &forced, const cuda::Family<Args> &family, MakeT
       INFO(description);
       REQUIRE(cuda::TileLayout(format).mode == variant.mode);
       forced.tiling = make_tiling(variant, format, split && forced.limits.has_clusters, random);
-      check_twice(&forced.context, packed.get(), reference, call_for(variant, random));
+      check_twice(&forced.context, packed.get(), reference, call_for(id, variant, random));
     }
   }
 }
@@ -120,7 +122,7 @@ CUDA_FORMAT_TEST("every transposed kernel", "[kernels]") {
       if (traits_of(format_id).scale_modes.has(mode)) {
         const auto [packed, reference, description] =
             random_weights(chosen, format_id, mode, random);
-        CallSpec call = call_for(variant, random);
+        CallSpec call = call_for(format_id, variant, random);
         call.transposed = true;
         call.m =
             random.integer(variant.x_rows / 2 + 1, variant.x_rows * (variant.x_rows == 16 ? 1 : 2));

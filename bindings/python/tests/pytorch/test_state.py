@@ -155,8 +155,8 @@ def test_accelerate_fills_and_dispatches_an_empty_model(tmp_path, places):
     ("build", "entry"), [(network, "zeros"), (tiny, "weight_zero_point")], ids=["plain", "compact"]
 )
 def test_accelerate_never_skips_zero_points(tmp_path, place, build, entry):
-    accelerate, file = need("accelerate"), str(tmp_path / "model.safetensors")
-    save_file(quantize(build()).state_dict(), file, {"format": "pt"})
+    accelerate, file = need("accelerate"), str(tmp_path / "model.bin")
+    torch.save(quantize(build()).state_dict(), file)
     with accelerate.init_empty_weights():
         empty = quantize(build(), symmetric=True)
     assert not any(name.endswith(entry) for name in empty.state_dict())
