@@ -1,5 +1,7 @@
 // The option to dequantize and call cuBLAS.
 
+#include <cstdlib>
+
 #include "lib/cuda/gemm/cublas_plan.h"
 #include "tests/support/backends.h"
 #include "tests/support/cuda_graph.h"
@@ -13,6 +15,9 @@ namespace {
 constexpr int64_t kThreshold = 20;
 
 OwnedContext cublas_context(int64_t min_m = kThreshold) {
+  if (std::getenv("CUDA_FORCE_PTX_JIT") != nullptr) {
+    SKIP("cuBLAS does not start without its machine code");
+  }
   auto options = sized<qk_context_options>();
   options.device_type = QK_DEVICE_CUDA;
   options.cublas_min_m = min_m;

@@ -1,4 +1,5 @@
 // Formats that are known beforehand, and handles on a block that is packed again.
+#include <catch2/generators/catch_generators.hpp>
 #include <cstring>
 
 #include "tests/import/writers.h"
@@ -77,6 +78,24 @@ BACKEND_TEST("a whole layer attaches by its format", "[block]") {
       quantize_to_layer(context, random_matrix(QK_FLOAT16, 12, 64, 1).tensor());
   CHECK(dequantize(context, attach_as(context, layer.get()).get()) ==
         dequantize(context, layer.get()));
+}
+
+BACKEND_TEST("a shard's format does not depend on the scales that it leaves out", "[block]") {
+  const WeightsSpec spec = {.n = 8,
+                            .k = 512,
+                            .scale_type = QK_FLOAT32,
+                            .offset_type = GENERATE(qk_dtype{0}, qk_dtype{QK_FLOAT32})};
+  PlainWeights plain = random_weights(spec);
+  plain.scales.set(3, 1, 1e20);
+  const auto arrangement = [&](int64_t first_column, int64_t columns) {
+    PackCall call(plain);
+    call.part.first_column = first_column;
+    call.part.column_count = columns;
+    return format_of(call.run(context).get()).arrangement;
+  };
+  CHECK(arrangement(0, 128) == 0);
+  CHECK(arrangement(128, 128) != 0);
+  CHECK(arrangement(256, 256) == 0);
 }
 
 BACKEND_TEST("weights widen to a declared format, and never narrow", "[block]") {

@@ -101,7 +101,7 @@ Packing::Packing(Backend &backend, Job &job, const PackRequest &request)
     require_same_columns(shard.groups.of_column, shards_.front().groups.of_column);
     format_.n += shard.rows.count;
     include_planes(format_.scales, shard.matrix);
-    range.include(shard.matrix, shard.rows.first, shard.rows.count);
+    range.include(shard.matrix, shard.rows.first, shard.rows.count, shard.groups.original);
   });
   require(format_.n <= kMaxDimension, "the parts have ", format_.n,
           " rows in all, but n is at most ", kMaxDimension);

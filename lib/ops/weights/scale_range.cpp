@@ -38,12 +38,19 @@ std::array<float, 2> extremes_of(const Matrix &floats) {
 
 }  // namespace
 
-void ScaleRange::include(const ImportedMatrix &matrix, int64_t first_row, int64_t rows) {
+void ScaleRange::include(const ImportedMatrix &matrix, int64_t first_row, int64_t rows,
+                         std::span<const int32_t> groups) {
+  if (matrix.scales.data == nullptr) {
+    return;
+  }
   const double reach = matrix.traits().largest_value;
   ScaleFormat planes;
   include_planes(planes, matrix);
-  if (!planes.has_offsets() && !planes.is_in_bytes()) {
-    Matrix scales = matrix.scales.slice(first_row, rows);
+  const auto [lowest, highest] = std::ranges::minmax(groups);
+  const bool are_adjacent = highest - lowest + 1 == std::ssize(groups);
+  if (are_adjacent && !planes.has_offsets() && !planes.is_in_bytes()) {
+    Matrix scales =
+        matrix.scales.slice(first_row, rows).transposed().slice(lowest, std::ssize(groups));
     scales = scales.column_stride == 1 ? scales : scales.transposed();
     for (const float scale :
          size_of(scales.type) == 2 ? extremes_of<int16_t>(scales) : extremes_of<int32_t>(scales)) {
@@ -57,7 +64,7 @@ void ScaleRange::include(const ImportedMatrix &matrix, int64_t first_row, int64_
   std::ranges::transform(kPlanes, sources.begin(),
                          [&](Plane plane) { return matrix.plane(plane); });
   for (int64_t row = first_row; row < first_row + rows; ++row) {
-    for (int64_t group = 0; group < matrix.scales.columns; ++group) {
+    for (const int64_t group : groups) {
       const Span span = read_span(planes, 0, [&](Plane plane) {
         const Matrix &source = sources[plane];
         const int64_t column =

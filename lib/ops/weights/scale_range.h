@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <span>
 
 #include "lib/import/importer.h"
 
@@ -10,7 +11,9 @@ namespace qk {
 
 class ScaleRange {
  public:
-  void include(const ImportedMatrix &matrix, int64_t first_row, int64_t rows);
+  // Only a shard's own groups count: its format must not depend on what it was cut from.
+  void include(const ImportedMatrix &matrix, int64_t first_row, int64_t rows,
+               std::span<const int32_t> groups);
 
   // As WeightFormat::has_wide_scales.
   [[nodiscard]] bool is_wide() const { return largest_weight_ > kWidestScaleRange * least_scale_; }
