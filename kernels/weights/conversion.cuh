@@ -34,7 +34,8 @@ __global__ void quantize(const __grid_constant__ QuantizeArgs args) {
     const int64_t row = index / scales.columns;
     const int64_t bad_column = quantize_group<Format>(args.task, row, index % scales.columns);
     if (bad_column != kQuantized) {
-      atomicMin(args.fault, static_cast<FirstFault>(row * args.task.weight.columns + bad_column));
+      const int64_t place = row * args.task.weight.columns + bad_column;
+      atomicMin(args.fault, static_cast<FirstFault>(place));
     }
   });
 }
