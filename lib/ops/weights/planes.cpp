@@ -35,7 +35,7 @@ void include_super_columns(ScaleFormat &scales, const ImportedMatrix &matrix,
     return;
   }
   const auto super_of = [&](int64_t span) {
-    return source_group[group_of_span[span]] / matrix.super_groups;
+    return column_of(matrix, kSuperScales, source_group[group_of_span[span]]);
   };
   int64_t columns = std::gcd(int{scales.super_columns}, kMaxSpan);
   for (int64_t span = 1; span < std::ssize(group_of_span); ++span) {
@@ -52,11 +52,9 @@ std::vector<int32_t> source_columns(const WeightFormat &format, Plane plane,
                                     std::span<const int32_t> group_of_span) {
   const ScaleFormat &scales = format.scales;
   const int spans = scales.columns_of(plane) / std::max(scales.span_columns, 1);  // of an entry
-  const int64_t groups = plane >= kSuperScales ? matrix.super_groups : 1;
   return tabulate(format.entries(plane), [&](int64_t entry) {
-    return plane == kRowFactors
-               ? 0
-               : static_cast<int32_t>(source_group[group_of_span[entry * spans]] / groups);
+    const int64_t group = source_group[group_of_span[entry * spans]];
+    return static_cast<int32_t>(column_of(matrix, plane, group));
   });
 }
 

@@ -13,6 +13,14 @@ namespace qk {
 // Widens the planes and their types to the narrowest that also hold this matrix exactly.
 void include_planes(ScaleFormat &scales, const ImportedMatrix &matrix);
 
+// The column of one of the matrix's planes that serves a group.
+inline int64_t column_of(const ImportedMatrix &matrix, Plane plane, int64_t group) {
+  if (plane == kRowFactors) {
+    return 0;
+  }
+  return plane < kSuperScales ? group : group / matrix.super_groups;
+}
+
 // In these two, group g is column `source_group[g]` of the matrix's scales.
 
 // Narrows super_columns until no entry spans two of the matrix's super-scales.

@@ -67,8 +67,7 @@ void ScaleRange::include(const ImportedMatrix &matrix, int64_t first_row, int64_
     for (const int64_t group : groups) {
       const Span span = read_span(planes, 0, [&](Plane plane) {
         const Matrix &source = sources[plane];
-        const int64_t column =
-            plane < kSuperScales ? group : (plane == kRowFactors ? 0 : group / matrix.super_groups);
+        const int64_t column = column_of(matrix, plane, group);
         return load_entry(source.data, source.type, source.index(row, column));
       });
       const double scale = std::abs(span.scale);
