@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 
+#include "lib/core/activation.h"
 #include "lib/core/embedding/bags.h"
 #include "lib/core/error.h"
 #include "lib/core/hadamard.h"
@@ -26,8 +27,11 @@ struct DeviceDescription {
   std::string name;
 };
 
-// y = x * W^T + bias + addend, or x * W if transposed. Rows are contiguous. Absent operands have
-// null data.
+// y = activation(norm(x) * W^T + bias) + addend, or x * W + bias + addend if transposed. Rows are
+// contiguous. Absent operands have null data.
+//
+// Gated weights always have an activation. y and the addend then have n / 2 columns, and the bias
+// of stored row r is at gated_row(r, n).
 struct GemmCall {
   Matrix x;
   Matrix y;
@@ -36,6 +40,10 @@ struct GemmCall {
   void *workspace = nullptr;  // the caller's, if any: aligned, but its size is for gemm() to check
   int64_t workspace_bytes = 0;
   bool transposed = false;
+  // One row. With it, each row of x becomes norm_gain * x / sqrt(mean(x * x) + norm_eps).
+  Matrix norm_gain{};
+  float norm_eps = 0;  // positive, with a norm
+  Activation activation{};
 
   // The call that gives only these columns of y, if it is given only their weights.
   [[nodiscard]] GemmCall of_columns(int64_t first, int64_t count) const {

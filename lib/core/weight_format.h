@@ -17,6 +17,14 @@ inline constexpr int64_t kMaxBatch = INT32_MAX;             // of m
 inline constexpr double kWidestScaleRange = 0x1p28;         // within which both are normal float16
 inline constexpr int32_t kPadding = -1;  // in a table over stored columns: no column lies here
 
+// Between the rows of gated weights as they are stored, and as callers see them in W and the bias.
+QK_HOST_DEVICE int64_t gated_row(int64_t stored_row, int64_t n) {
+  return (stored_row & 1) * (n >> 1) + (stored_row >> 1);
+}
+QK_HOST_DEVICE int64_t stored_gated_row(int64_t row, int64_t n) {
+  return 2 * row < n ? 2 * row : 2 * row - n + 1;
+}
+
 // With a codebook, k is a multiple of 8, and there is only a float32 scale for each row.
 struct WeightFormat {
   int64_t n = 0;
@@ -29,7 +37,10 @@ struct WeightFormat {
   bool has_transforms = false;  // the packed matrix is the middle of a QuIP# layer
   // The largest weight is more than kWidestScaleRange times some span's scale.
   bool has_wide_scales = false;
-  std::array<uint8_t, 5> unused{};  // in place of padding, since blocks hold a copy of these bytes
+  // Stored rows 2i and 2i + 1 are row i of the gate and of up, so that one lane or one vector has
+  // both. Callers see the gate's n / 2 rows first.
+  bool is_gated = false;
+  std::array<uint8_t, 4> unused{};  // in place of padding, since blocks hold a copy of these bytes
 
   bool operator==(const WeightFormat &) const = default;
 

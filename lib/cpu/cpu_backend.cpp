@@ -120,9 +120,9 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(int threads, Instructions instructions) {
-  const KernelSet *avx2 = instructions == Instructions::kBest ? avx2_kernels() : nullptr;
-  return std::make_unique<CpuBackend>(threads == 0 ? usable_cpus() : threads,
+std::unique_ptr<Backend> make_backend(const Options &options) {
+  const KernelSet *avx2 = options.instructions == Instructions::kBest ? avx2_kernels() : nullptr;
+  return std::make_unique<CpuBackend>(options.threads == 0 ? usable_cpus() : options.threads,
                                       avx2 != nullptr ? *avx2 : portable_kernels());
 }
 

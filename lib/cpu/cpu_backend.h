@@ -8,7 +8,12 @@ namespace qk::cpu {
 
 enum class Instructions { kBest, kPortable };
 
-// 0 threads: one for each CPU that this process may run on.
-std::unique_ptr<Backend> make_backend(int threads, Instructions instructions = Instructions::kBest);
+struct Options {
+  int threads = 0;  // 0: one for each CPU that this process may run on
+  Instructions instructions = Instructions::kBest;
+  bool batch_invariant = false;
+};
+
+std::unique_ptr<Backend> make_backend(const Options &options);
 
 }  // namespace qk::cpu

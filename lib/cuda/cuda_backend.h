@@ -12,6 +12,7 @@ struct Options {
   int device = 0;
   bool dependent_launch = true;
   int64_t cublas_min_m = 0;
+  bool batch_invariant = false;           // never with cuBLAS
   bool wgmma = true;                      // false: as on a card without it
   const Tiling *forced_tiling = nullptr;  // for tests and sweeps, which may change it at any time
 };

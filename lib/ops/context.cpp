@@ -28,7 +28,7 @@ std::shared_ptr<Backend> open_device(const qk_context_options &options) {
   }
   require(options.device_index == 0, "device_index is ", options.device_index,
           ", but this context would run on the CPU, whose index is 0");
-  return cpu::make_backend(options.cpu_threads);
+  return cpu::make_backend({.threads = options.cpu_threads});
 }
 
 }  // namespace qk

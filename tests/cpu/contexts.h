@@ -10,7 +10,7 @@ namespace qk::test {
 using cpu::Instructions;
 
 inline OwnedContext cpu_context(int threads, Instructions instructions = Instructions::kBest) {
-  return OwnedContext(new qk_context{cpu::make_backend(threads, instructions)});
+  return OwnedContext(new qk_context{cpu::make_backend({threads, instructions})});
 }
 
 }  // namespace qk::test

@@ -14,7 +14,7 @@ TEST_CASE("the default number of threads follows the affinity mask", "[cpu][thre
     cpu_set_t one_cpu{};
     CPU_SET(sched_getcpu(), &one_cpu);
     const bool pinned = sched_setaffinity(0, sizeof one_cpu, &one_cpu) == 0;
-    return pinned ? make_backend(0)->device().processors : -1;
+    return pinned ? make_backend({})->device().processors : -1;
   });
   CHECK(threads.get() == 1);
 }
