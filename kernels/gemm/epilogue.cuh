@@ -61,7 +61,7 @@ __device__ __forceinline__ void prefetch_addend(const Epilogue &epilogue, const 
 #pragma unroll 1
     for (int row = 2 * warp + lane / 16; row < task.x_rows; row += 2 * warps) {
       prefetch_to_l2(static_cast<const uint16_t *>(addend.data) + column +
-                     (task.first_x_row + row) * addend.row_stride);
+                     (task.first_y_row + row) * addend.row_stride);
     }
   }
 }
@@ -71,17 +71,18 @@ __device__ __forceinline__ void prefetch_addend(const Epilogue &epilogue, const 
 template <typename Half>
 class LaneOutput {
  public:
-  __device__ LaneOutput(const Epilogue &epilogue, int strip, int first_row, int rows, int lane)
+  // The strip and the first row count within the task.
+  __device__ LaneOutput(const Epilogue &epilogue, const Task &task, int strip, int row, int lane)
       : epilogue_(epilogue),
-        column_(strip * kStripRows + 2 * (lane / 4)),
-        row_(first_row + 2 * (lane % 4)),
-        rows_(column_ < epilogue.y.columns ? rows - 2 * (lane % 4) : 0) {
+        column_((task.first_strip + strip) * kStripRows + 2 * (lane / 4)),
+        row_(task.first_y_row + row + 2 * (lane % 4)),
+        rows_(column_ < epilogue.y.columns ? task.x_rows - row - 2 * (lane % 4) : 0) {
     if (epilogue.output == Output::kFromTerms) {
       row_ /= kTermRows;
       rows_ = lane % 4 == 0 ? (rows_ + kTermRows - 1) / kTermRows : 0;
     }
     if (epilogue.bias.data != nullptr && rows_ > 0) {
-      bias_ = load_elements(epilogue.bias, 0, column_, second());
+      bias_ = load_elements(epilogue.bias, task.bias_row, column_, second());
     }
   }
 

@@ -15,7 +15,7 @@ enum class Output : int32_t {
   kFromTerms,  // likewise, but x has kTermRows rows for each of y
 };
 
-// The bias and the addend may have null data.
+// The bias, of which a task names its row, and the addend may have null data.
 struct Epilogue {
   Matrix y;
   Matrix bias{};

@@ -33,8 +33,10 @@ inline constexpr int kTermRows = kTerms + 1;
 // The operands of y = x * W^T + bias + addend, but for the weights, which come with each task.
 struct Product {
   TileLayout layout;
-  bool early_reads = false;  // the weights may be read before the kernel ahead is complete
-  Matrix x;                  // in stored columns, with aligned rows
+  // The task and its weights may be read before the kernel ahead is complete. Without this, the
+  // next kernel must not be let start before then either: a grouped one reads the same routes.
+  bool early_reads = false;
+  Matrix x;  // in stored columns, with aligned rows
   Epilogue epilogue;
 };
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/divisor.h"
+#include "kernels/gemm/routes.h"
 
 namespace qk::cuda {
 
@@ -15,6 +16,12 @@ struct Task {
   int strips;
   int first_x_row;
   int x_rows;
+  int first_y_row;  // counted as rows of x are, where those are terms
+  int bias_row;
+  bool shares_weights;  // with another task
+
+  // Only in a grouped product. Nothing else of such a task means anything.
+  [[nodiscard]] QK_HOST_DEVICE bool is_empty() const { return x_rows <= 0; }
 };
 
 // Of the strips of W, or the rows of x.
@@ -53,17 +60,25 @@ class Cut {
 
 // Tasks that run together should share their operands in L2, so the order goes through all of W for
 // one *sweep* of rows of x before the next.
+//
+// A grouped product's tasks come from device memory. Take none before reading the weights is
+// allowed: see Product::early_reads.
 class Scheduler {
  public:
-  // When paired, tasks 2i and 2i + 1 have the same rows of x.
-  Scheduler(const uint8_t *payload, Cut strips, Cut x_rows, bool paired = false)
+  // When paired, tasks 2i and 2i + 1 have the same rows of x. Routes replace the cut of x.
+  Scheduler(const uint8_t *payload, Cut strips, Cut x_rows, bool paired = false,
+            const Routes &routes = {})
       : payload_(payload),
         strips_(strips),
-        x_rows_(x_rows),
-        tasks_(strips.pieces() * x_rows.pieces()),
+        x_rows_(routes.pieces == 0
+                    ? x_rows
+                    : Cut::every(routes.pieces * routes.piece_rows, routes.piece_rows)),
+        routes_(routes),
+        tasks_(strips.pieces() * x_rows_.pieces()),
         pair_bit_(paired ? 1 : 0),
-        sweep_pieces_(std::min(x_rows.pieces(), kSweepRows / x_rows.size(0))),
-        last_sweep_pieces_((x_rows.pieces() - 1) % sweep_pieces_.value() + 1),
+        sweep_pieces_(routes.pieces == 0 ? std::min(x_rows.pieces(), kSweepRows / x_rows.size(0))
+                                         : 1),
+        last_sweep_pieces_((x_rows_.pieces() - 1) % sweep_pieces_.value() + 1),
         sweep_tasks_(sweep_pieces_.value() * strips.pieces()) {}
 
   [[nodiscard]] int most_x_rows() const { return x_rows_.size(0); }
@@ -71,17 +86,42 @@ class Scheduler {
   [[nodiscard]] int m_tasks() const { return x_rows_.pieces(); }
   [[nodiscard]] QK_HOST_DEVICE uint32_t tasks() const { return tasks_; }
 
+  // Whether there is work at this place in the order. If not, there is none after it.
+  [[nodiscard]] QK_HOST_DEVICE bool has_task(uint32_t index) const {
+    return index < tasks_ &&
+           (routes_.sweeps == nullptr || routes_.sweeps[index / sweep_tasks_].rows != 0);
+  }
+
+  // The one at such a place.
   [[nodiscard]] QK_HOST_DEVICE Task task(uint32_t index) const {
     const uint32_t sweep = index / sweep_tasks_;
+    if (routes_.sweeps != nullptr) {
+      const Sweep sorted = routes_.sweeps[sweep];
+      const uint32_t within = (index - sorted.first_piece * sweep_tasks_.value()) >> pair_bit_;
+      const uint32_t quotient = sorted.pieces == 1 ? within : within / sorted.pieces;
+      return sorted_task(piece_of_w(quotient, index), sorted,
+                         static_cast<int>(within - quotient * sorted.pieces));
+    }
     const uint32_t first = sweep * sweep_tasks_.value();
     const Divisor pieces =
         first + sweep_tasks_.value() > tasks_ ? last_sweep_pieces_ : sweep_pieces_;
     const uint32_t within = (index - first) >> pair_bit_;
     const uint32_t quotient = within / pieces;
-    const auto of_w = static_cast<int>(quotient << pair_bit_ | (index & pair_bit_));
-    const auto of_x =
-        static_cast<int>(sweep * sweep_pieces_.value() + within - quotient * pieces.value());
-    return task_at(of_w, of_x);
+    return dense_task(
+        piece_of_w(quotient, index),
+        static_cast<int>(sweep * sweep_pieces_.value() + within - quotient * pieces.value()));
+  }
+
+  // For a piece of W and one of x. It may be empty.
+  [[nodiscard]] QK_HOST_DEVICE Task task_at(int of_w, int of_x) const {
+    if (routes_.pieces == 0) {
+      return dense_task(of_w, of_x);
+    }
+    if (routes_.sweeps == nullptr) {
+      return choice_task(of_w, of_x);
+    }
+    const Sweep sweep = routes_.sweeps[of_x];
+    return sorted_task(of_w, sweep, of_x - sweep.first_piece);
   }
 
 #ifdef __CUDACC__
@@ -92,32 +132,68 @@ class Scheduler {
   }
 
   // As a range, the tasks of a persistent kernel's CTA, which take them in turn. It may get none.
+  struct End {};
   struct Cursor {
     const Scheduler &scheduler;
     uint32_t index;
 
     __device__ Task operator*() const { return scheduler.task(index); }
     __device__ void operator++() { index += gridDim.x; }
-    __device__ bool operator!=(uint32_t end) const { return index < end; }
+    __device__ bool operator!=(End) const { return scheduler.has_task(index); }
   };
   [[nodiscard]] __device__ Cursor begin() const { return {*this, blockIdx.x}; }
-  [[nodiscard]] __device__ uint32_t end() const { return tasks_; }
+  [[nodiscard]] __device__ End end() const { return {}; }
 #endif
 
  private:
   static constexpr int kSweepRows = 1024;
 
-  [[nodiscard]] QK_HOST_DEVICE Task task_at(int of_w, int of_x) const {
-    return {payload_, strips_.begin(of_w), strips_.size(of_w), x_rows_.begin(of_x),
-            x_rows_.size(of_x)};
+  [[nodiscard]] QK_HOST_DEVICE int piece_of_w(uint32_t pair, uint32_t index) const {
+    return static_cast<int>(pair << pair_bit_ | (index & pair_bit_));
+  }
+
+  [[nodiscard]] QK_HOST_DEVICE Task dense_task(int of_w, int of_x) const {
+    const int row = x_rows_.begin(of_x);
+    return {payload_, strips_.begin(of_w), strips_.size(of_w), row, x_rows_.size(of_x), row,
+            0,        x_rows_.pieces() > 1};
+  }
+
+  [[nodiscard]] QK_HOST_DEVICE Task expert_task(int of_w, int expert, int first_row,
+                                                int rows) const {
+    return {payload_ + expert * routes_.payload_stride,
+            strips_.begin(of_w),
+            strips_.size(of_w),
+            first_row,
+            rows,
+            first_row,
+            expert,
+            false};
+  }
+
+  [[nodiscard]] QK_HOST_DEVICE Task sorted_task(int of_w, const Sweep &sweep, int piece) const {
+    const int before = piece * routes_.piece_rows;
+    const int left = sweep.rows - before;
+    Task task = expert_task(of_w, sweep.expert, sweep.first_row + before,
+                            left < routes_.piece_rows ? left : routes_.piece_rows);
+    task.shares_weights = sweep.pieces > 1;
+    return task;
+  }
+
+  [[nodiscard]] QK_HOST_DEVICE Task choice_task(int of_w, int choice) const {
+    const int expert = routes_.routing.expert_of(choice);
+    Task task =
+        expert_task(of_w, expert == kSkipped ? 0 : expert, choice, expert == kSkipped ? 0 : 1);
+    task.first_x_row = static_cast<int>(static_cast<uint32_t>(choice) / routes_.choices_per_x_row);
+    return task;
   }
 
   const uint8_t *payload_;
   Cut strips_;
   Cut x_rows_;
+  Routes routes_;
   uint32_t tasks_;
   uint32_t pair_bit_;
-  Divisor sweep_pieces_;  // of x
+  Divisor sweep_pieces_;  // of x; 1 where sweeps come from a table
   Divisor last_sweep_pieces_;
   Divisor sweep_tasks_;
 };

@@ -36,9 +36,7 @@ struct SplitK {
          item += warps * ctas * kTogether) {
       const int strip = item / Config::kPatches;
       const int index = item % Config::kPatches;
-      const int row = index * kPatchXRows;
-      LaneOutput<typename Config::Half> output(epilogue, task.first_strip + strip,
-                                               task.first_x_row + row, task.x_rows - row, lane);
+      LaneOutput<typename Config::Half> output(epilogue, task, strip, index * kPatchXRows, lane);
       if (output.is_empty()) {
         continue;
       }

@@ -27,7 +27,14 @@ template <typename Config>
 __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
     multiply(const __grid_constant__ Args args) {
   uint8_t *ring = Config::shared_memory();
+  if (!args.product.early_reads) {
+    wait_for_previous_kernel();
+  }
   const Place place(args, lane_stride(Config::kBits));
+  if (place.task.is_empty()) {
+    wait_for_previous_kernel();  // the next kernel waits for this one alone
+    return;
+  }
   const Tiling &tiling = args.tiling;
   const int stage_bytes = args.memory.stage_bytes;
   // The last round may have no tile left for this k-slice.
@@ -37,9 +44,6 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
   InputFeed inputs(args, place);
 
   // The first weights travel while the kernel ahead is still finishing.
-  if (!args.product.early_reads) {
-    wait_for_previous_kernel();
-  }
 #pragma unroll 1
   for (int round = 0; round < min(kStages - 1, tiles); ++round) {
     weights.copy_next(ring + round * stage_bytes);

@@ -98,10 +98,11 @@ struct Args {
   int round_x_bytes;           // and from one of a k-slice's tiles of x to its next
   int64_t step_x_bytes;        // past the rows of x that a k-slice copies at a time
 
-  Args(const Product &operands, const uint8_t *payload, const Tiling &chosen)
+  Args(const Product &operands, const uint8_t *payload, const Tiling &chosen,
+       const Routes &routes = {})
       : product(operands),
         scheduler(payload, Cut::every(product.layout.bands * kBandStrips, chosen.task_strips()),
-                  Cut::every(static_cast<int>(product.x.rows), chosen.x_rows)),
+                  Cut::every(static_cast<int>(product.x.rows), chosen.x_rows), false, routes),
         tiling(chosen),
         memory(product.layout, tiling, product.x.rows),
         slice_shift(std::countr_zero(static_cast<unsigned>(tiling.k_slices))),

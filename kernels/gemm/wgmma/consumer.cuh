@@ -158,8 +158,7 @@ class Consumer {
       x_.wait_until_full();
     }
     if (warp_ < task.strips) {
-      LaneOutput<Half> output(args_.product.epilogue, task.first_strip + warp_, task.first_x_row,
-                              task.x_rows, lane_);
+      LaneOutput<Half> output(args_.product.epilogue, task, warp_, 0, lane_);
       has_addend ? output.template write_all<Config::kPatches>(patch_at, shared_pointer(x_.stage()))
                  : output.template write_all<Config::kPatches>(patch_at);
     }

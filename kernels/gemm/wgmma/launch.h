@@ -123,14 +123,15 @@ struct Args {
 
   // x too is cut evenly, and not into whole tasks and a remainder, because TMA is several times
   // slower over rows that lie beyond the edge.
-  Args(const Product &operands, const uint8_t *payload, const Tiling &chosen)
+  Args(const Product &operands, const uint8_t *payload, const Tiling &chosen,
+       const Routes &routes = {})
       : product(operands),
         tiling(chosen),
         scheduler(payload,
                   Cut::evenly(product.layout.bands * kBandStrips, tiling.n_tasks, kBandStrips),
                   Cut::evenly(static_cast<int>(product.x.rows),
                               static_cast<int>(ceil_div(product.x.rows, tiling.x_rows))),
-                  tiling.paired),
+                  tiling.paired, routes),
         memory(product.layout, tiling),
         slice_warps(tiling.task_bands(product.layout) * kBandStrips),
         slice_shift(std::countr_zero(static_cast<unsigned>(tiling.k_slices))),

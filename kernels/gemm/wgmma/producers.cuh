@@ -11,13 +11,21 @@ template <typename Config>
 __device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
   const TileLayout &layout = args.product.layout;
   const TileRange tiles(layout);
-  const uint64_t policy = l2_policy(args.product.x.rows <= args.tiling.x_rows);
   if (!args.product.early_reads) {
     wait_for_previous_kernel();
   }
 #pragma unroll 1
   for (const Task task : args.scheduler) {
+    const uint64_t policy = l2_policy(!task.shares_weights);
     const int bands = task.strips / kBandStrips;
+    // Consumers begin a task by loading these themselves, and a short one cannot wait for DRAM.
+    if constexpr (Config::kMode == ScaleMode::kChannel) {
+      prefetch_bulk(task.payload + layout.channel_record_at(task.first_strip),
+                    task.strips * layout.record_bytes);
+    } else {
+      prefetch_bulk(task.payload + layout.gain_at(task.first_strip * kStripRows),
+                    task.strips * kStripRows * int{sizeof(float)});
+    }
     const uint8_t *slab =
         task.payload + layout.slab_at(task.first_strip / kBandStrips, tiles.begin);
 #pragma unroll 1
@@ -70,7 +78,7 @@ __device__ __forceinline__ void produce_x(const Args &args, Ring ring) {
 #pragma unroll 1
     for (int band = 0; band < args.addend_panels; ++band) {
       ring.start_filling(args.addend_rows * kPanelRowBytes);
-      copy_box(ring.stage(), &args.addend_map, task.first_x_row,
+      copy_box(ring.stage(), &args.addend_map, task.first_y_row,
                task.first_strip * kStripRows + band * kBandRows, ring.full());
       ring.advance();
     }

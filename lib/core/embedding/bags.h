@@ -9,6 +9,7 @@
 #include <span>
 
 #include "lib/core/embedding/rows.h"
+#include "lib/core/integers.h"
 #include "lib/core/matrix.h"
 
 namespace qk {
@@ -19,19 +20,6 @@ inline constexpr int32_t kNoRow = -1;
 inline constexpr int kNoFeature = -1;  // in the fault of a call that gathers rows of weights
 
 enum class Pooling : int32_t { kSum = QK_POOL_SUM, kMean = QK_POOL_MEAN, kMax = QK_POOL_MAX };
-
-struct Integers {
-  const void *data = nullptr;
-  DType type = DType::kNone;  // kInt32 or kInt64
-
-  [[nodiscard]] QK_HOST_DEVICE const void *address(int64_t i) const {
-    return static_cast<const char *>(data) + i * (type == DType::kInt64 ? 8 : 4);
-  }
-  QK_HOST_DEVICE int64_t operator[](int64_t i) const {
-    return type == DType::kInt64 ? static_cast<const int64_t *>(data)[i]
-                                 : static_cast<const int32_t *>(data)[i];
-  }
-};
 
 // Positions in the indices.
 struct Extent {

@@ -35,13 +35,14 @@ struct Enqueue {
   const uint8_t *payload;
   const Product &product;
   const Launcher &launcher;
+  const Routes &routes;
 
   [[nodiscard]] Variant variant(int x_rows) const {
     return {product.x.type, product.layout.mode, x_rows};
   }
 
   void operator()(const mma::Tiling &tiling) const {
-    const mma::Args args(product, payload, tiling);
+    const mma::Args args(product, payload, tiling, routes);
     const Launch launch{
         .grid = dim3(args.scheduler.n_tasks(), tiling.cluster, args.scheduler.m_tasks()),
         .block = dim3(kWarpSize, tiling.slice_warps, tiling.k_slices),
@@ -52,7 +53,7 @@ struct Enqueue {
   }
 
   void operator()(const wgmma::Tiling &tiling) const {
-    wgmma::Args args(product, payload, tiling);
+    wgmma::Args args(product, payload, tiling, routes);
     describe_panels(product.x, args.box_rows, args.x_map.data());
     if (Epilogue &epilogue = args.product.epilogue; epilogue.addend.data != nullptr &&
                                                     epilogue.output == Output::kPairs &&
@@ -101,9 +102,9 @@ void enqueue_staging(const PackedWeights &weights, const Matrix &x, const Matrix
 }
 
 void enqueue_product(const PackedWeights &weights, const Product &product, const Tiling &tiling,
-                     const Launcher &launcher) {
+                     const Launcher &launcher, const Routes &routes) {
   const auto *payload = static_cast<const uint8_t *>(weights.payload);
-  std::visit(Enqueue{kernels_of(weights.format.id), payload, product, launcher}, tiling);
+  std::visit(Enqueue{kernels_of(weights.format.id), payload, product, launcher, routes}, tiling);
 }
 
 }  // namespace qk::cuda

@@ -1,0 +1,35 @@
+// What makes a product *grouped*: each piece of x has its own expert's weights and bias. Which one
+// is known only on the device, so the host counts on the most pieces, and those that are left over
+// are empty.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/divisor.h"
+#include "lib/core/experts/routing.h"
+
+namespace qk::cuda {
+
+// Rows of x that lie together and have one expert. They are cut into neighbouring pieces.
+struct alignas(16) Sweep {
+  static constexpr int kMaxRows = 2048;  // which should stay in L2 meanwhile
+
+  int32_t first_row;
+  int32_t rows;  // 0 past the last piece
+  int32_t first_piece;
+  int16_t pieces;
+  int16_t expert;
+};
+
+struct Routes {
+  int32_t pieces = 0;          // 0 in a dense product
+  int32_t piece_rows = 1;      // at most
+  int64_t payload_stride = 0;  // from one expert's to the next
+  // For x that has been sorted by expert: the sweep of each piece.
+  const Sweep *sweeps = nullptr;
+  // Otherwise each choice is a piece, and has a row of y. A persistent kernel cannot take these.
+  Routing routing{};
+  Divisor choices_per_x_row{1};
+};
+
+}  // namespace qk::cuda
