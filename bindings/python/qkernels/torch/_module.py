@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from .._errors import Error
 from ._blocks import allocate
 from ._devices import DeviceLike
+from ._distributed_checkpoint import watch_planner
+from ._entries import Snapshot, note_loaded
 from ._read_only import ReadOnly, unchangeable
 from ._saving import watch_saving
 
@@ -31,6 +33,7 @@ class QuantizedModule(nn.Module, ABC):
     # The entries of a load that may not be over. None stands for one that is in the buffer already.
     _pieces: Mapping[str, Tensor | None] = {}
     _awaits_offloading = False  # its loose entries must stay so, though it has no hook yet
+    _revision = 0  # counts the changes to its values
 
     def __init__(self, device: DeviceLike | None, dtype: torch.dtype | None) -> None:
         nn.Module.__init__(self)  # the float class would make floats
@@ -64,6 +67,10 @@ class QuantizedModule(nn.Module, ABC):
         for name in self._loose():
             del self._parameters[name]
         self._bytes, self._device = buffer, buffer.device
+
+    def _overwrite(self, state: Mapping[str, Tensor], device: torch.device, in_place: bool) -> None:
+        self._take(self._pack(state, device, self._bytes if in_place else None))
+        self._revision += 1
 
     def _loose(self) -> dict[str, Any]:
         return {name: value for name, value in self._parameters.items() if name in self._ENTRIES}
@@ -145,8 +152,9 @@ class QuantizedModule(nn.Module, ABC):
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
+        watch_planner()
         if self._bytes is not None:
-            destination.update({prefix + name: value for name, value in self._state().items()})
+            destination.update(Snapshot(self, prefix).entries())
         elif _accelerate_is_filling():
             # It skips entries that are not listed, such as zero points, but refuses listed ones
             # that the module has no place for.
@@ -176,7 +184,9 @@ class QuantizedModule(nn.Module, ABC):
             if f"{prefix}weight" in strangers:
                 raise Error("the state has a float weight; load it before the layer is quantized")
             if given:
-                self._load(given, local_metadata.get("assign_to_params_buffers", False))
+                with torch._C.DisableTorchFunctionSubclass():  # entries are only read here
+                    self._load(given, local_metadata.get("assign_to_params_buffers", False))
+                note_loaded(self, given)
         except Error as error:
             error_msgs.append(f"{prefix.removesuffix('.') or type(self).__name__}: {error}")
 
@@ -196,7 +206,7 @@ class QuantizedModule(nn.Module, ABC):
         if not self._missing_from(state):
             device = self._device if self._bytes is None else self._bytes.device
             device = _device_of(state) if assign or device.type == "meta" else device
-            self._take(self._pack(state, device, None if assign else self._bytes))
+            self._overwrite(state, device, in_place=not assign)
         self._pieces = {
             name: None if is_whole else value.detach().clone() for name, value in pieces.items()
         }

@@ -1,8 +1,10 @@
 """Quantizes a model's layers in place, and turns them back into floats."""
 
+import gc
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -49,6 +51,19 @@ class Recipe:
         return Linear.from_float(module, bits, group_size, symmetric)
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Each layer adds some 50 lasting objects, for which Python would search its whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
 def quantize(
     model: Model,
     bits: int | None = None,

@@ -120,6 +120,16 @@ def test_a_model_made_from_the_same_config_is_untouched():
     assert type(other)(other.config).all_tied_weights_keys
 
 
+def test_a_float_model_from_a_quantized_ones_config_is_saved_as_floats(tmp_path):
+    quantized = quantize(tiny(tie_word_embeddings=True))
+    quantized.save_pretrained(tmp_path / "quantized")
+    kind = type(quantized)
+    for config in (quantized.config, kind.config_class.from_pretrained(tmp_path / "quantized")):
+        (floats := kind(config).eval()).save_pretrained(tmp_path)
+        assert_same(logits(kind.from_pretrained(tmp_path)), logits(floats))
+    assert quantized.config.quantization_config
+
+
 def test_routers_stay_floats():
     experts = nn.ModuleList([nn.Linear(32, 32)])
     block = quantize(nn.ModuleDict({"gate": nn.Linear(32, 1), "experts": experts}))
@@ -163,3 +173,16 @@ def test_work_grows_no_faster_than_the_layers():
         return len(events)
 
     assert calls(200) < 11 * calls(20)
+
+
+def test_the_garbage_collector_rests_and_misses_nothing():
+    model, passes = nn.Sequential(*(nn.Linear(32, 8) for _ in range(200))), []
+    gc.collect()
+    gc.callbacks.append(lambda phase, info: passes.append(info["collected"]))
+    try:
+        quantize(model)
+    finally:
+        gc.callbacks.pop()
+    assert gc.isenabled()
+    assert len(passes) <= 2
+    assert sum(passes) + gc.collect() < 200

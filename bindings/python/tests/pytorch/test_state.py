@@ -186,3 +186,92 @@ def test_an_empty_layer_is_never_saved(tmp_path):
     model.lm_head = qkernels.torch.Linear(64, 288, False)
     with refused("lm_head has no weights"):
         model.save_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("build", [network, tiny])
+def test_writing_the_entries_changes_the_model(device, mode, build):
+    model, source = (quantize(build()).to(device) for _ in range(2))
+    with mode():
+        for name, value in source.state_dict().items():
+            model.state_dict()[name].copy_(value)
+        tokens = torch.tensor([[1, 2]], device=device)
+        assert_same(model(tokens)[0], source(tokens)[0])
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda scales: scales.mul_(2),
+        lambda scales: scales.data.T[:].mul_(2),
+        lambda scales: [row.add_(row) for row in scales.detach()],
+        lambda scales: torch.add(scales, scales, out=scales),
+        lambda scales: torch._foreach_mul_([scales], 2),
+    ],
+)
+def test_every_kind_of_write_reaches_the_same_block(write):
+    layer, x = make(), torch.randn(K)
+    expected, block, state = layer(x), layer.block, layer.state_dict()
+    write(state["scales"])
+    assert_same(torch.ops.qkernels.matmul(x, block, None, N, False), 2 * expected)
+    layer.load_state_dict(state)
+    write(state["scales"])
+    assert_same(layer(x), 4 * expected)
+
+
+@pytest.fixture
+def _one_rank(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.usefixtures("_one_rank")
+def test_a_collective_writes_an_entry():
+    layer, x = make(), torch.randn(K)
+    expected, scales = 2 * layer(x), layer.state_dict()["scales"]
+    torch.distributed.scatter(scales, [2 * scales], async_op=True)
+    assert_same(layer(x), expected)
+
+
+def test_a_write_that_cannot_be_right_raises_and_changes_nothing():
+    model, x = nn.Sequential(make(compact=True)), torch.randn(K)
+    old, codes = model.state_dict(), "0.weight_packed"
+    model.load_state_dict(nn.Sequential(make()).state_dict())
+    expected = model(x)
+    with refused("^0.weight_scale: the layer has changed since"):
+        old["0.weight_scale"].mul_(2)
+    with refused("floats were written over integers"):
+        model.state_dict()[codes].copy_(0.9 * old[codes] + 0.1 * old[codes])
+    with refused("^0.weight_scale: "):
+        model.state_dict()["0.weight_scale"].fill_(torch.nan)
+    with pytest.raises(ValueError, match="read-only"):
+        model.state_dict()[codes].numpy()[0] = 1
+    assert_same(model(x), expected)
+
+
+def test_copies_of_a_state_are_ordinary_tensors(tmp_path):
+    state = make().state_dict()
+    torch.save(state, tmp_path / "state")
+    for twin in (copy.deepcopy(state), torch.load(tmp_path / "state")):
+        assert set(map(type, twin.values())) == {torch.Tensor}
+        assert_same(twin, state)
+    state["scales"].zero_()  # its layer is gone
+
+
+@pytest.mark.usefixtures("_one_rank")
+@pytest.mark.parametrize("build", [network, tiny])
+def test_a_distributed_checkpoint_loads_in_place_or_names_what_it_would_drop(tmp_path, build):
+    from torch.distributed import checkpoint
+
+    saved, model, tokens = quantize(build()), quantize(build()), torch.tensor([[1, 2]])
+    checkpoint.save(saved.state_dict(), checkpoint_id=tmp_path)
+    checkpoint.load(model.state_dict(), checkpoint_id=tmp_path)
+    assert_same(model(tokens)[0], saved(tokens)[0])
+    for place in ("cpu", "meta"):
+        with torch.device(place):
+            symmetric = quantize(build(), symmetric=True)
+        with pytest.raises(checkpoint.CheckpointException, match=r"has \S*zero.* no place for"):
+            checkpoint.load(symmetric.state_dict(), checkpoint_id=tmp_path)
