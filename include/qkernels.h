@@ -102,7 +102,10 @@ enum {
 
 enum {
   /* Never start a kernel while the one before it in the stream is still running. */
-  QK_CONTEXT_NO_DEPENDENT_LAUNCH = 1
+  QK_CONTEXT_NO_DEPENDENT_LAUNCH = 1,
+  /* The bits of a row of a product depend on neither m nor the other rows, at some cost in speed.
+   * cuBLAS does not promise that, so cublas_min_m must be 0. */
+  QK_CONTEXT_BATCH_INVARIANT = 2
 };
 
 typedef struct qk_context_options {
@@ -272,6 +275,13 @@ enum {
   QK_BLOCK_EARLY_READS = 1
 };
 
+enum {
+  /* W is the gate of an MLP and then its up projection, each of n / 2 rows, and its products need
+   * an activation, which joins the two. Packing takes the gate's parts and then up's, or one part
+   * with both. Every call numbers the rows in that order. */
+  QK_WEIGHTS_GATED = 1
+};
+
 /* Some rows and columns of one matrix of a checkpoint. The tensors describe the whole matrix. */
 typedef struct qk_part {
   uint32_t struct_size;
@@ -301,6 +311,7 @@ typedef struct qk_weights_format {
   /* What else this build must know: 0, unless the group_size is 0 or some weights are over 2^28
    * times another's scale. Only the library makes one, and qk_query_sizes ignores it. */
   int64_t arrangement;
+  uint64_t flags; /* QK_WEIGHTS_* */
 } qk_weights_format;
 
 typedef struct qk_pack_args {
@@ -321,6 +332,7 @@ typedef struct qk_pack_args {
   /* NULL: the narrowest format that holds the tensors. Otherwise just this one, which may add zero
    * points or offsets, or widen a type to float32. Tensors that do not fit it are refused. */
   const qk_weights_format *format;
+  uint64_t flags; /* QK_WEIGHTS_* */
 } qk_pack_args;
 
 /* Blocking. Packs quantized tensors as they are, from host or device memory, and makes a handle for
@@ -352,6 +364,7 @@ typedef struct qk_quantize_args {
    * qk_hadamard takes, and group_size, asymmetric and scale_type must be 0. */
   qk_codebook codebook;
   uint32_t seed;
+  uint64_t flags; /* QK_WEIGHTS_* */
 } qk_quantize_args;
 
 /* Blocking. Rounds floats, from host or device memory, to the nearest code, and packs them as
@@ -408,9 +421,9 @@ typedef struct qk_sizes {
 
 /* Fills `sizes` with upper bounds for any weights of this format. For a shard that begins inside a
  * group, give a group_size of 0 and the number of groups that it touches. uint8 zero points are
- * taken to be codes; if they may be larger, give float32 offsets too. With a codebook, only n, k
- * and has_transforms matter. While n, and k with each group padded to 16 columns, are at most 2^23,
- * no workspace is larger than 256 MiB, or 322 MiB for a whole layer. */
+ * taken to be codes; if they may be larger, give float32 offsets too. With a codebook, only n, k,
+ * has_transforms and flags matter. While n, and k with each group padded to 16 columns, are at most
+ * 2^23, no workspace is larger than 256 MiB, or 322 MiB for a whole layer. */
 QK_API qk_status qk_query_sizes(const qk_context *context, const qk_weights_format *format,
                                 int64_t max_m, qk_sizes *sizes);
 
@@ -536,6 +549,17 @@ enum {
   QK_GEMM_TRANSPOSED = 1
 };
 
+/* A function f of each sum v, with its bias. Gated weights give f(v) * u, where v is the gate's sum
+ * and u is up's. 0: none. */
+typedef int32_t qk_activation;
+enum {
+  QK_ACTIVATION_SILU = 1,       /* v * sigmoid(v) */
+  QK_ACTIVATION_GELU_TANH = 2,  /* v * sigmoid(sqrt(8 / pi) * (v + 0.044715 * v^3)) */
+  QK_ACTIVATION_GELU = 3,       /* v * Phi(v), the normal distribution function */
+  QK_ACTIVATION_SWIGLU_OAI = 4, /* gated only: v * sigmoid(alpha * v) * (u + 1), as in gpt-oss */
+  QK_ACTIVATION_RELU2 = 5       /* max(v, 0)^2 */
+};
+
 /* Every pointer is to device memory. Rows are contiguous. With an m of 0, x and y may be NULL. */
 typedef struct qk_gemm_args {
   uint32_t struct_size;
@@ -557,11 +581,23 @@ typedef struct qk_gemm_args {
   void *workspace;
   int64_t workspace_size;
   uint64_t flags; /* QK_GEMM_* */
+  /* [k], or NULL. Each row of x is taken as norm_gain * x / sqrt(mean(x * x) + norm_eps). */
+  const void *norm_gain;
+  double norm_eps;          /* positive; 0 without a norm_gain */
+  qk_dtype norm_gain_type;  /* any float type; 0: x_type */
+  qk_activation activation; /* with gated weights, y and the addend have n / 2 columns */
+  double alpha;             /* of QK_ACTIVATION_SWIGLU_OAI; 0: 1.702 */
+  /* For gated weights: first v becomes min(v, limit), and u is clamped to +-limit. It may be
+   * infinite. 0: 7 with QK_ACTIVATION_SWIGLU_OAI, else none. */
+  double limit;
 } qk_gemm_args;
 
-/* Compute. y = x * W^T + bias + addend, summed in float32 and rounded once. The same call on the
- * same device gives the same bits every time; a row's bits may differ with m. A NaN or an infinity
- * in a row of x reaches only that row of y.
+/* Compute. y = activation(norm(x) * W^T + bias) + addend, summed in float32 and rounded once. The
+ * same call on the same device gives the same bits every time; without QK_CONTEXT_BATCH_INVARIANT,
+ * a row's bits may differ with m. A NaN or an infinity in a row of x reaches only that row of y.
+ *
+ * The norm is right for any finite x, and may round its result to x's precision. A norm or an
+ * activation is QK_UNSUPPORTED in a transposed product, and with a whole QuIP# layer.
  *
  * A whole QuIP# layer needs a workspace on every device. With 16-bit x, its two transforms and its
  * matrix pass each row on as float16, scaled so that it cannot overflow. */
@@ -585,7 +621,7 @@ typedef struct qk_gemm_plan {
 } qk_gemm_plan;
 
 /* Fills `plan` with what qk_gemm would do. Pointers in `args` matter only for their alignment, and
- * may be NULL. */
+ * may be NULL; a norm_eps asks for the norm. */
 QK_API qk_status qk_plan_gemm(const qk_weights *weights, const qk_gemm_args *args,
                               qk_gemm_plan *plan);
 

@@ -28,6 +28,7 @@ target_sources(qkernels_objects PRIVATE
   import/quip_layer.cpp
   import/tinygemm.cpp
   import/vecquant.cpp
+  ops/activation.cpp
   ops/context.cpp
   ops/embedding/bags.cpp
   ops/embedding/table.cpp

@@ -20,6 +20,7 @@ const (
 	_QK_DEVICE_CPU                  = 1
 	_QK_DEVICE_CUDA                 = 2
 	_QK_CONTEXT_NO_DEPENDENT_LAUNCH = 1
+	_QK_CONTEXT_BATCH_INVARIANT     = 2
 	_QK_FLOAT16                     = 1
 	_QK_BFLOAT16                    = 2
 	_QK_FLOAT32                     = 3
@@ -45,6 +46,7 @@ const (
 	_QK_CODEBOOK_E8P12_RVQ4B        = 3
 	_QK_PER_CHANNEL                 = -1
 	_QK_BLOCK_EARLY_READS           = 1
+	_QK_WEIGHTS_GATED               = 1
 	_QK_SETTING_NONE                = 0
 	_QK_SETTING_BOOLEAN             = 1
 	_QK_SETTING_INTEGER             = 2
@@ -56,6 +58,11 @@ const (
 	_QK_ENTRY_LAYER                 = 1
 	_QK_ENTRY_TENSOR                = 2
 	_QK_GEMM_TRANSPOSED             = 1
+	_QK_ACTIVATION_SILU             = 1
+	_QK_ACTIVATION_GELU_TANH        = 2
+	_QK_ACTIVATION_GELU             = 3
+	_QK_ACTIVATION_SWIGLU_OAI       = 4
+	_QK_ACTIVATION_RELU2            = 5
 	_QK_ROWS_FUSED                  = 1
 	_QK_ROWS_TBE                    = 2
 	_QK_POOL_SUM                    = 0
@@ -119,6 +126,7 @@ type qk_weights_format struct {
 	has_transforms int32
 	residual_scale float64
 	arrangement    int64
+	flags          uint64
 }
 
 type qk_pack_args struct {
@@ -135,6 +143,7 @@ type qk_pack_args struct {
 	codebook       int32
 	residual_scale float64
 	format         *qk_weights_format
+	flags          uint64
 }
 
 type qk_quantize_args struct {
@@ -149,6 +158,7 @@ type qk_quantize_args struct {
 	block_flags uint64
 	codebook    int32
 	seed        uint32
+	flags       uint64
 }
 
 type qk_sizes struct {
@@ -209,6 +219,12 @@ type qk_gemm_args struct {
 	workspace      uintptr
 	workspace_size int64
 	flags          uint64
+	norm_gain      uintptr
+	norm_eps       float64
+	norm_gain_type int32
+	activation     int32
+	alpha          float64
+	limit          float64
 }
 
 type qk_gemm_plan struct {

@@ -69,6 +69,15 @@ func (k *Checkpoint) list() error {
 
 // Pack packs one quantized layer, or several stacked by rows. The weights stay usable after Close.
 func (k *Checkpoint) Pack(c *Context, layers ...string) (*Weights, error) {
+	return k.stack(c, 0, layers...)
+}
+
+// PackGated packs an MLP's gate and its up projection, for GemmFused.
+func (k *Checkpoint) PackGated(c *Context, gate, up string) (*Weights, error) {
+	return k.stack(c, _QK_WEIGHTS_GATED, gate, up)
+}
+
+func (k *Checkpoint) stack(c *Context, flags uint64, layers ...string) (*Weights, error) {
 	if err := k.requireUsable(layers...); err != nil {
 		return nil, err
 	}
@@ -87,6 +96,7 @@ func (k *Checkpoint) Pack(c *Context, layers ...string) (*Weights, error) {
 	if err := qk_describe_layers(k.handle, &names[0], saturate(len(layers)), &parts[0], &args); err != nil {
 		return nil, err
 	}
+	args.flags |= flags
 	for _, name := range names {
 		defer qk_release_entry(k.handle, name)
 	}

@@ -97,3 +97,14 @@ func TestBadUsesOfACheckpointAreNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestTwoLayersBecomeGatedWeights(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, c *qk.Context, _ *qk.Weights) {
+		checkpoint := openFolder(t)
+		gated, stacked := must(checkpoint.PackGated(c, "gate", "up")), must(checkpoint.Pack(c, "gate", "up"))
+		defer gated.Close()
+		defer stacked.Close()
+		expect(t, []bool{gated.IsGated(), stacked.IsGated()}, true, false)
+		expect(t, must(qk.Dequantize[float32](gated)), must(qk.Dequantize[float32](stacked))...)
+	})
+}

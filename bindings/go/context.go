@@ -43,12 +43,20 @@ type Context struct {
 }
 
 // NewContext opens a device, and loads the library if this is its first use.
-func NewContext(device Device) (*Context, error) {
+func NewContext(device Device) (*Context, error) { return open(device, 0) }
+
+// NewBatchInvariantContext is NewContext for products in which the bits of a row depend on neither
+// the number of rows nor the others' values.
+func NewBatchInvariantContext(device Device) (*Context, error) {
+	return open(device, _QK_CONTEXT_BATCH_INVARIANT)
+}
+
+func open(device Device, flags uint64) (*Context, error) {
 	if err := load(); err != nil {
 		return nil, err
 	}
 	options := qk_context_options{
-		struct_size: sizeOf[qk_context_options](), device_type: device.kind, device_index: device.index}
+		struct_size: sizeOf[qk_context_options](), device_type: device.kind, device_index: device.index, flags: flags}
 	var handle uintptr
 	err := qk_create(&options, &handle)
 	if err != nil {

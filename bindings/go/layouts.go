@@ -56,21 +56,35 @@ func NewTensor[T Element](name string, values []T, shape ...int) Tensor {
 
 // Import packs the tensors of one matrix, as they are.
 func Import(c *Context, layout Layout, params Params, tensors ...Tensor) (*Weights, error) {
-	if len(tensors) == 0 {
-		return nil, invalid("there are no tensors")
-	}
+	return stack(c, layout, params, 0, tensors)
+}
+
+// ImportGated packs an MLP's gate and its up projection, for GemmFused.
+func ImportGated(c *Context, layout Layout, params Params, gate, up []Tensor) (*Weights, error) {
+	return stack(c, layout, params, _QK_WEIGHTS_GATED, gate, up)
+}
+
+func stack(c *Context, layout Layout, params Params, flags uint64, matrices ...[]Tensor) (*Weights, error) {
 	var in inputs
 	defer in.pins.Unpin()
-	for i, each := range tensors {
-		if each.addTo == nil {
-			return nil, invalid("tensor %d was not made by NewTensor", i)
+	parts := make([]qk_part, len(matrices))
+	in.pins.Pin(&parts[0])
+	for part, tensors := range matrices {
+		if len(tensors) == 0 {
+			return nil, invalid("there are no tensors")
 		}
-		each.addTo(&in)
+		in.tensors = nil
+		for i, each := range tensors {
+			if each.addTo == nil {
+				return nil, invalid("tensor %d was not made by NewTensor", i)
+			}
+			each.addTo(&in)
+		}
+		parts[part] = qk_part{struct_size: sizeOf[qk_part](), tensor_count: saturate(len(tensors)), tensors: in.list(),
+			row_count: int64(params.N)}
 	}
-	whole := &qk_part{struct_size: sizeOf[qk_part](), tensor_count: saturate(len(tensors)), tensors: in.list(),
-		row_count: int64(params.N)}
-	in.pins.Pin(whole)
-	args := qk_pack_args{struct_size: sizeOf[qk_pack_args](), layout: int32(layout), parts: whole, part_count: 1,
+	args := qk_pack_args{struct_size: sizeOf[qk_pack_args](), layout: int32(layout), flags: flags,
+		parts: &parts[0], part_count: int32(len(parts)),
 		bits: saturate(params.Bits), group_size: int64(params.GroupSize), zero_rule: int32(params.ZeroRule),
 		codebook: int32(params.Codebook), residual_scale: params.ResidualScale}
 	return in.build(c, func(handle *uintptr) error {

@@ -34,24 +34,34 @@ func multiply[Y, X Float](w *Weights, x []X, flags uint64) ([]Y, error) {
 }
 
 func enqueue[X, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y], flags uint64) error {
+	args, err := describeProduct(w, x, bias, y, flags)
+	if err != nil {
+		return err
+	}
+	return qk_gemm(w.handle, &args, defaultStream)
+}
+
+// describeProduct checks the buffers.
+func describeProduct[X, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y], flags uint64) (qk_gemm_args, error) {
 	if x == nil || y == nil {
-		return invalid("x or y is nil")
+		return qk_gemm_args{}, invalid("x or y is nil")
 	}
 	m, outputs, err := w.resultShape(x.length, flags)
 	if err != nil {
-		return err
+		return qk_gemm_args{}, err
 	}
 	args := qk_gemm_args{struct_size: sizeOf[qk_gemm_args](), m: int64(m), x: x.address, y: y.address,
 		x_type: typeOf[X](), y_type: typeOf[Y](), bias_type: typeOf[Y](), flags: flags}
 	err = errors.Join(x.require("x", w.context, x.length), y.require("y", w.context, m, outputs))
 	if bias != nil {
+		sums := outputs
+		if w.gated {
+			sums = w.format.N
+		}
 		args.bias = bias.address
-		err = errors.Join(err, bias.require("bias", w.context, outputs))
+		err = errors.Join(err, bias.require("bias", w.context, sums))
 	}
-	if err != nil {
-		return err
-	}
-	return qk_gemm(w.handle, &args, defaultStream)
+	return args, err
 }
 
 // Dequantize gives W as floats, [N, K].
@@ -73,6 +83,8 @@ func (w *Weights) resultShape(length int, flags uint64) (m, outputs int, err err
 	inputs, outputs := w.format.K, w.format.N
 	if flags&_QK_GEMM_TRANSPOSED != 0 {
 		inputs, outputs = outputs, inputs
+	} else if w.gated {
+		outputs /= 2
 	}
 	m, err = rows("x", length, inputs)
 	return m, outputs, err

@@ -194,3 +194,33 @@ func TestAContextTellsItsDevice(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestANormAnActivationAndAResidualAreFused(t *testing.T) {
+	row := func(i int) []qk.Tensor {
+		return []qk.Tensor{
+			qk.NewTensor("codes", plain.Codes[4*i:][:4], 1, 4), qk.NewTensor("scales", plain.Scales[2*i:][:2], 1, 2)}
+	}
+	c := must(qk.NewBatchInvariantContext(qk.Auto))
+	defer c.Close()
+	gated := must(qk.ImportGated(c, qk.LayoutPlain, qk.Params{Bits: 4, GroupSize: 2}, row(0), row(1)))
+	defer gated.Close()
+	upload := func(values ...float32) *qk.Buffer[float32] {
+		buffer := must(qk.Upload(c, values))
+		t.Cleanup(func() { buffer.Close() })
+		return buffer
+	}
+	// The norm makes x {1, 1, 1, 4}, so the gate gives 41 and up 1, before the bias.
+	x, bias, y := upload(512, 512, 512, 512), upload(-38, 1), upload(100)
+	fusion := qk.Fusion[float32]{NormGain: upload(1, 1, 1, 4), NormEps: 1e-6, Activation: qk.ReLU2, AddToY: true}
+	if err := qk.GemmFused(gated, x, bias, y, fusion); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, halves(must(y.Read())...), halves(118)...)
+
+	fusion.NormGain = bias
+	for _, err := range []error{qk.Gemm(gated, x, nil, y), qk.GemmFused(gated, x, nil, y, fusion)} {
+		if !errors.Is(err, qk.InvalidArgument) {
+			t.Errorf("got %v, want a refusal", err)
+		}
+	}
+}

@@ -29,6 +29,7 @@ type Weights struct {
 	context *Context // nil once closed
 	handle  uintptr
 	format  Format
+	gated   bool
 }
 
 // Quantize rounds the floats [N, K] to the nearest codes, with no zero points, and packs them.
@@ -76,6 +77,9 @@ func Pack[S Float](c *Context, plain Plain[S], format Format) (*Weights, error) 
 
 // Format tells their shape and coding.
 func (w *Weights) Format() Format { return w.format }
+
+// IsGated tells whether the rows are an MLP's gate and then its up projection.
+func (w *Weights) IsGated() bool { return w.gated }
 
 // Close waits for the device, and frees the weights.
 func (w *Weights) Close() error {
@@ -130,6 +134,7 @@ func (in *inputs) build(c *Context, function func(handle *uintptr) error) (*Weig
 		return nil, errors.Join(err, w.Close())
 	}
 	w.format = Format{N: int(told.n), K: int(told.k), Bits: int(told.bits), GroupSize: int(told.group_size)}
+	w.gated = told.flags&_QK_WEIGHTS_GATED != 0
 	return w, nil
 }
 

@@ -1,7 +1,7 @@
 // Generates from a quantized Llama, Mistral or Qwen2 folder, on the GPU or the CPU, with no Python.
 //
 //   folder.h   opens the checkpoint            llama.h     the layers, and a step through them
-//   config.h   reads its hyperparameters       kernels.h   norms, attention and the activation
+//   config.h   reads its hyperparameters       kernels.h   attention, and what is not fused
 //   linear.h   packs layers, and multiplies    device.h    memory, loops and a CUDA graph
 //
 // It takes one token a step, also of the prompt, computes in float32, and picks the likeliest

@@ -60,13 +60,17 @@ class Folder {
 
   // Quantized layers, stacked by rows. Null if that fails; qk_last_error() then says why.
   [[nodiscard]] std::shared_ptr<qk_weights> pack(const Device &device,
-                                                 const std::vector<const char *> &names) const {
+                                                 const std::vector<const char *> &names,
+                                                 uint64_t flags = 0) const {
     std::vector parts(names.size(), qk_part{.struct_size = sizeof(qk_part)});
     qk_pack_args args{.struct_size = sizeof args};
     qk_weights *weights = nullptr;
     if (qk_describe_layers(checkpoint_.get(), names.data(), static_cast<int32_t>(names.size()),
-                           parts.data(), &args) != QK_OK ||
-        qk_pack_weights(device.context(), &args, device.stream(), &weights) != QK_OK) {
+                           parts.data(), &args) != QK_OK) {
+      return nullptr;
+    }
+    args.flags = flags;
+    if (qk_pack_weights(device.context(), &args, device.stream(), &weights) != QK_OK) {
       return nullptr;
     }
     return {weights, qk_destroy_weights};

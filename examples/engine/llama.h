@@ -9,11 +9,12 @@ class Llama {
   // With a cache for so many positions.
   Llama(const Device &device, Folder &folder, const Config &c, int64_t positions)
       : device_(device), config_(c), positions_(positions) {
-    const auto linear = [&](int64_t k, const std::vector<Linear::Module> &modules) {
-      return Linear(device, folder, k, modules);
+    const auto linear = [&](int64_t k, const std::vector<Linear::Module> &modules,
+                            Linear::Steps steps = {}) {
+      return Linear(device, folder, k, modules, std::move(steps));
     };
-    const auto gain = [&](const std::string &name) {
-      return device.upload(folder.floats(name + ".weight", {c.width}));
+    const auto norm = [&](const std::string &name, bool swiglu = false) -> Linear::Steps {
+      return {device.upload(folder.floats(name + ".weight", {c.width})), c.norm_epsilon, swiglu};
     };
     const int64_t q = c.heads * c.head_dim;
     const int64_t kv = c.kv_heads * c.head_dim;
@@ -22,21 +23,20 @@ class Llama {
       const std::string attn = layer + "self_attn.";
       const std::string mlp = layer + "mlp.";
       layers_.push_back({
-          .attention_gain = gain(layer + "input_layernorm"),
           .qkv =
-              linear(c.width, {{attn + "q_proj", q}, {attn + "k_proj", kv}, {attn + "v_proj", kv}}),
+              linear(c.width, {{attn + "q_proj", q}, {attn + "k_proj", kv}, {attn + "v_proj", kv}},
+                     norm(layer + "input_layernorm")),
           .output = linear(q, {{attn + "o_proj", c.width}}),
-          .mlp_gain = gain(layer + "post_attention_layernorm"),
-          .gate_up = linear(c.width, {{mlp + "gate_proj", c.inner}, {mlp + "up_proj", c.inner}}),
+          .gate_up = linear(c.width, {{mlp + "gate_proj", c.inner}, {mlp + "up_proj", c.inner}},
+                            norm(layer + "post_attention_layernorm", /*swiglu=*/true)),
           .down = linear(c.inner, {{mlp + "down_proj", c.width}}),
           .cache = device.allocate(positions * 2 * kv),
       });
     }
-    final_gain_ = gain("model.norm");
     // Of a tied table and head, the folder may have only one, which then serves as both.
     for (const std::string name : {"model.embed_tokens", "lm_head"}) {
       if (!c.tied || folder.has(name) || folder.has(name + ".weight")) {
-        ends_.push_back(linear(c.width, {{name, c.vocabulary}}));
+        ends_.push_back(linear(c.width, {{name, c.vocabulary}}, norm("model.norm")));
       }
     }
     require(!ends_.empty(), "the folder has no model.embed_tokens");
@@ -45,7 +45,7 @@ class Llama {
     frequencies_ = device.upload(c.frequencies);
     input_ = device.allocate<Input>(1);
     hidden_ = device.allocate(c.width);
-    x_ = device.allocate(std::max(c.width, q));
+    x_ = device.allocate(q);
     y_ = device.allocate(std::max({q + 2 * kv, 2 * c.inner, c.vocabulary}));
     scores_ = device.allocate(c.heads * positions);
     replay_ = device.record([this] { enqueue_step(); });
@@ -66,10 +66,7 @@ class Llama {
 
  private:
   struct Layer {
-    Floats attention_gain;
-    Linear qkv, output;
-    Floats mlp_gain;
-    Linear gate_up, down;
+    Linear qkv, output, gate_up, down;
     Floats cache;
   };
 
@@ -80,19 +77,14 @@ class Llama {
     float *y = y_.get();
     ends_.front().look_up(&input_->token, hidden);
     for (const Layer &layer : layers_) {
-      rms_norm(device_, hidden, layer.attention_gain.get(), c.width, c.norm_epsilon, x);
-      layer.qkv.apply(x, y);
+      layer.qkv.apply(hidden, y);
       attend(device_, {c.heads, c.kv_heads, c.head_dim, positions_, input_.get(),
                        frequencies_.get(), y, layer.cache.get(), scores_.get(), x});
       layer.output.apply(x, hidden, /*add=*/true);
-
-      rms_norm(device_, hidden, layer.mlp_gain.get(), c.width, c.norm_epsilon, x);
-      layer.gate_up.apply(x, y);
-      swiglu(device_, y, c.inner);
+      layer.gate_up.apply(hidden, y);
       layer.down.apply(y, hidden, /*add=*/true);
     }
-    rms_norm(device_, hidden, final_gain_.get(), c.width, c.norm_epsilon, x);
-    ends_.back().apply(x, y);
+    ends_.back().apply(hidden, y);
   }
 
   const Device &device_;
@@ -101,6 +93,6 @@ class Llama {
   std::vector<Layer> layers_;
   std::vector<Linear> ends_;  // the token table is the first, and the head the last
   std::shared_ptr<Input> input_;
-  Floats final_gain_, frequencies_, hidden_, x_, y_, scores_;
+  Floats frequencies_, hidden_, x_, y_, scores_;
   std::function<void()> replay_;
 };

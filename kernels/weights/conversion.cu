@@ -16,7 +16,8 @@ __global__ void pack_plane(const __grid_constant__ PlaneArgs args) {
   for_each_index(args.rows * args.entries, [&](int64_t index) {
     const int64_t row = index % args.rows;
     const int64_t entry = index / args.rows;
-    store_entry(args.payload + args.layout.entry_at(args.plane, args.first_row + row, entry),
+    const int64_t stored_row = args.first_row + row * args.row_step;
+    store_entry(args.payload + args.layout.entry_at(args.plane, stored_row, entry),
                 args.layout.scales.type_of(args.plane), 0, args.source.entry(row, entry));
   });
 }

@@ -15,7 +15,7 @@ __global__ void pack(const __grid_constant__ PackArgs args) {
     const int64_t strip = source.first_row / kStripRows + index / kWarpSize / layout.tiles;
     const int64_t tile = index / kWarpSize % layout.tiles;
     const auto code_at = [&](int row_in_tile, int column_in_tile) -> uint32_t {
-      const int64_t row = strip * kStripRows + row_in_tile - source.first_row;
+      const int64_t row = source.row_at(strip * kStripRows + row_in_tile);
       const int64_t column = tile * kTileColumns + column_in_tile;
       if (row < 0 || row >= source.rows || column >= args.stored_k) {
         return 0;

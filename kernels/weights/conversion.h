@@ -32,7 +32,7 @@ struct PackArgs {
   // In all the tiles that hold the source's rows.
   [[nodiscard]] QK_HOST_DEVICE int64_t lanes() const {
     const int64_t strips =
-        ceil_div(source.first_row + source.rows, kStripRows) - source.first_row / kStripRows;
+        source.stored_row(source.rows - 1) / kStripRows - source.first_row / kStripRows + 1;
     return strips * layout.tiles * kWarpSize;
   }
 };
@@ -42,6 +42,7 @@ struct PlaneArgs {
   Plane plane;
   PlaneSource source;
   int64_t first_row;  // where the source's rows go
+  int64_t row_step;
   int64_t rows;
   int64_t entries;  // of a row
   uint8_t *payload;

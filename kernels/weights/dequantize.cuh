@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(kRunThreads)
           value *= odd == 0 ? gains.x : gains.y;
         }
       }
-      write_run(args, row, column, weights.rows[odd]);
+      write_run(args, args.out_row(row), column, weights.rows[odd]);
     }
   }
 }
@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(kRunThreads) gather(const __grid_constant__ Ga
     const int64_t position = first + own.even_row / 2;
     const int64_t index = position < count ? Integers{args.indices, args.index_type}[position] : 0;
     const bool good = index >= 0 && index < args.n;
-    const int64_t row = good ? index : 0;
+    const int64_t row = good ? args.rows.stored_row(index) : 0;
     const RunPlace place{static_cast<int>(row % kStripRows) & ~1, own.run};
     const RunWeights<Format> weights(payload + layout.codes_at(row / kStripRows, tile),
                                      payload + layout.record_at(row / kStripRows, tile), place,
@@ -135,10 +135,11 @@ __global__ void __launch_bounds__(kRunThreads) unpack(const __grid_constant__ De
       if (column == kPadding || row + odd >= out.rows) {
         continue;
       }
+      const int out_row = args.out_row(row + odd);
       if constexpr (Format::kTraits.is_scalar()) {
-        static_cast<uint8_t *>(out.data)[out.index(row + odd, column)] = codes.code(odd, i % kRun);
+        static_cast<uint8_t *>(out.data)[out.index(out_row, column)] = codes.code(odd, i % kRun);
       } else if (i % kRun == 0) {
-        static_cast<uint32_t *>(out.data)[out.index(row + odd, column / kRun)] = codes.code(odd, 0);
+        static_cast<uint32_t *>(out.data)[out.index(out_row, column / kRun)] = codes.code(odd, 0);
       }
     }
   }

@@ -19,6 +19,14 @@ struct DequantizeArgs {
   int32_t first_strip = 0;    // of the rows that `out` takes
   Matrix out;                 // floats, or codes as Packer::unpack_codes() gives them
   bool with_gains = false;    // each row times its gain
+  int32_t gated_n = 0;        // n, if `out` or the indices have the gate's rows first
+
+  [[nodiscard]] QK_HOST_DEVICE int out_row(int64_t stored_row) const {
+    return static_cast<int>(gated_n == 0 ? stored_row : gated_row(stored_row, gated_n));
+  }
+  [[nodiscard]] QK_HOST_DEVICE int64_t stored_row(int64_t row) const {
+    return gated_n == 0 ? row : stored_gated_row(row, gated_n);
+  }
 };
 
 inline constexpr int kGatheredRows = kStripRows / 2;  // by a block at a time

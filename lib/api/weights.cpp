@@ -39,6 +39,7 @@ qk::PackRequest read_pack_request(const qk_pack_args &args) {
                              {part.first_row, part.row_count},
                              {part.first_column, part.column_count}});
   }
+  request.gated = qk::is_gated(args.flags);
   if (args.format != nullptr) {
     request.declared = read_struct(args.format, "format");
   }
@@ -56,7 +57,8 @@ qk::QuantizeRequest read_quantize_request(const qk_quantize_args *given) {
           .scale_type = qk::DType{args.scale_type},
           .placement = read_placement(args.block, args.block_size, args.block_flags),
           .codebook = args.codebook,
-          .seed = args.seed};
+          .seed = args.seed,
+          .gated = qk::is_gated(args.flags)};
 }
 
 // Runs one of the blocking operations that make weights.

@@ -26,8 +26,27 @@ struct CodeSource {
   int64_t rows = 0;
   const int64_t *row_bit = nullptr;     // [rows]
   const int64_t *column_bit = nullptr;  // [stored_k]; kPadding reads as code 0
+  int64_t row_step = 1;                 // between the places of its rows: 2 in gated weights
 
-  // In these two, `row` counts from first_row. The first is quicker, where fields are whole bytes.
+  [[nodiscard]] QK_HOST_DEVICE int64_t stored_row(int64_t row) const {
+    return first_row + row * row_step;
+  }
+
+  // The inverse, which is outside 0 to rows - 1 if the source has no row there.
+  [[nodiscard]] QK_HOST_DEVICE int64_t row_at(int64_t stored) const {
+    const int64_t place = stored - first_row;
+    return row_step == 1 ? place : (place % 2 == 0 ? place / 2 : -1);
+  }
+
+  [[nodiscard]] CodeSource slice(int64_t first, int64_t count) const {
+    CodeSource part = *this;
+    part.first_row = stored_row(first);
+    part.row_bit += first;
+    part.rows = count;
+    return part;
+  }
+
+  // In these two, `row` is the source's own. The first is quicker, where fields are whole bytes.
   [[nodiscard]] QK_HOST_DEVICE uint32_t byte(int64_t row, int64_t stored_column) const {
     const int64_t bit = column_bit[stored_column];
     return bit == kPadding ? 0 : data[(row_bit[row] + bit) >> 3];

@@ -16,7 +16,7 @@
 
 namespace qk {
 
-// Into and out of the backend's own layout.
+// Into and out of the backend's own layout. Unpacking gives the rows in the order that callers see.
 class Packer {
  public:
   virtual ~Packer() = default;

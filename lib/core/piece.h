@@ -25,6 +25,14 @@ struct PlaneSource {
 struct Piece {
   CodeSource codes;
   PerPlane<PlaneSource> planes;
+
+  [[nodiscard]] Piece slice(int64_t first, int64_t count) const {
+    Piece part{codes.slice(first, count), planes};
+    for (PlaneSource &plane : part.planes) {
+      plane.values = plane.values.slice(first, count);
+    }
+    return part;
+  }
 };
 
 }  // namespace qk

@@ -48,6 +48,10 @@ struct WeightFormat {
   [[nodiscard]] int bits() const { return traits().bits; }
   [[nodiscard]] float residual_scale() const { return bit_cast<float>(residual_scale_bits); }
 
+  [[nodiscard]] int64_t stored_row(int64_t row) const {
+    return is_gated ? stored_gated_row(row, n) : row;
+  }
+
   // In a row of a plane, or 0 if it is not there.
   [[nodiscard]] int64_t entries(Plane plane) const {
     const int columns = scales.columns_of(plane);

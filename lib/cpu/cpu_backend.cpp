@@ -3,6 +3,7 @@
 #include "lib/core/error.h"
 #include "lib/cpu/cpu_job.h"
 #include "lib/cpu/embedding/bags.h"
+#include "lib/cpu/fusion.h"
 #include "lib/cpu/gemm.h"
 #include "lib/cpu/hadamard.h"
 #include "lib/cpu/host_memory.h"
@@ -23,27 +24,33 @@ class OnThreads : public Interface {
   const KernelSet &kernels_;
 };
 
-struct CpuProducts final : OnThreads<Products> {
-  using OnThreads::OnThreads;
+class CpuProducts final : public OnThreads<Products> {
+ public:
+  CpuProducts(ThreadPool &pool, const KernelSet &kernels, bool batch_invariant)
+      : OnThreads(pool, kernels), batch_invariant_(batch_invariant) {}
 
   void prepare(FormatId /*format*/, qk_stream /*stream*/) override {}
 
   [[nodiscard]] int64_t payload_bytes(const WeightFormat &format) const override {
     return Strips::payload_bytes(format);
   }
-  [[nodiscard]] int64_t max_workspace_bytes(const WeightFormat & /*format*/,
-                                            int64_t /*max_m*/) const override {
-    return 0;
+  [[nodiscard]] int64_t max_workspace_bytes(const WeightFormat &format,
+                                            int64_t max_m) const override {
+    return max_fusion_workspace_bytes(format, max_m);
   }
 
   [[nodiscard]] GemmSummary summarize(const PackedWeights &weights,
                                       const GemmCall &call) const override {
-    const GemmPlan plan = plan_gemm(weights.format, call.x.rows, call.transposed, pool_.threads());
+    const GemmPlan plan =
+        plan_gemm(weights.format, call.x.rows, call.transposed, pool_.threads(), batch_invariant_);
     return {.kernel = concat(kernels_.name, plan.method == Method::kDirect ? " direct" : " blocked",
-                             call.transposed ? " transposed " : " ", weights.format.traits().name)};
+                             call.transposed ? " transposed " : " ", weights.format.traits().name),
+            .workspace_bytes = fusion_workspace_bytes(weights.format, call)};
   }
   void gemm(const PackedWeights &weights, const GemmCall &call, qk_stream /*stream*/) override {
-    cpu::gemm(pool_, kernels_, weights, call);
+    run_fused(pool_, kernels_, weights.format, call, [&](const GemmCall &plain) {
+      cpu::gemm(pool_, kernels_, weights, plain, batch_invariant_);
+    });
   }
 
   void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream /*stream*/) override {
@@ -54,6 +61,9 @@ struct CpuProducts final : OnThreads<Products> {
                    qk_stream /*stream*/) override {
     cpu::gather_rows(pool_, kernels_.of_format(weights.format.id), weights, call);
   }
+
+ private:
+  bool batch_invariant_;
 };
 
 struct CpuTransforms final : OnThreads<Transforms> {
@@ -77,8 +87,11 @@ struct CpuBags final : OnThreads<EmbeddingBags> {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(int threads, const KernelSet &kernels)
-      : device_{QK_DEVICE_CPU, 0, threads, processor_name()}, kernels_(kernels), pool_(threads) {}
+  CpuBackend(int threads, const KernelSet &kernels, bool batch_invariant)
+      : device_{QK_DEVICE_CPU, 0, threads, processor_name()},
+        kernels_(kernels),
+        pool_(threads),
+        products_(pool_, kernels_, batch_invariant) {}
 
   [[nodiscard]] const DeviceDescription &device() const override { return device_; }
 
@@ -113,7 +126,7 @@ class CpuBackend final : public Backend {
   DeviceDescription device_;
   const KernelSet &kernels_;
   ThreadPool pool_;
-  mutable CpuProducts products_{pool_, kernels_};
+  mutable CpuProducts products_;
   mutable CpuTransforms transforms_{pool_, kernels_};
   mutable CpuBags bags_{pool_, kernels_};
 };
@@ -123,7 +136,8 @@ class CpuBackend final : public Backend {
 std::unique_ptr<Backend> make_backend(const Options &options) {
   const KernelSet *avx2 = options.instructions == Instructions::kBest ? avx2_kernels() : nullptr;
   return std::make_unique<CpuBackend>(options.threads == 0 ? usable_cpus() : options.threads,
-                                      avx2 != nullptr ? *avx2 : portable_kernels());
+                                      avx2 != nullptr ? *avx2 : portable_kernels(),
+                                      options.batch_invariant);
 }
 
 }  // namespace qk::cpu

@@ -82,7 +82,8 @@ class Product {
         output_map_(call.transposed ? weights.column_map : nullptr),
         call_(call),
         inputs_(round_up(extents_of(weights.format, call.transposed).inputs, kStepColumns)),
-        slice_inputs_(plan.slice_inputs) {}
+        slice_inputs_(plan.slice_inputs),
+        is_direct_(plan.method == Method::kDirect) {}
 
   void compute(Range rows, Range outputs) const {
     alignas(64) Buffer x;
@@ -91,7 +92,7 @@ class Product {
     const std::span totals(sums.data(), rows.size * stride);
     multiply(rows, outputs, 1, x, totals);
     // A direct kernel sums x times whole codes before it scales them, which large x can overflow.
-    if (!are_finite(totals)) {
+    if (is_direct_ && !are_finite(totals)) {
       multiply(rows, outputs, 1 / kHeadroom, x, totals);
       scale(totals, kHeadroom);
     }
@@ -195,11 +196,13 @@ class Product {
   const GemmCall &call_;
   int64_t inputs_;
   int64_t slice_inputs_;
+  bool is_direct_;
 };
 
 }  // namespace
 
-GemmPlan plan_gemm(const WeightFormat &format, int64_t m, bool transposed, int threads) {
+GemmPlan plan_gemm(const WeightFormat &format, int64_t m, bool transposed, int threads,
+                   bool batch_invariant) {
   const auto [inputs, outputs] = extents_of(format, transposed);
   const int64_t row_blocks = ceil_div(m, kMaxTaskRows);
   const int64_t rows = std::min(m, round_up(ceil_div(m, row_blocks), kRowMultiple));
@@ -208,7 +211,7 @@ GemmPlan plan_gemm(const WeightFormat &format, int64_t m, bool transposed, int t
   const int64_t to_balance = ceil_div(strips, ceil_div(threads * kTasksPerThread, row_blocks));
   const int64_t to_pay = ceil_div(kMinTaskWork, rows * kStripRows * inputs);
   const int64_t to_fit = kBufferFloats / (rows * kStripRows);
-  const bool direct = m <= max_direct_rows(format.traits(), transposed);
+  const bool direct = !batch_invariant && m <= max_direct_rows(format.traits(), transposed);
   return {.method = direct ? Method::kDirect : Method::kBlocked,
           .task_rows = rows,
           .task_outputs = std::min(std::max(to_balance, to_pay), to_fit) * kStripRows,
@@ -216,10 +219,11 @@ GemmPlan plan_gemm(const WeightFormat &format, int64_t m, bool transposed, int t
 }
 
 void gemm(ThreadPool &pool, const KernelSet &kernels, const PackedWeights &weights,
-          const GemmCall &call) {
+          const GemmCall &call, bool batch_invariant) {
   const int64_t m = call.x.rows;
   const int64_t outputs = extents_of(weights.format, call.transposed).outputs;
-  const GemmPlan plan = plan_gemm(weights.format, m, call.transposed, pool.threads());
+  const GemmPlan plan =
+      plan_gemm(weights.format, m, call.transposed, pool.threads(), batch_invariant);
   const Product product(kernels, weights, call, plan);
   // Neighbouring tasks share their rows of x, which are then in the cache.
   const int64_t across = ceil_div(outputs, plan.task_outputs);

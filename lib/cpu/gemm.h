@@ -26,9 +26,12 @@ struct GemmPlan {
   int64_t slice_inputs;  // a multiple of kMaxSpan
 };
 
-GemmPlan plan_gemm(const WeightFormat &format, int64_t m, bool transposed, int threads);
+// An invariant product is always blocked, since that adds in the same order for any rows.
+GemmPlan plan_gemm(const WeightFormat &format, int64_t m, bool transposed, int threads,
+                   bool batch_invariant = false);
 
+// The call has neither a norm nor an activation.
 void gemm(ThreadPool &pool, const KernelSet &kernels, const PackedWeights &weights,
-          const GemmCall &call);
+          const GemmCall &call, bool batch_invariant = false);
 
 }  // namespace qk::cpu

@@ -20,7 +20,7 @@ void pack_row(const FormatKernels &kernels, const CodeSource &source, int64_t ro
     for (int64_t column = step; column < end; column += code_columns) {
       codes[column - step] = source.code(row, column);
     }
-    kernels.write_codes(strips, source.first_row + row, step, codes);
+    kernels.write_codes(strips, source.stored_row(row), step, codes);
   }
 }
 
@@ -39,7 +39,7 @@ void copy_entries(const PlaneSource &source, int64_t first_row, int64_t rows, in
   }
 }
 
-// For the piece's rows from `first_row` that lie in one strip.
+// For the piece's rows from `first_row` that are neighbours in one strip.
 void pack_planes(const Piece &piece, int64_t first_row, int64_t rows, const Strips &strips) {
   for (const Plane plane : kPlanes) {
     const PlaneSource &source = piece.planes[plane];
@@ -47,7 +47,7 @@ void pack_planes(const Piece &piece, int64_t first_row, int64_t rows, const Stri
     const int64_t entries = strips.entries[plane];
     const int bytes = size_of(type);
     uint8_t *to =
-        strips.planes[plane] + strips.index(plane, piece.codes.first_row + first_row, 0) * bytes;
+        strips.planes[plane] + strips.index(plane, piece.codes.stored_row(first_row), 0) * bytes;
     if (source.values.type == type) {
       (bytes == 1   ? copy_entries<uint8_t>
        : bytes == 2 ? copy_entries<uint16_t>
@@ -103,7 +103,10 @@ void pack(ThreadPool &pool, const FormatKernels &kernels, std::span<const Piece>
       if (!words.takes(row)) {
         pack_row(kernels, codes, row, strips);
       }
-      if (const int64_t lane = (codes.first_row + row) % kStripRows; lane == 0 || row == 0) {
+      const int64_t lane = codes.stored_row(row) % kStripRows;
+      if (codes.row_step != 1) {
+        pack_planes(pieces[i], row, 1, strips);
+      } else if (lane == 0 || row == 0) {
         pack_planes(pieces[i], row, std::min(kStripRows - lane, codes.rows - row), strips);
       }
     });

@@ -14,7 +14,7 @@ void for_each_column(const PackedWeights &weights, const Strips &strips, int64_t
                      int stride, const Visit &visit) {
   const int64_t stored_k = weights.format.stored_k;
   for (int64_t step = 0; step < stored_k; step += kStepColumns) {
-    const auto values = read(strips, row, step);
+    const auto values = read(strips, weights.format.stored_row(row), step);
     const int64_t end = std::min(step + kStepColumns, stored_k);
     for (int64_t stored = step; stored < end; stored += stride) {
       const int64_t column = weights.column_map != nullptr ? weights.column_map[stored] : stored;
@@ -35,7 +35,7 @@ Parameters unpack_parameters(ThreadPool &pool, const PackedWeights &weights) {
   }
   for_each_row(pool, weights.format.n, strips.steps, [&](int64_t row) {
     for (const Plane plane : kPlanes) {
-      const int64_t first = strips.index(plane, row, 0);
+      const int64_t first = strips.index(plane, weights.format.stored_row(row), 0);
       for (int64_t entry = 0; entry < strips.entries[plane]; ++entry) {
         parameters[plane][row * strips.entries[plane] + entry] = load_entry(
             strips.planes[plane], weights.format.scales.type_of(plane), first + entry * kStripRows);

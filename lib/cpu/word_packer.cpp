@@ -59,7 +59,8 @@ WordPacker::WordPacker(const CodeSource &source, const Strips &strips)
     : source_(source),
       strips_(strips),
       row_words_(strips.steps * step_words(strips.bits) / kStripRows),
-      first_row_(round_up(source.first_row, kStripRows) - source.first_row) {
+      first_row_(source.row_step == 1 ? round_up(source.first_row, kStripRows) - source.first_row
+                                      : 0) {
   const int bits = strips.bits;
   const std::span column_bit(source.column_bit, strips.format.stored_k);
   if (!strips.format.traits().is_scalar() || kWordBits % bits != 0 ||
@@ -123,9 +124,9 @@ bool WordPacker::suits(int64_t first_row, int64_t last_column_bit) const {
 }
 
 int64_t WordPacker::scratch_lines() const {
-  return method_ != Method::kShuffle
-             ? 0
-             : std::min<int64_t>(strip_count_, kBandStrips) * (std::ssize(line_bytes_) + 1);
+  const int64_t loaded = method_ == Method::kShuffle ? std::ssize(line_bytes_) + 1 : 0;
+  const int64_t to_spread = source_.row_step == 1 ? 0 : row_words_;
+  return std::min<int64_t>(strip_count_, kBandStrips) * (loaded + to_spread);
 }
 
 void WordPacker::pack_band(int64_t band_index, Line *scratch) const {
@@ -133,7 +134,22 @@ void WordPacker::pack_band(int64_t band_index, Line *scratch) const {
   const int64_t row = first_row_ + first_strip * kStripRows;
   const Band band{source_.row_bit + row,
                   static_cast<int>(std::min<int64_t>(kBandStrips, strip_count_ - first_strip))};
-  auto *packed = reinterpret_cast<Line *>(strips_.step(source_.first_row + row, 0));
+  if (source_.row_step == 1) {
+    pack_lines(band, reinterpret_cast<Line *>(strips_.step(source_.first_row + row, 0)), scratch);
+    return;
+  }
+  pack_lines(band, scratch, scratch + band.strips * row_words_);
+  for (int64_t i = 0; i < int64_t{band.strips} * kStripRows; ++i) {
+    const int64_t stored_row = source_.stored_row(row + i);
+    const Line *from = scratch + i / kStripRows * row_words_;
+    auto *to = reinterpret_cast<Line *>(strips_.step(stored_row, 0));
+    for (int64_t word = 0; word < row_words_; ++word) {
+      to[word][stored_row % kStripRows] = from[word][i % kStripRows];
+    }
+  }
+}
+
+void WordPacker::pack_lines(const Band &band, Line *packed, Line *scratch) const {
   if (method_ == Method::kCopy) {
     load_lines(band, packed, row_words_);
   } else if (method_ == Method::kTranspose) {

@@ -53,6 +53,7 @@ class WordPacker {
   void plan_shuffle();
   [[nodiscard]] bool suits(int64_t first_row, int64_t last_column_bit) const;
 
+  void pack_lines(const Band &band, Line *packed, Line *scratch) const;
   void load_lines(const Band &band, Line *lines, int64_t strip_stride) const;
   template <int kBits>
   void shuffle(const Line *lines, Line *packed) const;

@@ -30,7 +30,8 @@ class CudaBackend final : public Backend {
   CudaBackend(DeviceDescription description, const Options &options)
       : description_(std::move(description)),
         device_(open_device(description_.index, options)),
-        products_(device_, options) {}
+        products_(device_, options),
+        transforms_(device_, options.batch_invariant) {}
 
   ~CudaBackend() override {
     try {
@@ -112,7 +113,7 @@ class CudaBackend final : public Backend {
   DeviceDescription description_;
   Device device_;
   mutable CudaProducts products_;
-  mutable CudaTransforms transforms_{device_};
+  mutable CudaTransforms transforms_;
   mutable CudaBags bags_{device_};
 };
 

@@ -63,7 +63,8 @@ TransformPlan plan_transform(int sm_count, int64_t rows, int64_t length, bool ha
   return {split, threads_for(1, transform::kMaxThreads), false, static_cast<int>(shares)};
 }
 
-CudaTransforms::CudaTransforms(const Device &device) : device_(device) {
+CudaTransforms::CudaTransforms(const Device &device, bool batch_invariant)
+    : device_(device), batch_invariant_(batch_invariant) {
   for (const DType type : {DType::kNone, DType::kFloat16, DType::kBFloat16, DType::kFloat32}) {
     for (const bool has_before : {false, true}) {
       load_with_shared_memory(transform::find_kernel(type, has_before), transform::kMaxSharedBytes);
@@ -80,8 +81,11 @@ CudaTransforms::CudaTransforms(const Device &device) : device_(device) {
 void CudaTransforms::apply(const hadamard::Transform &call, qk_stream stream) {
   const DeviceScope scope(device_.index);
   const int64_t length = call.x.columns;
+  const int sm_count = device_.limits.sm_count;
+  // The parts of a row decide the order of its sums, so invariance takes the plan for many rows.
+  const int64_t planned_rows = batch_invariant_ ? sm_count + 1 : call.x.rows;
   const auto [split, threads, pairs_tiles, shares] =
-      plan_transform(device_.limits.sm_count, call.x.rows, length, call.before != nullptr);
+      plan_transform(sm_count, planned_rows, length, call.before != nullptr);
   const Kernel<transform::Args> kernel = transform::find_kernel(
       has_aligned_runs(call, split) ? call.x.type : DType::kNone, call.before != nullptr);
 

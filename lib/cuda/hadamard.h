@@ -21,12 +21,13 @@ TransformPlan plan_transform(int sm_count, int64_t rows, int64_t length, bool ha
 class CudaTransforms final : public Transforms {
  public:
   // Loads the kernels, and gives them their matrices. Within a BlockingScope.
-  explicit CudaTransforms(const Device &device);
+  CudaTransforms(const Device &device, bool batch_invariant);
 
   void apply(const hadamard::Transform &call, qk_stream stream) override;
 
  private:
   const Device &device_;
+  bool batch_invariant_;
   hadamard::Signs *signs_ = nullptr;
 };
 

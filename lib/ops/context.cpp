@@ -17,18 +17,23 @@ std::shared_ptr<Backend> open_device(const qk_context_options &options) {
           options.cpu_threads, ", but must be from 0 to ", kMaxThreads);
   require(options.cublas_min_m >= 0, "cublas_min_m is ", options.cublas_min_m,
           ", but must not be negative");
-  require((options.flags & ~uint64_t{QK_CONTEXT_NO_DEPENDENT_LAUNCH}) == 0, "flags is ",
-          options.flags, ", which holds a bit that is no QK_CONTEXT_* flag");
+  constexpr uint64_t kFlags = QK_CONTEXT_NO_DEPENDENT_LAUNCH | QK_CONTEXT_BATCH_INVARIANT;
+  require((options.flags & ~kFlags) == 0, "flags is ", options.flags,
+          ", which holds a bit that is no QK_CONTEXT_* flag");
+  const bool batch_invariant = (options.flags & QK_CONTEXT_BATCH_INVARIANT) != 0;
+  require(!batch_invariant || options.cublas_min_m == 0, "cublas_min_m is ", options.cublas_min_m,
+          ", but must be 0 in a batch-invariant context, since cuBLAS chooses its sums by m");
 
   if (type == QK_DEVICE_CUDA || (type == QK_DEVICE_AUTO && cuda::machine_has_gpu())) {
     const bool dependent_launch = (options.flags & QK_CONTEXT_NO_DEPENDENT_LAUNCH) == 0;
     return cuda::make_backend({.device = options.device_index,
                                .dependent_launch = dependent_launch,
-                               .cublas_min_m = options.cublas_min_m});
+                               .cublas_min_m = options.cublas_min_m,
+                               .batch_invariant = batch_invariant});
   }
   require(options.device_index == 0, "device_index is ", options.device_index,
           ", but this context would run on the CPU, whose index is 0");
-  return cpu::make_backend({.threads = options.cpu_threads});
+  return cpu::make_backend({.threads = options.cpu_threads, .batch_invariant = batch_invariant});
 }
 
 }  // namespace qk

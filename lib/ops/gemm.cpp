@@ -1,30 +1,57 @@
 #include "lib/ops/gemm.h"
 
 #include "lib/core/error.h"
+#include "lib/ops/activation.h"
 #include "lib/ops/operands.h"
 #include "lib/ops/quip/layer.h"
 
 namespace qk {
 namespace {
 
+void require_fusable(const WeightFormat &format, const qk_gemm_args &args, bool transposed) {
+  if (transposed && format.is_gated) {
+    fail(QK_UNSUPPORTED, "weights is gated, so it has no transposed product; pack it ungated");
+  }
+  const bool fuses = args.norm_gain != nullptr || args.activation != 0;
+  if (fuses && (transposed || format.has_transforms)) {
+    fail(QK_UNSUPPORTED, args.activation != 0 ? "activation" : "norm_gain", " is given, but ",
+         transposed ? "a transposed product" : "a whole QuIP# layer",
+         " takes neither a norm nor an activation; apply them apart");
+  }
+}
+
+float read_norm_eps(const qk_gemm_args &args) {
+  if (args.norm_gain == nullptr) {
+    require(args.norm_eps == 0, "norm_eps is ", args.norm_eps, ", but there is no norm_gain");
+    return 0;
+  }
+  return positive_float(args.norm_eps, "norm_eps");
+}
+
 GemmCall describe_call(const WeightFormat &format, const qk_gemm_args &args) {
   require_batch(args.m, "m");
   require((args.flags & ~uint64_t{QK_GEMM_TRANSPOSED}) == 0, "flags is ", args.flags,
           ", which holds a bit that is no QK_GEMM_* flag");
   const bool transposed = (args.flags & QK_GEMM_TRANSPOSED) != 0;
+  require_fusable(format, args, transposed);
   const int64_t inputs = transposed ? format.n : format.k;
-  const int64_t outputs = transposed ? format.k : format.n;
+  const int64_t sums = transposed ? format.k : format.n;
+  const int64_t outputs = format.is_gated ? sums / 2 : sums;
   const DType x_type = float_type_or(args.x_type, DType::kNone, "x_type");
   const DType y_type = float_type_or(args.y_type, x_type, "y_type");
   const DType bias_type = float_type_or(args.bias_type, x_type, "bias_type");
+  const DType gain_type = float_type_or(args.norm_gain_type, x_type, "norm_gain_type");
   require_workspace(args.workspace, args.workspace_size);
   return {.x = operand("x", args.x, x_type, args.m, inputs, args.x_stride),
           .y = operand("y", args.y, y_type, args.m, outputs, args.y_stride),
-          .bias = operand("bias", args.bias, bias_type, 1, outputs, 0),
+          .bias = operand("bias", args.bias, bias_type, 1, sums, 0),
           .addend = operand("addend", args.addend, y_type, args.m, outputs, args.addend_stride),
           .workspace = args.workspace,
           .workspace_bytes = args.workspace_size,
-          .transposed = transposed};
+          .transposed = transposed,
+          .norm_gain = operand("norm_gain", args.norm_gain, gain_type, 1, inputs, 0),
+          .norm_eps = read_norm_eps(args),
+          .activation = read_activation(args.activation, args.alpha, args.limit, format.is_gated)};
 }
 
 void require_usable_memory(const Weights &weights, const GemmCall &call, qk_stream stream) {
@@ -36,6 +63,7 @@ void require_usable_memory(const Weights &weights, const GemmCall &call, qk_stre
   const Matrix block = byte_range(weights.block(), weights.sections().end);
   const std::pair<const char *, Matrix> inputs[] = {{"x", call.x},
                                                     {"bias", call.bias},
+                                                    {"norm_gain", call.norm_gain},
                                                     {"addend", in_place ? Matrix{} : call.addend},
                                                     {"the weights' block", block}};
   for (const auto &[name, input] : inputs) {
@@ -45,11 +73,10 @@ void require_usable_memory(const Weights &weights, const GemmCall &call, qk_stre
   }
   require(!overlap(workspace, call.y), "workspace overlaps y");
 
-  const std::pair<const char *, const void *> buffers[] = {{"x", call.x.data},
-                                                           {"y", call.y.data},
-                                                           {"bias", call.bias.data},
-                                                           {"addend", call.addend.data},
-                                                           {"workspace", workspace.data}};
+  const std::pair<const char *, const void *> buffers[] = {
+      {"x", call.x.data},           {"y", call.y.data},
+      {"bias", call.bias.data},     {"norm_gain", call.norm_gain.data},
+      {"addend", call.addend.data}, {"workspace", workspace.data}};
   for (const auto &[name, data] : buffers) {
     if (data != nullptr) {
       weights.backend().require_addressable(data, name, stream);
@@ -73,7 +100,10 @@ void gemm(const Weights &weights, const qk_gemm_args &args, qk_stream stream) {
   }
 }
 
-GemmSummary summarize_gemm(const Weights &weights, const qk_gemm_args &args) {
+GemmSummary summarize_gemm(const Weights &weights, qk_gemm_args args) {
+  if (args.norm_gain == nullptr && args.norm_eps != 0) {
+    args.norm_gain = weights.block();  // any aligned address, since nothing is read
+  }
   const GemmCall call = describe_call(weights.packed().format, args);
   if (args.m == 0) {
     return {"none"};

@@ -10,7 +10,7 @@ namespace qk {
 
 void gemm(const Weights &weights, const qk_gemm_args &args, qk_stream stream);
 
-GemmSummary summarize_gemm(const Weights &weights, const qk_gemm_args &args);
+GemmSummary summarize_gemm(const Weights &weights, qk_gemm_args args);
 
 int64_t max_workspace_bytes(const Backend &backend, const WeightFormat &format, int64_t max_m);
 

@@ -1,6 +1,7 @@
 #include "lib/ops/operands.h"
 
 #include <algorithm>
+#include <cfloat>
 
 #include "lib/core/backend.h"
 #include "lib/core/error.h"
@@ -27,6 +28,12 @@ DType integer_type(qk_dtype given, const char *name) {
   require(given == QK_INT32 || given == QK_INT64, name, " is ", DType{given},
           ", but must be int32 or int64");
   return DType{given};
+}
+
+float positive_float(double given, const char *name) {
+  require(given >= FLT_MIN && given <= FLT_MAX, name, " is ", given,
+          ", but must be positive, and within the range of float32");
+  return static_cast<float>(given);
 }
 
 Matrix operand(const char *name, const void *data, DType type, int64_t rows, int64_t columns,

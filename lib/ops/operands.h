@@ -15,6 +15,9 @@ DType float_type_or(qk_dtype given, DType fallback, const char *name);
 // Of indices or offsets.
 DType integer_type(qk_dtype given, const char *name);
 
+// Refuses what is not positive and normal as a float32.
+float positive_float(double given, const char *name);
+
 // A matrix with contiguous rows, which are dense if `stride` is zero. Its data may be null.
 Matrix operand(const char *name, const void *data, DType type, int64_t rows, int64_t columns,
                int64_t stride);

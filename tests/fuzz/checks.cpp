@@ -109,6 +109,7 @@ void expect_sound(Arena &arena, const qk_weights *weights) {
   args.group_size = format.group_size;
   args.codebook = format.codebook;
   args.residual_scale = format.residual_scale;
+  args.flags = format.flags;
   offer_block(arena, args, bound);
   qk_weights *again = nullptr;
   accepted(arena, "qk_pack_weights", qk_pack_weights(context(), &args, nullptr, &again));

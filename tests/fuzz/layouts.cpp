@@ -272,7 +272,10 @@ qk_part whole_part(Arena &arena, const StoredMatrix &matrix) {
 test::OwnedWeights choose_weights(Arena &arena) {
   arena.choices.may_spoil = false;
   Scheme scheme = choose_scheme(arena.choices);
-  scheme.args.parts = arena.place(whole_part(arena, choose_matrix(arena, scheme)));
+  const StoredMatrix matrix = choose_matrix(arena, scheme);
+  const bool gated = !scheme.is_whole_layer && matrix.n % 2 == 0 && arena.choices.coin();
+  scheme.args.flags = gated ? QK_WEIGHTS_GATED : 0;
+  scheme.args.parts = arena.place(whole_part(arena, matrix));
   scheme.args.part_count = 1;
   qk_weights *weights = nullptr;
   test::ok(qk_pack_weights(context(), arena.place(scheme.args), nullptr, &weights));

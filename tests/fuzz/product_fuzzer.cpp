@@ -33,11 +33,35 @@ void expect_product(const qk_weights *weights, const qk_tensor &x, const qk_tens
   }
 }
 
+void choose_fusion(Choices &choices, const qk_weights_format &format, qk_gemm_args &args) {
+  const bool gated = format.flags == QK_WEIGHTS_GATED;
+  const bool may_fuse = args.flags == 0 && format.has_transforms == 0;
+  const auto real = [&](double valid) {
+    return choices.spoils() ? choices.among<double>({NAN, INFINITY, -1, 0, 1e-300, 1e300, 1})
+                            : valid;
+  };
+  const qk_activation kind = choices.among<qk_activation>(
+      {QK_ACTIVATION_SILU, QK_ACTIVATION_GELU_TANH, QK_ACTIVATION_GELU, QK_ACTIVATION_RELU2,
+       gated ? QK_ACTIVATION_SWIGLU_OAI : QK_ACTIVATION_SILU});
+  args.activation = choices.number(gated || (may_fuse && choices.coin()) ? kind : 0);
+  args.alpha = real(kind == QK_ACTIVATION_SWIGLU_OAI ? choices.among({0.0, 0.5}) : 0);
+  args.limit = real(gated ? choices.among<double>({0, 1, INFINITY}) : 0);
+  args.norm_eps = real(may_fuse && choices.coin() ? 1e-5 : 0);
+  args.norm_gain_type = choices.number(choices.coin() ? choices.float_type() : 0);
+  if (args.activation != 0) {
+    args.y_type = QK_FLOAT32;  // a product of sums may pass float16's range
+  }
+}
+
+int64_t outputs_of(const qk_weights_format &format, bool transposed) {
+  return transposed ? format.k : format.n / (format.flags == QK_WEIGHTS_GATED ? 2 : 1);
+}
+
 qk_gemm_args choose_scalars(Choices &choices, const qk_weights_format &format) {
   auto args = choices.sized<qk_gemm_args>();
-  args.flags = choices.number(choices.between(0, QK_GEMM_TRANSPOSED));
+  args.flags = choices.number(choices.between(0, format.flags == 0 ? QK_GEMM_TRANSPOSED : 0));
   const bool transposed = (as_read(args).flags & QK_GEMM_TRANSPOSED) != 0;
-  const int64_t outputs = transposed ? format.k : format.n;
+  const int64_t outputs = outputs_of(format, transposed);
   args.m = choices.count(choices.among({1, 2, 5, 0, 19}));
   args.x_type = choices.number(choices.float_type());
   args.y_type = choices.number(choices.coin() ? choices.float_type() : 0);
@@ -45,6 +69,7 @@ qk_gemm_args choose_scalars(Choices &choices, const qk_weights_format &format) {
   args.x_stride = choices.row_stride(transposed ? format.n : format.k);
   args.y_stride = choices.row_stride(outputs);
   args.addend_stride = choices.row_stride(outputs);
+  choose_fusion(choices, format, args);
   return as_read(args);
 }
 
@@ -53,7 +78,7 @@ void multiply(Arena &arena, const qk_weights *weights) {
   const qk_weights_format format = test::format_of(weights);
   qk_gemm_args args = choose_scalars(choices, format);
   const bool transposed = (args.flags & QK_GEMM_TRANSPOSED) != 0;
-  const int64_t outputs = transposed ? format.k : format.n;
+  const int64_t outputs = outputs_of(format, transposed);
   const qk_dtype y_type = args.y_type == 0 ? args.x_type : args.y_type;
   const Values noise = [&](int64_t) { return choices.noise(); };
   const qk_tensor x =
@@ -62,8 +87,14 @@ void multiply(Arena &arena, const qk_weights *weights) {
   args.x = x.data;
   args.y = choices.spoils() ? x.data : y.data;
   if (choices.coin()) {
-    args.bias =
-        arena.rows(args.bias_type == 0 ? args.x_type : args.bias_type, 1, outputs, 0, noise).data;
+    args.bias = arena
+                    .rows(args.bias_type == 0 ? args.x_type : args.bias_type, 1,
+                          transposed ? format.k : format.n, 0, noise)
+                    .data;
+  }
+  if (args.norm_eps != 0) {
+    const qk_dtype type = args.norm_gain_type == 0 ? args.x_type : args.norm_gain_type;
+    args.norm_gain = arena.rows(type, 1, format.k, 0, noise).data;
   }
   if (choices.coin()) {
     args.addend = arena.rows(y_type, args.m, outputs, args.addend_stride, noise).data;
@@ -80,7 +111,8 @@ void multiply(Arena &arena, const qk_weights *weights) {
   if (accepted(arena, "qk_gemm", qk_gemm(weights, arena.place(args), nullptr)) && is_valid) {
     expect(planned, "what can be multiplied can be planned");
     expect_finite(y);
-    if (args.m > 0 && args.bias == nullptr && args.addend == nullptr) {
+    if (args.m > 0 && args.bias == nullptr && args.addend == nullptr && args.norm_gain == nullptr &&
+        args.activation == 0) {
       expect_product(weights, x, y, transposed);
     }
   }

@@ -106,7 +106,8 @@ void add_byte_planes(Planes &planes, bool may_have_offsets, Random &random) {
 
 }  // namespace
 
-AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, Random &random) {
+AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, Random &random,
+                          const AnyShape &shape) {
   const FormatTraits &traits = traits_of(format);
   WeightsSpec spec{.n = 8 * random.integer(17, 50) + random.pick({0, 0, 0, 1, 2, 5}),
                    .k = 8 * random.integer(50, 180),
@@ -114,7 +115,10 @@ AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, 
                    .bits = traits.bits,
                    .group_size = mode == ScaleMode::kTile ? 128 : QK_PER_CHANNEL,
                    .scale_type = random.pick({QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32}),
-                   .seed = random.bits()};
+                   .seed = random.bits(),
+                   .gated = shape.gated};
+  spec.n = round_up(shape.n != 0 ? shape.n : spec.n, shape.gated ? 2 : 1);
+  spec.k = shape.k != 0 ? shape.k : spec.k;
   if (mode == ScaleMode::kGeneral) {
     spec.group_size = random.pick<int64_t>({16, 32, 64, 128, QK_PER_CHANNEL});
   }
@@ -142,9 +146,16 @@ AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, 
   weights.fill([&](int64_t row, int64_t column) {
     return planes.weight(row, column, values[static_cast<int>(codes.at(row, column))]);
   });
-  return {pack_part(context, format, spec.group_size, planes.part), as_reference(weights),
+  return {pack_part(context, format, spec.group_size, planes.part, spec.gated),
+          as_reference(weights),
           concat(traits.name, " n=", spec.n, " k=", spec.k, " group_size=", spec.group_size,
                  planes.description)};
+}
+
+std::vector<ScaleMode> scale_modes_of(FormatId format) {
+  std::vector modes{ScaleMode::kTile, ScaleMode::kChannel, ScaleMode::kGeneral};
+  std::erase_if(modes, [&](ScaleMode mode) { return !traits_of(format).scale_modes.has(mode); });
+  return modes;
 }
 
 PlainWeights as_reference(const HostMatrix &values) {
@@ -192,12 +203,14 @@ Tensor tensor_of(const char *name, const HostMatrix &matrix, DType type) {
           {matrix.stride, 1}};
 }
 
-OwnedWeights pack_part(qk_context *context, FormatId format, int64_t group_size, const Part &part) {
+OwnedWeights pack_part(qk_context *context, FormatId format, int64_t group_size, const Part &part,
+                       bool gated) {
   PackRequest request;
   request.layout = QK_LAYOUT_PLAIN;
   request.parts = {part};
   request.group_size = group_size;
   request.format = format;
+  request.gated = gated;
   const auto &backend = context->backend;
   return OwnedWeights(new qk_weights{pack_weights(backend, *backend->start_job(nullptr), request)});
 }

@@ -13,8 +13,17 @@ struct AnyWeights {
   std::string description;
 };
 
+struct AnyShape {
+  int64_t n = 0;  // 0: a few hundred
+  int64_t k = 0;  // 0: up to 1440
+  bool gated = false;
+};
+
 // With ragged edges, and scales of a random kind that needs this mode.
-AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, Random &random);
+AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, Random &random,
+                          const AnyShape &shape = {});
+
+std::vector<ScaleMode> scale_modes_of(FormatId format);
 
 // Weights that are just these float32 values.
 PlainWeights as_reference(const HostMatrix &values);
@@ -28,6 +37,7 @@ double byte_value(DType type, int byte);
 Tensor tensor_of(const char *name, const HostMatrix &matrix, DType type = DType::kNone);
 
 // Tensors of the plain layout, with groups of `group_size`.
-OwnedWeights pack_part(qk_context *context, FormatId format, int64_t group_size, const Part &part);
+OwnedWeights pack_part(qk_context *context, FormatId format, int64_t group_size, const Part &part,
+                       bool gated = false);
 
 }  // namespace qk::test

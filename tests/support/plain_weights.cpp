@@ -25,6 +25,7 @@ PlainWeights random_codebook_weights(const WeightsSpec &spec, Random &random) {
   plain.bits = codebook_bits(spec.codebook);
   plain.group_size = QK_PER_CHANNEL;
   plain.codebook = spec.codebook;
+  plain.gated = spec.gated;
   plain.residual_scale = usual_residual_scale(spec.codebook);
   plain.codes = blank_matrix(QK_INT32, spec.n, spec.k / kCodeColumns);
   plain.codes.fill([&](int64_t, int64_t) {
@@ -61,7 +62,7 @@ HostMatrix unequal_groups(int64_t k, int64_t groups) {
 std::ostream &operator<<(std::ostream &out, const WeightsSpec &spec) {
   constexpr const char *kZeros[] = {"none", "integer", "float"};
   constexpr const char *kGroupIndex[] = {"none", "shuffled", "unequal"};
-  out << "weights: n=" << spec.n << " k=" << spec.k;
+  out << "weights: n=" << spec.n << " k=" << spec.k << (spec.gated ? " gated" : "");
   if (spec.codebook != 0) {
     return out << " codebook=" << spec.codebook << " seed=" << spec.seed;
   }
@@ -118,6 +119,7 @@ PlainWeights random_weights(const WeightsSpec &spec) {
   }
   PlainWeights plain;
   plain.bits = spec.bits;
+  plain.gated = spec.gated;
   plain.group_size = spec.g_idx == GroupIndex::kNone ? spec.group_size : 0;
   plain.codes = random_codes(spec, random);
 
@@ -214,6 +216,7 @@ PackCall::PackCall(const PlainWeights &plain) : tensors(plain.tensors()) {
   args.part_count = 1;
   args.bits = plain.bits;
   args.group_size = plain.group_size;
+  args.flags = plain.gated ? QK_WEIGHTS_GATED : 0;
 }
 
 OwnedWeights PackCall::run(qk_context *context, qk_stream stream) const {
@@ -251,6 +254,7 @@ PlainWeights blank_weights(const qk_weights_format &format) {
 
 PlainWeights unpack(const qk_weights *weights) {
   PlainWeights plain = blank_weights(format_of(weights));
+  plain.gated = format_of(weights).flags == QK_WEIGHTS_GATED;
   const std::vector<qk_tensor> tensors = plain.tensors();
   ok(qk_unpack_weights(weights, tensors.data(), static_cast<int32_t>(tensors.size()), nullptr));
   return plain;

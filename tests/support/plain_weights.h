@@ -32,6 +32,7 @@ struct WeightsSpec {
   GroupIndex g_idx = GroupIndex::kNone;
   double magnitude = 0.1;  // of half the range of a group
   uint64_t seed = 1;       // of the values; a g_idx depends on k and group_size alone
+  bool gated = false;
 };
 
 std::ostream &operator<<(std::ostream &out, const WeightsSpec &spec);
@@ -46,6 +47,7 @@ struct PlainWeights {
   HostMatrix g_idx;          // one row
   qk_codebook codebook = 0;  // with one there are only codes: int32 [n, k / 8]
   double residual_scale = 0;
+  bool gated = false;
 
   bool operator==(const PlainWeights &) const = default;
 

@@ -16,7 +16,9 @@ std::ostream &operator<<(std::ostream &out, const CallSpec &spec) {
              << " addend=" << kAddend[static_cast<int>(spec.addend)] << " x_gap=" << spec.x_gap
              << " y_gap=" << spec.y_gap << " x_shift=" << spec.x_shift
              << " y_shift=" << spec.y_shift << " own_workspace=" << spec.own_workspace
-             << " x_mean=" << spec.x_mean << " seed=" << spec.seed;
+             << " x_mean=" << spec.x_mean << " seed=" << spec.seed
+             << " norm_gain=" << type_name(spec.norm_gain_type) << " activation=" << spec.activation
+             << " alpha=" << spec.alpha << " limit=" << spec.limit;
 }
 
 Product::Product(qk_context *context, const qk_weights *weights, const CallSpec &spec,
@@ -24,7 +26,8 @@ Product::Product(qk_context *context, const qk_weights *weights, const CallSpec 
     : packed(weights) {
   const qk_weights_format format = format_of(weights);
   const int64_t inputs = spec.transposed ? format.n : format.k;
-  const int64_t outputs = spec.transposed ? format.k : format.n;
+  const int64_t sums = spec.transposed ? format.k : format.n;
+  const int64_t outputs = format.flags == QK_WEIGHTS_GATED ? sums / 2 : sums;
   const qk_dtype y_type = spec.y_type != 0 ? spec.y_type : spec.x_type;
   const uint64_t seed = 3 * spec.seed + 1000;  // apart from those of weights
   const auto random_addend = [&](int64_t gap) {
@@ -39,10 +42,13 @@ Product::Product(qk_context *context, const qk_weights *weights, const CallSpec 
                                        : blank_matrix(y_type, spec.m, outputs, spec.y_gap),
        spec.y_shift};
   if (spec.bias_type != 0) {
-    bias = {context, random_matrix(spec.bias_type, 1, outputs, seed + 2), spec.y_shift};
+    bias = {context, random_matrix(spec.bias_type, 1, sums, seed + 2), spec.y_shift};
   }
   if (spec.addend == Addend::kSeparate) {
     addend = {context, random_addend(2 * spec.y_gap), spec.y_shift};
+  }
+  if (spec.norm_gain_type != 0) {
+    norm_gain = {context, random_matrix(spec.norm_gain_type, 1, inputs, seed + 3), spec.x_shift};
   }
 
   // Whatever may be left to its default is.
@@ -62,6 +68,12 @@ Product::Product(qk_context *context, const qk_weights *weights, const CallSpec 
   args.bias = bias.data();
   args.addend = added.data();
   args.addend_stride = stride_of(added);
+  args.norm_gain = norm_gain.data();
+  args.norm_gain_type = spec.norm_gain_type == spec.x_type ? 0 : spec.norm_gain_type;
+  args.norm_eps = spec.norm_gain_type != 0 ? 1e-5 : 0;
+  args.activation = spec.activation;
+  args.alpha = spec.alpha;
+  args.limit = spec.limit;
   if (spec.own_workspace) {
     workspace = DeviceBuffer(context, plan_of(weights, args).workspace_size);
     args.workspace = workspace.data();
@@ -81,14 +93,16 @@ void Product::reset() const {
 
 std::string Product::fault(const PlainWeights &plain) const {
   workspace.check_guards();
-  for (const DeviceMatrix *input : {&x, &bias, &addend}) {
+  for (const DeviceMatrix *input : {&x, &bias, &addend, &norm_gain}) {
     if (input->download() != input->initial()) {
       return "an input was written";
     }
   }
   const DeviceMatrix &added = args.addend == args.y ? y : addend;
-  return product_fault(y.download(), x.initial(), plain, bias.initial(), added.initial(),
-                       (args.flags & QK_GEMM_TRANSPOSED) != 0);
+  return product_fault(
+      y.download(), x.initial(), plain, bias.initial(), added.initial(),
+      (args.flags & QK_GEMM_TRANSPOSED) != 0,
+      {norm_gain.initial(), args.norm_eps, args.activation, args.alpha, args.limit});
 }
 
 std::vector<CallSpec> in_both_directions(const std::vector<CallSpec> &calls) {

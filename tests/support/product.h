@@ -27,6 +27,10 @@ struct CallSpec {
   bool own_workspace = false;  // of just the size that qk_plan_gemm tells
   double x_mean = 0;
   uint64_t seed = 1;
+  qk_dtype norm_gain_type = 0;  // 0: no norm
+  qk_activation activation = 0;
+  double alpha = 0;
+  double limit = 0;
 };
 
 std::ostream &operator<<(std::ostream &out, const CallSpec &spec);
@@ -53,6 +57,7 @@ struct Product {
   DeviceMatrix y;
   DeviceMatrix bias;
   DeviceMatrix addend;
+  DeviceMatrix norm_gain;
   DeviceBuffer workspace;
   qk_gemm_args args = sized<qk_gemm_args>();
 };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
+#include <numeric>
 #include <sstream>
 
 #include "tests/support/random.h"
@@ -65,10 +67,68 @@ struct Sum {
   }
 };
 
+Sum biased_sum(const std::vector<double> &x, const std::vector<double> &w, const HostMatrix &bias,
+               int64_t output) {
+  Sum sum;
+  for (size_t c = 0; c < x.size(); ++c) {
+    sum.add(x[c] * w[c]);
+  }
+  sum.add(bias ? bias.at(0, output) : 0);
+  return sum;
+}
+
+void normalize(std::vector<double> &x, const Fused &fused) {
+  const double squares = std::inner_product(x.begin(), x.end(), x.begin(), 0.0);
+  const double rms = std::sqrt(squares / static_cast<double>(x.size()) + fused.norm_eps);
+  for (int64_t column = 0; column < std::ssize(x); ++column) {
+    x[column] *= fused.norm_gain.at(0, column) / rms;
+  }
+}
+
+// Its magnitude is such that `error` times it covers sums that are each off by `error` times
+// theirs.
+Sum activated(const Fused &fused, const Sum &v, const std::optional<Sum> &u, double error) {
+  const auto at = [&](double v_off, double u_off) {
+    return activated(fused, v.value + v_off * v.magnitude,
+                     u ? std::optional(u->value + u_off * u->magnitude) : std::nullopt);
+  };
+  const double value = at(0, 0);
+  double furthest = 0;
+  for (const double v_off : {-error, 0.0, error}) {
+    for (const double u_off : {-error, error}) {
+      furthest = std::max(furthest, std::abs(at(v_off, u_off) - value));
+    }
+  }
+  // gelu is held to its error beside v, as 1 + erf is.
+  const double tail = std::abs(v.value) * (u ? std::abs(u->value) + 1 : 1) * 1e-7;
+  return {value, std::abs(value) + (furthest + tail) / error};
+}
+
 }  // namespace
 
+double activated(const Fused &fused, double v, std::optional<double> u) {
+  const bool is_oai = fused.activation == QK_ACTIVATION_SWIGLU_OAI;
+  const double limit = fused.limit != 0 ? fused.limit : (is_oai ? 7 : INFINITY);
+  v = std::min(v, limit);
+  const double up = u ? std::clamp(*u, -limit, limit) : 1;
+  switch (fused.activation) {
+    case QK_ACTIVATION_SILU:
+      return v / (1 + std::exp(-v)) * up;
+    case QK_ACTIVATION_GELU_TANH:
+      return v / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v))) *
+             up;
+    case QK_ACTIVATION_GELU:
+      return v / 2 * std::erfc(-v / std::numbers::sqrt2) * up;
+    case QK_ACTIVATION_SWIGLU_OAI:
+      return v / (1 + std::exp(-(fused.alpha != 0 ? fused.alpha : 1.702) * v)) * (up + 1);
+    default:
+      return std::pow(std::max(v, 0.0), 2) * up;
+  }
+}
+
 std::string product_fault(const HostMatrix &y, const HostMatrix &x, const PlainWeights &weights,
-                          const HostMatrix &bias, const HostMatrix &addend, bool transposed) {
+                          const HostMatrix &bias, const HostMatrix &addend, bool transposed,
+                          const Fused &fused) {
   std::ostringstream fault;
   for (int64_t i = 0; i < y.rows; ++i) {
     for (int64_t j = 0; j < y.columns; ++j) {
@@ -87,21 +147,31 @@ std::string product_fault(const HostMatrix &y, const HostMatrix &x, const PlainW
   x_rows.reserve(rows.size());
   for (const int64_t i : rows) {
     x_rows.push_back(row_of(x, i, k));
+    if (fused.norm_gain) {
+      normalize(x_rows.back(), fused);
+    }
   }
 
-  const Bounds bounds = bounds_for(x.type, y.type);
+  Bounds bounds = bounds_for(x.type, y.type);
+  // A norm may round once more, and an activation multiplies up to three sums' errors together.
+  bounds.norm *= (fused.norm_gain ? 1.25 : 1) * (fused.activation != 0 ? 3 : 1);
+  const bool gated = !transposed && y.columns != weights.n();
   const double underflow = y.type == QK_FLOAT16 ? 0x1p-25 : 0;
   double squared_error = 0;
   double squared_reference = 0;
   for (const int64_t j : columns) {
     const std::vector<double> w_row = transposed ? column_of(weights, j) : row_of(weights, j, k);
+    const auto up_row = gated ? row_of(weights, y.columns + j, k) : std::vector<double>();
     for (size_t taken = 0; taken < rows.size(); ++taken) {
       const int64_t i = rows[taken];
-      Sum sum;
-      for (int64_t c = 0; c < k; ++c) {
-        sum.add(x_rows[taken][c] * w_row[c]);
+      Sum sum = biased_sum(x_rows[taken], w_row, bias, j);
+      if (fused.activation != 0) {
+        std::optional<Sum> up;
+        if (gated) {
+          up = biased_sum(x_rows[taken], up_row, bias, y.columns + j);
+        }
+        sum = activated(fused, sum, up, bounds.element);
       }
-      sum.add(bias ? bias.at(0, j) : 0);
       sum.add(addend ? addend.at(i, j) : 0);
 
       const double error = std::abs(y.at(i, j) - sum.value);

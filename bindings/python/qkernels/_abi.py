@@ -18,6 +18,7 @@ DEVICE_AUTO = 0
 DEVICE_CPU = 1
 DEVICE_CUDA = 2
 CONTEXT_NO_DEPENDENT_LAUNCH = 1
+CONTEXT_BATCH_INVARIANT = 2
 FLOAT16 = 1
 BFLOAT16 = 2
 FLOAT32 = 3
@@ -43,6 +44,7 @@ CODEBOOK_E8P12_RVQ3B = 2
 CODEBOOK_E8P12_RVQ4B = 3
 PER_CHANNEL = -1
 BLOCK_EARLY_READS = 1
+WEIGHTS_GATED = 1
 SETTING_NONE = 0
 SETTING_BOOLEAN = 1
 SETTING_INTEGER = 2
@@ -54,6 +56,11 @@ ENTRY_NONE = 0
 ENTRY_LAYER = 1
 ENTRY_TENSOR = 2
 GEMM_TRANSPOSED = 1
+ACTIVATION_SILU = 1
+ACTIVATION_GELU_TANH = 2
+ACTIVATION_GELU = 3
+ACTIVATION_SWIGLU_OAI = 4
+ACTIVATION_RELU2 = 5
 ROWS_FUSED = 1
 ROWS_TBE = 2
 POOL_SUM = 0
@@ -133,6 +140,7 @@ class WeightsFormat(Struct):
         ("has_transforms", c.c_int32),
         ("residual_scale", c.c_double),
         ("arrangement", c.c_int64),
+        ("flags", c.c_uint64),
     )
 
 
@@ -151,6 +159,7 @@ class PackArgs(Struct):
         ("codebook", c.c_int32),
         ("residual_scale", c.c_double),
         ("format", c.POINTER(WeightsFormat)),
+        ("flags", c.c_uint64),
     )
 
 
@@ -167,6 +176,7 @@ class QuantizeArgs(Struct):
         ("block_flags", c.c_uint64),
         ("codebook", c.c_int32),
         ("seed", c.c_uint32),
+        ("flags", c.c_uint64),
     )
 
 
@@ -239,6 +249,12 @@ class GemmArgs(Struct):
         ("workspace", c.c_void_p),
         ("workspace_size", c.c_int64),
         ("flags", c.c_uint64),
+        ("norm_gain", c.c_void_p),
+        ("norm_eps", c.c_double),
+        ("norm_gain_type", c.c_int32),
+        ("activation", c.c_int32),
+        ("alpha", c.c_double),
+        ("limit", c.c_double),
     )
 
 

@@ -38,8 +38,9 @@ class Context:
 
     `threads` is for the CPU, where 0 means one for each CPU that the process may use. Without
     `dependent_launch`, no GPU kernel starts before the one ahead of it has finished. From
-    `cublas_min_m` rows upward, a GPU dequantizes and calls cuBLAS; 0 means never. Any number of
-    threads may share a context and its weights.
+    `cublas_min_m` rows upward, a GPU dequantizes and calls cuBLAS; 0 means never. With
+    `batch_invariant`, the bits of a row of a product depend on neither the number of rows nor the
+    others' values. Any number of threads may share a context and its weights.
     """
 
     def __init__(
@@ -49,8 +50,10 @@ class Context:
         threads: int = 0,
         dependent_launch: bool = True,
         cublas_min_m: int = 0,
+        batch_invariant: bool = False,
     ) -> None:
         flags = 0 if dependent_launch else _abi.CONTEXT_NO_DEPENDENT_LAUNCH
+        flags |= _abi.CONTEXT_BATCH_INVARIANT if batch_invariant else 0
         self._device = Device(
             device,
             integer(threads, "threads", bits=32),
@@ -81,6 +84,7 @@ class Context:
         layout: str,
         tensors: Tensors | Part | Sequence[Tensors | Part],
         *,
+        gated: bool = False,
         block: Array | None = None,
         early_reads: bool = False,
         format: Format | None = None,
@@ -93,8 +97,12 @@ class Context:
         stack by rows. docs/layouts.md lists each layout's tensors and params. A `block` is used
         in place, as by `attach`, which also explains `early_reads`; by default the library has one.
         With a `format`, the weights get just that one, or are refused.
+
+        With `gated`, the rows are an MLP's gate and then its up projection, as two parts or one.
+        `matmul` joins the two by an activation.
         """
         args, sources = self._pack_args(layout, tensors, params, format, stream, block)
+        args.flags = _weights_flags(gated)
         function = library.qk_pack_weights
         return self._make_weights(function, args, block, early_reads, sources.stream)
 
@@ -103,12 +111,14 @@ class Context:
         layout: str,
         tensors: Tensors | Part | Sequence[Tensors | Part],
         *,
+        gated: bool = False,
         format: Format | None = None,
         stream: Stream | None = None,
         **params: Any,
     ) -> PackPlan:
         """What `pack_weights` would make, so that the caller can allocate exactly its block."""
         args, sources = self._pack_args(layout, tensors, params, format, stream, None)
+        args.flags = _weights_flags(gated)
         context, form, size = self._device.context.address, _abi.WeightsFormat(), c_int64()
         check(library.qk_plan_pack(context, args, sources.stream, form, size))
         return PackPlan(from_struct(form), size.value)
@@ -120,6 +130,7 @@ class Context:
         group_size: int | None = None,
         symmetric: bool = True,
         *,
+        gated: bool = False,
         codebook: str | None = None,
         seed: int = 0,
         scale_dtype: DTypeLike | None = None,
@@ -131,7 +142,7 @@ class Context:
 
         By default codes have 4 bits and groups 128 columns; a `group_size` of -1 gives each row one
         scale. Unless `symmetric`, each group also has a zero point. Scales have the type of
-        `weight` by default.
+        `weight` by default. With `gated`, it is an MLP's gate and then its up projection.
 
         With a `codebook` in place of all those, the result is a whole QuIP# layer whose random
         signs come from `seed`. N and K must be lengths that `hadamard` takes.
@@ -145,6 +156,7 @@ class Context:
             weight=pointer(sources.tensor(weight, "weight")),
             seed=seed,
             asymmetric=not symmetric,
+            flags=_weights_flags(gated),
             scale_type=0 if scale_dtype is None else float_type(scale_dtype, "scale_dtype"),
         )
         return self._make_weights(library.qk_quantize_weights, args, block, early_reads, chosen)
@@ -190,6 +202,7 @@ class Context:
         group_size: int | None = None,
         symmetric: bool = True,
         *,
+        gated: bool = False,
         codebook: str | None = None,
         has_transforms: bool = True,
         scale_dtype: DTypeLike = "float32",
@@ -208,6 +221,7 @@ class Context:
         form = _abi.WeightsFormat(
             **_code_fields(bits, group_size if groups is None else 0, codebook),
             has_transforms=codebook is not None and bool(has_transforms),
+            flags=_weights_flags(gated),
             n=integer(shape[0], "N"),
             k=integer(shape[1], "K"),
             groups=0 if groups is None else integer(groups, "groups"),
@@ -377,6 +391,10 @@ def _code_fields(bits: int | None, group_size: int | None, codebook: str | None)
         "group_size": integer(usual_group_size if group_size is None else group_size, "group_size"),
         "codebook": 0 if codebook is None else choice(codebook, "codebook", CODEBOOKS),
     }
+
+
+def _weights_flags(gated: bool) -> int:
+    return _abi.WEIGHTS_GATED if gated else 0
 
 
 def _block_flags(early_reads: bool) -> int:

@@ -2,6 +2,7 @@
 
 import operator
 from enum import IntEnum
+from numbers import Real
 from typing import SupportsIndex
 
 from . import _abi
@@ -37,3 +38,10 @@ def integer(value: SupportsIndex, name: str, bits: int = 64) -> int:
     if number.bit_length() >= bits:
         raise Error(f"{name} is {number}, which is out of range")
     return number
+
+
+def positive(value: object, name: str) -> float:
+    """Checks a value for a C field in which 0 would ask for the default."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
+        raise Error(f"{name} is {value!r}, but must be a positive number")
+    return float(value)

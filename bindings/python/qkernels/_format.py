@@ -23,6 +23,7 @@ class Format(NamedTuple):
     has_transforms: int
     residual_scale: float
     arrangement: int
+    flags: int = 0
 
 
 @dataclass(frozen=True)

@@ -5,24 +5,40 @@ from math import prod
 import numpy as np
 
 from . import _abi
+from ._activations import activation_fields
 from ._arrays.attached import Attached
 from ._arrays.dtypes import FLOATS, NAMES, DTypeLike, float_type, not_a_float
 from ._arrays.frameworks import view_of
 from ._arrays.transfer import Transfer
 from ._arrays.view import Array, Shape, View
 from ._device import Device
-from ._errors import Error
+from ._errors import Error, positive
 from ._library import Handle, check, library
+
+USUAL_NORM_EPS = 1e-6
 
 
 class Product:
     """The operands of one product, checked against each other and against the weights' shape."""
 
-    __slots__ = ("_addend", "_bias", "_flags", "_stream", "_workspace", "_x", "_y", "result")
+    __slots__ = (
+        "_activation",
+        "_addend",
+        "_bias",
+        "_eps",
+        "_flags",
+        "_gain",
+        "_stream",
+        "_workspace",
+        "_x",
+        "_y",
+        "result",
+    )
 
     def __init__(
         self,
         shape: tuple[int, int],
+        gated: bool,
         x: Array,
         bias: Array | None,
         addend: Array | None,
@@ -35,6 +51,8 @@ class Product:
         n, k = shape[::-1] if transpose else shape
         self._flags = _abi.GEMM_TRANSPOSED if transpose else 0
         self._stream = stream
+        self._gain: View | None = None
+        self._activation: tuple[int, float, float] | None = None
         self._x = view_of(x, "x", stream)
         if self._x.dtype not in FLOATS:
             raise not_a_float("x", NAMES[self._x.dtype])
@@ -43,7 +61,7 @@ class Product:
                 f"x has shape {self._x.shape}, but weights of shape {shape} "
                 f"need its last dimension to be {k}{' when transposed' if transpose else ''}"
             )
-        y_shape = (*self._x.shape[:-1], n)
+        y_shape = (*self._x.shape[:-1], n // 2 if gated and not transpose else n)
         self._bias = None if bias is None else floats(bias, "bias", (n,), stream)
         self._addend = None if addend is None else floats(addend, "addend", y_shape, stream)
         self._workspace = None if workspace is None else view_of(workspace, "workspace", stream)
@@ -61,14 +79,23 @@ class Product:
                 f"but must have the result's type, {NAMES[self._y.dtype]}"
             )
 
+    def normalize(self, gain: Array | None, eps: float | None) -> None:
+        if gain is None:
+            raise Error(f"norm_eps is {eps}, but there is no norm_gain")
+        self._gain = floats(gain, "norm_gain", self._x.shape[-1:], self._stream)
+        self._eps = USUAL_NORM_EPS if eps is None else positive(eps, "norm_eps")
+
+    def activate(self, activation: str | None, alpha: float | None, limit: float | None) -> None:
+        self._activation = activation_fields(activation, alpha, limit)
+
     def run(self, device: Device, weights: Attached) -> None:
-        x, y, bias, addend = self._x, self._y, self._bias, self._addend
+        x, y, bias, addend, gain = self._x, self._y, self._bias, self._addend, self._gain
         if self._workspace:
             device.require_memory(self._workspace)
         handle = weights.handle()
         y_is_apart = not self._overwrites_an_input()
-        if y_is_apart and y.writable and are_dense_on(device.location, x, y, bias, addend):
-            self._enqueue(handle, x, y, bias, addend)  # the common case, a few microseconds sooner
+        if y_is_apart and y.writable and are_dense_on(device.location, x, y, bias, addend, gain):
+            self._enqueue(handle, x, y, bias, addend, gain)  # the common case, microseconds sooner
         else:
             with Transfer(device, self._stream) as transfer:
                 self._enqueue(
@@ -77,11 +104,20 @@ class Product:
                     transfer.write(y, y.row_stride() is not None and y_is_apart),
                     bias and transfer.read(bias, bias.row_stride() is not None),
                     addend and transfer.read(addend, addend.row_stride() is not None),
+                    gain and transfer.read(gain, gain.row_stride() is not None),
                 )
-        device.keep_until_run(self._stream, x, y, bias, addend, self._workspace, *weights.views)
+        device.keep_until_run(
+            self._stream, x, y, bias, addend, gain, self._workspace, *weights.views
+        )
 
     def _enqueue(
-        self, weights: Handle, x: View, y: View, bias: View | None, addend: View | None
+        self,
+        weights: Handle,
+        x: View,
+        y: View,
+        bias: View | None,
+        addend: View | None,
+        gain: View | None,
     ) -> None:
         m = prod(x.shape[:-1])
         args = _abi.GemmArgs(
@@ -93,6 +129,10 @@ class Product:
             args.bias, args.bias_type = bias.address, bias.dtype
         if addend:
             args.addend, args.addend_stride = addend.address, addend.row_stride()
+        if gain:
+            args.norm_gain, args.norm_gain_type, args.norm_eps = gain.address, gain.dtype, self._eps
+        if self._activation:
+            args.activation, args.alpha, args.limit = self._activation
         if self._workspace:
             args.workspace, args.workspace_size = self._workspace.address, self._workspace.nbytes
         check(library.qk_gemm(weights.address, args, self._stream))
@@ -102,7 +142,7 @@ class Product:
         out = self._y.array
         return isinstance(out, np.ndarray) and any(
             view and isinstance(view.array, np.ndarray) and np.may_share_memory(out, view.array)
-            for view in (self._x, self._bias, self._addend)
+            for view in (self._x, self._bias, self._addend, self._gain)
         )
 
 

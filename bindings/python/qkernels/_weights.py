@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _abi
+from ._activations import activation_fields
 from ._arrays.attached import Attached
 from ._arrays.dtypes import NUMPY_TYPES, DTypeLike, float_type
 from ._arrays.frameworks import view_of
@@ -20,7 +21,7 @@ from ._format import Format, from_struct, to_struct
 from ._gather import gather_rows
 from ._layouts import CODEBOOKS
 from ._library import Handle, check, library
-from ._matmul import Product
+from ._matmul import USUAL_NORM_EPS, Product
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Weights:
         self._attached = Attached(attach_again, block, first=first)
         self._format = form = _format_of(first)
         self._shape = form.n, form.k
+        self._is_gated = bool(form.flags & _abi.WEIGHTS_GATED)
         size = c_int64()
         check(library.qk_get_block(pointer, None, size))
         self._block_size = size.value
@@ -64,6 +66,11 @@ class Weights:
     def shape(self) -> tuple[int, int]:
         """(N, K): outputs, then inputs."""
         return self._shape
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether the rows are an MLP's gate and then its up projection."""
+        return self._is_gated
 
     @property
     def nbytes(self) -> int:
@@ -83,7 +90,8 @@ class Weights:
     def __repr__(self) -> str:
         form = self._format
         codes = _codebook_name(form) if form.codebook else f"{form.bits} bits"
-        return f"<qkernels.Weights {self.shape}, {codes}, on {self.device}>"
+        gated = ", gated" if self._is_gated else ""
+        return f"<qkernels.Weights {self.shape}{gated}, {codes}, on {self.device}>"
 
     def matmul(
         self,
@@ -96,18 +104,41 @@ class Weights:
         addend: Array | None = None,
         out_dtype: DTypeLike | None = None,
         workspace: Array | None = None,
+        norm_gain: Array | None = None,
+        norm_eps: float | None = None,
+        activation: str | None = None,
+        alpha: float | None = None,
+        limit: float | None = None,
     ) -> Array:
-        """x @ W.T + bias + addend, summed in float32 and rounded once.
+        """activation(norm(x) @ W.T + bias) + addend, summed in float32 and rounded once.
 
         x is float16, bfloat16 or float32 [..., K]. The result is [..., N]: `out`, or a new array of
         x's kind. Its type is `out_dtype`, else that of `out`, the addend or x. The addend may be
         `out`. With `transpose`, the product is x @ W, and N and K change places.
         With a `workspace`, an array on the device, the library allocates nothing.
+
+        With `norm_gain` [K], each row of x is taken as norm_gain * x / sqrt(mean(x * x) + eps),
+        where eps is `norm_eps`, or 1e-6. The `activation` is "silu", "gelu_tanh", "gelu", "relu2"
+        or "swiglu_oai". Gated weights need one, and give f(gate) * up, [..., N / 2]. `alpha` and
+        `limit` are as in docs/fusion.md.
         """
-        chosen = choose_stream(stream, x, out, addend, bias, workspace)
+        chosen = choose_stream(stream, x, out, addend, bias, workspace, norm_gain)
         product = Product(
-            self._shape, x, bias, addend, out, out_dtype, workspace, chosen, transpose
+            self._shape,
+            self._is_gated,
+            x,
+            bias,
+            addend,
+            out,
+            out_dtype,
+            workspace,
+            chosen,
+            transpose,
         )
+        if norm_gain is not None or norm_eps is not None:
+            product.normalize(norm_gain, norm_eps)
+        if activation is not None or alpha is not None or limit is not None:
+            product.activate(activation, alpha, limit)
         product.run(self._device, self._attached)
         return product.result
 
@@ -135,12 +166,16 @@ class Weights:
         *,
         out_dtype: DTypeLike | None = None,
         transpose: bool = False,
+        norm: bool = False,
+        activation: str | None = None,
     ) -> Plan:
         """What `matmul` would do with m rows of this type, if its arrays are dense and aligned."""
         x_type = float_type(dtype, "dtype")
         y_type = x_type if out_dtype is None else float_type(out_dtype, "out_dtype")
         args, plan = _abi.GemmArgs(x_type, y_type, m=integer(m, "m")), _abi.GemmPlan()
         args.flags = _abi.GEMM_TRANSPOSED if transpose else 0
+        args.norm_eps = USUAL_NORM_EPS if norm else 0
+        args.activation, args.alpha, args.limit = activation_fields(activation, None, None)
         handle = self._attached.handle()
         check(library.qk_plan_gemm(handle.address, args, plan))
         return Plan(plan.kernel.decode(), plan.launches, plan.workspace_size)
@@ -166,7 +201,7 @@ class Weights:
         tensors = (_abi.Tensor * len(views))(*(view.as_tensor() for view in views))
         handle = self._attached.handle()
         check(library.qk_unpack_weights(handle.address, tensors, len(views), DEFAULT_STREAM))
-        return layout, arrays, params
+        return layout, arrays, params | ({"gated": True} if self._is_gated else {})
 
     def copy_block(self, out: Array | None = None, stream: Stream | None = None) -> Array:
         """Copies the packed block into `out`, or a new numpy array, for `Context.attach`.

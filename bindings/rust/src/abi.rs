@@ -15,6 +15,7 @@ pub const QK_DEVICE_AUTO: i32 = 0;
 pub const QK_DEVICE_CPU: i32 = 1;
 pub const QK_DEVICE_CUDA: i32 = 2;
 pub const QK_CONTEXT_NO_DEPENDENT_LAUNCH: u64 = 1;
+pub const QK_CONTEXT_BATCH_INVARIANT: u64 = 2;
 pub const QK_FLOAT16: i32 = 1;
 pub const QK_BFLOAT16: i32 = 2;
 pub const QK_FLOAT32: i32 = 3;
@@ -40,6 +41,7 @@ pub const QK_CODEBOOK_E8P12_RVQ3B: i32 = 2;
 pub const QK_CODEBOOK_E8P12_RVQ4B: i32 = 3;
 pub const QK_PER_CHANNEL: i64 = -1;
 pub const QK_BLOCK_EARLY_READS: u64 = 1;
+pub const QK_WEIGHTS_GATED: u64 = 1;
 pub const QK_SETTING_NONE: i32 = 0;
 pub const QK_SETTING_BOOLEAN: i32 = 1;
 pub const QK_SETTING_INTEGER: i32 = 2;
@@ -51,6 +53,11 @@ pub const QK_ENTRY_NONE: i32 = 0;
 pub const QK_ENTRY_LAYER: i32 = 1;
 pub const QK_ENTRY_TENSOR: i32 = 2;
 pub const QK_GEMM_TRANSPOSED: u64 = 1;
+pub const QK_ACTIVATION_SILU: i32 = 1;
+pub const QK_ACTIVATION_GELU_TANH: i32 = 2;
+pub const QK_ACTIVATION_GELU: i32 = 3;
+pub const QK_ACTIVATION_SWIGLU_OAI: i32 = 4;
+pub const QK_ACTIVATION_RELU2: i32 = 5;
 pub const QK_ROWS_FUSED: i32 = 1;
 pub const QK_ROWS_TBE: i32 = 2;
 pub const QK_POOL_SUM: i32 = 0;
@@ -74,6 +81,7 @@ pub type qk_zero_rule = i32;
 pub type qk_codebook = i32;
 pub type qk_setting_kind = i32;
 pub type qk_entry_kind = i32;
+pub type qk_activation = i32;
 pub type qk_row_layout = i32;
 pub type qk_pooling = i32;
 pub type qk_fault_kind = i32;
@@ -127,6 +135,7 @@ sized_structs! {
         has_transforms: i32,
         residual_scale: f64,
         arrangement: i64,
+        flags: u64,
     }
     qk_pack_args {
         struct_size: u32,
@@ -142,6 +151,7 @@ sized_structs! {
         codebook: i32,
         residual_scale: f64,
         format: *const qk_weights_format,
+        flags: u64,
     }
     qk_quantize_args {
         struct_size: u32,
@@ -155,6 +165,7 @@ sized_structs! {
         block_flags: u64,
         codebook: i32,
         seed: u32,
+        flags: u64,
     }
     qk_sizes {
         struct_size: u32,
@@ -209,6 +220,12 @@ sized_structs! {
         workspace: *mut c_void,
         workspace_size: i64,
         flags: u64,
+        norm_gain: *const c_void,
+        norm_eps: f64,
+        norm_gain_type: i32,
+        activation: i32,
+        alpha: f64,
+        limit: f64,
     }
     qk_gemm_plan {
         struct_size: u32,

@@ -122,6 +122,15 @@ impl Checkpoint {
 
     /// Packs one quantized layer, or several stacked by rows. The weights may outlive `self`.
     pub fn pack(&self, context: &Context, layers: &[&str]) -> Result<Weights> {
+        self.stack(context, layers, 0)
+    }
+
+    /// Packs an MLP's gate and its up projection, for [`gemm_fused`](Weights::gemm_fused).
+    pub fn pack_gated(&self, context: &Context, gate: &str, up: &str) -> Result<Weights> {
+        self.stack(context, &[gate, up], sys::QK_WEIGHTS_GATED)
+    }
+
+    fn stack(&self, context: &Context, layers: &[&str], flags: u64) -> Result<Weights> {
         let names = layers.iter().map(|name| terminated("a name", name.as_bytes()));
         let names = names.collect::<Result<Vec<_>>>()?;
         let pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
@@ -132,6 +141,7 @@ impl Checkpoint {
         let packed = unsafe {
             let (names, parts) = (pointers.as_ptr(), parts.as_mut_ptr());
             api.check((api.qk_describe_layers)(self.raw, names, count, parts, &mut args))?;
+            args.flags |= flags;
             api.check((api.qk_pack_weights)(context.as_raw(), &args, null_mut(), &mut raw))
         };
         names.iter().for_each(|name| self.release(name));

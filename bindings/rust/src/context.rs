@@ -42,12 +42,22 @@ impl Drop for Handle {
 impl Context {
     /// Opens a device, and loads the library if this is its first use.
     pub fn new(device: Device) -> Result<Self> {
+        Self::open(device, 0)
+    }
+
+    /// Likewise, for products in which a row's bits depend on neither `m` nor the other rows.
+    pub fn batch_invariant(device: Device) -> Result<Self> {
+        Self::open(device, sys::QK_CONTEXT_BATCH_INVARIANT)
+    }
+
+    fn open(device: Device, flags: u64) -> Result<Self> {
         let (device_type, device_index) = match device {
             Device::Auto => (sys::QK_DEVICE_AUTO, 0),
             Device::Cpu => (sys::QK_DEVICE_CPU, 0),
             Device::Cuda(index) => (sys::QK_DEVICE_CUDA, index.into()),
         };
-        let options = sys::qk_context_options { device_type, device_index, ..Default::default() };
+        let options =
+            sys::qk_context_options { device_type, device_index, flags, ..Default::default() };
         let (api, mut raw) = (api()?, null_mut());
         // SAFETY: both pointers are to locals.
         api.check(unsafe { (api.qk_create)(&options, &mut raw) })?;

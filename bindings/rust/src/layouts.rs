@@ -119,13 +119,37 @@ pub(crate) fn describe<T: Element>(name: &CStr, data: *const T, shape: &[usize])
 impl Context {
     /// Packs the tensors of one matrix, as they are.
     pub fn import(&self, layout: Layout, tensors: &[Tensor<'_>]) -> Result<Weights> {
-        let part = sys::qk_part {
+        self.stack(layout, [tensors], 0)
+    }
+
+    /// Packs an MLP's gate and its up projection, for [`gemm_fused`](Weights::gemm_fused).
+    pub fn import_gated(
+        &self,
+        layout: Layout,
+        gate: &[Tensor<'_>],
+        up: &[Tensor<'_>],
+    ) -> Result<Weights> {
+        self.stack(layout, [gate, up], sys::QK_WEIGHTS_GATED)
+    }
+
+    fn stack<const N: usize>(
+        &self,
+        layout: Layout,
+        matrices: [&[Tensor<'_>]; N],
+        flags: u64,
+    ) -> Result<Weights> {
+        let parts = matrices.map(|tensors| sys::qk_part {
             tensor_count: tensors.len().try_into().unwrap_or(i32::MAX),
             tensors: tensors.as_ptr().cast(),
             row_count: if let Layout::AllSparkN32K16 { n } = layout { n.into() } else { 0 },
             ..Default::default()
+        });
+        let args = sys::qk_pack_args {
+            parts: parts.as_ptr(),
+            part_count: N as i32,
+            flags,
+            ..layout.args()
         };
-        let args = sys::qk_pack_args { parts: &part, part_count: 1, ..layout.args() };
         let (api, mut raw) = (self.api(), std::ptr::null_mut());
         // SAFETY: each tensor borrows a slice of its shape, and the call keeps no pointer to them.
         api.check(unsafe {

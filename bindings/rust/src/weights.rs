@@ -67,6 +67,7 @@ pub struct Weights {
     context: Context,
     raw: *mut sys::qk_weights,
     format: Format,
+    gated: bool,
 }
 
 // SAFETY: the library lets any number of threads share weights.
@@ -132,7 +133,8 @@ impl Weights {
     /// Takes over a new handle.
     pub(crate) fn adopt(context: &Context, raw: *mut sys::qk_weights) -> Result<Self> {
         let format = Format { n: 0, k: 0, bits: 0, groups: Groups::Listed };
-        let mut weights = Self { context: context.clone(), raw, format }; // so that a failure frees it
+        // Made first, so that a failure frees the handle.
+        let mut weights = Self { context: context.clone(), raw, format, gated: false };
         let (api, mut told) = (context.api(), sys::qk_weights_format::default());
         // SAFETY: the handle is live, and the struct has its size set.
         api.check(unsafe { (api.qk_get_weights_format)(raw, &mut told) })?;
@@ -142,12 +144,22 @@ impl Weights {
             bits: told.bits as u8,
             groups: Groups::from_size(told.group_size),
         };
+        weights.gated = told.flags & sys::QK_WEIGHTS_GATED != 0;
         Ok(weights)
     }
 
     /// Their shape and coding.
     pub fn format(&self) -> Format {
         self.format
+    }
+
+    /// Whether the rows are an MLP's gate and then its up projection.
+    pub fn is_gated(&self) -> bool {
+        self.gated
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.context
     }
 
     /// `x * W^T` for `x` of `[m, k]` on the host. It copies both ways, and waits.
@@ -183,7 +195,11 @@ impl Weights {
     /// The columns of `x` and of `y` in a product with these flags.
     fn widths(&self, flags: u64) -> (usize, usize) {
         let Format { n, k, .. } = self.format;
-        if flags & sys::QK_GEMM_TRANSPOSED == 0 { (k, n) } else { (n, k) }
+        if flags & sys::QK_GEMM_TRANSPOSED == 0 {
+            (k, if self.gated { n / 2 } else { n })
+        } else {
+            (n, k)
+        }
     }
 
     fn multiply<X: Float, Y: Float>(&self, x: &[X], flags: u64) -> Result<Vec<Y>> {
@@ -201,9 +217,22 @@ impl Weights {
         y: &mut Buffer<Y>,
         flags: u64,
     ) -> Result<()> {
+        // SAFETY: `describe` has checked the buffers.
+        unsafe { self.submit(&self.describe(x, bias, y, flags)?) }
+    }
+
+    /// Checks the buffers of a product.
+    pub(crate) fn describe<X: Float, Y: Float>(
+        &self,
+        x: &Buffer<X>,
+        bias: Option<&Buffer<Y>>,
+        y: &mut Buffer<Y>,
+        flags: u64,
+    ) -> Result<sys::qk_gemm_args> {
         let ((inputs, outputs), context) = (self.widths(flags), &self.context);
+        let sums = if self.gated { self.format.n } else { outputs };
         let m = rows("x", x.len(), inputs)?;
-        let args = sys::qk_gemm_args {
+        Ok(sys::qk_gemm_args {
             x_type: X::DTYPE,
             y_type: Y::DTYPE,
             bias_type: Y::DTYPE,
@@ -211,14 +240,20 @@ impl Weights {
             x: x.operand("x", &[m, inputs], context)?.cast(),
             y: y.operand("y", &[m, outputs], context)?.cast(),
             bias: match bias {
-                Some(bias) => bias.operand("bias", &[outputs], context)?.cast(),
+                Some(bias) => bias.operand("bias", &[sums], context)?.cast(),
                 None => null(),
             },
             flags,
             ..Default::default()
-        };
-        // SAFETY: the buffers have these shapes, and wait for the device before they are freed.
-        context.api().check(unsafe { (context.api().qk_gemm)(self.raw, &args, null_mut()) })
+        })
+    }
+
+    /// # Safety
+    /// Every pointer must be to a `Buffer` of the shape that the product needs.
+    pub(crate) unsafe fn submit(&self, args: &sys::qk_gemm_args) -> Result<()> {
+        let api = self.context.api();
+        // SAFETY: the caller's promise; buffers wait for the device before they are freed.
+        api.check(unsafe { (api.qk_gemm)(self.raw, args, null_mut()) })
     }
 
     /// The rows `W[indices]`, for indices on the host. It copies both ways, and waits.

@@ -81,3 +81,15 @@ fn bad_input_is_named() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn two_layers_become_gated_weights() -> Result<()> {
+    let (context, checkpoint) = (Context::new(Device::Cpu)?, Checkpoint::open(folder("gated"))?);
+    let gated = checkpoint.pack_gated(&context, "gate", "up")?;
+    assert!(gated.is_gated());
+    assert_eq!(
+        gated.dequantize::<f32>()?,
+        checkpoint.pack(&context, &["gate", "up"])?.dequantize()?
+    );
+    Ok(())
+}

@@ -1,8 +1,8 @@
 //! Known values, on the GPU if there is one and on the CPU.
 
 use qkernels::{
-    Bf16, Context, Device, F16, Format, Groups, Layout, Plain, Result, Status, Tensor, Weights,
-    ZeroRule,
+    Activation, Bf16, Context, Device, F16, Format, Fusion, Groups, Layout, Norm, Plain, Result,
+    Status, Tensor, Weights, ZeroRule,
 };
 
 const FORMAT: Format = Format { n: 2, k: 4, bits: 4, groups: Groups::Of(2) };
@@ -174,5 +174,43 @@ fn a_context_tells_its_device() -> Result<()> {
     assert_eq!((device, name.is_empty()), (Device::Cpu, false));
     let missing = Context::new(Device::Cuda(999)).err().unwrap();
     assert_eq!(missing.status(), Status::DeviceUnavailable);
+    Ok(())
+}
+
+#[test]
+fn a_norm_an_activation_and_a_residual_are_fused() -> Result<()> {
+    let row = |i: usize| -> Result<_> {
+        Ok([
+            Tensor::new(c"codes", &CODES[4 * i..][..4], &[1, 4])?,
+            Tensor::new(c"scales", &SCALES[2 * i..][..2], &[1, 2])?,
+        ])
+    };
+    for context in [Context::batch_invariant(Device::Auto)?, Context::new(Device::Cpu)?] {
+        let layout = Layout::Plain { bits: 4, groups: FORMAT.groups };
+        let gated = context.import_gated(layout, &row(0)?, &row(1)?)?;
+        assert!(gated.is_gated());
+        // The norm makes x [1, 1, 1, 4], so the gate gives 41 and up 1, before the bias.
+        let (x, gain) = (context.upload(&[512.0f32; 4])?, context.upload(&[1.0, 1.0, 1.0, 4.0])?);
+        let (bias, mut y) = (context.upload(&[-38.0f32, 1.0])?, context.upload(&[100.0])?);
+        let fusion = Fusion {
+            norm: Some(Norm { gain: &gain, eps: 1e-6 }),
+            activation: Some(Activation::Relu2),
+            limit: None,
+            add_to_y: true,
+        };
+        gated.gemm_fused(&x, Some(&bias), &mut y, fusion)?;
+        assert!((y.to_vec()?[0] - 118.0).abs() < 1e-3);
+
+        assert_refused(gated.gemm(&x, None, &mut y), "no activation");
+        assert_refused(
+            gated.gemm_fused(&x, None, &mut y, Fusion { limit: Some(0.0), ..fusion }),
+            "limit is 0",
+        );
+        let short = Some(Norm { gain: &bias, eps: 1e-6 });
+        assert_refused(
+            gated.gemm_fused(&x, None, &mut y, Fusion { norm: short, ..fusion }),
+            "gain",
+        );
+    }
     Ok(())
 }

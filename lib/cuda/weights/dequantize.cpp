@@ -13,7 +13,8 @@ DequantizeArgs args_for(const PackedWeights &weights, const Matrix &out) {
           .payload = static_cast<const uint8_t *>(weights.payload),
           .stored_k = static_cast<int32_t>(weights.format.stored_k),
           .column_map = weights.column_map,
-          .out = out};
+          .out = out,
+          .gated_n = weights.format.is_gated ? static_cast<int32_t>(weights.format.n) : 0};
 }
 
 Launch launch_for(const DequantizeArgs &args, int64_t block_rows) {
@@ -24,17 +25,26 @@ Launch launch_for(const DequantizeArgs &args, int64_t block_rows) {
       .cluster = {}};
 }
 
+void enqueue(FormatId format, const DequantizeArgs &args, cudaStream_t stream) {
+  constexpr int64_t kBlockStrips = 4;  // so that a block's setting up serves several
+  const FormatKernels &kernels = kernels_of(format);
+  launch_kernel(is_float(args.out.type) ? kernels.dequantize : kernels.unpack,
+                launch_for(args, kBlockStrips * kStripRows), stream, args);
+}
+
 }  // namespace
+
+void enqueue_dequantize(const PackedWeights &weights, const Matrix &out, cudaStream_t stream) {
+  enqueue(weights.format.id, args_for(weights, out), stream);
+}
 
 void enqueue_dequantize(const PackedWeights &weights, const Matrix &out, cudaStream_t stream,
                         int64_t first_row, bool with_gains) {
-  constexpr int64_t kBlockStrips = 4;  // so that a block's setting up serves several
   DequantizeArgs args = args_for(weights, out);
   args.first_strip = static_cast<int32_t>(first_row / kStripRows);
   args.with_gains = with_gains;
-  const FormatKernels &kernels = kernels_of(weights.format.id);
-  launch_kernel(is_float(out.type) ? kernels.dequantize : kernels.unpack,
-                launch_for(args, kBlockStrips * kStripRows), stream, args);
+  args.gated_n = 0;
+  enqueue(weights.format.id, args, stream);
 }
 
 void enqueue_gather(const PackedWeights &weights, const GatherCall &call, cudaStream_t stream) {

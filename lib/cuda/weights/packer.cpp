@@ -31,6 +31,7 @@ class PlaneWriter {
                    .plane = plane,
                    .source = piece.planes[plane],
                    .first_row = piece.codes.first_row,
+                   .row_step = piece.codes.row_step,
                    .rows = piece.codes.rows,
                    .entries = format_.entries(plane),
                    .payload = payload};
@@ -126,7 +127,7 @@ Parameters CudaPacker::unpack_parameters(const PackedWeights &weights) {
   for (const Plane plane : kPlanes) {
     const int64_t entries = format.entries(plane);
     for (int64_t i = 0; i < format.n * entries; ++i) {
-      const int64_t at = layout.entry_at(plane, i / entries, i % entries);
+      const int64_t at = layout.entry_at(plane, format.stored_row(i / entries), i % entries);
       const int64_t codes_before = std::min(at / layout.slab_bytes + 1, slabs) * codes_bytes;
       parameters[plane].push_back(
           load_entry(&rest[at - codes_before], format.scales.type_of(plane), 0));

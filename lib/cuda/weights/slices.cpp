@@ -43,11 +43,7 @@ void Slices::cut(const CodeSource &source) {
   } else {
     const int64_t step = ceil_div(source.rows, count);
     for (int64_t first = 0; first < source.rows; first += step) {
-      CodeSource rows = source;
-      rows.first_row += first;
-      rows.row_bit += first;
-      rows.rows = std::min(step, source.rows - first);
-      add(rows, 0, column_bits);
+      add(source.slice(first, std::min(step, source.rows - first)), 0, column_bits);
     }
   }
 }

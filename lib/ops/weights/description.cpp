@@ -40,6 +40,19 @@ void take_arrangement(WeightFormat &format, int64_t arrangement) {
 
 }  // namespace
 
+bool is_gated(uint64_t flags) {
+  require((flags & ~uint64_t{QK_WEIGHTS_GATED}) == 0, "flags is ", flags,
+          ", which holds a bit that is no QK_WEIGHTS_* flag");
+  return flags != 0;
+}
+
+void require_gatable(int64_t n, bool has_transforms) {
+  if (has_transforms) {
+    fail(QK_UNSUPPORTED, "a whole QuIP# layer cannot be gated, since its transform mixes its rows");
+  }
+  require(n % 2 == 0, "n is ", n, ", but gated weights have as many rows in the gate as in up");
+}
+
 qk_weights_format describe_format(const BlockHeader &header) {
   const WeightFormat &format = header.format;
   const bool plain = format.traits().is_scalar();
@@ -56,7 +69,8 @@ qk_weights_format describe_format(const BlockHeader &header) {
           .codebook = codebook_of(format.id),
           .has_transforms = format.has_transforms ? 1 : 0,
           .residual_scale = format.residual_scale(),
-          .arrangement = arrangement_of(header)};
+          .arrangement = arrangement_of(header),
+          .flags = format.is_gated ? uint64_t{QK_WEIGHTS_GATED} : 0};
 }
 
 BlockHeader described_header(const Backend &backend, const qk_weights_format &description) {
@@ -91,6 +105,10 @@ WeightFormat largest_format(const qk_weights_format &description) {
   const int32_t has_transforms = description.has_transforms;
   require(has_transforms == 0 || (has_transforms == 1 && description.codebook != 0),
           "has_transforms is ", has_transforms, ", but must be 0, or 1 with a codebook");
+  format.is_gated = is_gated(description.flags);
+  if (format.is_gated) {
+    require_gatable(n, has_transforms == 1);
+  }
   if (description.codebook != 0) {
     format.id = codebook_format(description.codebook, description.bits);
     format.scales.type = DType::kFloat32;

@@ -7,6 +7,11 @@
 
 namespace qk {
 
+// Of QK_WEIGHTS_* flags, which it checks.
+bool is_gated(uint64_t flags);
+
+void require_gatable(int64_t n, bool has_transforms);
+
 qk_weights_format describe_format(const BlockHeader &header);
 
 // The inverse of that.

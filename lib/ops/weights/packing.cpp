@@ -85,6 +85,18 @@ void require_holds(DType declared, DType needed, const char *field) {
           "format->", field, " is ", declared, ", but the tensors need ", needed);
 }
 
+// Puts the gate's rows in the even places, and up's in the odd ones.
+void interleave(std::vector<Piece> &pieces, int64_t n) {
+  if (pieces.size() == 1) {
+    const Piece both = pieces.front();
+    pieces = {both.slice(0, n / 2), both.slice(n / 2, n / 2)};
+  }
+  for (Piece &piece : pieces) {
+    piece.codes.first_row = stored_gated_row(piece.codes.first_row, n);
+    piece.codes.row_step = 2;
+  }
+}
+
 template <typename Element>
 void put(std::vector<char> &bytes, int64_t at, const std::vector<Element> &elements) {
   std::ranges::copy(std::as_bytes(std::span(elements)),
@@ -126,6 +138,18 @@ Packing::Packing(Backend &backend, Job &job, const PackRequest &request)
     locate_codes(shard, first_row);
     first_row += shard.rows.count;
   }
+  if (request.gated) {
+    make_gated();
+  }
+}
+
+void Packing::make_gated() {
+  const auto begins_up = [&](const Shard &shard) { return 2 * shard.codes.first_row == format_.n; };
+  require(shards_.size() == 1 || std::ranges::any_of(shards_, begins_up), "the parts have ",
+          format_.n, " rows, of which parts[0] has ", shards_.front().rows.count,
+          ", but gated weights need as many in the gate's parts as in up's");
+  require_gatable(format_.n, format_.has_transforms);
+  format_.is_gated = true;
 }
 
 Packing::Shard Packing::import_shard(const PackRequest &request, const Part &part) const {
@@ -186,6 +210,8 @@ void Packing::widen_to(const qk_weights_format &declared) {
     require(wanted.*field == found.*field, "format->", name, " is ", declared.*field,
             ", but the tensors have ", found.*field);
   };
+  require(wanted.flags == found.flags, "format is of weights that are ",
+          format_.is_gated ? "not gated, but these are" : "gated, but these are not");
   require_same(&qk_weights_format::codebook, "codebook");
   require_same(&qk_weights_format::bits, "bits");
   require_same(&qk_weights_format::n, "n");
@@ -234,6 +260,9 @@ void Packing::write(char *block) const {
       piece.planes[plane] = {shard.matrix.plane(plane).slice(shard.rows.first, shard.rows.count),
                              columns.back().data(), absent_entry(format_.traits(), plane)};
     }
+  }
+  if (format_.is_gated) {
+    interleave(pieces, format_.n);
   }
 
   // What lies before and after the backend's payload, with zeros in its spare bytes.

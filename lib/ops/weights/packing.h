@@ -45,6 +45,7 @@ class Packing {
 
   [[nodiscard]] Shard import_shard(const PackRequest &request, const Part &part) const;
   void locate_codes(Shard &shard, int64_t first_row) const;
+  void make_gated();
   void check_codes(const Shard &shard) const;
 
   [[nodiscard]] int64_t column_at(int64_t place) const {

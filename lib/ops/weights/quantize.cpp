@@ -6,6 +6,7 @@
 
 #include "lib/core/error.h"
 #include "lib/import/importer.h"
+#include "lib/ops/weights/description.h"
 
 namespace qk {
 namespace {
@@ -35,6 +36,9 @@ Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,
   request.weight.require_type(kFloatTypes);
   QuantizeTask task;
   task.weight = request.weight.matrix(Tensor::kAnySize, Tensor::kAnySize, "[n, k]");
+  if (request.gated) {
+    require_gatable(task.weight.rows, request.codebook != 0);
+  }
   if (request.codebook != 0) {
     return quantize_layer(backend, job, request, task.weight);
   }
@@ -74,7 +78,8 @@ Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,
                        .parts = {part},
                        .group_size = task.group_size,
                        .placement = request.placement,
-                       .format = task.format});
+                       .format = task.format,
+                       .gated = request.gated});
 }
 
 }  // namespace qk

@@ -77,6 +77,7 @@ struct PackRequest {
   double residual_scale = 0;
   std::optional<FormatId> format{};  // as in ImportRequest
   std::optional<qk_weights_format> declared{};
+  bool gated = false;
 };
 
 Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job, const PackRequest &request);
@@ -94,6 +95,7 @@ struct QuantizeRequest {
   qk_codebook codebook = 0;
   uint32_t seed = 0;
   std::optional<FormatId> format{};  // a scalar one, in place of `bits`
+  bool gated = false;
 };
 
 Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,

@@ -17,6 +17,9 @@ std::vector<Call> context_calls() {
                       QK_BAD(a.options.cpu_threads = -1, "cpu_threads is -1"),
                       QK_BAD(a.options.cpu_threads = 1025, "cpu_threads is 1025", "1024"),
                       QK_BAD(a.options.flags = kUnknownFlag, "flags is"),
+                      QK_BAD((a.options.flags = QK_CONTEXT_BATCH_INVARIANT,
+                              a.options.cublas_min_m = 64),
+                             "cublas_min_m is 64", "batch-invariant"),
                       QK_BAD(a.options.cublas_min_m = -1, "cublas_min_m is -1")}},
 
       {QK_CALL(qk_destroy, static_cast<qk_context *>(a.to_destroy)), .handle = "qk_context",

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "tests/api/bad_input/calls.h"
 
 namespace qk::test {
@@ -39,6 +41,37 @@ std::vector<BadInput> bad_options() {
           QK_BAD(give_workspace(a, a.scene.workspace.data() + 16), "workspace is at", "aligned")};
 }
 
+void give_norm(Arguments &a, const void *gain, double eps = 1e-6) {
+  a.gemm.norm_gain = gain;
+  a.gemm.norm_eps = eps;
+}
+
+BadInput unsupported(BadInput input) {
+  input.status = QK_UNSUPPORTED;
+  return input;
+}
+
+// Those that need gated weights are in ops/fusion_test.cpp.
+std::vector<BadInput> bad_fusions() {
+  return {QK_BAD(give_norm(a, a.gemm.x, 0), "norm_eps is 0", "positive"),
+          QK_BAD(give_norm(a, a.gemm.x, -1), "norm_eps is -1"),
+          QK_BAD(give_norm(a, a.gemm.x, NAN), "norm_eps is nan"),
+          QK_BAD(give_norm(a, a.gemm.x, 1e-60), "norm_eps is 1e-60", "float32"),
+          QK_BAD(give_norm(a, past(a.gemm.x, 1)), "norm_gain is at", "aligned"),
+          QK_BAD(a.gemm.norm_gain_type = QK_INT8, "norm_gain_type is int8"),
+          QK_BAD(a.gemm.activation = kUnknown, "activation is 99"),
+          QK_BAD(a.gemm.activation = -1, "activation is -1"),
+          QK_BAD(a.gemm.activation = QK_ACTIVATION_SWIGLU_OAI, "swiglu_oai", "gated"),
+          QK_BAD(a.gemm.alpha = 2, "alpha is 2", "swiglu_oai"),
+          QK_BAD((a.gemm.activation = QK_ACTIVATION_SILU, a.gemm.limit = 7), "limit is 7", "gated"),
+          unsupported(QK_BAD((a.gemm.flags = QK_GEMM_TRANSPOSED, give_norm(a, a.gemm.x)),
+                             "norm_gain", "transposed")),
+          unsupported(QK_BAD((a.gemm.flags = QK_GEMM_TRANSPOSED, a.gemm.activation = 1),
+                             "activation", "transposed")),
+          unsupported(QK_BAD((a.weights = a.layer, give_norm(a, a.gemm.x)), "norm_gain", "QuIP#")),
+          unsupported(QK_BAD((a.weights = a.layer, a.gemm.activation = 1), "activation", "QuIP#"))};
+}
+
 std::vector<BadInput> bad_buffers() {
   return {QK_BAD(a.gemm.x = nullptr, "x is NULL"), QK_BAD(a.gemm.y = nullptr, "y is NULL"),
           QK_BAD(a.gemm.y = past(a.gemm.x, 0), "y overlaps x"),
@@ -53,16 +86,19 @@ std::vector<DevicePointer> flat_pointers() {
 Call gemm_call() {
   std::vector<DevicePointer> pointers = flat_pointers();
   pointers.push_back(QK_DEVICE("addend", a.gemm.addend));
+  pointers.push_back({"norm_gain", [](Arguments &a, void *memory) { give_norm(a, memory); }});
   pointers.push_back({"workspace", [](Arguments &a, void *memory) { give_workspace(a, memory); }});
   return {
       QK_CALL(qk_gemm, a.weights, a.gemm.get(), nullptr), .handle = "qk_weights",
       .structs = {QK_STRUCT(qk_gemm_args, "args", kRead, a.gemm)}, .device_pointers = pointers,
       .bad_inputs =
-          bad_descriptions() + bad_options() + bad_buffers() +
+          bad_descriptions() + bad_options() + bad_fusions() + bad_buffers() +
           std::vector{
               QK_BAD(a.gemm.y = past(block_of(a.weights).data, 0), "y overlaps the weights' block"),
               QK_BAD(a.gemm.addend = past(a.gemm.y, 2), "y overlaps addend"),
               QK_BAD((a.gemm.addend = a.gemm.y, a.gemm.addend_stride = 66), "y overlaps addend"),
+              QK_BAD(a.gemm.norm_eps = 1, "norm_eps is 1", "no norm_gain"),
+              QK_BAD(give_norm(a, a.gemm.y), "y overlaps norm_gain"),
               QK_BAD(give_workspace(a, a.gemm.x), "workspace overlaps x"),
               QK_BAD(give_workspace(a, a.gemm.y), "workspace overlaps y"),
               QK_BAD((a.weights = a.layer, give_workspace(a, a.scene.workspace.data())),
@@ -119,7 +155,7 @@ std::vector<Call> product_calls() {
           {QK_CALL(qk_plan_gemm, a.weights, a.gemm.get(), a.plan.get()), .handle = "qk_weights",
            .structs = {QK_STRUCT(qk_gemm_args, "args", kRead, a.gemm),
                        QK_STRUCT(qk_gemm_plan, "plan", kFilled, a.plan)},
-           .bad_inputs = bad_descriptions() + bad_options()}};
+           .bad_inputs = bad_descriptions() + bad_options() + bad_fusions()}};
 }
 
 }  // namespace qk::test

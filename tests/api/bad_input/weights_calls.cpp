@@ -31,6 +31,7 @@ std::vector<BadInput> bad_targets() {
           QK_BAD((a.*Args).block_size = 256, "block_size is 256", "need"),
           QK_BAD((a.*Args).block_size = -1, "block_size is -1"),
           QK_BAD((a.*Args).block_size = INT64_MAX, "block_size is 9223372036854775807"),
+          QK_BAD((a.*Args).flags = kUnknownFlag, "flags is", "QK_WEIGHTS_*"),
           QK_BAD((a.*Args).block_flags = kUnknownFlag, "block_flags is")};
 }
 
@@ -58,6 +59,9 @@ std::vector<BadInput> bad_sources() {
              QK_BAD(a.sources[1].name = "scale", "'scale'"),
              QK_BAD(make_huge(a.sources[0], two_to(27) + 1, two_to(27)), "'codes'", "134217728"),
              QK_BAD(make_huge(a.sources[0], two_to(27), two_to(27) + 1), "'codes'", "134217728"),
+             QK_BAD(a.pack.flags = QK_WEIGHTS_GATED, "format", "not gated, but these are"),
+             QK_BAD(a.format.flags = QK_WEIGHTS_GATED, "format", "gated, but these are not"),
+             QK_BAD((a.pack.flags = QK_WEIGHTS_GATED, a.part.row_count = 63), "n is 63", "gated"),
              QK_BAD(a.format.n = 65, "format->n is 65", "64"),
              QK_BAD(a.format.scale_type = QK_BFLOAT16, "format->scale_type is bfloat16",
                     "float16")} +
@@ -134,6 +138,8 @@ Call attach_as_call() {
               QK_BAD(a.block_size -= 1, "block_size is", "need"),
               QK_BAD(a.block_flags = kUnknownFlag, "block_flags is"),
               QK_BAD(a.format.n = 0, "n is 0"), QK_BAD(a.format.bits = 8, "block_size is", "need"),
+              QK_BAD(a.format.flags = kUnknownFlag, "flags is", "QK_WEIGHTS_*"),
+              QK_BAD((a.format.flags = QK_WEIGHTS_GATED, a.format.n = 63), "n is 63", "gated"),
               QK_BAD(a.format.zero_type = QK_FLOAT16, "zero_type is float16"),
               QK_BAD(a.format.group_size = 0, "arrangement is 0"),
               QK_BAD((a.format.group_size = 0, a.format.groups = 257), "groups is 257"),

@@ -1,0 +1,43 @@
+package qkernels
+
+// Activation is a function of each sum v. Gated weights multiply the gate's by up's sum u.
+type Activation int32
+
+// docs/fusion.md has their formulas. The zero value is none.
+const (
+	SiLU      Activation = _QK_ACTIVATION_SILU
+	GELUTanh  Activation = _QK_ACTIVATION_GELU_TANH
+	GELU      Activation = _QK_ACTIVATION_GELU
+	SwiGLUOAI Activation = _QK_ACTIVATION_SWIGLU_OAI // for gated weights only
+	ReLU2     Activation = _QK_ACTIVATION_RELU2
+)
+
+// Fusion is what GemmFused does around its product. The zero value is nothing.
+type Fusion[X Float] struct {
+	NormGain   *Buffer[X] // [K]: each row of x is taken as NormGain * x / sqrt(mean(x * x) + NormEps)
+	NormEps    float64
+	Activation Activation // after the bias; gated weights need one
+	Alpha      float64    // of SwiGLUOAI; 0: 1.702
+	Limit      float64    // for gated weights: v is first held below it, and u within it; 0: 7 for SwiGLUOAI, else none
+	AddToY     bool       // adds the result to y, as to a residual
+}
+
+// GemmFused enqueues y = activation(norm(x) * W^T + bias). Gated weights give y of [m, N / 2].
+func GemmFused[X, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y], fusion Fusion[X]) error {
+	args, err := describeProduct(w, x, bias, y, 0)
+	if err != nil {
+		return err
+	}
+	if gain := fusion.NormGain; gain != nil {
+		if err := gain.require("NormGain", w.context, w.format.K); err != nil {
+			return err
+		}
+		args.norm_gain = gain.address
+	}
+	args.norm_eps, args.activation = fusion.NormEps, int32(fusion.Activation)
+	args.alpha, args.limit = fusion.Alpha, fusion.Limit
+	if fusion.AddToY {
+		args.addend = args.y
+	}
+	return qk_gemm(w.handle, &args, defaultStream)
+}
