@@ -43,15 +43,15 @@ type Context struct {
 }
 
 // NewContext opens a device, and loads the library if this is its first use.
-func NewContext(device Device) (*Context, error) { return open(device, 0) }
+func NewContext(device Device) (*Context, error) { return openDevice(device, 0) }
 
 // NewBatchInvariantContext is NewContext for products in which the bits of a row depend on neither
 // the number of rows nor the others' values.
 func NewBatchInvariantContext(device Device) (*Context, error) {
-	return open(device, _QK_CONTEXT_BATCH_INVARIANT)
+	return openDevice(device, _QK_CONTEXT_BATCH_INVARIANT)
 }
 
-func open(device Device, flags uint64) (*Context, error) {
+func openDevice(device Device, flags uint64) (*Context, error) {
 	if err := load(); err != nil {
 		return nil, err
 	}
