@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ._devices import context
 from ._embedding import Embedding
 from ._embedding_bag import EmbeddingBag
+from ._fuse import fuse, unfuse
 from ._linear import Linear
 from ._pretrained import from_pretrained
 from ._quantize import dequantize, quantize
@@ -23,7 +24,9 @@ __all__ = [
     "context",
     "dequantize",
     "from_pretrained",
+    "fuse",
     "quantize",
+    "unfuse",
 ]
 
 

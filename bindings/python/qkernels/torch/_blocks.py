@@ -17,17 +17,20 @@ from .._weights import Weights
 from ._devices import context
 
 _Stamp = tuple[int, int]
+_Handles = dict[tuple[int, bool], tuple[_Stamp, Weights]]  # by address and batch invariance
 
-_handles: WeakKeyDictionary[UntypedStorage, dict[int, tuple[_Stamp, Weights]]] = WeakKeyDictionary()
+_handles: WeakKeyDictionary[UntypedStorage, _Handles] = WeakKeyDictionary()
 _captured: WeakSet[UntypedStorage] = WeakSet()
 
 
-def weights_on(block: Tensor) -> Weights:
+def weights_on(block: Tensor, batch_invariant: bool = False) -> Weights:
     """The handle, which is made again if PyTorch has moved or written the block since."""
     note_capture(block)
     handles = _handles.get(block.untyped_storage())
-    found = handles.get(block.data_ptr()) if handles else None
-    return found[1] if found and found[0] == _stamp(block) else _attach(block, early_reads=False)
+    found = handles.get((block.data_ptr(), batch_invariant)) if handles else None
+    if found and found[0] == _stamp(block):
+        return found[1]
+    return _attach(block, early_reads=False, batch_invariant=batch_invariant)
 
 
 def note_capture(buffer: Tensor) -> None:
@@ -35,18 +38,20 @@ def note_capture(buffer: Tensor) -> None:
         _captured.add(buffer.untyped_storage())
 
 
+def is_captured(buffer: Tensor) -> bool:
+    return buffer.is_cuda and buffer.untyped_storage() in _captured
+
+
 def require_uncaptured(buffer: Tensor) -> None:
     """A CUDA graph keeps the address, and the kernels that were chosen for the format."""
-    if buffer.untyped_storage() in _captured:
+    if is_captured(buffer):
         raise Error(
             "a CUDA graph was captured with the module's scheme, scale type and groups, which "
             "this state does not have; load it with assign=True, and capture again"
         )
 
 
-def pack(
-    device: torch.device, layout: str, tensors: dict[str, Tensor], params: dict[str, Any]
-) -> Tensor:
+def pack(device: torch.device, layout: str, tensors: Any, params: dict[str, Any]) -> Tensor:
     """Packs straight into a new block."""
     ctx = context(device)
     block = allocate(ctx.plan_pack(layout, tensors, **params).block_size, device)
@@ -76,15 +81,18 @@ def _stamp(block: Tensor) -> _Stamp:
     return block.numel(), 0 if block.is_inference() else block._version
 
 
-def _attach(block: Tensor, early_reads: bool) -> Weights:
+def _attach(block: Tensor, early_reads: bool, batch_invariant: bool = False) -> Weights:
     if block.dtype != torch.uint8 or block.ndim != 1 or not block.is_contiguous():
         raise Error(f"block is {block.dtype} {tuple(block.shape)}, but must be a Linear's block")
     # An alias that owns nothing, or the handle would keep its own key alive.
     where = block.data_ptr(), block.device, block.numel()
     alias = block.new_empty(0).set_(torch._C._construct_storage_from_data_pointer(*where))
     in_place = block.data_ptr() % _SAFE_ALIGNMENT == 0
-    weights = context(block.device).attach(alias, in_place=in_place, early_reads=early_reads)
-    _handles.setdefault(block.untyped_storage(), {})[block.data_ptr()] = _stamp(block), weights
+    form = weights_on(block).format if batch_invariant else None  # so that a capture may attach
+    ctx = context(block.device, batch_invariant=batch_invariant)
+    weights = ctx.attach(alias, in_place=in_place, early_reads=early_reads, format=form)
+    handles = _handles.setdefault(block.untyped_storage(), {})
+    handles[block.data_ptr(), batch_invariant] = _stamp(block), weights
     return weights
 
 

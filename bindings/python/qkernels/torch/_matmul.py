@@ -70,12 +70,12 @@ class _Product(torch.autograd.Function):
         return torch.stack([ops.matmul(*member(index)) for index in range(info.batch_size)]), 0
 
 
-def is_watched(x: Tensor, bias: Tensor | None) -> bool:
+def is_watched(x: Tensor, *others: Tensor | None) -> bool:
     """Whether a product needs the dispatcher: for autograd, a compiler, a tracer or a transform."""
     return (
         torch.compiler.is_compiling()
         or type(x) is not Tensor
-        or _has_derivative(x, bias)
+        or has_derivative(x, *others)
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack() > 0
         or torch._C._is_torch_function_mode_enabled()
@@ -83,13 +83,14 @@ def is_watched(x: Tensor, bias: Tensor | None) -> bool:
     )
 
 
-def _has_derivative(x: Tensor, bias: Tensor | None) -> bool:
-    wants_gradient = x.requires_grad or (bias is not None and bias.requires_grad)
-    return (wants_gradient and torch.is_grad_enabled()) or forward_ad._current_level >= 0
+def has_derivative(*inputs: Tensor | None) -> bool:
+    return forward_ad._current_level >= 0 or (
+        torch.is_grad_enabled() and any(one is not None and one.requires_grad for one in inputs)
+    )
 
 
 def _differentiable(x: Tensor, block: Tensor, bias: Tensor | None, *rest: Any) -> Any:
-    return (_Product.apply if _has_derivative(x, bias) else _Product.forward)(x, block, bias, *rest)
+    return (_Product.apply if has_derivative(x, bias) else _Product.forward)(x, block, bias, *rest)
 
 
 # By hand, since torch.library.custom_op has no forward mode and silently drops tangents.

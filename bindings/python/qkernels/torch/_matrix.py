@@ -96,7 +96,8 @@ class QuantizedMatrix(QuantizedModule):
 
     def _compacted(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
         cpu = torch.device("cpu")
-        return self._unpack(pack(cpu, *self._sources(state, cpu)), like=())
+        layout, tensors, params = self._sources(state, cpu)
+        return _entries_of(context(cpu).pack_weights(layout, tensors, **params), compact=True)
 
     def _adopt(self, weights: Weights, old: Tensor | None = None) -> Tensor:
         self._require_shape(weights)
@@ -108,10 +109,12 @@ class QuantizedMatrix(QuantizedModule):
         if weights.shape != self._shape:
             raise Error(f"the weights have shape {weights.shape}, but the layer's is {self._shape}")
 
+    def _weights_in(self, buffer: Tensor) -> Weights:
+        return weights_on(buffer)
+
     def _unpack(self, buffer: Tensor, like: Collection[str]) -> dict[str, Tensor]:
         compact = saved.is_compact(like) if like else self._is_compact
-        arrays = saved.state_of(weights_on(buffer), compact)
-        return {name: from_numpy(array) for name, array in arrays.items()}
+        return _entries_of(self._weights_in(buffer), compact)
 
     def _missing_from(self, state: Mapping[str, Tensor]) -> list[str]:
         compact = saved.is_compact(state) if state else self._is_compact
@@ -142,6 +145,10 @@ class QuantizedMatrix(QuantizedModule):
         if self._bytes is None:
             return f"scheme={self._scheme}" if self._loose() else "weights=None"
         return f"weights={weights_on(self._bytes.to(self._device))}"
+
+
+def _entries_of(weights: Weights, compact: bool) -> dict[str, Tensor]:
+    return {name: from_numpy(array) for name, array in saved.state_of(weights, compact).items()}
 
 
 @cache
