@@ -216,8 +216,8 @@ enum {
    *   "offsets"  optional; float16, bfloat16 or float32 [n, groups]
    *   "g_idx"    optional; int32 or int64 [k]
    *
-   * It needs `bits`, and `group_size` unless there is a single group or a g_idx, which overrides
-   * it. */
+   * It needs `bits`, which may also be 5 or 6, and `group_size` unless there is a single group or a
+   * g_idx, which overrides it. */
   QK_LAYOUT_PLAIN = 1,
   /* Other projects' layouts, under their own tensor names. docs/layouts.md lists the tensors. */
   QK_LAYOUT_VECQUANT = 2,           /* needs `bits` */
@@ -244,7 +244,28 @@ enum {
    *   "Wscale"         optional; one float
    *   "fuse_scales"    optional; floats [parts] with "fuse_sizes", or else [n]
    *   "fuse_sizes"     optional; int32 or int64 [parts], the rows of each fused projection */
-  QK_LAYOUT_QUIP = 9
+  QK_LAYOUT_QUIP = 9,
+  /* "weight"  uint8 [n, bytes of a row]: the blocks of a GGUF tensor. It needs `ggml_type`.
+   *
+   * Whole blocks keep their size, and unpack to the same bytes. A shard whose columns cut a block
+   * is just as exact, but takes the scales of the plain layout, and unpacks to that. */
+  QK_LAYOUT_GGUF = 10
+};
+
+/* The types of GGUF that the library computes, under ggml's own numbers. It has 64 bits only so
+ * that structs need no padding. */
+typedef int64_t qk_ggml_type;
+enum {
+  QK_GGML_Q4_0 = 2,
+  QK_GGML_Q4_1 = 3,
+  QK_GGML_Q5_0 = 6,
+  QK_GGML_Q5_1 = 7,
+  QK_GGML_Q8_0 = 8,
+  QK_GGML_Q2_K = 10,
+  QK_GGML_Q3_K = 11,
+  QK_GGML_Q4_K = 12,
+  QK_GGML_Q5_K = 13,
+  QK_GGML_Q6_K = 14
 };
 
 /* How a GPTQ checkpoint's stored field f gives its zero point. The tensors cannot tell. */
@@ -312,6 +333,10 @@ typedef struct qk_weights_format {
    * times another's scale. Only the library makes one, and qk_query_sizes ignores it. */
   int64_t arrangement;
   uint64_t flags; /* QK_WEIGHTS_* */
+  /* Not 0: whole blocks of GGUF, which unpack to that layout. Of the rest, qk_query_sizes then
+   * reads only n, k and flags. */
+  qk_ggml_type ggml_type;
+  int64_t row_size; /* of that layout's "weight", else 0; only ever written */
 } qk_weights_format;
 
 typedef struct qk_pack_args {
@@ -332,7 +357,8 @@ typedef struct qk_pack_args {
   /* NULL: the narrowest format that holds the tensors. Otherwise just this one, which may add zero
    * points or offsets, or widen a type to float32. Tensors that do not fit it are refused. */
   const qk_weights_format *format;
-  uint64_t flags; /* QK_WEIGHTS_* */
+  uint64_t flags;         /* QK_WEIGHTS_* */
+  qk_ggml_type ggml_type; /* for QK_LAYOUT_GGUF, else 0 */
 } qk_pack_args;
 
 /* Blocking. Packs quantized tensors as they are, from host or device memory, and makes a handle for
@@ -402,7 +428,8 @@ QK_API qk_status qk_get_weights_format(const qk_weights *weights, qk_weights_for
 /* Blocking. Writes the tensors named in the list, in host or device memory, with the types and
  * shapes that qk_get_weights_format tells ("g_idx" is int32). Together they pack to the same
  * weights. With a codebook they are "codes" and, for a whole layer, float32 "SU" [k], "SV" [n] and
- * "fuse_scales" [n]. The tensors must not overlap. One on another GPU must be dense. */
+ * "fuse_scales" [n]. With a ggml_type there is only "weight". The tensors must not overlap. One on
+ * another GPU must be dense. */
 QK_API qk_status qk_unpack_weights(const qk_weights *weights, const qk_tensor *tensors,
                                    int32_t tensor_count, qk_stream stream);
 

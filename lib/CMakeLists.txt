@@ -19,6 +19,8 @@ target_sources(qkernels_objects PRIVATE
   import/awq.cpp
   import/codes.cpp
   import/compressed_tensors.cpp
+  import/ggml_types.cpp
+  import/gguf.cpp
   import/gptq.cpp
   import/groups.cpp
   import/importer.cpp

@@ -37,6 +37,17 @@ const (
 	_QK_LAYOUT_ALLSPARK             = 7
 	_QK_LAYOUT_ALLSPARK_N32K16      = 8
 	_QK_LAYOUT_QUIP                 = 9
+	_QK_LAYOUT_GGUF                 = 10
+	_QK_GGML_Q4_0                   = 2
+	_QK_GGML_Q4_1                   = 3
+	_QK_GGML_Q5_0                   = 6
+	_QK_GGML_Q5_1                   = 7
+	_QK_GGML_Q8_0                   = 8
+	_QK_GGML_Q2_K                   = 10
+	_QK_GGML_Q3_K                   = 11
+	_QK_GGML_Q4_K                   = 12
+	_QK_GGML_Q5_K                   = 13
+	_QK_GGML_Q6_K                   = 14
 	_QK_ZERO_RULE_NONE              = 1
 	_QK_ZERO_RULE_WRAP              = 2
 	_QK_ZERO_RULE_CARRY             = 3
@@ -127,6 +138,8 @@ type qk_weights_format struct {
 	residual_scale float64
 	arrangement    int64
 	flags          uint64
+	ggml_type      int64
+	row_size       int64
 }
 
 type qk_pack_args struct {
@@ -144,6 +157,7 @@ type qk_pack_args struct {
 	residual_scale float64
 	format         *qk_weights_format
 	flags          uint64
+	ggml_type      int64
 }
 
 type qk_quantize_args struct {

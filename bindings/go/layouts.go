@@ -14,6 +14,24 @@ const (
 	LayoutAllSpark          Layout = _QK_LAYOUT_ALLSPARK
 	LayoutAllSparkN32K16    Layout = _QK_LAYOUT_ALLSPARK_N32K16 // N
 	LayoutQuIP              Layout = _QK_LAYOUT_QUIP            // Codebook
+	LayoutGGUF              Layout = _QK_LAYOUT_GGUF            // GGMLType
+)
+
+// GGMLType is the type of a tensor of GGUF.
+type GGMLType int64
+
+// Those that the library computes.
+const (
+	GGMLQ4_0 GGMLType = _QK_GGML_Q4_0
+	GGMLQ4_1 GGMLType = _QK_GGML_Q4_1
+	GGMLQ5_0 GGMLType = _QK_GGML_Q5_0
+	GGMLQ5_1 GGMLType = _QK_GGML_Q5_1
+	GGMLQ8_0 GGMLType = _QK_GGML_Q8_0
+	GGMLQ2_K GGMLType = _QK_GGML_Q2_K
+	GGMLQ3_K GGMLType = _QK_GGML_Q3_K
+	GGMLQ4_K GGMLType = _QK_GGML_Q4_K
+	GGMLQ5_K GGMLType = _QK_GGML_Q5_K
+	GGMLQ6_K GGMLType = _QK_GGML_Q6_K
 )
 
 // ZeroRule is how a GPTQ checkpoint's stored field f gives its zero point. The tensors cannot tell.
@@ -44,6 +62,7 @@ type Params struct {
 	ZeroRule        ZeroRule
 	Codebook        Codebook
 	ResidualScale   float64 // 0: the codebook's usual one
+	GGMLType        GGMLType
 }
 
 // Tensor is a slice with its name in a layout and its shape.
@@ -86,7 +105,7 @@ func stack(c *Context, layout Layout, params Params, flags uint64, matrices ...[
 	args := qk_pack_args{struct_size: sizeOf[qk_pack_args](), layout: int32(layout), flags: flags,
 		parts: &parts[0], part_count: int32(len(parts)),
 		bits: saturate(params.Bits), group_size: int64(params.GroupSize), zero_rule: int32(params.ZeroRule),
-		codebook: int32(params.Codebook), residual_scale: params.ResidualScale}
+		codebook: int32(params.Codebook), residual_scale: params.ResidualScale, ggml_type: int64(params.GGMLType)}
 	return in.build(c, func(handle *uintptr) error {
 		return qk_pack_weights(c.handle, &args, defaultStream, handle)
 	})

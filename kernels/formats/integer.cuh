@@ -43,8 +43,8 @@ class Decoder<Format, Half, kOrder> {
     if constexpr (kBits <= 4) {
       return lift_field<Half, kBits>(word, 4 * slot + Slots::kLowBit,
                                      landing_bit<Half>(slot) + Slots::kLowBit);
-    } else if constexpr (kIsFloat16<Half>) {
-      return lift_field<Half, 8>(word, 8 * slot, 0);
+    } else if constexpr (kIsFloat16<Half> || kBits < 8) {
+      return lift_field<Half, kBits>(word, 8 * slot, 0);
     } else {
       // The mantissa has room for seven bits. The eighth lands in an exponent, choosing between
       // 256 and 128, and the difference is code - 128.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/formats/decoder.cuh"
+#include "kernels/formats/two_level.cuh"
 #include "kernels/ptx/copy.cuh"
 
 namespace qk::cuda {
@@ -11,18 +12,19 @@ namespace qk::cuda {
 struct LanePlaces {
   const TileLayout &layout;
   uint32_t scales_at;
-  uint32_t zeros_at;
+  uint32_t pair;
 
-  // By a whole warp. The rows are 2 * `pair` and the next.
-  __device__ LanePlaces(const TileLayout &tiles, int pair)
+  // By a whole warp. The rows are 2 * `row_pair` and the next.
+  __device__ LanePlaces(const TileLayout &tiles, int row_pair)
       : layout(tiles),
-        scales_at(kept(pair * layout.scale_pairs.bytes)),
-        zeros_at(kept(layout.plane_at[kZeros] + pair * 2)) {}
+        scales_at(kept(row_pair * layout.spans * layout.scale_pairs.bytes)),
+        pair(kept(row_pair)) {}
 };
 
 template <typename Format>
 class LaneRecord {
   static constexpr bool kHasByteScales = Format::kTraits.has_byte_scales;
+  static constexpr TwoLevel kTwoLevel = Format::kTraits.two_level;
 
  public:
   __device__ LaneRecord(const LanePlaces &places, const uint8_t *record)
@@ -30,37 +32,54 @@ class LaneRecord {
 
   // With any super-scales, but without the row factors.
   [[nodiscard]] __device__ float2 scales(int span) const {
-    if (kHasByteScales && layout().scales.is_in_bytes()) {
-      return bytes(kScales, kSuperScales, span);
+    if constexpr (kTwoLevel.exists()) {
+      if (layout().scales.has_super_scales) {
+        return two_level().scales(span);
+      }
     }
-    return floats(record_ + places_.scales_at, layout().scale_pairs, span);
+    return one_level_scales(span);
   }
 
-  // Quicker, for 16-bit scales.
+  // These three are quicker, where the kind of scales is known.
+  [[nodiscard]] __device__ float2 one_level_scales(int span) const {
+    const uint8_t *first = record_ + places_.scales_at;
+    if (kHasByteScales && layout().scales.is_in_bytes()) {
+      return widen_bytes(reinterpret_cast<const uint16_t *>(first)[span], layout().scale_bytes);
+    }
+    return floats(first, layout().scale_pairs, span);
+  }
+
+  // Of 16 bits.
   [[nodiscard]] __device__ float2 narrow_scales(int span) const {
-    const uint8_t *at = record_ + places_.scales_at + span * kStripRows * 2;
-    return widen(*reinterpret_cast<const Pair *>(at), layout().scales.type);
+    return widen(reinterpret_cast<const Pair *>(record_ + places_.scales_at)[span],
+                 layout().scales.type);
   }
 
-  // These two only for weights that have some.
+  [[nodiscard]] __device__ TwoLevelScales<Format> two_level() const {
+    return {record_, places_.pair};
+  }
+
+  // Only for weights that have some.
   [[nodiscard]] __device__ float2 offsets(int span) const {
-    if (kHasByteScales && layout().scales.is_in_bytes()) {
-      return bytes(kOffsets, kSuperOffsets, span);
+    if constexpr (kTwoLevel.has_offsets) {
+      if (layout().scales.has_super_scales) {
+        return two_level().offsets(span);
+      }
     }
-    const uint32_t at = layout().plane_at[kOffsets] + even_row() / 2 * layout().offset_pairs.bytes;
-    return floats(record_ + at, layout().offset_pairs, span);
+    return floats(record_ + layout().plane_at[kOffsets], layout().offset_pairs, entry(span));
   }
 
-  // As a decoder takes them.
+  // As a decoder takes them, if layout.has_zeros.
   [[nodiscard]] __device__ uint32_t zeros(int span) const {
-    return *reinterpret_cast<const uint16_t *>(record_ + places_.zeros_at + span * kStripRows);
+    const auto *plane = reinterpret_cast<const uint16_t *>(record_ + layout().plane_at[kZeros]);
+    return layout().scales.has_zeros ? plane[entry(span)] : 0;
   }
 
   // A decoder starts with the zero points of weights that have none.
   template <typename Decoder>
   __device__ void set_zeros(Decoder &decoder, int span) const {
     if constexpr (Format::kTraits.has_zero_point) {
-      if (layout().scales.has_zeros) {
+      if (layout().has_zeros) {
         decoder.set_zeros(zeros(span));
       }
     }
@@ -68,12 +87,12 @@ class LaneRecord {
 
  private:
   [[nodiscard]] __device__ const TileLayout &layout() const { return places_.layout; }
-  [[nodiscard]] __device__ uint32_t even_row() const {
-    return places_.zeros_at - layout().plane_at[kZeros];
+  [[nodiscard]] __device__ uint32_t entry(int span) const {
+    return places_.pair * layout().spans + span;
   }
 
-  static __device__ float2 floats(const uint8_t *first_span, const PairFormat &format, int span) {
-    const uint8_t *at = first_span + span * (kStripRows / 2) * format.bytes;
+  static __device__ float2 floats(const uint8_t *pairs, const PairFormat &format, uint32_t index) {
+    const uint8_t *at = pairs + index * format.bytes;
     const uint32_t first = *reinterpret_cast<const uint32_t *>(at);
     const uint32_t second = *reinterpret_cast<const uint32_t *>(at + format.second_word_at);
     const float2 wide = {bit_cast<float>(first * format.first_multiplier),
@@ -83,30 +102,13 @@ class LaneRecord {
                                   : wide;
   }
 
-  [[nodiscard]] __device__ float2 bytes(Plane plane, Plane supers, int span) const {
-    const uint32_t pair = *reinterpret_cast<const uint16_t *>(record_ + layout().plane_at[plane] +
-                                                              span * kStripRows + even_row());
-    const float2 values = widen_bytes(pair, layout().scales.type_of(plane));
-    if (!layout().scales.has_super_scales) {
-      return values;
-    }
-    const uint32_t index = (span >> layout().super_shift) * kStripRows + even_row();
-    const uint8_t *at = record_ + layout().plane_at[supers] + 2 * index;
-    return times(values, widen(*reinterpret_cast<const Pair *>(at), DType::kFloat16));
-  }
-
   // No scale is a NaN.
-  static __device__ float2 widen_bytes(uint32_t pair, DType type) {
-    const uint32_t high = __byte_perm(pair, 0, 0x1404);  // each at the top of a half
-    if (type == DType::kFloat8E4M3) {
-      const Pair halves = (high & both(0x8000)) | (high >> 1 & both(0x3f80));
-      return times(widen(halves, DType::kFloat16), {0x1p8F, 0x1p8F});
-    }
-    if (type == DType::kFloat8E8M0) {
-      return widen(__vmaxu2(high >> 1, both(0x0040)), DType::kBFloat16);
-    }
-    return {static_cast<float>(static_cast<int8_t>(pair)),
-            static_cast<float>(static_cast<int8_t>(pair >> 8))};
+  static __device__ float2 widen_bytes(uint32_t pair, const ByteFormat &format) {
+    const uint32_t twice = __byte_perm(pair, 0, 0x1100);
+    const Pair halves =
+        (twice & format.sign_mask) | (twice >> format.shift & format.magnitude_mask);
+    return times(widen(__vmaxu2(halves, format.least), DType::kBFloat16),
+                 {format.factor, format.factor});
   }
 
   const LanePlaces &places_;

@@ -28,8 +28,7 @@ struct RunWeights {
     const float2 scales = times(planes.scales(span), factors);
     const float2 offsets =
         layout.scales.has_offsets() ? times(planes.offsets(span), factors) : float2{};
-    const uint32_t zeros =
-        layout.scales.has_zeros ? planes.zeros(span) : kTraits.default_zero() * 0x0101U;
+    const uint32_t zeros = layout.has_zeros ? planes.zeros(span) : kTraits.default_zero() * 0x0101U;
     const Span spans[] = {{scales.x, static_cast<float>(zeros & 0xff), offsets.x},
                           {scales.y, static_cast<float>(zeros >> 8), offsets.y}};
 #pragma unroll

@@ -51,7 +51,7 @@ class ScaledDecoder {
     if constexpr (Config::kMode == ScaleMode::kChannel) {
       const LaneRecord<Format> record(places, payload + layout_.channel_record_at(strip));
       record.set_zeros(values_, 0);
-      row_values_ = record.scales(0);
+      row_values_ = record.one_level_scales(0);
     } else {
       const int64_t row = int64_t{strip} * kStripRows + lane / 4 * 2;
       const float2 gains = row_gains(layout_, payload, row);
@@ -85,7 +85,7 @@ class ScaledDecoder {
       return decode_prepared(codes, step, step / kQuarterSteps);
     } else {
       if (Config::kMode == ScaleMode::kTile && step == 0) {
-        const float2 scales = gained(record.scales(0));
+        const float2 scales = gained(record.one_level_scales(0));
         span_.scales = narrow<Half>(scales.x * kUnit, scales.y * kUnit);
         record.set_zeros(values_, 0);
       }
@@ -136,7 +136,7 @@ class ScaledDecoder {
     Span span{narrow<Half>(scales.x * kUnit, scales.y * kUnit), 0, 0};
     if constexpr (kShifts) {
       uint32_t zeros =
-          layout_.scales.has_zeros ? record.zeros(index) : Decoder<Format, Half>::kDefaultZeros;
+          layout_.has_zeros ? record.zeros(index) : Decoder<Format, Half>::kDefaultZeros;
       if (layout_.scales.has_offsets()) {
         float2 offsets = gained(record.offsets(index));
         zeros = centre(zeros & 0xff, scales.x, offsets.x) | centre(zeros >> 8, scales.y, offsets.y)

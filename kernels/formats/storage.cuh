@@ -27,7 +27,8 @@ struct LaneWords {
       : first(static_cast<Word *>(tile) + lane * (lane_stride(kBits) / 4)) {}
 
   QK_HOST_DEVICE Word &operator[](int word) const {
-    return first[kBits < 4 ? word : word / 4 * (kWarpBytes / 4) + word % 4];
+    constexpr int kTogether = lane_stride(kBits) / 4;
+    return first[kBits < 4 ? word : word / kTogether * kTogether * kWarpSize + word % kTogether];
   }
 };
 
@@ -41,8 +42,8 @@ struct LaneCodes {
     constexpr bool kWhole = lane_stride(kBits) == kLaneBytes;
     using Piece = std::conditional_t<kWhole, uint4, uint2>;
     for (size_t i = 0; i < 8 * kBits / sizeof(Piece); ++i) {
-      const Piece piece =
-          *reinterpret_cast<const Piece *>(first + i * (kWhole ? kWarpBytes : sizeof(Piece)));
+      const Piece piece = *reinterpret_cast<const Piece *>(
+          first + i * sizeof(Piece) * (kBits == 3 ? 1 : kWarpSize));
       memcpy(&words[i * sizeof(Piece) / 4], &piece, sizeof piece);
     }
   }
@@ -56,9 +57,12 @@ struct LaneCodes {
 //
 // At three bits every fourth word lies in the unused bits of the three before it. Those are the low
 // bits, since shifts to the left can run as multiplications, on a pipe that has less to do.
+//
+// At six bits it lies in their top bits. At five, the third and fourth words lie in the top bits of
+// the two before them, and in the nibbles of the lane's last two words.
 template <int kBits>
 struct PairStorage {
-  static_assert(kBits == 2 || kBits == 3 || kBits == 4 || kBits == 8);
+  static_assert(kBits >= 2 && kBits <= 8 && kBits != 7);
   static constexpr int kSlotBits = kBits > 4 ? 8 : 4;
   static constexpr int kSlots = 16 / kSlotBits;
   static constexpr int kLowBit = kBits == 3 ? 1 : 0;  // of a code in its slot
@@ -73,6 +77,18 @@ struct PairStorage {
       return i % 4 < 3 ? stored[first + i % 4]
                        : blend(kLowBits << 3, stored[first + 2] << 3,
                                blend(kLowBits << 2, stored[first + 1] << 2, stored[first] << 1));
+    } else if constexpr (kBits == 5) {
+      const int first = i / 4 * 2;
+      if (i % 4 < 2) {
+        return stored[first + i % 4];
+      }
+      return i % 4 == 2 ? blend(low(4), stored[kNibblesAt + i / 8] >> (i & 4), stored[first] >> 1)
+                        : blend(low(2), stored[first] >> 6, stored[first + 1] >> 3);
+    } else if constexpr (kBits == 6) {
+      const int first = i / 4 * 3;
+      return i % 4 < 3 ? stored[first + i % 4]
+                       : blend(low(4), blend(low(2), stored[first] >> 6, stored[first + 1] >> 4),
+                               stored[first + 2] >> 2);
     } else {
       return stored[i];
     }
@@ -83,13 +99,25 @@ struct PairStorage {
   static QK_HOST_DEVICE void fold(const Words &stored, int i, uint32_t word) {
     if constexpr (kBits == 2) {
       stored[i / 2] |= word << 2 * (i % 2);
-    } else if constexpr (kBits != 3) {
+    } else if constexpr (kBits == 5) {
+      const int first = i / 4 * 2;
+      if (i % 4 < 2) {
+        stored[first + i % 4] |= word;
+      } else if (i % 4 == 2) {
+        stored[kNibblesAt + i / 8] |= (word & low(4)) << (i & 4);
+        stored[first] |= (word & ~low(4)) << 1;
+      } else {
+        stored[first] |= (word & low(2)) << 6;
+        stored[first + 1] |= (word & ~low(2)) << 3;
+      }
+    } else if constexpr (kBits != 3 && kBits != 6) {
       stored[i] |= word;
     } else if (i % 4 < 3) {
       stored[i / 4 * 3 + i % 4] |= word;
     } else {
-      for (int bit = 0; bit < 3; ++bit) {
-        stored[i / 4 * 3 + bit] |= word >> (bit + 1) & kLowBits;
+      for (int third = 0; third < 3; ++third) {
+        stored[i / 4 * 3 + third] |=
+            kBits == 3 ? word >> (third + 1) & kLowBits : (word >> 2 * third & low(2)) << 6;
       }
     }
   }
@@ -127,6 +155,12 @@ struct PairStorage {
 
  private:
   static constexpr uint32_t kLowBits = 0x11111111;
+  static constexpr int kNibblesAt = 8;
+
+  // That many bits of each byte.
+  static QK_HOST_DEVICE constexpr uint32_t low(int bits) {
+    return ((1U << bits) - 1) * 0x01010101U;
+  }
 };
 
 // A 16-bit code for each run, so lanes hold whole runs and not the tile's pairs: word u of lane l

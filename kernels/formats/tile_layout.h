@@ -17,9 +17,10 @@
 // sums are neighbours in y and need no transposing.
 //
 // storage.cuh puts those into 2 * bits words. They lie in fours, so that a warp reads 512 bytes
-// with one instruction. At three bits a lane's six words lie together.
+// with one instruction. At five bits they lie in twos, and at three bits a lane's six lie together.
 //
-// A *record* holds a tile's share of each plane of scales, as [entry][16 rows].
+// A *record* holds a tile's share of each plane of scales, as [pair of rows][entry][even, odd], so
+// that a lane's share is contiguous. TwoLevelShape says how two-level scales differ.
 // Rows and columns beyond the edge are zero bits. Weights with one span a row have one
 // record for each strip, in the table. A row's *gain* is the float32 power of two that brings its
 // largest weight near the top of float16, for kernels that round scaled weights.
@@ -34,6 +35,7 @@
 namespace qk::cuda {
 
 inline constexpr int kStripRows = 16;
+inline constexpr int kRowPairs = kStripRows / 2;
 inline constexpr int kBandStrips = 4;
 inline constexpr int kBandRows = kBandStrips * kStripRows;
 inline constexpr int kTileColumns = 128;
@@ -50,7 +52,9 @@ static_assert(kStepColumns == kMinSpan && kTileColumns == kMaxSpan);
 QK_HOST_DEVICE constexpr int tile_bytes(int bits) { return kStripRows * kTileColumns * bits / 8; }
 
 // From one lane's first word of a tile to the next lane's.
-QK_HOST_DEVICE constexpr int lane_stride(int bits) { return bits == 3 ? 24 : kLaneBytes; }
+QK_HOST_DEVICE constexpr int lane_stride(int bits) {
+  return bits == 3 ? 24 : (bits == 5 ? kLaneBytes / 2 : kLaneBytes);
+}
 
 // For a tile, with every plane that the mode allows in its widest type.
 QK_HOST_DEVICE constexpr int max_record_bytes(ScaleMode mode) {
@@ -78,6 +82,45 @@ struct PairFormat {
         is_float16(type == DType::kFloat16 ? 1 : 0) {}
 };
 
+// As PairFormat, for one-byte floats. Each is first made a bfloat16, from a half that holds it
+// twice.
+struct ByteFormat {
+  uint32_t sign_mask = 0;
+  uint32_t shift = 0;
+  uint32_t magnitude_mask = 0;
+  uint32_t least = 0;  // E8M0's 0 is a subnormal
+  float factor = 0;    // for the difference between the exponents' biases
+
+  static ByteFormat of(DType type) {
+    return type == DType::kFloat8E4M3 ? ByteFormat{0x80008000, 4, 0x07f007f0, 0, 0x1p120F}
+                                      : ByteFormat{0, 1, 0x7f807f80, 0x00400040, 1};
+  }
+};
+
+// A record of two-level scales is heads[pair of rows], then tails[pair of rows]: two loads a lane.
+// A head holds the scales and then any offsets, each as [span][even, odd], in just their bits. The
+// super-scales and super-offsets, a word each, follow them in the head while it has room.
+// Both tiles under a super-scale have a copy of it.
+struct TwoLevelShape {
+  int plane_bits = 0;  // of a head's scales
+  int field_words = 0;
+  int head_words = 0;
+  int tail_words = 0;
+
+  TwoLevelShape() = default;
+  QK_HOST_DEVICE constexpr explicit TwoLevelShape(TwoLevel kind)
+      : plane_bits(2 * kind.bits * kTileColumns / kind.span_columns),
+        field_words(((kind.has_offsets ? 2 : 1) * plane_bits + 31) / 32),
+        head_words(field_words <= 2 ? 2 : 4),
+        tail_words(field_words + (kind.has_offsets ? 2 : 1) - head_words) {}
+
+  // In the record, of a pair's word.
+  [[nodiscard]] QK_HOST_DEVICE constexpr int word_at(int pair, int word) const {
+    return 4 * (word < head_words ? pair * head_words + word
+                                  : kRowPairs * head_words + pair * tail_words + word - head_words);
+  }
+};
+
 // What a kernel needs for its first copy comes first: each line of its arguments is a cache miss.
 struct TileLayout {
   int32_t bits = 0;
@@ -92,15 +135,18 @@ struct TileLayout {
   int32_t shared_slab_bytes = 0;  // with the records that the mode reads, wherever they come from
   int64_t channel_records_at = 0;
   int64_t table_at = 0;
-  int32_t plane_at[kRowFactors] = {};  // in a record
-  int32_t table_bytes = 0;             // of the decoder, at the start of shared memory
+  int32_t plane_at[kSuperScales] = {};  // in a record of one level
+  int32_t table_bytes = 0;              // of the decoder, at the start of shared memory
 
   ScaleFormat scales;
   PairFormat scale_pairs;
   PairFormat offset_pairs;
-  int32_t span_shift = 0;   // a span is 2^span_shift steps, or the whole row
-  int32_t super_shift = 0;  // and a super-scale serves 2^super_shift spans
+  int32_t span_shift = 0;  // a span is 2^span_shift steps, or the whole row
+  int32_t spans = 0;       // of a row in a record
+  bool has_zeros = false;  // other than a decoder's first ones, in a plane or not
   float residual_scale = 0;
+  ByteFormat scale_bytes;
+  TwoLevel two_level;  // of the format
 
   TileLayout() = default;
   explicit TileLayout(const WeightFormat &format)
@@ -113,14 +159,20 @@ struct TileLayout {
         scales(format.scales),
         scale_pairs(scales.type),
         offset_pairs(scales.offset_type),
-        span_shift(std::countr_zero(unsigned{kTileSteps} / tile_entries(kScales))),
-        super_shift(std::countr_zero(
-            static_cast<unsigned>(tile_entries(kScales) / tile_entries(kSuperScales)))),
-        residual_scale(format.residual_scale()) {
-    for (const Plane plane : kPlanes) {
-      if (plane != kRowFactors) {
+        span_shift(std::countr_zero(
+            static_cast<unsigned>(per_channel ? kTileSteps : scales.span_columns / kStepColumns))),
+        spans(kTileSteps >> span_shift),
+        has_zeros(scales.has_zeros || scales.is_unsigned),
+        residual_scale(format.residual_scale()),
+        scale_bytes(ByteFormat::of(scales.type)),
+        two_level(format.traits().two_level) {
+    if (scales.has_super_scales) {
+      const TwoLevelShape shape(two_level);
+      record_bytes = kRowPairs * 4 * (shape.head_words + shape.tail_words);
+    } else {
+      for (const Plane plane : {kScales, kOffsets, kZeros}) {
         plane_at[plane] = record_bytes;
-        record_bytes += tile_entries(plane) * kStripRows * size_of(scales.type_of(plane));
+        record_bytes += spans * kStripRows * size_of(scales.type_of(plane));
       }
     }
     slab_bytes = kBandStrips * (tile_bytes(bits) + (per_channel ? 0 : record_bytes));
@@ -128,11 +180,6 @@ struct TileLayout {
         kBandStrips * (tile_bytes(bits) + (mode == ScaleMode::kChannel ? 0 : record_bytes));
     table_at = slab_at(bands, 0);
     channel_records_at = row_factor_at(scales.has_row_factors ? int64_t{bands} * kBandRows : 0);
-  }
-
-  // Of one row in a record.
-  [[nodiscard]] QK_HOST_DEVICE int tile_entries(Plane plane) const {
-    return scales.columns_of(plane) == 0 ? 1 : kTileColumns / scales.columns_of(plane);
   }
 
   [[nodiscard]] QK_HOST_DEVICE int slab_codes_bytes() const {
@@ -167,14 +214,43 @@ struct TileLayout {
     return channel_record_at(per_channel ? int64_t{bands} * kBandStrips : 0);
   }
 
-  // Where a row has one of its entries of a plane.
-  [[nodiscard]] QK_HOST_DEVICE int64_t entry_at(Plane plane, int64_t row, int64_t entry) const {
+  // The bit at which a row has one of its entries of a plane. A super-scale's is in its first tile.
+  [[nodiscard]] QK_HOST_DEVICE int64_t entry_bit(Plane plane, int64_t row, int64_t entry) const {
     if (plane == kRowFactors) {
-      return row_factor_at(row);
+      return 8 * row_factor_at(row);
     }
-    const int entries = tile_entries(plane);
-    return record_at(row / kStripRows, entry / entries) + plane_at[plane] +
-           (entry % entries * kStripRows + row % kStripRows) * size_of(scales.type_of(plane));
+    const int64_t tile =
+        plane >= kSuperScales ? entry * (kSuperColumns / kTileColumns) : entry / spans;
+    const int64_t record = record_at(row / kStripRows, tile);
+    const auto pair = static_cast<int>(row % kStripRows / 2);
+    const int64_t index = 2 * (entry % spans) + row % 2;
+    if (!scales.has_super_scales) {
+      return 8 * (record + plane_at[plane] +
+                  (2 * spans * pair + index) * size_of(scales.type_of(plane)));
+    }
+    const TwoLevelShape shape(two_level);
+    if (plane >= kSuperScales) {
+      return 8 * (record + shape.word_at(pair, shape.field_words + plane - kSuperScales)) +
+             16 * (row % 2);
+    }
+    return 8 * (record + shape.word_at(pair, 0)) + (plane == kOffsets ? shape.plane_bits : 0) +
+           index * two_level.bits;
+  }
+
+  // Whether a plane's entries are fields of two_level.bits.
+  [[nodiscard]] QK_HOST_DEVICE bool is_in_fields(Plane plane) const {
+    return scales.has_super_scales && plane < kZeros;
+  }
+
+  // The entry at that bit of some memory.
+  [[nodiscard]] QK_HOST_DEVICE float load(Plane plane, const uint8_t *memory, int64_t bit) const {
+    const uint8_t *at = memory + bit / 8;
+    if (!is_in_fields(plane)) {
+      return load_entry(at, scales.type_of(plane), 0);
+    }
+    const int field = (at[0] | at[1] << 8) >> bit % 8 & ((1 << two_level.bits) - 1);
+    const int sign = two_level.has_offsets ? 0 : 1 << (two_level.bits - 1);
+    return static_cast<float>((field ^ sign) - sign);
   }
 
  private:

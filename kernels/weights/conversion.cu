@@ -12,13 +12,32 @@ __global__ void find_wide_code(const __grid_constant__ WideCodeArgs args) {
   });
 }
 
+// The payload began as zeros, and other threads write the other fields of a word.
+__device__ void store(const PlaneArgs &args, int64_t bit, float value) {
+  const TileLayout &layout = args.layout;
+  if (layout.is_in_fields(args.plane)) {
+    const uint32_t field = static_cast<int>(value) & ((1 << layout.two_level.bits) - 1);
+    auto *words = reinterpret_cast<uint32_t *>(args.payload) + bit / 32;
+    atomicOr(words, field << bit % 32);
+    if (bit % 32 + layout.two_level.bits > 32) {
+      atomicOr(words + 1, field >> (32 - bit % 32));
+    }
+    return;
+  }
+  const int tiles = max(layout.scales.columns_of(args.plane) / kTileColumns, 1);
+  for (int tile = 0; tile < tiles; ++tile) {
+    store_entry(args.payload + bit / 8 + tile * layout.slab_bytes,
+                layout.scales.type_of(args.plane), 0, value);
+  }
+}
+
 __global__ void pack_plane(const __grid_constant__ PlaneArgs args) {
   for_each_index(args.rows * args.entries, [&](int64_t index) {
     const int64_t row = index % args.rows;
     const int64_t entry = index / args.rows;
     const int64_t stored_row = args.first_row + row * args.row_step;
-    store_entry(args.payload + args.layout.entry_at(args.plane, stored_row, entry),
-                args.layout.scales.type_of(args.plane), 0, args.source.entry(row, entry));
+    store(args, args.layout.entry_bit(args.plane, stored_row, entry),
+          args.source.entry(row, entry));
   });
 }
 
@@ -36,9 +55,9 @@ __global__ void write_gains(const __grid_constant__ GainArgs args) {
     double largest = 0;
     for (int64_t i = index % kWarpSize; i < args.spans; i += kWarpSize) {
       const Span span = read_span(layout.scales, 0, [&](Plane plane) {
-        const int64_t entry = plane >= kSuperScales ? i >> layout.super_shift : i;
-        return load_entry(args.payload + layout.entry_at(plane, row, entry),
-                          layout.scales.type_of(plane), 0);
+        const int64_t entry =
+            plane >= kSuperScales ? i * layout.scales.span_columns / kSuperColumns : i;
+        return layout.load(plane, args.payload, layout.entry_bit(plane, row, entry));
       });
       largest = fmax(largest, fabs(double{span.scale}) * args.reach + fabs(double{span.offset}));
     }

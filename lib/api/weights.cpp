@@ -40,6 +40,7 @@ qk::PackRequest read_pack_request(const qk_pack_args &args) {
                              {part.first_column, part.column_count}});
   }
   request.gated = qk::is_gated(args.flags);
+  request.ggml_type = args.ggml_type;
   if (args.format != nullptr) {
     request.declared = read_struct(args.format, "format");
   }

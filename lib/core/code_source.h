@@ -21,12 +21,15 @@ struct CodeSource {
   int field_bits = 8;
   // A field that runs past the end of a 32-bit word, counted from `data`, goes on this far beyond.
   int64_t word_gap_bits = 0;
+  uint32_t flipped_bits = 0;  // of each field, as the top one of two's complement
+  int high_bits = 0;          // of a code that lie apart from its field, within one byte
 
   int64_t first_row = 0;  // where these rows go in the packed weights
   int64_t rows = 0;
-  const int64_t *row_bit = nullptr;     // [rows]
-  const int64_t *column_bit = nullptr;  // [stored_k]; kPadding reads as code 0
-  int64_t row_step = 1;                 // between the places of its rows: 2 in gated weights
+  const int64_t *row_bit = nullptr;          // [rows]
+  const int64_t *column_bit = nullptr;       // [stored_k]; kPadding reads as code 0
+  int64_t row_step = 1;                      // between the places of its rows: 2 in gated weights
+  const int64_t *high_column_bit = nullptr;  // likewise, if there are high bits
 
   [[nodiscard]] QK_HOST_DEVICE int64_t stored_row(int64_t row) const {
     return first_row + row * row_step;
@@ -64,7 +67,12 @@ struct CodeSource {
       bit += 8 - skipped;
       bit += (bit & 31) == 0 ? word_gap_bits : 0;
     }
-    return field & ~0U >> (32 - field_bits);
+    field = (field & ~0U >> (32 - field_bits)) ^ flipped_bits;
+    if (high_bits != 0) {
+      bit = row_bit[row] + high_column_bit[stored_column];
+      field |= (data[bit >> 3] >> (bit & 7) & ((1U << high_bits) - 1)) << field_bits;
+    }
+    return field;
   }
 };
 

@@ -40,7 +40,8 @@ struct WeightFormat {
   // Stored rows 2i and 2i + 1 are row i of the gate and of up, so that one lane or one vector has
   // both. Callers see the gate's n / 2 rows first.
   bool is_gated = false;
-  std::array<uint8_t, 4> unused{};  // in place of padding, since blocks hold a copy of these bytes
+  uint8_t ggml_type = 0;            // of weights that are whole blocks of GGUF, and unpack to those
+  std::array<uint8_t, 3> unused{};  // in place of padding, since blocks hold a copy of these bytes
 
   bool operator==(const WeightFormat &) const = default;
 

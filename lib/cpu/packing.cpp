@@ -48,7 +48,8 @@ void pack_planes(const Piece &piece, int64_t first_row, int64_t rows, const Stri
     const int bytes = size_of(type);
     uint8_t *to =
         strips.planes[plane] + strips.index(plane, piece.codes.stored_row(first_row), 0) * bytes;
-    if (source.values.type == type) {
+    const bool is_high_nibble = plane == kOffsets && strips.has_nibbles;
+    if (source.values.type == type && !is_high_nibble) {
       (bytes == 1   ? copy_entries<uint8_t>
        : bytes == 2 ? copy_entries<uint16_t>
                     : copy_entries<float>)(source, first_row, rows, entries, to);
@@ -56,7 +57,13 @@ void pack_planes(const Piece &piece, int64_t first_row, int64_t rows, const Stri
     }
     for (int64_t entry = 0; entry < entries; ++entry) {
       for (int64_t row = 0; row < rows; ++row) {
-        store_entry(to, type, entry * kStripRows + row, source.entry(first_row + row, entry));
+        const int64_t at = entry * kStripRows + row;
+        const float value = source.entry(first_row + row, entry);
+        if (is_high_nibble) {
+          to[at] |= static_cast<int>(value) << 4;
+        } else {
+          store_entry(to, type, at, value);
+        }
       }
     }
   }

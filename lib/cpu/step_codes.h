@@ -2,6 +2,8 @@
 //
 //   scalars     Each half holds as many consecutive codes as fit, the first in its lowest bits. At
 //               three bits that is five, and the top bits of the three halves are the last code.
+//   5, 6 bits   Halves 0..3 hold the low four bits in that way. high_bit_of() places the others so
+//               that shifts and masks make four codes the bytes of a word.
 //   codebooks   Halves 0 and 1 are the codes of columns 0..7 and 8..15. Their residuals follow.
 #pragma once
 
@@ -29,6 +31,12 @@ struct Field {
   int row_bit;  // counted through the row's halves; a field stays within one
 };
 
+constexpr int high_bit_of(int bits, int column) {
+  const int quad = column / 8 * 2 + column % 2;
+  const int byte = column % 8 / 2;
+  return 4 * kHalfBits + (bits == 6 ? 8 * byte + 2 * quad : 8 * (byte % 2) + 4 * (byte / 2) + quad);
+}
+
 template <typename Format, typename Visit>
 void for_each_field(const Visit &visit) {
   constexpr int kBits = Format::kTraits.bits;
@@ -40,6 +48,12 @@ void for_each_field(const Visit &visit) {
       if constexpr (kResidualBits > 0) {
         visit(Field{column, kHalfBits, kResidualBits, 2 * kHalfBits + entry * kResidualBits});
       }
+    }
+  } else if constexpr (kBits == 5 || kBits == 6) {
+#pragma GCC unroll 16
+    for (int column = 0; column < kStepColumns; ++column) {
+      visit(Field{column, 0, 4, 4 * column});
+      visit(Field{column, 4, kBits - 4, high_bit_of(kBits, column)});
     }
   } else {
     constexpr int kPerHalf = kHalfBits / kBits;

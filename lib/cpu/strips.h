@@ -8,6 +8,7 @@
 //   words     [strip][step][word][row % 16]
 //   planes    [strip][entry][row % 16]    one after another, each in its own type
 //
+// Two-level scales and offsets of four bits share one plane, the offset in each byte's high half.
 // Rows and columns are padded to whole steps with zero bits.
 #pragma once
 
@@ -41,6 +42,10 @@ constexpr int64_t padded_columns(const WeightFormat &format) {
   return round_up(format.stored_k, kStepColumns);
 }
 
+inline bool shares_bytes(const WeightFormat &format) {
+  return format.scales.has_super_scales && format.traits().two_level.bits == 4;
+}
+
 // A view of a payload. Columns are stored columns.
 struct Strips {
   Strips(const WeightFormat &weight_format, void *payload);
@@ -60,6 +65,9 @@ struct Strips {
   }
 
   [[nodiscard]] float entry(Plane plane, int64_t row, int64_t column) const {
+    if (plane < kZeros && has_nibbles) {
+      return static_cast<float>(planes[plane][index(plane, row, column)] >> 4 * plane & 15);
+    }
     return load_entry(planes[plane], format.scales.type_of(plane), index(plane, row, column));
   }
 
@@ -70,8 +78,9 @@ struct Strips {
 
   WeightFormat format;
   int bits;
-  int default_zero;
-  int64_t steps;  // of a strip
+  int default_zero;  // of weights without that plane
+  bool has_nibbles;  // as shares_bytes()
+  int64_t steps;     // of a strip
   uint32_t *words;
   PerPlane<uint8_t *> planes{};
   PerPlane<int64_t> entries{};  // of a row

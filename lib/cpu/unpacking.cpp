@@ -35,10 +35,10 @@ Parameters unpack_parameters(ThreadPool &pool, const PackedWeights &weights) {
   }
   for_each_row(pool, weights.format.n, strips.steps, [&](int64_t row) {
     for (const Plane plane : kPlanes) {
-      const int64_t first = strips.index(plane, weights.format.stored_row(row), 0);
+      const int columns = weights.format.scales.columns_of(plane);
       for (int64_t entry = 0; entry < strips.entries[plane]; ++entry) {
-        parameters[plane][row * strips.entries[plane] + entry] = load_entry(
-            strips.planes[plane], weights.format.scales.type_of(plane), first + entry * kStripRows);
+        parameters[plane][row * strips.entries[plane] + entry] =
+            strips.entry(plane, weights.format.stored_row(row), entry * columns);
       }
     }
   });

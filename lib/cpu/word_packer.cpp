@@ -64,15 +64,16 @@ WordPacker::WordPacker(const CodeSource &source, const Strips &strips)
   const int bits = strips.bits;
   const std::span column_bit(source.column_bit, strips.format.stored_k);
   if (!strips.format.traits().is_scalar() || kWordBits % bits != 0 ||
-      kWordBits % source.field_bits != 0 ||
+      kWordBits % source.field_bits != 0 || source.high_bits != 0 ||
       !all_begin_at_multiples(column_bit, source.field_bits)) {
     return;
   }
-  if (source.field_bits == bits && fill_words_in_order(column_bit, bits)) {
+  const bool is_as_stored = source.field_bits == bits && source.flipped_bits == 0;
+  if (is_as_stored && fill_words_in_order(column_bit, bits)) {
     for (size_t column = 0; column < column_bit.size(); column += kWordBits / bits) {
       line_bytes_.push_back(byte_of_word(column_bit[column]));
     }
-  } else if (source.field_bits == 4 && bits == 4 && all_begin_at_multiples(column_bit, kWordBits)) {
+  } else if (is_as_stored && bits == 4 && all_begin_at_multiples(column_bit, kWordBits)) {
     method_ = Method::kTranspose;
   } else {
     method_ = Method::kShuffle;
@@ -85,7 +86,7 @@ WordPacker::WordPacker(const CodeSource &source, const Strips &strips)
   }
 }
 
-// Padding reads a line of zeros, after those that are loaded.
+// Padding reads a line of code 0, after those that are loaded.
 void WordPacker::plan_shuffle() {
   const std::span column_bit(source_.column_bit, strips_.format.stored_k);
   for (const int64_t bit : column_bit) {
@@ -161,7 +162,7 @@ void WordPacker::pack_lines(const Band &band, Line *packed, Line *scratch) const
                                                    : &WordPacker::shuffle<8>;
     load_lines(band, scratch, stride);
     for (int strip = 0; strip < band.strips; ++strip) {
-      scratch[(strip + 1) * stride - 1] = {};
+      scratch[(strip + 1) * stride - 1].fill(source_.flipped_bits);
       (this->*shuffle_strip)(scratch + strip * stride, packed + strip * row_words_);
     }
   }
@@ -196,13 +197,15 @@ void WordPacker::load_lines(const Band &band, Line *lines, int64_t strip_stride)
 template <int kBits>
 void WordPacker::shuffle(const Line *lines, Line *packed) const {
   const Field *field = fields_.data();
+  const uint32_t flipped = source_.flipped_bits * (UINT32_MAX / ((1U << kBits) - 1));
   for (int64_t word = 0; word < row_words_; ++word) {
-    Line result{};
+    Line result;
+    result.fill(flipped);
 #pragma GCC unroll 16
     for (int place = 0; place < kWordBits; place += kBits) {
       const auto [line, shift] = *field++;
       for (int lane = 0; lane < kStripRows; ++lane) {
-        result[lane] |= (lines[line][lane] >> shift & ((1U << kBits) - 1)) << place;
+        result[lane] ^= (lines[line][lane] >> shift & ((1U << kBits) - 1)) << place;
       }
     }
     packed[word] = result;

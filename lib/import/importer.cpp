@@ -23,6 +23,7 @@ constexpr std::array kImporters = {
     Importer{QK_LAYOUT_ALLSPARK, import_allspark},
     Importer{QK_LAYOUT_ALLSPARK_N32K16, import_allspark_n32k16},
     Importer{QK_LAYOUT_QUIP, import_quip},
+    Importer{QK_LAYOUT_GGUF, import_gguf},
 };
 
 }  // namespace
@@ -41,6 +42,8 @@ ImportedMatrix import_matrix(qk_layout layout, const ImportRequest &request) {
           ", but only the QuIP# layout has one");
   require(request.residual_scale == 0 || layout == QK_LAYOUT_QUIP, "residual_scale is ",
           request.residual_scale, ", but only the QuIP# layout has one");
+  require(request.ggml_type == 0 || layout == QK_LAYOUT_GGUF, "ggml_type is ", request.ggml_type,
+          ", but only the GGUF layout has one");
   return importer->import(request);
 }
 

@@ -29,6 +29,8 @@ struct ImportRequest {
   // The same matrix where the host can read it, for as long as packing lasts.
   std::function<Matrix(const Matrix &)> on_host;
   std::optional<FormatId> format;  // of plain codes, in place of `bits`
+  qk_ggml_type ggml_type = 0;
+  int64_t column_multiple = 0;  // every part's columns begin and end at one, or at an edge
 };
 
 struct ImportedMatrix {
@@ -41,8 +43,11 @@ struct ImportedMatrix {
   const uint8_t *codes = nullptr;
   int field_bits = 8;
   int64_t word_gap_bits = 0;
+  uint32_t flipped_bits = 0;
+  int high_bits = 0;
   std::vector<int64_t> row_bit;
   std::vector<int64_t> column_bit;
+  std::vector<int64_t> high_column_bit;
 
   std::vector<int32_t> group_of_column;
   // [n, groups] in host memory. Absent ones have null data.
@@ -53,7 +58,9 @@ struct ImportedMatrix {
   Matrix super_scales;
   Matrix super_offsets;
   int64_t super_groups = 1;
-  Matrix row_factors;  // [n, 1]
+  Matrix row_factors;          // [n, 1]
+  bool is_unsigned = false;    // as in ScaleFormat
+  qk_ggml_type ggml_type = 0;  // as in WeightFormat
 
   float residual_scale = 0;         // of a codebook that has one
   std::vector<float> layer_scales;  // of a whole layer: the floats of LayerScales
@@ -84,6 +91,7 @@ ImportedMatrix import_tinygemm(const ImportRequest &request);
 ImportedMatrix import_allspark(const ImportRequest &request);
 ImportedMatrix import_allspark_n32k16(const ImportRequest &request);
 ImportedMatrix import_quip(const ImportRequest &request);
+ImportedMatrix import_gguf(const ImportRequest &request);
 
 // The columns in a group, at most k. Refuses a size that is neither positive nor QK_PER_CHANNEL.
 int64_t columns_per_group(int64_t group_size, int64_t k);

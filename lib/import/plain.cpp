@@ -38,26 +38,8 @@ void read_float_scales(const ImportRequest &request, ImportedMatrix &matrix) {
 void read_byte_scales(const ImportRequest &request, ImportedMatrix &matrix) {
   const TensorSet &tensors = request.tensors;
   const auto has = [&](Plane plane) { return tensors.find(name_of(plane)) != nullptr; };
-  const auto types = {DType::kInt8, DType::kFloat8E4M3, DType::kFloat8E8M0};
+  const auto types = {DType::kFloat8E4M3, DType::kFloat8E8M0};
   matrix.scales = read_plane(request, kScales, types, matrix.n, Tensor::kAnySize, "[n, groups]");
-  const int64_t groups = matrix.scales.columns;
-  if (has(kOffsets)) {
-    matrix.offsets = read_plane(request, kOffsets, types, matrix.n, groups, "[n, groups]");
-  }
-  if (has(kSuperScales)) {
-    matrix.super_scales = read_plane(request, kSuperScales, {DType::kFloat16}, matrix.n,
-                                     Tensor::kAnySize, "[n, supers]");
-    const int64_t supers = matrix.super_scales.columns;
-    require(groups % supers == 0, "tensor 'super_scales' has ", supers,
-            " columns, which must divide the ", groups, " groups");
-    matrix.super_groups = groups / supers;
-  }
-  require(has(kSuperOffsets) == (has(kSuperScales) && has(kOffsets)),
-          "tensor 'super_offsets' must be given just when 'super_scales' and 'offsets' both are");
-  if (has(kSuperOffsets)) {
-    matrix.super_offsets = read_plane(request, kSuperOffsets, {DType::kFloat16}, matrix.n,
-                                      matrix.super_scales.columns, "[n, supers]");
-  }
   if (has(kRowFactors)) {
     matrix.row_factors = read_plane(request, kRowFactors, {DType::kFloat32}, matrix.n, 1, "[n, 1]");
   }
@@ -68,12 +50,11 @@ void read_byte_scales(const ImportRequest &request, ImportedMatrix &matrix) {
 ImportedMatrix import_plain(const ImportRequest &request) {
   const TensorSet &tensors = request.tensors;
   ImportedMatrix matrix;
-  matrix.format = request.format ? *request.format : integer_format(request.bits);
+  matrix.format = request.format ? *request.format : plain_integer_format(request.bits);
   const bool byte_scales =
       matrix.traits().has_byte_scales && size_of(tensors.get("scales").type) == 1;
   if (byte_scales) {
-    tensors.require_names_among(
-        {"codes", "scales", "offsets", "super_scales", "super_offsets", "row_factors", "g_idx"});
+    tensors.require_names_among({"codes", "scales", "row_factors", "g_idx"});
   } else {
     tensors.require_names_among({"codes", "scales", "zeros", "offsets", "g_idx"});
   }

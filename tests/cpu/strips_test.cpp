@@ -14,7 +14,7 @@ TEST_CASE("the planes of the CPU layout fill the payload and never overlap", "[c
   const WeightFormat format{.n = 48,
                             .k = 80,
                             .stored_k = 80,
-                            .id = integer_format(GENERATE(2, 3, 4, 8)),
+                            .id = plain_integer_format(GENERATE(2, 3, 4, 5, 6, 8)),
                             .scales = {.span_columns = GENERATE(0, 16, 64),
                                        .type = DType::kFloat16,
                                        .offset_type = DType::kFloat32,

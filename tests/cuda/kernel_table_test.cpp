@@ -4,7 +4,6 @@
 
 #include <catch2/catch_test_macros.hpp>
 
-#include "tests/formats/two_level.h"
 #include "tests/formats/uneven.h"
 
 namespace qk::cuda {
@@ -51,12 +50,12 @@ TEST_CASE("every variant that can be planned was built", "[planner]") {
 TEST_CASE("the library has no more product kernels than it should", "[planner]") {
   size_t count = 0;
   for (int index = 0; index < std::ssize(all_formats()); ++index) {
-    if (const FormatId id{index}; id != id_of<Uneven4>() && id != id_of<TwoLevelInt4>()) {
+    if (const FormatId id{index}; id != id_of<Uneven4>()) {
       const FormatKernels &kernels = kernels_of(id);
       count += kernels.mma.size() + kernels.wgmma.size() + kernels.transposed.size();
     }
   }
-  CHECK(count == (kHasWgmma ? 432 : 184));
+  CHECK(count == (kHasWgmma ? 504 : 216));
 }
 
 }  // namespace

@@ -1,3 +1,2 @@
 # Formats that only the suite has. They show that a format needs no more than its files and a line.
 qk_format(Uneven4 tests/formats/uneven.h tests/formats/uneven.cuh)
-qk_format(TwoLevelInt4 tests/formats/two_level.h kernels/formats/integer.cuh)

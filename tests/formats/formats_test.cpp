@@ -6,7 +6,6 @@
 
 #include "lib/api/handles.h"
 #include "tests/cpu/contexts.h"
-#include "tests/formats/two_level.h"
 #include "tests/formats/uneven.h"
 #include "tests/support/any_format.h"
 #include "tests/support/backends.h"
@@ -110,9 +109,9 @@ BACKEND_TEST("a weight too large for a one-byte scale is refused", "[formats]") 
 }
 
 BACKEND_TEST("every one-byte scale has its value, and a NaN is refused", "[formats]") {
-  const DType type = GENERATE(DType::kInt8, DType::kFloat8E4M3, DType::kFloat8E8M0);
+  const DType type = GENERATE(DType::kFloat8E4M3, DType::kFloat8E8M0);
   const auto is_nan = [type](int64_t byte) {
-    return type == DType::kFloat8E4M3 ? byte % 128 == 127 : type != DType::kInt8 && byte == 255;
+    return type == DType::kFloat8E4M3 ? byte % 128 == 127 : byte == 255;
   };
   const HostMatrix ones = constant_matrix(QK_UINT8, 256, 16, 15);
   HostMatrix scales = blank_matrix(QK_UINT8, 256, 1);
@@ -140,35 +139,6 @@ TEST_CASE("E4M3 rounds to nearest, ties to even", "[formats]") {
     REQUIRE(float_to_e4m3(std::nextafter(middle, 0.0F)) == byte);
     REQUIRE(float_to_e4m3(middle) == byte + byte % 2);
     REQUIRE(float_to_e4m3(std::nextafter(middle, 500.0F)) == byte + 1);
-  }
-}
-
-BACKEND_TEST("a shard may begin inside a super-scale, and unpacks", "[formats]") {
-  const HostMatrix codes = constant_matrix(QK_UINT8, 20, 768, 9);
-  HostMatrix scales = blank_matrix(QK_INT8, 20, 24);
-  HostMatrix supers = blank_matrix(QK_FLOAT16, 20, 3);
-  scales.fill([](int64_t row, int64_t group) { return static_cast<double>(group - row); });
-  supers.fill([](int64_t, int64_t index) { return std::ldexp(1, -20 + static_cast<int>(index)); });
-  Part part;
-  part.tensors.add(tensor_of("codes", codes));
-  part.tensors.add(tensor_of("scales", scales));
-  part.tensors.add(tensor_of("super_scales", supers));
-  const int64_t first = GENERATE(0, 64, 100);
-  part.columns = {first, 512};
-  const OwnedWeights weights = pack_part(context, id_of<TwoLevelInt4>(), 32, part);
-
-  HostMatrix expected = blank_matrix(QK_FLOAT32, 20, 512);
-  expected.fill([&](int64_t row, int64_t column) {
-    return scales.at(row, (first + column) / 32) * supers.at(row, (first + column) / 256);
-  });
-  CHECK((dequantize(context, weights.get()) == expected));
-
-  const HostMatrix unpacked = blank_matrix(QK_FLOAT16, 20, format_of(weights.get()).groups);
-  TensorSet tensors;
-  tensors.add(tensor_of("super_scales", unpacked));
-  unpack_into(weights.get(), tensors);
-  for (int64_t group = 0; group < unpacked.columns; ++group) {
-    REQUIRE(unpacked.at(19, group) == supers.at(19, (first / 32 + group) / 8));
   }
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/formats/integer.cuh"
+#include "kernels/formats/two_level.cuh"
 #include "lib/core/formats/e8p.h"
 #include "lib/core/formats/integer.h"
 #include "tests/support/random.h"
@@ -58,7 +59,7 @@ int count_wrong(const Codes &codes, const std::vector<uint4> &tile, int even_zer
 }
 
 TEMPLATE_TEST_CASE("fragments hold the exact code less its zero point", "[kernels]", Int2, Int3,
-                   Int4, Int8) {
+                   Int4, Int5, Int6, Int8) {
   constexpr int kTop = (1 << TestType::kTraits.bits) - 1;
   test::Random random(1);
   for (int zero = 0; zero <= kTop; ++zero) {
@@ -75,8 +76,8 @@ TEMPLATE_TEST_CASE("fragments hold the exact code less its zero point", "[kernel
   }
 }
 
-TEMPLATE_TEST_CASE("a tile gives back the codes that went in", "[kernels]", Int2, Int3, Int4, Int8,
-                   E8P, E8PResidual3, E8PResidual4) {
+TEMPLATE_TEST_CASE("a tile gives back the codes that went in", "[kernels]", Int2, Int3, Int4, Int5,
+                   Int6, Int8, E8P, E8PResidual3, E8PResidual4) {
   constexpr int kCodeColumns = TestType::kTraits.code_columns;
   test::Random random(2);
   Codes codes{};
@@ -94,6 +95,46 @@ TEMPLATE_TEST_CASE("a tile gives back the codes that went in", "[kernels]", Int2
     }
   }
   CHECK(wrong == 0);
+}
+
+TEMPLATE_TEST_CASE("a lane reads the two-level scales that the layout places", "[kernels]", Int2,
+                   Int3, Int4, Int6) {
+  constexpr TwoLevel kKind = TestType::kTraits.two_level;
+  const TileLayout layout(
+      {.n = kStripRows,
+       .k = kSuperColumns,
+       .stored_k = kSuperColumns,
+       .id = id_of<TestType>(),
+       .scales = {.span_columns = kKind.span_columns,
+                  .type = DType::kInt8,
+                  .offset_type = kKind.has_offsets ? DType::kInt8 : DType::kNone,
+                  .has_super_scales = true}});
+  std::vector<uint4> memory(layout.payload_bytes() / sizeof(uint4));
+  auto *payload = reinterpret_cast<uint8_t *>(memory.data());
+  test::Random random(3);
+  for (int64_t i = 0; i < layout.payload_bytes(); ++i) {
+    payload[i] = static_cast<uint8_t>(random.bits());
+  }
+  for (int row = 0; row < kStripRows; ++row) {
+    for (const Plane plane : {kScales, kOffsets}) {
+      if (plane == kOffsets && !kKind.has_offsets) {
+        continue;
+      }
+      const Plane supers = plane == kScales ? kSuperScales : kSuperOffsets;
+      payload[layout.entry_bit(supers, row, 0) / 8 + 1] &= 0xfb;  // finite
+      const TwoLevelScales<TestType> lane(payload + layout.record_at(0, 0), row / 2);
+      for (int span = 0; span < layout.spans; ++span) {
+        float2 pair = lane.scales(span);
+        if constexpr (kKind.has_offsets) {
+          pair = plane == kOffsets ? lane.offsets(span) : pair;
+        }
+        CAPTURE(row, plane, span);
+        REQUIRE((row % 2 == 0 ? pair.x : pair.y) ==
+                layout.load(plane, payload, layout.entry_bit(plane, row, span)) *
+                    layout.load(supers, payload, layout.entry_bit(supers, row, 0)));
+      }
+    }
+  }
 }
 
 }  // namespace

@@ -40,6 +40,18 @@ VALUE(QK_LAYOUT_TINYGEMM, 6);
 VALUE(QK_LAYOUT_ALLSPARK, 7);
 VALUE(QK_LAYOUT_ALLSPARK_N32K16, 8);
 VALUE(QK_LAYOUT_QUIP, 9);
+VALUE(QK_LAYOUT_GGUF, 10);
+
+VALUE(QK_GGML_Q4_0, 2);
+VALUE(QK_GGML_Q4_1, 3);
+VALUE(QK_GGML_Q5_0, 6);
+VALUE(QK_GGML_Q5_1, 7);
+VALUE(QK_GGML_Q8_0, 8);
+VALUE(QK_GGML_Q2_K, 10);
+VALUE(QK_GGML_Q3_K, 11);
+VALUE(QK_GGML_Q4_K, 12);
+VALUE(QK_GGML_Q5_K, 13);
+VALUE(QK_GGML_Q6_K, 14);
 VALUE(QK_ZERO_RULE_NONE, 1);
 VALUE(QK_ZERO_RULE_WRAP, 2);
 VALUE(QK_ZERO_RULE_CARRY, 3);
@@ -109,6 +121,7 @@ FIELD(qk_pack_args, codebook, 60, 4);
 FIELD(qk_pack_args, residual_scale, 64, 8);
 FIELD(qk_pack_args, format, 72, 8);
 FIELD(qk_pack_args, flags, 80, 8);
+FIELD(qk_pack_args, ggml_type, 88, 8);
 
 STRUCT(qk_quantize_args, 64);
 FIELD(qk_quantize_args, bits, 4, 4);
@@ -138,6 +151,8 @@ FIELD(qk_weights_format, has_transforms, 60, 4);
 FIELD(qk_weights_format, residual_scale, 64, 8);
 FIELD(qk_weights_format, arrangement, 72, 8);
 FIELD(qk_weights_format, flags, 80, 8);
+FIELD(qk_weights_format, ggml_type, 88, 8);
+FIELD(qk_weights_format, row_size, 96, 8);
 
 STRUCT(qk_sizes, 24);
 FIELD(qk_sizes, alignment, 4, 4);

@@ -1,14 +1,19 @@
 #include "tests/support/any_format.h"
 
 #include <cmath>
-#include <numeric>
 
 #include "lib/api/handles.h"
 #include "lib/core/error.h"
 #include "lib/core/formats/integer.h"
+#include "lib/import/ggml_types.h"
 
 namespace qk::test {
 namespace {
+
+OwnedWeights pack_request(qk_context *context, const PackRequest &request) {
+  const auto &backend = context->backend;
+  return OwnedWeights(new qk_weights{pack_weights(backend, *backend->start_job(nullptr), request)});
+}
 
 // Those that the C interface can pack.
 AnyWeights public_weights(qk_context *context, WeightsSpec spec, ScaleMode mode, Random &random) {
@@ -19,6 +24,48 @@ AnyWeights public_weights(qk_context *context, WeightsSpec spec, ScaleMode mode,
   }
   PlainWeights plain = random_weights(spec);
   return {pack(context, plain), plain, concat(spec)};
+}
+
+// Null half of the time. Two-level types come more often, since nothing else has such scales.
+const ggml::Type *pick_ggml_type(const FormatTraits &traits, Random &random) {
+  std::vector<const ggml::Type *> types;
+  for (const ggml::Type &type : ggml::quantized_types()) {
+    if (type.format != nullptr && std::string_view(type.format) == traits.name) {
+      types.insert(types.end(), type.is_two_level() ? 3 : 1, &type);
+    }
+  }
+  return types.empty() || random.one_in(2) ? nullptr
+                                           : types[random.integer(0, std::ssize(types) - 1)];
+}
+
+// Their reference is what the CPU decodes, which the Python suite holds against the `gguf` package.
+AnyWeights gguf_weights(qk_context *context, const ggml::Type &type, int64_t n, int64_t k,
+                        Random &random) {
+  const double reach = traits_of(format_named(type.format)).largest_value;
+  const double scale = std::ldexp(0.2, -type.scales.low.bits - type.scales.high.bits) / reach;
+  HostMatrix blocks = blank_matrix(QK_UINT8, n, type.row_bytes(k));
+  blocks.fill([&](int64_t, int64_t) { return static_cast<double>(random.integer(0, 255)); });
+  const auto set_floats = [&](int at, double magnitude) {
+    for (int64_t i = 0; i < n * k / type.columns; ++i) {
+      const double sign = type.scale_type == DType::kFloat16 && random.one_in(8) ? -1 : 1;
+      uint16_t bits = 0;
+      store_entry(&bits, type.scale_type, 0,
+                  static_cast<float>(sign * magnitude * random.uniform(0.5, 2)));
+      std::memcpy(&blocks.bytes[i * type.bytes + at], &bits, size_of(type.scale_type));
+    }
+  };
+  set_floats(type.scale_at, scale);
+  if (type.has_offsets()) {
+    set_floats(type.offset_at, scale * reach * (type.is_two_level() ? 0.5 : -0.5));
+  }
+  PackRequest request;
+  request.layout = QK_LAYOUT_GGUF;
+  request.parts.emplace_back().tensors.add(tensor_of("weight", blocks));
+  request.ggml_type = type.id;
+  const OwnedContext cpu = create_context(QK_DEVICE_CPU);
+  return {pack_request(context, request),
+          as_reference(dequantize(cpu.get(), pack_request(cpu.get(), request).get())),
+          concat(type.name, " n=", n, " k=", k)};
 }
 
 // The planes of some weights, and W as their definition gives it.
@@ -34,16 +81,13 @@ class Planes {
         [&] { return magnitude * random_.uniform(0.5, 2) * (random_.one_in(8) ? -1 : 1); });
   }
 
-  // Returns about how large they are.
-  double add_bytes(Plane plane) {
-    const DType type = random_.pick({DType::kInt8, DType::kFloat8E4M3, DType::kFloat8E8M0});
+  void add_bytes(Plane plane) {
+    const DType type = random_.pick({DType::kFloat8E4M3, DType::kFloat8E8M0});
     add(plane, QK_UINT8, type, 1, [&] {
       const int64_t sign = random_.one_in(8) ? 128 : 0;
-      return static_cast<double>(type == DType::kFloat8E8M0   ? random_.integer(121, 127)
-                                 : type == DType::kFloat8E4M3 ? random_.integer(0, 60) + sign
-                                                              : random_.integer(-8, 8) & 255);
+      return static_cast<double>(type == DType::kFloat8E8M0 ? random_.integer(121, 127)
+                                                            : random_.integer(0, 60) + sign);
     });
-    return type == DType::kInt8 ? 4 : 0.3;
   }
 
   [[nodiscard]] int64_t groups() const { return ceil_div(spec_.k, group_size_); }
@@ -58,8 +102,7 @@ class Planes {
       return size_of(entries.type) == 1 ? byte_value(entries.type, static_cast<int>(stored))
                                         : stored;
     };
-    return entry(kRowFactors, 1) * (entry(kSuperScales, 1) * entry(kScales, 1) * value +
-                                    entry(kSuperOffsets, 1) * entry(kOffsets, 0));
+    return entry(kRowFactors, 1) * entry(kScales, 1) * value;
   }
 
   Part part;
@@ -88,17 +131,8 @@ class Planes {
   PerPlane<Entries> planes_;
 };
 
-void add_byte_planes(Planes &planes, bool may_have_offsets, Random &random) {
-  const bool has_offsets = may_have_offsets && !random.one_in(3);
-  const double scales = planes.add_bytes(kScales);
-  const double offsets = has_offsets ? planes.add_bytes(kOffsets) : 0;
-  if (has_offsets || random.one_in(2)) {
-    const int64_t groups = std::gcd(planes.groups(), random.pick<int64_t>({1, 2, 8, 8, 16}));
-    planes.add_floats(kSuperScales, QK_FLOAT16, groups, 0.02 / scales);
-    if (has_offsets) {
-      planes.add_floats(kSuperOffsets, QK_FLOAT16, groups, 0.02 / offsets);
-    }
-  }
+void add_byte_planes(Planes &planes, Random &random) {
+  planes.add_bytes(kScales);
   if (random.one_in(2)) {
     planes.add_floats(kRowFactors, QK_FLOAT32, planes.groups(), 0.3);
   }
@@ -122,19 +156,21 @@ AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, 
   if (mode == ScaleMode::kGeneral) {
     spec.group_size = random.pick<int64_t>({16, 32, 64, 128, QK_PER_CHANNEL});
   }
-  if (spec.codebook != 0 || (traits.has_zero_point && format == integer_format(traits.bits))) {
+  if (const ggml::Type *type = pick_ggml_type(traits, random);
+      type != nullptr && mode == ScaleMode::kGeneral) {
+    return gguf_weights(context, *type, spec.n, round_up(spec.k, type->columns), random);
+  }
+  if (spec.codebook != 0 || traits.has_zero_point) {
     return public_weights(context, spec, mode, random);
   }
 
   const bool in_bytes = mode == ScaleMode::kGeneral && traits.has_byte_scales && !random.one_in(5);
-  if (in_bytes && random.one_in(2)) {
-    spec.k = round_up(spec.k, 256);  // so that super-scales can serve many groups
-  } else if (!in_bytes && mode == ScaleMode::kGeneral) {
+  if (!in_bytes && mode == ScaleMode::kGeneral) {
     spec.group_size = random.pick({16, 32, 64});
   }
   Planes planes(spec, random);
   if (in_bytes) {
-    add_byte_planes(planes, traits.has_zero_point, random);
+    add_byte_planes(planes, random);
   } else {
     planes.add_floats(kScales, spec.scale_type, 1, 0.1 / traits.largest_value);
   }
@@ -186,7 +222,7 @@ std::vector<double> values_of(FormatId format) {
 
 double byte_value(DType type, int byte) {
   if (type != DType::kFloat8E4M3) {
-    return type == DType::kInt8 ? static_cast<int8_t>(byte) : std::ldexp(1, byte - 127);
+    return std::ldexp(1, byte - 127);
   }
   const int exponent = byte / 8 % 16;
   const double magnitude =
@@ -211,8 +247,7 @@ OwnedWeights pack_part(qk_context *context, FormatId format, int64_t group_size,
   request.group_size = group_size;
   request.format = format;
   request.gated = gated;
-  const auto &backend = context->backend;
-  return OwnedWeights(new qk_weights{pack_weights(backend, *backend->start_job(nullptr), request)});
+  return pack_request(context, request);
 }
 
 }  // namespace qk::test

@@ -35,6 +35,17 @@ LAYOUT_TINYGEMM = 6
 LAYOUT_ALLSPARK = 7
 LAYOUT_ALLSPARK_N32K16 = 8
 LAYOUT_QUIP = 9
+LAYOUT_GGUF = 10
+GGML_Q4_0 = 2
+GGML_Q4_1 = 3
+GGML_Q5_0 = 6
+GGML_Q5_1 = 7
+GGML_Q8_0 = 8
+GGML_Q2_K = 10
+GGML_Q3_K = 11
+GGML_Q4_K = 12
+GGML_Q5_K = 13
+GGML_Q6_K = 14
 ZERO_RULE_NONE = 1
 ZERO_RULE_WRAP = 2
 ZERO_RULE_CARRY = 3
@@ -141,6 +152,8 @@ class WeightsFormat(Struct):
         ("residual_scale", c.c_double),
         ("arrangement", c.c_int64),
         ("flags", c.c_uint64),
+        ("ggml_type", c.c_int64),
+        ("row_size", c.c_int64),
     )
 
 
@@ -160,6 +173,7 @@ class PackArgs(Struct):
         ("residual_scale", c.c_double),
         ("format", c.POINTER(WeightsFormat)),
         ("flags", c.c_uint64),
+        ("ggml_type", c.c_int64),
     )
 
 

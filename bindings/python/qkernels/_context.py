@@ -16,7 +16,7 @@ from ._embedding import EmbeddingTable, attach_table, quantize_table
 from ._errors import Error, integer
 from ._format import Format, PackPlan, from_struct, to_struct
 from ._hadamard import hadamard
-from ._layouts import CODEBOOKS, choice, make_request
+from ._layouts import CODEBOOKS, GGML_TYPES, choice, make_request
 from ._library import check, library
 from ._parts import Part, Sources, Tensors, as_parts
 from ._weights import Weights, attach
@@ -205,6 +205,7 @@ class Context:
         gated: bool = False,
         codebook: str | None = None,
         has_transforms: bool = True,
+        ggml_type: str | None = None,
         scale_dtype: DTypeLike = "float32",
         offset_dtype: DTypeLike | None = None,
         groups: int | None = None,
@@ -214,7 +215,7 @@ class Context:
 
         For a g_idx, or a shard that begins inside a group, give the number of `groups`; then
         `group_size` is ignored. A `codebook` means a whole layer, or without `has_transforms` a
-        bare matrix. The defaults are those of `quantize`.
+        bare matrix. A `ggml_type` needs only the shape. The defaults are those of `quantize`.
         """
         if not isinstance(shape, Sequence) or len(shape) != 2:
             raise Error(f"shape is {shape!r}, but must be (N, K)")
@@ -222,6 +223,7 @@ class Context:
             **_code_fields(bits, group_size if groups is None else 0, codebook),
             has_transforms=codebook is not None and bool(has_transforms),
             flags=_weights_flags(gated),
+            ggml_type=0 if ggml_type is None else choice(ggml_type, "ggml_type", GGML_TYPES),
             n=integer(shape[0], "N"),
             k=integer(shape[1], "K"),
             groups=0 if groups is None else integer(groups, "groups"),

@@ -24,6 +24,8 @@ class Format(NamedTuple):
     residual_scale: float
     arrangement: int
     flags: int = 0
+    ggml_type: int = 0
+    row_size: int = 0
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,11 @@ CODEBOOKS = {
     "E8P12RVQ3B": _abi.CODEBOOK_E8P12_RVQ3B,
     "E8P12RVQ4B": _abi.CODEBOOK_E8P12_RVQ4B,
 }
+GGML_TYPES: dict[str, int] = {
+    name.removeprefix("GGML_"): value
+    for name, value in vars(_abi).items()
+    if name.startswith("GGML_")
+}
 _N32K16_ROW_MULTIPLE = 32
 
 
@@ -54,6 +59,10 @@ def _set_zero_rule(request: Request, value: Any) -> None:
 
 def _set_codebook(request: Request, value: Any) -> None:
     request.args.codebook = choice(value, "codebook", CODEBOOKS)
+
+
+def _set_ggml_type(request: Request, value: Any) -> None:
+    request.args.ggml_type = choice(value, "ggml_type", GGML_TYPES)
 
 
 def _set_residual_scale(request: Request, value: Any) -> None:
@@ -91,6 +100,7 @@ _SETTERS: dict[str, Callable[[Request, Any], None]] = {
     "group_size": _set_group_size,
     "zero_rule": _set_zero_rule,
     "codebook": _set_codebook,
+    "ggml_type": _set_ggml_type,
     "resid_scale_override": _set_residual_scale,
     "fuse_sizes": _add_fuse_sizes,
     "n": _keep_real_rows,
@@ -115,6 +125,7 @@ _LAYOUTS = {
     "allspark": _Layout(_abi.LAYOUT_ALLSPARK),
     "allspark-n32k16": _Layout(_abi.LAYOUT_ALLSPARK_N32K16, (), ("n", "bits", "group_size")),
     "quip": _Layout(_abi.LAYOUT_QUIP, ("codebook",), ("resid_scale_override", "fuse_sizes")),
+    "gguf": _Layout(_abi.LAYOUT_GGUF, ("ggml_type",)),
 }
 LAYOUT_NAMES = {layout.value: name for name, layout in _LAYOUTS.items()}
 

@@ -19,7 +19,7 @@ from ._device import Device
 from ._errors import Error, integer
 from ._format import Format, from_struct, to_struct
 from ._gather import gather_rows
-from ._layouts import CODEBOOKS
+from ._layouts import CODEBOOKS, GGML_TYPES
 from ._library import Handle, check, library
 from ._matmul import USUAL_NORM_EPS, Product
 
@@ -90,6 +90,7 @@ class Weights:
     def __repr__(self) -> str:
         form = self._format
         codes = _codebook_name(form) if form.codebook else f"{form.bits} bits"
+        codes = _ggml_name(form) if form.ggml_type else codes
         gated = ", gated" if self._is_gated else ""
         return f"<qkernels.Weights {self.shape}{gated}, {codes}, on {self.device}>"
 
@@ -244,6 +245,9 @@ def _format_of(weights: Handle) -> Format:
 def _stored_form(form: Format) -> tuple[str, dict[str, tuple[int, Shape]], dict[str, Any]]:
     """The layout, each tensor's type (0 if it is absent) and shape, and the params."""
     params: dict[str, Any]
+    if form.layout == _abi.LAYOUT_GGUF:
+        shape = form.n, form.row_size
+        return "gguf", {"weight": (_abi.UINT8, shape)}, {"ggml_type": _ggml_name(form)}
     if form.layout == _abi.LAYOUT_QUIP:
         scale_type = _abi.FLOAT32 if form.has_transforms else 0
         contents = {
@@ -265,6 +269,10 @@ def _stored_form(form: Format) -> tuple[str, dict[str, tuple[int, Shape]], dict[
     }
     params = {"bits": form.bits} | ({"group_size": form.group_size} if form.group_size else {})
     return "plain", contents, params
+
+
+def _ggml_name(form: Format) -> str:
+    return next(name for name, value in GGML_TYPES.items() if value == form.ggml_type)
 
 
 def _codebook_name(form: Format) -> str:

@@ -32,6 +32,17 @@ pub const QK_LAYOUT_TINYGEMM: i32 = 6;
 pub const QK_LAYOUT_ALLSPARK: i32 = 7;
 pub const QK_LAYOUT_ALLSPARK_N32K16: i32 = 8;
 pub const QK_LAYOUT_QUIP: i32 = 9;
+pub const QK_LAYOUT_GGUF: i32 = 10;
+pub const QK_GGML_Q4_0: i64 = 2;
+pub const QK_GGML_Q4_1: i64 = 3;
+pub const QK_GGML_Q5_0: i64 = 6;
+pub const QK_GGML_Q5_1: i64 = 7;
+pub const QK_GGML_Q8_0: i64 = 8;
+pub const QK_GGML_Q2_K: i64 = 10;
+pub const QK_GGML_Q3_K: i64 = 11;
+pub const QK_GGML_Q4_K: i64 = 12;
+pub const QK_GGML_Q5_K: i64 = 13;
+pub const QK_GGML_Q6_K: i64 = 14;
 pub const QK_ZERO_RULE_NONE: i32 = 1;
 pub const QK_ZERO_RULE_WRAP: i32 = 2;
 pub const QK_ZERO_RULE_CARRY: i32 = 3;
@@ -77,6 +88,7 @@ pub type qk_stream = *mut c_void;
 pub type qk_device_type = i32;
 pub type qk_dtype = i32;
 pub type qk_layout = i32;
+pub type qk_ggml_type = i64;
 pub type qk_zero_rule = i32;
 pub type qk_codebook = i32;
 pub type qk_setting_kind = i32;
@@ -136,6 +148,8 @@ sized_structs! {
         residual_scale: f64,
         arrangement: i64,
         flags: u64,
+        ggml_type: i64,
+        row_size: i64,
     }
     qk_pack_args {
         struct_size: u32,
@@ -152,6 +166,7 @@ sized_structs! {
         residual_scale: f64,
         format: *const qk_weights_format,
         flags: u64,
+        ggml_type: i64,
     }
     qk_quantize_args {
         struct_size: u32,

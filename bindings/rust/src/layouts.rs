@@ -33,6 +33,24 @@ pub enum Codebook {
     E8P12Rvq4B = sys::QK_CODEBOOK_E8P12_RVQ4B,
 }
 
+/// The types of GGUF that the library computes.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+#[repr(i64)]
+#[allow(missing_docs, non_camel_case_types)] // ggml's own names
+pub enum GgmlType {
+    Q4_0 = sys::QK_GGML_Q4_0,
+    Q4_1 = sys::QK_GGML_Q4_1,
+    Q5_0 = sys::QK_GGML_Q5_0,
+    Q5_1 = sys::QK_GGML_Q5_1,
+    Q8_0 = sys::QK_GGML_Q8_0,
+    Q2_K = sys::QK_GGML_Q2_K,
+    Q3_K = sys::QK_GGML_Q3_K,
+    Q4_K = sys::QK_GGML_Q4_K,
+    Q5_K = sys::QK_GGML_Q5_K,
+    Q6_K = sys::QK_GGML_Q6_K,
+}
+
 /// A layout, with what its tensors cannot tell.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -56,6 +74,8 @@ pub enum Layout {
     AllSparkN32K16 { n: u32 },
     /// QuIP#. A `residual_scale` of `None` is the codebook's usual one.
     Quip { codebook: Codebook, residual_scale: Option<f64> },
+    /// The blocks of a GGUF tensor.
+    Gguf { ggml_type: GgmlType },
 }
 
 impl Layout {
@@ -83,6 +103,9 @@ impl Layout {
                 residual_scale: residual_scale.unwrap_or(0.0),
                 ..with(sys::QK_LAYOUT_QUIP, 0, 0)
             },
+            Self::Gguf { ggml_type } => {
+                sys::qk_pack_args { ggml_type: ggml_type as i64, ..with(sys::QK_LAYOUT_GGUF, 0, 0) }
+            }
         }
     }
 }

@@ -17,6 +17,6 @@ pub use context::{Context, Device};
 pub use element::{Bf16, Element, F16, Float, Index};
 pub use error::{Error, Result, Status};
 pub use fusion::{Activation, Fusion, Norm};
-pub use layouts::{Codebook, Layout, Tensor, ZeroRule};
+pub use layouts::{Codebook, GgmlType, Layout, Tensor, ZeroRule};
 pub use library::{api, version};
 pub use weights::{Format, Groups, Plain, Weights};

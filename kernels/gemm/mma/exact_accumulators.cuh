@@ -20,6 +20,7 @@ class ExactAccumulators {
   static constexpr int kPatches = Config::kPatches;
   static constexpr bool kHasZeroPoint = Format::kTraits.has_zero_point;
   static constexpr bool kHasResidual = Format::kTraits.has_residual();
+  static constexpr TwoLevel kTwoLevel = Format::kTraits.two_level;
   static constexpr bool kPerChannel = Config::kMode == ScaleMode::kChannel;
   // Whether a lane multiplies whole runs of eight columns, which it then reads without ldmatrix.
   static constexpr bool kByRuns = Format::kTraits.code_columns == kRun;
@@ -80,15 +81,28 @@ class ExactAccumulators {
   __device__ void add_pass(const uint8_t *stage, const Codes &codes, int pass) {
     const int span_steps = 1 << layout_.span_shift;
     const AnySpans any{layout_.span_shift};
+    if constexpr (Config::kMode == ScaleMode::kGeneral && kTwoLevel.exists()) {
+      if (layout_.scales.has_super_scales) {
+        add_spans(TwoLevelSpans<Format>{}, stage, codes, pass);
+        if constexpr (kTwoLevel.has_offsets) {
+          add_offsets(TwoLevelSpans<Format>{}, stage);
+        }
+        return;
+      }
+    }
     if constexpr (Config::kMode != ScaleMode::kGeneral) {
       add_spans(WholeTile{}, stage, codes, pass);
     } else if constexpr (Format::kTraits.few_tile_sizes) {
       add_spans(any, stage, codes, pass);
+    } else if constexpr (!Format::kTraits.scale_modes.tile) {  // long groups are rare
+      span_steps == 2 && layout_.scale_pairs.bytes == sizeof(Pair) && !layout_.has_zeros
+          ? add_spans(KnownSpans<2>{}, stage, codes, pass)
+          : add_spans(any, stage, codes, pass);
     } else if (span_steps == kTileSteps) {
       add_spans(WholeTile{}, stage, codes, pass);
     } else if (span_steps == 1 || layout_.scale_pairs.bytes != sizeof(Pair)) {
       add_spans(any, stage, codes, pass);
-    } else if (kHasZeroPoint && layout_.scales.has_zeros) {
+    } else if (kHasZeroPoint && layout_.has_zeros) {
       span_steps == 2 ? add_spans(KnownSpans<2, kHasZeroPoint>{}, stage, codes, pass)
                       : add_spans(KnownSpans<4, kHasZeroPoint>{}, stage, codes, pass);
     } else {
@@ -143,8 +157,8 @@ class ExactAccumulators {
       load_x(x, stage, step);
       multiply(x_sums, {kOnes, kOnes, kOnes, kOnes}, x, step);
       if (spans.start_at(step + 1)) {
-        add_scaled(totals_[0], record(stage, 0).offsets(spans.of(step)), x_sums);
-        move_scaled(totals_[1], record(stage, 1).offsets(spans.of(step)), x_sums);
+        add_scaled(totals_[0], spans.offsets(record(stage, 0), step), x_sums);
+        move_scaled(totals_[1], spans.offsets(record(stage, 1), step), x_sums);
       }
     }
   }

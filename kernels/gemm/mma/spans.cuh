@@ -19,6 +19,11 @@ struct AnySpans {
     record.set_zeros(decoder, of(step));
     return record.scales(of(step));
   }
+
+  template <typename Format>
+  __device__ float2 offsets(const LaneRecord<Format> &record, int step) const {
+    return record.offsets(of(step));
+  }
 };
 
 // Spans of a known length, with 16-bit scales if they are short. Branches between a tile's steps
@@ -32,13 +37,34 @@ struct KnownSpans {
   static __device__ float2 start(Decoder &decoder, const LaneRecord<Format> &record, int step) {
     if constexpr (kSteps == kTileSteps) {
       record.set_zeros(decoder, 0);
-      return record.scales(0);
+      return record.one_level_scales(0);
     } else {
       if constexpr (kHasZeros) {
         decoder.set_zeros(record.zeros(of(step)));
       }
       return record.narrow_scales(of(step));
     }
+  }
+
+  template <typename Format>
+  static __device__ float2 offsets(const LaneRecord<Format> &record, int step) {
+    return record.offsets(of(step));
+  }
+};
+
+// Two-level scales, whose zero point is 0 if they have offsets.
+template <typename Format>
+struct TwoLevelSpans : KnownSpans<Format::kTraits.two_level.span_columns / kStepColumns> {
+  template <typename Decoder>
+  static __device__ float2 start(Decoder &decoder, const LaneRecord<Format> &record, int step) {
+    if constexpr (Format::kTraits.two_level.has_offsets) {
+      decoder.set_zeros(0);
+    }
+    return record.two_level().scales(TwoLevelSpans::of(step));
+  }
+
+  static __device__ float2 offsets(const LaneRecord<Format> &record, int step) {
+    return record.two_level().offsets(TwoLevelSpans::of(step));
   }
 };
 

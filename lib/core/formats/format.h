@@ -31,7 +31,8 @@ struct FormatTraits {
   bool has_zero_point = false;
   float largest_value;  // or more: in magnitude, with any zero point and without a residual
   bool exact_in_16_bits = true;
-  bool has_byte_scales = false;  // it may have one-byte scales, and the levels above them
+  bool has_byte_scales = false;  // its scales may be one-byte floats, with row factors
+  TwoLevel two_level{};
   DecodeCost decode_cost;
 
   // The GPU kernels that it needs. Weights whose scale mode it lacks take a more general one.

@@ -4,8 +4,8 @@
 //   W = row_factor * (super_scale * scale * (value(code) - zero) + super_offset * offset).
 //
 // Each of those six is a *plane*, with an entry for every row and so many columns. Only the scales
-// must be there. One-byte scales may have a level above them: a float32 factor for each row, or
-// float16 super-scales that several spans share.
+// must be there. One-byte floats may have a float32 factor for each row. *Two-level* scales and
+// offsets are small integers, under float16 super-scales that kSuperColumns share.
 #pragma once
 
 #include <array>
@@ -20,6 +20,17 @@ namespace qk {
 
 inline constexpr int kMinSpan = 16;
 inline constexpr int kMaxSpan = 128;
+inline constexpr int kSuperColumns = 256;
+
+// A format has at most one kind of two-level scales, so that kernels know it when they are
+// compiled. Such weights have no column map, and whole super-scales.
+struct TwoLevel {
+  int span_columns = 0;
+  int bits = 0;  // of a scale or an offset; they are unsigned if there are offsets, else signed
+  bool has_offsets = false;
+
+  [[nodiscard]] QK_HOST_DEVICE constexpr bool exists() const { return bits != 0; }
+};
 
 enum Plane { kScales, kOffsets, kZeros, kSuperScales, kSuperOffsets, kRowFactors };
 inline constexpr std::array kPlanes = {kScales,      kOffsets,      kZeros,
@@ -37,12 +48,12 @@ using PerPlane = std::array<Value, kPlanes.size()>;
 // Blocks hold a copy of these bytes, so it has no padding.
 struct ScaleFormat {
   int32_t span_columns = 0;          // 16, 32, 64 or 128; 0 when one span is the whole row
-  DType type = DType::kNone;         // a float type, or of one byte: int8, E4M3 or E8M0
+  DType type = DType::kNone;         // a float type, E4M3 or E8M0; int8 under super-scales
   DType offset_type = DType::kNone;  // likewise, or kNone
   bool has_zeros = false;
   bool has_row_factors = false;
   bool has_super_scales = false;
-  uint8_t super_columns = 0;  // as span_columns, and no fewer
+  bool is_unsigned = false;  // with offsets and no zeros: the zero point is 0, not the default
 
   bool operator==(const ScaleFormat &) const = default;
 
@@ -68,7 +79,7 @@ struct ScaleFormat {
 
   // The columns that share an entry, or 0 for the whole row.
   [[nodiscard]] QK_HOST_DEVICE int columns_of(Plane plane) const {
-    return plane == kRowFactors ? 0 : (plane >= kSuperScales ? super_columns : span_columns);
+    return plane == kRowFactors ? 0 : (plane >= kSuperScales ? kSuperColumns : span_columns);
   }
 };
 
@@ -128,7 +139,7 @@ QK_HOST_DEVICE Span read_span(const ScaleFormat &scales, int default_zero, const
   };
   const float factor = entry_or(kRowFactors, 1);
   return {entry(kScales) * entry_or(kSuperScales, 1) * factor,
-          entry_or(kZeros, static_cast<float>(default_zero)),
+          entry_or(kZeros, scales.is_unsigned ? 0 : static_cast<float>(default_zero)),
           entry_or(kOffsets, 0) * entry_or(kSuperOffsets, 1) * factor};
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "lib/cpu/simd/code_bits.h"
+#include "lib/cpu/step_codes.h"
 
 namespace qk::cpu {
 
@@ -19,7 +20,7 @@ class IntegerDecoder {
   IntegerDecoder(const Strips &weights, int64_t index) {
     const auto zeros = weights.format.scales.has_zeros
                            ? Values::load(weights.planes[kZeros] + index)
-                           : Values::broadcast(kTraits.default_zero());
+                           : Values::broadcast(static_cast<float>(weights.default_zero));
     QK_UNROLL
     for (int place = 0; place < kPlaces; ++place) {
       biased_zeros_[place] = zeros + Values::broadcast(converter_.power(place * kBits));
@@ -34,7 +35,8 @@ class IntegerDecoder {
     const int place = column % kPlaces;
     const int shift = (column % kPerHalf - place) * kBits;
     return Values::of([&](int i) {
-      const auto codes = column < kPerHalf * kBits
+      const auto codes = kIsSplit ? joined_bits(step, i, column)
+                         : column < kPerHalf * kBits
                              ? load_half<Simd, kBits>(step, i, column / kPerHalf) >> shift
                              : top_bits(step, i);
       return converter_.biased(codes, place * kBits) - biased_zeros_[place].registers[i];
@@ -42,9 +44,16 @@ class IntegerDecoder {
   }
 
  private:
+  static constexpr bool kIsSplit = kBits == 5 || kBits == 6;
   static constexpr int kPerHalf = kHalfBits / kBits;
   // Codes that one shift serves. Each place needs registers, and eight would not find them.
-  static constexpr int kPlaces = kBits == 2 ? kPerHalf / 2 : kPerHalf;
+  static constexpr int kPlaces = kIsSplit ? 1 : (kBits == 2 ? kPerHalf / 2 : kPerHalf);
+
+  static typename Simd::Words joined_bits(Step step, int index, int column) {
+    const int high = step_detail::high_bit_of(kBits, column);
+    return (load_half<Simd, kBits>(step, index, column / 4) >> column % 4 * 4 & 15) |
+           load_half<Simd, kBits>(step, index, high / kHalfBits) >> high % kHalfBits << 4;
+  }
 
   // The last code at three bits.
   static typename Simd::Words top_bits(Step step, int index) {

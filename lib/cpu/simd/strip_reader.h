@@ -51,7 +51,7 @@ class StripReader {
   [[nodiscard]] SpanDecoder span_at(int64_t column) const {
     const int64_t index = strips_.index(kScales, first_.row, first_.column + column);
     const ScaleFormat &scales = strips_.format.scales;
-    if (Decoder::kTraits.has_byte_scales && scales.is_in_bytes()) {
+    if (scales.is_in_bytes()) {
       return span_by_rows(index, first_.column + column);
     }
     const Values stored = Values::load(strips_.planes[kScales], scales.type, index);

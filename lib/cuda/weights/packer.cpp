@@ -127,10 +127,9 @@ Parameters CudaPacker::unpack_parameters(const PackedWeights &weights) {
   for (const Plane plane : kPlanes) {
     const int64_t entries = format.entries(plane);
     for (int64_t i = 0; i < format.n * entries; ++i) {
-      const int64_t at = layout.entry_at(plane, format.stored_row(i / entries), i % entries);
-      const int64_t codes_before = std::min(at / layout.slab_bytes + 1, slabs) * codes_bytes;
-      parameters[plane].push_back(
-          load_entry(&rest[at - codes_before], format.scales.type_of(plane), 0));
+      const int64_t bit = layout.entry_bit(plane, format.stored_row(i / entries), i % entries);
+      const int64_t codes_before = std::min(bit / 8 / layout.slab_bytes + 1, slabs) * codes_bytes;
+      parameters[plane].push_back(layout.load(plane, rest.data(), bit - 8 * codes_before));
     }
   }
   return parameters;

@@ -24,18 +24,21 @@ Slices::Slices(const Queue &queue, int64_t stored_k, std::span<const CodeSource>
   queue.pool().uploader().prepare(bytes);
   data_ = queue.allocate(bytes);
   row_bit_ = queue.allocate(rows * kAddressBytes);
-  column_bit_ = queue.allocate(stored_k * kAddressBytes);
+  column_bit_ = queue.allocate(2 * stored_k * kAddressBytes);  // any high bits' follow
 }
 
-// Across whichever of rows and columns lie further apart.
+// Across whichever of rows and columns lie further apart, but never between the bits of a code.
 void Slices::cut(const CodeSource &source) {
   const int64_t row_bits = std::ranges::max(std::span(source.row_bit, source.rows)) + 1;
-  const int64_t column_bits =
-      std::ranges::max(std::span(source.column_bit, chosen_columns_.size())) + 1;
+  const auto end_of = [&](const int64_t *columns) {
+    return columns == nullptr ? 0
+                              : std::ranges::max(std::span(columns, chosen_columns_.size())) + 1;
+  };
+  const int64_t column_bits = std::max(end_of(source.column_bit), end_of(source.high_column_bit));
   const int64_t count = ceil_div(source.data_bytes, kSliceBytes);
   if (queue_.is_local(source.data)) {
     slices_.push_back({source, 0, column_bits, 0, 0});
-  } else if (column_bits > row_bits) {
+  } else if (column_bits > row_bits && source.high_bits == 0) {
     const int64_t step = ceil_div(column_bits, count);
     for (int64_t first = 0; first < column_bits; first += step) {
       add(source, first, std::min(first + step, column_bits));
@@ -71,6 +74,11 @@ CodeSource Slices::upload(const Slice &slice) {
   queue_.copy(row_bit_.get(), source.row_bit, source.rows * kAddressBytes);
   source.column_bit = static_cast<const int64_t *>(column_bit_.get());
   source.row_bit = static_cast<const int64_t *>(row_bit_.get());
+  if (source.high_bits != 0) {
+    auto *high = static_cast<int64_t *>(column_bit_.get()) + chosen_columns_.size();
+    queue_.copy(high, source.high_column_bit, std::ssize(chosen_columns_) * kAddressBytes);
+    source.high_column_bit = high;
+  }
   if (slice.bytes > 0) {
     queue_.pool().uploader().copy(data_.get(), source.data + slice.first_byte, slice.bytes,
                                   queue_.stream());

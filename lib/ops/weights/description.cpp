@@ -6,6 +6,7 @@
 
 #include "lib/core/error.h"
 #include "lib/core/formats/codebook.h"
+#include "lib/import/ggml_types.h"
 #include "lib/import/importer.h"
 
 namespace qk {
@@ -38,6 +39,17 @@ void take_arrangement(WeightFormat &format, int64_t arrangement) {
   format.has_column_map = mapped;
 }
 
+void take_ggml_type(WeightFormat &format, const ggml::Type &type) {
+  require(format.k % type.columns == 0, "k is ", format.k, ", but a block of ", type.name, " has ",
+          type.columns, " columns");
+  format.id = format_named(type.format);
+  format.ggml_type = static_cast<uint8_t>(type.id);
+  format.scales = type.scale_format();
+  if (format.scales.span_columns == format.k) {
+    format.scales.span_columns = 0;
+  }
+}
+
 }  // namespace
 
 bool is_gated(uint64_t flags) {
@@ -56,13 +68,14 @@ void require_gatable(int64_t n, bool has_transforms) {
 qk_weights_format describe_format(const BlockHeader &header) {
   const WeightFormat &format = header.format;
   const bool plain = format.traits().is_scalar();
+  const ggml::Type *blocks = ggml::find_type(format.ggml_type);
   return {.struct_size = 0,
           .bits = format.bits(),
           .n = format.n,
           .k = format.k,
           .group_size = header.group_size,
           .groups = header.groups,
-          .layout = plain ? QK_LAYOUT_PLAIN : QK_LAYOUT_QUIP,
+          .layout = blocks != nullptr ? QK_LAYOUT_GGUF : (plain ? QK_LAYOUT_PLAIN : QK_LAYOUT_QUIP),
           .scale_type = plain ? static_cast<qk_dtype>(format.scales.type) : 0,
           .zero_type = format.scales.has_zeros ? qk_dtype{QK_UINT8} : 0,
           .offset_type = static_cast<qk_dtype>(format.scales.offset_type),
@@ -70,7 +83,9 @@ qk_weights_format describe_format(const BlockHeader &header) {
           .has_transforms = format.has_transforms ? 1 : 0,
           .residual_scale = format.residual_scale(),
           .arrangement = arrangement_of(header),
-          .flags = format.is_gated ? uint64_t{QK_WEIGHTS_GATED} : 0};
+          .flags = format.is_gated ? uint64_t{QK_WEIGHTS_GATED} : 0,
+          .ggml_type = format.ggml_type,
+          .row_size = blocks == nullptr ? 0 : blocks->row_bytes(format.k)};
 }
 
 BlockHeader described_header(const Backend &backend, const qk_weights_format &description) {
@@ -83,6 +98,10 @@ BlockHeader described_header(const Backend &backend, const qk_weights_format &de
   require(description.zero_type == 0 || description.zero_type == QK_UINT8, "zero_type is ",
           DType{description.zero_type}, ", but packed weights have uint8 zero points, or none");
   format.has_wide_scales = (description.arrangement & kHasWideScales) != 0;
+  if (format.ggml_type != 0) {
+    const int64_t span = format.scales.span_columns;
+    return make_header(backend, format, format.spans(), span == 0 ? int64_t{QK_PER_CHANNEL} : span);
+  }
   if (description.group_size == 0) {
     require(description.groups <= format.k, "groups is ", description.groups, ", but k is only ",
             format.k);
@@ -109,6 +128,12 @@ WeightFormat largest_format(const qk_weights_format &description) {
   if (format.is_gated) {
     require_gatable(n, has_transforms == 1);
   }
+  if (description.ggml_type != 0) {
+    require(description.codebook == 0, "codebook is ", description.codebook,
+            ", but must be 0 with a ggml_type");
+    take_ggml_type(format, ggml::computed_type(description.ggml_type));
+    return format;
+  }
   if (description.codebook != 0) {
     format.id = codebook_format(description.codebook, description.bits);
     format.scales.type = DType::kFloat32;
@@ -116,7 +141,7 @@ WeightFormat largest_format(const qk_weights_format &description) {
     require_codebook_shape(n, k, format.has_transforms);
     return format;
   }
-  format.id = integer_format(description.bits);
+  format.id = plain_integer_format(description.bits);
 
   format.scales.type = DType{description.scale_type};
   format.scales.offset_type = DType{description.offset_type};

@@ -1,6 +1,7 @@
 #include "lib/ops/weights/packing.h"
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 
 #include "lib/core/error.h"
@@ -59,17 +60,9 @@ void require_same_columns(const std::vector<int32_t> &groups, const std::vector<
           "one weight");
 }
 
-// The addresses of a shard's rows or columns, counted from the first word that any of them is in.
-// A backend then need not move what lies before the shard.
-struct Addresses {
-  std::vector<int64_t> bit;
-  int64_t skipped_bytes;
-};
-
-Addresses addresses_of(const std::vector<int64_t> &all, const Range &range) {
-  const auto chosen = std::span(all).subspan(range.first, range.count);
-  const int64_t skipped = std::ranges::min(chosen) / kStreamWordBits * kStreamWordBits;
-  return {tabulate(range.count, [&](int64_t i) { return chosen[i] - skipped; }), skipped / 8};
+// Of a table that may be empty.
+std::span<const int64_t> addresses_of(const std::vector<int64_t> &all, const Range &range) {
+  return all.empty() ? all : std::span(all).subspan(range.first, range.count);
 }
 
 // Up to the end of the field that starts at `last_bit`, which no other field ends after.
@@ -107,9 +100,16 @@ void put(std::vector<char> &bytes, int64_t at, const std::vector<Element> &eleme
 
 Packing::Packing(Backend &backend, Job &job, const PackRequest &request)
     : backend_(backend), job_(job) {
+  int64_t column_multiple = 0;
+  for (const Part &part : request.parts) {
+    for (const int64_t edge : {part.columns.first, part.columns.count}) {
+      column_multiple = std::gcd(column_multiple, std::max<int64_t>(edge, 0));
+    }
+  }
   ScaleRange range;
   for_each_part(request.parts.size(), [&](size_t part) {
-    const Shard &shard = shards_.emplace_back(import_shard(request, request.parts[part]));
+    const Shard &shard =
+        shards_.emplace_back(import_shard(request, request.parts[part], column_multiple));
     require_same_columns(shard.groups.of_column, shards_.front().groups.of_column);
     format_.n += shard.rows.count;
     include_planes(format_.scales, shard.matrix);
@@ -126,6 +126,7 @@ Packing::Packing(Backend &backend, Job &job, const PackRequest &request)
   format_.k = first.columns.count;
   format_.stored_k = stored_.count;
   format_.id = first.matrix.format;
+  format_.ggml_type = static_cast<uint8_t>(first.matrix.ggml_type);
   format_.scales.span_columns = stored_.span_columns;
   format_.has_column_map = !stored_.column_map.empty();
   format_.has_wide_scales = range.is_wide();
@@ -133,8 +134,6 @@ Packing::Packing(Backend &backend, Job &job, const PackRequest &request)
   format_.residual_scale_bits = bit_cast<uint32_t>(first.matrix.residual_scale);
   int64_t first_row = 0;
   for (Shard &shard : shards_) {
-    include_super_columns(format_.scales, shard.matrix, shard.groups.original,
-                          stored_.group_of_span);
     locate_codes(shard, first_row);
     first_row += shard.rows.count;
   }
@@ -152,16 +151,18 @@ void Packing::make_gated() {
   format_.is_gated = true;
 }
 
-Packing::Shard Packing::import_shard(const PackRequest &request, const Part &part) const {
+Packing::Shard Packing::import_shard(const PackRequest &request, const Part &part,
+                                     int64_t column_multiple) const {
   const auto on_host = [this](Matrix matrix) {
     job_.await(matrix.data);
     matrix.data = const_cast<void *>(job_.on_host(matrix.data, matrix.extent_bytes()));
     return matrix;
   };
   Shard shard;
-  shard.matrix = import_matrix(request.layout,
-                               {part.tensors, request.bits, request.group_size, request.zero_rule,
-                                request.codebook, request.residual_scale, on_host, request.format});
+  shard.matrix =
+      import_matrix(request.layout, {part.tensors, request.bits, request.group_size,
+                                     request.zero_rule, request.codebook, request.residual_scale,
+                                     on_host, request.format, request.ggml_type, column_multiple});
   require(part.rows.count != 0 || !shard.matrix.needs_row_count,
           "row_count is 0, but this layout pads its rows and cannot tell how many are real");
   shard.rows = resolve(part.rows, shard.matrix.n, "row");
@@ -176,21 +177,37 @@ Packing::Shard Packing::import_shard(const PackRequest &request, const Part &par
 
 void Packing::locate_codes(Shard &shard, int64_t first_row) const {
   const ImportedMatrix &matrix = shard.matrix;
-  Addresses rows = addresses_of(matrix.row_bit, shard.rows);
-  const Addresses columns = addresses_of(matrix.column_bit, shard.columns);
-  const int64_t last_bit = std::ranges::max(rows.bit) + std::ranges::max(columns.bit);
-  shard.row_bit = std::move(rows.bit);
-  shard.column_bit = tabulate(stored_.count, [&](int64_t place) -> int64_t {
-    return column_at(place) == kPadding ? kPadding : columns.bit[column_at(place)];
-  });
-  shard.codes = {.data = matrix.codes + rows.skipped_bytes + columns.skipped_bytes,
-                 .data_bytes = bytes_through(matrix, last_bit),
+  const auto rows = addresses_of(matrix.row_bit, shard.rows);
+  const auto low = addresses_of(matrix.column_bit, shard.columns);
+  const auto high = addresses_of(matrix.high_column_bit, shard.columns);
+  const auto [first_row_bit, last_row_bit] = std::ranges::minmax(rows);
+  const auto [first_low, last_low] = std::ranges::minmax(low);
+  const auto [first_high, last_high] = std::ranges::minmax(high.empty() ? low : high);
+
+  // Counted from the shard's first word, so that a backend need not move what lies before it.
+  const int64_t row_origin = first_row_bit / kStreamWordBits * kStreamWordBits;
+  const int64_t origin = std::min(first_low, first_high) / kStreamWordBits * kStreamWordBits;
+  const auto stored = [&](std::span<const int64_t> columns) {
+    return tabulate(columns.empty() ? 0 : stored_.count, [&](int64_t place) -> int64_t {
+      return column_at(place) == kPadding ? kPadding : columns[column_at(place)] - origin;
+    });
+  };
+  shard.row_bit = tabulate(shard.rows.count, [&](int64_t row) { return rows[row] - row_origin; });
+  shard.column_bit = stored(low);
+  shard.high_column_bit = stored(high);
+  const int64_t last_row = last_row_bit - row_origin - origin;
+  shard.codes = {.data = matrix.codes + (row_origin + origin) / 8,
+                 .data_bytes = std::max(bytes_through(matrix, last_row + last_low),
+                                        (last_row + last_high) / 8 + 1),
                  .field_bits = matrix.field_bits,
                  .word_gap_bits = matrix.word_gap_bits,
+                 .flipped_bits = matrix.flipped_bits,
+                 .high_bits = matrix.high_bits,
                  .first_row = first_row,
                  .rows = shard.rows.count,
                  .row_bit = shard.row_bit.data(),
-                 .column_bit = shard.column_bit.data()};
+                 .column_bit = shard.column_bit.data(),
+                 .high_column_bit = high.empty() ? nullptr : shard.high_column_bit.data()};
 }
 
 BlockHeader Packing::header() const {
@@ -212,6 +229,7 @@ void Packing::widen_to(const qk_weights_format &declared) {
   };
   require(wanted.flags == found.flags, "format is of weights that are ",
           format_.is_gated ? "not gated, but these are" : "gated, but these are not");
+  require_same(&qk_weights_format::ggml_type, "ggml_type");
   require_same(&qk_weights_format::codebook, "codebook");
   require_same(&qk_weights_format::bits, "bits");
   require_same(&qk_weights_format::n, "n");
@@ -237,7 +255,8 @@ void Packing::check_codes() const {
 
 void Packing::check_codes(const Shard &shard) const {
   job_.await(shard.codes.data);
-  if (!format_.traits().is_scalar() || shard.codes.field_bits == format_.bits()) {
+  if (!format_.traits().is_scalar() ||
+      shard.codes.field_bits + shard.codes.high_bits == format_.bits()) {
     return;
   }
   if (const auto bad = job_.packer().find_wide_code(format_, shard.codes)) {

@@ -38,12 +38,14 @@ class Packing {
     Range rows;
     Range columns;
     Groups groups;
-    CodeSource codes;  // with the next two as its tables
+    CodeSource codes;  // with the next three as its tables
     std::vector<int64_t> row_bit;
     std::vector<int64_t> column_bit;
+    std::vector<int64_t> high_column_bit;
   };
 
-  [[nodiscard]] Shard import_shard(const PackRequest &request, const Part &part) const;
+  [[nodiscard]] Shard import_shard(const PackRequest &request, const Part &part,
+                                   int64_t column_multiple) const;
   void locate_codes(Shard &shard, int64_t first_row) const;
   void make_gated();
   void check_codes(const Shard &shard) const;

@@ -1,7 +1,6 @@
 #include "lib/ops/weights/planes.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "lib/core/error.h"
 #include "lib/import/codes.h"
@@ -26,24 +25,7 @@ void include_planes(ScaleFormat &scales, const ImportedMatrix &matrix) {
   scales.has_zeros |= matrix.zeros.data != nullptr;
   scales.has_row_factors |= matrix.row_factors.data != nullptr;
   scales.has_super_scales |= matrix.super_scales.data != nullptr;
-}
-
-void include_super_columns(ScaleFormat &scales, const ImportedMatrix &matrix,
-                           std::span<const int32_t> source_group,
-                           std::span<const int32_t> group_of_span) {
-  if (matrix.super_scales.data == nullptr || scales.span_columns == 0) {
-    return;
-  }
-  const auto super_of = [&](int64_t span) {
-    return column_of(matrix, kSuperScales, source_group[group_of_span[span]]);
-  };
-  int64_t columns = std::gcd(int{scales.super_columns}, kMaxSpan);
-  for (int64_t span = 1; span < std::ssize(group_of_span); ++span) {
-    if (super_of(span) != super_of(span - 1)) {
-      columns = std::gcd(columns, span * scales.span_columns);
-    }
-  }
-  scales.super_columns = static_cast<uint8_t>(columns);
+  scales.is_unsigned |= matrix.is_unsigned;
 }
 
 std::vector<int32_t> source_columns(const WeightFormat &format, Plane plane,

@@ -21,14 +21,7 @@ inline int64_t column_of(const ImportedMatrix &matrix, Plane plane, int64_t grou
   return plane < kSuperScales ? group : group / matrix.super_groups;
 }
 
-// In these two, group g is column `source_group[g]` of the matrix's scales.
-
-// Narrows super_columns until no entry spans two of the matrix's super-scales.
-void include_super_columns(ScaleFormat &scales, const ImportedMatrix &matrix,
-                           std::span<const int32_t> source_group,
-                           std::span<const int32_t> group_of_span);
-
-// The columns of a PlaneSource.
+// The columns of a PlaneSource. Group g is column `source_group[g]` of the matrix's scales.
 std::vector<int32_t> source_columns(const WeightFormat &format, Plane plane,
                                     const ImportedMatrix &matrix,
                                     std::span<const int32_t> source_group,

@@ -59,6 +59,11 @@ void ScaleRange::include(const ImportedMatrix &matrix, int64_t first_row, int64_
     return;
   }
 
+  if (planes.has_super_scales) {
+    include_two_level(matrix, first_row, rows, lowest, highest + 1);
+    return;
+  }
+
   planes.has_zeros = false;
   PerPlane<Matrix> sources;
   std::ranges::transform(kPlanes, sources.begin(),
@@ -73,6 +78,27 @@ void ScaleRange::include(const ImportedMatrix &matrix, int64_t first_row, int64_
       const double scale = std::abs(span.scale);
       const double offset = std::abs(span.offset);
       include(std::max(scale, offset / reach), scale * reach + offset);
+    }
+  }
+}
+
+// The planes are dense, and the groups are those of whole super-scales.
+void ScaleRange::include_two_level(const ImportedMatrix &matrix, int64_t first_row, int64_t rows,
+                                   int64_t first_group, int64_t end_group) {
+  const double reach = matrix.traits().largest_value;
+  const auto *scales = static_cast<const int8_t *>(matrix.scales.data);
+  const auto *offsets = static_cast<const int8_t *>(matrix.offsets.data);
+  for (int64_t row = first_row; row < first_row + rows; ++row) {
+    for (int64_t group = first_group; group < end_group; group += matrix.super_groups) {
+      const int64_t super = group / matrix.super_groups;
+      const double super_scale = matrix.super_scales.load(row, super);
+      const double super_offset = offsets == nullptr ? 0 : matrix.super_offsets.load(row, super);
+      const int64_t first = matrix.scales.index(row, group);
+      for (int64_t i = first; i < first + matrix.super_groups; ++i) {
+        const double scale = std::abs(super_scale * scales[i]);
+        const double offset = offsets == nullptr ? 0 : std::abs(super_offset * offsets[i]);
+        include(std::max(scale, offset / reach), scale * reach + offset);
+      }
     }
   }
 }

@@ -19,6 +19,8 @@ class ScaleRange {
   [[nodiscard]] bool is_wide() const { return largest_weight_ > kWidestScaleRange * least_scale_; }
 
  private:
+  void include_two_level(const ImportedMatrix &matrix, int64_t first_row, int64_t rows,
+                         int64_t first_group, int64_t end_group);
   void include(double scale, double largest_weight);
 
   double least_scale_ = INFINITY;  // but for 0, which float16 holds

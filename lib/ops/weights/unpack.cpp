@@ -1,10 +1,12 @@
-// Unpacking: from a block back to the tensors of the plain layout or, for a codebook, of QuIP#'s.
+// Unpacking: from a block back to the tensors of the plain layout, of QuIP#'s or of GGUF's.
 
 #include <algorithm>
 #include <span>
 
 #include "lib/core/error.h"
 #include "lib/core/formats/e8p.h"
+#include "lib/import/ggml_types.h"
+#include "lib/import/gguf.h"
 #include "lib/ops/operands.h"
 #include "lib/ops/weights/weights.h"
 
@@ -120,11 +122,26 @@ void unpack_quip(const Weights &weights, Job &job, const TensorSet &tensors) {
   }
 }
 
+void unpack_gguf(const Weights &weights, Job &job, const TensorSet &tensors) {
+  const WeightFormat &format = weights.packed().format;
+  const ggml::Type &type = ggml::computed_type(format.ggml_type);
+  tensors.require_names_among({"weight"});
+  const Matrix out = destination(tensors, "weight", DType::kUInt8, format.n,
+                                 type.row_bytes(format.k), "[n, bytes of a row]");
+  prepare_results(weights, job, {out});
+  if (out.data != nullptr) {
+    auto *codes = static_cast<uint8_t *>(job.scratch(format.n * format.k));
+    job.packer().unpack_codes(weights.packed(), codes);
+    const auto *on_host = static_cast<const uint8_t *>(job.on_host(codes, format.n * format.k));
+    job.scatter(
+        out, export_gguf(format, on_host, job.packer().unpack_parameters(weights.packed())).data());
+  }
+}
+
 void unpack_plain(const Weights &weights, Job &job, const TensorSet &tensors) {
   const WeightFormat &format = weights.packed().format;
   if (format.scales.is_in_bytes()) {
-    tensors.require_names_among(
-        {"codes", "scales", "offsets", "super_scales", "super_offsets", "row_factors", "g_idx"});
+    tensors.require_names_among({"codes", "scales", "row_factors", "g_idx"});
   } else {
     tensors.require_names_among({"codes", "scales", "zeros", "offsets", "g_idx"});
   }
@@ -164,7 +181,9 @@ void unpack_plain(const Weights &weights, Job &job, const TensorSet &tensors) {
 
 void unpack_weights(const Weights &weights, Job &job, const TensorSet &tensors) {
   weights.require_current();
-  if (weights.packed().format.traits().is_scalar()) {
+  if (weights.packed().format.ggml_type != 0) {
+    unpack_gguf(weights, job, tensors);
+  } else if (weights.packed().format.traits().is_scalar()) {
     unpack_plain(weights, job, tensors);
   } else {
     unpack_quip(weights, job, tensors);

@@ -78,6 +78,7 @@ struct PackRequest {
   std::optional<FormatId> format{};  // as in ImportRequest
   std::optional<qk_weights_format> declared{};
   bool gated = false;
+  qk_ggml_type ggml_type = 0;
 };
 
 Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job, const PackRequest &request);

@@ -23,7 +23,7 @@ std::vector<BadInput> bad_targets() {
           QK_BAD((a.*Args).bits = 0, "bits is 0"),
           QK_BAD((a.*Args).bits = -4, "bits is -4"),
           QK_BAD((a.*Args).bits = 16, "bits is 16"),
-          {"5 bits", [](Arguments &a) { (a.*Args).bits = 5; }, {"bits is 5"}, QK_UNSUPPORTED},
+          {"7 bits", [](Arguments &a) { (a.*Args).bits = 7; }, {"bits is 7"}, QK_UNSUPPORTED},
           QK_BAD((a.*Args).group_size = -2, "group_size is -2"),
           QK_BAD((a.*Args).codebook = kUnknown, "codebook is 99"),
           QK_BAD((a.*Args).block = nullptr, "block is NULL"),
