@@ -11,7 +11,10 @@ namespace {
 
 constexpr const char *kUsage = R"(Writes CSV to standard output. Options:
   --shapes NxK,...   default: the seven linear layers of Llama 3 8B and 70B
-  --m M,...          rows of x; default: 1,8,16
+  --layers ExTxHxI,... of experts: their number, top k, hidden size and width; or by name, out of
+                     the default: qwen3_30b,mixtral,deepseek_tp8,gptoss_20b
+  --sweep            for experts, also time the tilings that the planner did not choose
+  --m M,...          rows of x, or tokens; default: 1,8,16
   --bits B,...       default: 4,8
   --group G          -1 is per channel; default: 128, or per channel at 8 bits
   --bfloat16         in place of float16, for x and the scales
@@ -53,13 +56,27 @@ Shape parse_shape(const std::string &text) {
 }
 
 template <typename Item>
-std::vector<Item> parse_list(const std::string &text, Item (*parse)(const std::string &)) {
+std::vector<Item> parse_list(const std::string &text, Item (*parse)(const std::string &),
+                             char separator = ',') {
   std::vector<Item> items;
-  std::istringstream pieces(text + ",");
-  for (std::string piece; std::getline(pieces, piece, ',');) {
+  std::istringstream pieces(text + separator);
+  for (std::string piece; std::getline(pieces, piece, separator);) {
     items.push_back(parse(piece));
   }
   return items;
+}
+
+Layer parse_layer(const std::string &text) {
+  for (const Layer &layer : Options().layers) {
+    if (layer.name == text) {
+      return layer;
+    }
+  }
+  const std::vector<int64_t> sizes = parse_list(text, parse_count, 'x');
+  if (sizes.size() != 4 || sizes[1] > sizes[0]) {
+    throw std::invalid_argument("'" + text + "' is not a layer such as 128x8x2048x768");
+  }
+  return {text, sizes[0], sizes[1], sizes[2], sizes[3]};
 }
 
 Options parse_options(const std::vector<std::string> &words) {
@@ -71,6 +88,7 @@ Options parse_options(const std::vector<std::string> &words) {
       {"--codebook", &options.codebook},
       {"--transposed", &options.transposed},
       {"--addend", &options.addend},
+      {"--sweep", &options.sweep},
       {"--chain", &options.chain},
       {"--dequantize", &options.dequantize},
       {"--own-workspace", &options.own_workspace},
@@ -87,6 +105,8 @@ Options parse_options(const std::vector<std::string> &words) {
     };
     if (flag == "--shapes") {
       options.shapes = parse_list(value(), parse_shape);
+    } else if (flag == "--layers") {
+      options.layers = parse_list(value(), parse_layer);
     } else if (flag == "--m") {
       options.batches = parse_list(value(), parse_count);
     } else if (flag == "--bits") {

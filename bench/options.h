@@ -16,10 +16,25 @@ struct Shape {
   int64_t k;
 };
 
+// Of gated experts.
+struct Layer {
+  std::string name;
+  int64_t experts;
+  int64_t top_k;
+  int64_t hidden;
+  int64_t width;
+  bool is_gpt_oss = false;  // its activation, and groups of 64
+};
+
 struct Options {
   // The linear layers of Llama 3 8B and 70B.
   std::vector<Shape> shapes = {{4096, 4096}, {6144, 4096},  {28672, 4096}, {4096, 14336},
                                {8192, 8192}, {57344, 8192}, {8192, 28672}};
+  std::vector<Layer> layers = {{"qwen3_30b", 128, 8, 2048, 768},
+                               {"mixtral", 8, 2, 4096, 14336},
+                               {"deepseek_tp8", 256, 8, 7168, 256},
+                               {"gptoss_20b", 32, 4, 2880, 2880, true}};
+  bool sweep = false;
   std::vector<int64_t> batches = {1, 8, 16};
   std::vector<int64_t> widths = {4, 8};
   std::optional<int64_t> group_size;

@@ -3,6 +3,7 @@
  *   qk_create -> qk_pack_weights or qk_quantize_weights -> qk_gemm, any number of times
  *   qk_open_checkpoint -> qk_describe_layers, which gives the arguments of qk_pack_weights
  *   qk_create -> qk_attach_embedding -> qk_embedding_bag, likewise
+ *   qk_create -> qk_pack_experts -> qk_moe, likewise
  *
  * Rules that hold for every call:
  *
@@ -737,9 +738,11 @@ enum {
 typedef int32_t qk_fault_kind;
 enum {
   QK_FAULT_NONE = 0,
-  QK_FAULT_INDEX = 1,  /* indices[position] is outside the table, or outside its mapping */
-  QK_FAULT_OFFSET = 2, /* offsets[position] is outside the indices, or below the one before */
-  QK_FAULT_MAPPING = 3 /* mapping[position] is neither -1 nor a row of the table */
+  QK_FAULT_INDEX = 1,     /* indices[position] is outside the table, or outside its mapping */
+  QK_FAULT_OFFSET = 2,    /* offsets[position] is outside the indices, or below the one before */
+  QK_FAULT_MAPPING = 3,   /* mapping[position] is neither -1 nor a row of the table */
+  QK_FAULT_EXPERT = 4,    /* of qk_moe: ids[position] is neither -1 nor an expert or in the map */
+  QK_FAULT_EXPERT_MAP = 5 /* expert_map[position] is neither -1 nor an expert */
 };
 
 /* Where a call notes a fault. It takes one, which need not be the first, and keeps it until the
@@ -749,7 +752,7 @@ typedef struct qk_fault {
   qk_fault_kind kind;
   int64_t position;
   int64_t value;   /* what was found there */
-  int64_t feature; /* -1 in qk_gather_rows */
+  int64_t feature; /* -1 in qk_gather_rows and qk_moe */
 } qk_fault;
 
 /* A call has one or more *features*, each with a table and bag_count bags. Bag b of feature f is
@@ -825,6 +828,160 @@ typedef struct qk_gather_args {
  * qk_embedding_bag. A whole QuIP# layer is QK_UNSUPPORTED. */
 QK_API qk_status qk_gather_rows(const qk_weights *weights, const qk_gather_args *args,
                                 qk_stream stream);
+
+/* ---- Mixtures of experts ---------------------------------------------------------------- */
+
+/* The experts of one layer, packed for one device. With a hidden size H and a width I, each has an
+ * *up* matrix, [I, H] or gated [2 * I, H], and a *down* matrix, [H, I], and computes
+ *
+ *   expert(x) = activation(x * up^T + its bias) * down^T + its bias.
+ *
+ * All have the same two formats, of which neither has a codebook. Like weights, they are one block,
+ * which may be the caller's and may be copied, but never stored. There are at most 1024, and H and
+ * I are at most 2^20. */
+typedef struct qk_experts qk_experts;
+
+enum {
+  QK_EXPERT_INTERLEAVED = 1 /* the rows of a gated `up` are gate, up, gate, ..., as in gpt-oss */
+};
+
+/* The tensors of one expert, in host or device memory. */
+typedef struct qk_expert {
+  uint32_t struct_size;
+  uint32_t flags; /* QK_EXPERT_* */
+  /* As for qk_pack_weights, with neither a block nor a format. For a shard of the width, take some
+   * rows of the gate and of up, and the same columns of down. */
+  const qk_pack_args *up;
+  const qk_pack_args *down;
+  const qk_tensor *gate_bias; /* floats [I], [I] and [H]; each may be NULL, for zeros */
+  const qk_tensor *up_bias;
+  const qk_tensor *down_bias;
+} qk_expert;
+
+enum {
+  QK_EXPERTS_WEIGHT_ON_INPUT = 1, /* as in Llama 4: expert(r * x), in place of r * expert(x) */
+  QK_EXPERTS_BIASES = 2           /* the block has biases; any among `experts` implies this */
+};
+
+typedef struct qk_experts_args {
+  uint32_t struct_size;
+  int32_t count;
+  qk_activation activation; /* this, alpha and limit as in qk_gemm_args */
+  uint32_t flags;           /* QK_EXPERTS_* */
+  double alpha;
+  double limit;
+  const qk_expert *experts; /* [count]; NULL: qk_pack_expert will give each */
+  /* With `experts` these may be NULL, for the narrowest formats that hold them all. */
+  const qk_weights_format *up_format;
+  const qk_weights_format *down_format;
+  void *block; /* these three as in qk_pack_args */
+  int64_t block_size;
+  uint64_t block_flags;
+} qk_experts_args;
+
+/* Blocking. Packs the experts, or only makes room for them, and makes a handle for
+ * qk_destroy_experts. Bad input leaves the caller's block unchanged, and a block in use is replaced
+ * as by qk_pack_weights. Each expert may have its own activation order, if its groups have the same
+ * sizes as the others'. */
+QK_API qk_status qk_pack_experts(qk_context *context, const qk_experts_args *args, qk_stream stream,
+                                 qk_experts **experts);
+
+/* Blocking. Fills both formats with what qk_pack_experts would give, without reading the codes or
+ * args->block. */
+QK_API qk_status qk_plan_experts(qk_context *context, const qk_experts_args *args, qk_stream stream,
+                                 qk_weights_format *up_format, qk_weights_format *down_format);
+
+/* Blocking. Packs one expert into its place, or on bad input changes nothing. Handles and graphs on
+ * the block then give the new values. No call on it may be running in another stream. */
+QK_API qk_status qk_pack_expert(qk_experts *experts, int32_t index, const qk_expert *expert,
+                                qk_stream stream);
+
+/* Makes a handle, for qk_destroy_experts, on a copy of a block that holds all of its experts. If
+ * `args` gives only the block, this is blocking, as qk_attach_weights is. If it also gives all else
+ * but `experts`, this is like qk_attach_weights_as. */
+QK_API qk_status qk_attach_experts(qk_context *context, const qk_experts_args *args,
+                                   qk_stream stream, qk_experts **experts);
+
+/* As qk_destroy_weights. */
+QK_API qk_status qk_destroy_experts(qk_experts *experts);
+
+typedef struct qk_experts_info {
+  uint32_t struct_size;
+  int32_t count; /* these five as qk_experts_args takes them */
+  qk_activation activation;
+  uint32_t flags;
+  double alpha;
+  double limit;
+  const void *block; /* these two as from qk_get_block */
+  int64_t block_size;
+  /* In the block, or NULL: [count, the rows of up], with the gate's first, and [count, H]. */
+  const float *up_biases;
+  const float *down_biases;
+} qk_experts_info;
+
+/* Fills `info`. */
+QK_API qk_status qk_get_experts_info(const qk_experts *experts, qk_experts_info *info);
+
+typedef int32_t qk_projection;
+enum { QK_PROJECTION_UP = 1, QK_PROJECTION_DOWN = 2 };
+
+/* Makes a handle, for qk_destroy_weights, on one matrix where it lies, which tells its format,
+ * unpacks and multiplies as any weights do. It keeps a block of the library's alive. */
+QK_API qk_status qk_get_expert_weights(const qk_experts *experts, int32_t index,
+                                       qk_projection projection, qk_weights **weights);
+
+/* Fills `sizes` with the exact block_size of experts with these formats, and a workspace_size that
+ * is enough for every qk_moe of up to max_tokens. It reads neither args->experts nor args->block.
+ * While H and I are at most 2^15, no workspace is larger than 576 MiB. */
+QK_API qk_status qk_query_experts_sizes(const qk_context *context, const qk_experts_args *args,
+                                        int64_t max_tokens, int32_t top_k, qk_sizes *sizes);
+
+enum {
+  /* y is [tokens * top_k, H], and so is the addend: each choice has a row, and none are added. */
+  QK_MOE_UNSUMMED = 1
+};
+
+/* Every pointer is to device memory. Rows are contiguous. With no tokens, all may be NULL. */
+typedef struct qk_moe_args {
+  uint32_t struct_size;
+  qk_dtype x_type;      /* QK_FLOAT16, QK_BFLOAT16 or QK_FLOAT32 */
+  qk_dtype y_type;      /* of y and the addend: any of those; 0: x_type */
+  qk_dtype weight_type; /* likewise; 0: QK_FLOAT32 */
+  qk_dtype id_type;     /* QK_INT32 or QK_INT64 */
+  int32_t top_k;        /* from 1 to 32 */
+  int64_t tokens;       /* at most 2^31 - 1; 0 does nothing */
+  const void *x;        /* [tokens, H] */
+  int64_t x_stride;     /* this and the other strides as in qk_gemm_args */
+  const void *ids;      /* dense [tokens, top_k] */
+  const void *weights;  /* the router's, likewise; NULL: all are 1 */
+  void *y;              /* [tokens, H]; it overlaps nothing else, but may be the addend */
+  int64_t y_stride;
+  const void *addend; /* [tokens, H], such as the output of shared experts, or NULL */
+  int64_t addend_stride;
+  /* For expert parallelism, else NULL: each id's place among these experts, or -1 to skip it. */
+  const int32_t *expert_map;
+  int64_t map_length; /* at most 2^20; 0 without a map */
+  qk_fault *fault;    /* as in qk_embedding_bag_args */
+  void *workspace;    /* these two as in qk_gemm_args */
+  int64_t workspace_size;
+  uint64_t flags; /* QK_MOE_* */
+} qk_moe_args;
+
+/* Compute. Row t of y is the addend plus the sum over j of weights[t, j] * expert[ids[t, j]](x[t]).
+ * The host reads nothing, so a graph may be replayed with other ids. It gives the same bits every
+ * time, and with QK_CONTEXT_BATCH_INVARIANT a token's do not depend on the others.
+ *
+ * Each product is as accurate as qk_gemm's. The activation's result and each expert's output may be
+ * rounded to x's type, and the last sum is in float32.
+ *
+ * An id of -1 is skipped: its weight may be a NaN, and so may a row of x with no other id. A
+ * repeated id counts each time. Any other bad id, or entry of the map, is skipped too, and is a
+ * fault as in qk_embedding_bag. Experts that have yet to be packed are refused. */
+QK_API qk_status qk_moe(const qk_experts *experts, const qk_moe_args *args, qk_stream stream);
+
+/* As qk_plan_gemm. */
+QK_API qk_status qk_plan_moe(const qk_experts *experts, const qk_moe_args *args,
+                             qk_gemm_plan *plan);
 
 #ifdef __cplusplus
 }

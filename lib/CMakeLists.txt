@@ -3,6 +3,7 @@ target_sources(qkernels_objects PRIVATE
   api/checkpoint.cpp
   api/context.cpp
   api/embedding.cpp
+  api/experts.cpp
   api/gemm.cpp
   api/hadamard.cpp
   api/handles.cpp
@@ -34,6 +35,10 @@ target_sources(qkernels_objects PRIVATE
   ops/context.cpp
   ops/embedding/bags.cpp
   ops/embedding/table.cpp
+  ops/experts/block.cpp
+  ops/experts/experts.cpp
+  ops/experts/moe.cpp
+  ops/experts/packing.cpp
   ops/gemm.cpp
   ops/hadamard.cpp
   ops/operands.cpp

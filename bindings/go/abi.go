@@ -83,6 +83,14 @@ const (
 	_QK_FAULT_INDEX                 = 1
 	_QK_FAULT_OFFSET                = 2
 	_QK_FAULT_MAPPING               = 3
+	_QK_FAULT_EXPERT                = 4
+	_QK_FAULT_EXPERT_MAP            = 5
+	_QK_EXPERT_INTERLEAVED          = 1
+	_QK_EXPERTS_WEIGHT_ON_INPUT     = 1
+	_QK_EXPERTS_BIASES              = 2
+	_QK_PROJECTION_UP               = 1
+	_QK_PROJECTION_DOWN             = 2
+	_QK_MOE_UNSUMMED                = 1
 )
 
 type qk_context_options struct {
@@ -311,6 +319,68 @@ type qk_gather_args struct {
 	y           uintptr
 	y_stride    int64
 	fault       *qk_fault
+}
+
+type qk_expert struct {
+	struct_size uint32
+	flags       uint32
+	up          *qk_pack_args
+	down        *qk_pack_args
+	gate_bias   *qk_tensor
+	up_bias     *qk_tensor
+	down_bias   *qk_tensor
+}
+
+type qk_experts_args struct {
+	struct_size uint32
+	count       int32
+	activation  int32
+	flags       uint32
+	alpha       float64
+	limit       float64
+	experts     *qk_expert
+	up_format   *qk_weights_format
+	down_format *qk_weights_format
+	block       uintptr
+	block_size  int64
+	block_flags uint64
+}
+
+type qk_experts_info struct {
+	struct_size uint32
+	count       int32
+	activation  int32
+	flags       uint32
+	alpha       float64
+	limit       float64
+	block       uintptr
+	block_size  int64
+	up_biases   uintptr
+	down_biases uintptr
+}
+
+type qk_moe_args struct {
+	struct_size    uint32
+	x_type         int32
+	y_type         int32
+	weight_type    int32
+	id_type        int32
+	top_k          int32
+	tokens         int64
+	x              uintptr
+	x_stride       int64
+	ids            uintptr
+	weights        uintptr
+	y              uintptr
+	y_stride       int64
+	addend         uintptr
+	addend_stride  int64
+	expert_map     uintptr
+	map_length     int64
+	fault          *qk_fault
+	workspace      uintptr
+	workspace_size int64
+	flags          uint64
 }
 
 var _qk_version = declare("qk_version")
@@ -611,4 +681,64 @@ var _qk_gather_rows = declare("qk_gather_rows")
 
 func qk_gather_rows(weights uintptr, args *qk_gather_args, stream uintptr) error {
 	return _qk_gather_rows.call(weights, uintptr(unsafe.Pointer(args)), stream)
+}
+
+var _qk_pack_experts = declare("qk_pack_experts")
+
+func qk_pack_experts(context uintptr, args *qk_experts_args, stream uintptr, experts *uintptr) error {
+	return _qk_pack_experts.call(context, uintptr(unsafe.Pointer(args)), stream, uintptr(unsafe.Pointer(experts)))
+}
+
+var _qk_plan_experts = declare("qk_plan_experts")
+
+func qk_plan_experts(context uintptr, args *qk_experts_args, stream uintptr, up_format *qk_weights_format, down_format *qk_weights_format) error {
+	return _qk_plan_experts.call(context, uintptr(unsafe.Pointer(args)), stream, uintptr(unsafe.Pointer(up_format)), uintptr(unsafe.Pointer(down_format)))
+}
+
+var _qk_pack_expert = declare("qk_pack_expert")
+
+func qk_pack_expert(experts uintptr, index int32, expert *qk_expert, stream uintptr) error {
+	return _qk_pack_expert.call(experts, uintptr(index), uintptr(unsafe.Pointer(expert)), stream)
+}
+
+var _qk_attach_experts = declare("qk_attach_experts")
+
+func qk_attach_experts(context uintptr, args *qk_experts_args, stream uintptr, experts *uintptr) error {
+	return _qk_attach_experts.call(context, uintptr(unsafe.Pointer(args)), stream, uintptr(unsafe.Pointer(experts)))
+}
+
+var _qk_destroy_experts = declare("qk_destroy_experts")
+
+func qk_destroy_experts(experts uintptr) error {
+	return _qk_destroy_experts.call(experts)
+}
+
+var _qk_get_experts_info = declare("qk_get_experts_info")
+
+func qk_get_experts_info(experts uintptr, info *qk_experts_info) error {
+	return _qk_get_experts_info.call(experts, uintptr(unsafe.Pointer(info)))
+}
+
+var _qk_get_expert_weights = declare("qk_get_expert_weights")
+
+func qk_get_expert_weights(experts uintptr, index int32, projection int32, weights *uintptr) error {
+	return _qk_get_expert_weights.call(experts, uintptr(index), uintptr(projection), uintptr(unsafe.Pointer(weights)))
+}
+
+var _qk_query_experts_sizes = declare("qk_query_experts_sizes")
+
+func qk_query_experts_sizes(context uintptr, args *qk_experts_args, max_tokens int64, top_k int32, sizes *qk_sizes) error {
+	return _qk_query_experts_sizes.call(context, uintptr(unsafe.Pointer(args)), uintptr(max_tokens), uintptr(top_k), uintptr(unsafe.Pointer(sizes)))
+}
+
+var _qk_moe = declare("qk_moe")
+
+func qk_moe(experts uintptr, args *qk_moe_args, stream uintptr) error {
+	return _qk_moe.call(experts, uintptr(unsafe.Pointer(args)), stream)
+}
+
+var _qk_plan_moe = declare("qk_plan_moe")
+
+func qk_plan_moe(experts uintptr, args *qk_moe_args, plan *qk_gemm_plan) error {
+	return _qk_plan_moe.call(experts, uintptr(unsafe.Pointer(args)), uintptr(unsafe.Pointer(plan)))
 }

@@ -1,6 +1,7 @@
 // What the families of product kernels have in common on the host.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -29,6 +30,13 @@ inline constexpr int kPatchBytes = kStripRows * kPatchXRows * 4;
 // anything and keeps them within a patch.
 inline constexpr int kTerms = 3;
 inline constexpr int kTermRows = kTerms + 1;
+
+// Each term is the top 16 bits of what is left, which cannot overflow as rounding could.
+QK_HOST_DEVICE uint16_t take_term(float &left) {
+  const auto top = static_cast<uint16_t>(bit_cast<uint32_t>(left) >> 16);
+  left = fabsf(left) == INFINITY ? 0 : left - bfloat16_to_float(top);
+  return top;
+}
 
 // The operands of y = x * W^T + bias + addend, but for the weights, which come with each task.
 struct Product {

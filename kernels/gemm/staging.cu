@@ -30,7 +30,6 @@ __device__ void write_piece(const Matrix &staged, int64_t row, int column,
                              column) = bit_cast<uint4>(values);
 }
 
-// Each term takes the top 16 bits of what is left, which cannot overflow as rounding could.
 __device__ void write_piece(const Matrix &staged, int64_t row, int column,
                             float (&values)[kStagedColumns]) {
 #pragma unroll
@@ -38,8 +37,7 @@ __device__ void write_piece(const Matrix &staged, int64_t row, int column,
     uint16_t tops[kStagedColumns];
 #pragma unroll
     for (int i = 0; i < kStagedColumns; ++i) {
-      tops[i] = static_cast<uint16_t>(bit_cast<uint32_t>(values[i]) >> 16);
-      values[i] = isinf(values[i]) ? 0 : values[i] - bfloat16_to_float(tops[i]);
+      tops[i] = take_term(values[i]);
     }
     write_piece(staged, row * kTermRows + term, column, tops);
   }

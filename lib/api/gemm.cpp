@@ -4,6 +4,7 @@
 
 #include "lib/api/boundary.h"
 #include "lib/api/handles.h"
+#include "lib/api/requests.h"
 #include "lib/core/formats/integer.h"
 
 using qk::api::checked;
@@ -34,6 +35,17 @@ void flat_gemm(const qk_weights *weights, qk_dtype dtype, int64_t m, const void 
 
 }  // namespace
 
+void qk::api::write_plan(const GemmSummary &summary, qk_gemm_plan *plan) {
+  const auto launches = static_cast<int32_t>(std::min<int64_t>(summary.launches, INT32_MAX));
+  qk_gemm_plan result{0, launches, summary.workspace_bytes, {}};
+  // The name ends with a zero even in a struct that ends inside it.
+  constexpr size_t kNameAt = offsetof(qk_gemm_plan, kernel);
+  const size_t size =
+      std::clamp(checked_struct_size(plan, "plan"), kNameAt + 1, kNameAt + sizeof result.kernel);
+  summary.kernel.copy(result.kernel, size - kNameAt - 1);
+  write_struct(result, plan, "plan");
+}
+
 qk_status qk_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_stream stream) {
   return guarded(__func__, [&] {
     const qk::Weights &ours = checked(weights, "weights").weights;
@@ -60,13 +72,6 @@ qk_status qk_plan_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_g
   return guarded(__func__, [&] {
     const qk::Weights &ours = checked(weights, "weights").weights;
     const qk::GemmSummary summary = qk::summarize_gemm(ours, read_struct(args, "args"));
-    const auto launches = static_cast<int32_t>(std::min<int64_t>(summary.launches, INT32_MAX));
-    qk_gemm_plan result{0, launches, summary.workspace_bytes, {}};
-    // The name ends with a zero even in a struct that ends inside it.
-    constexpr size_t kNameAt = offsetof(qk_gemm_plan, kernel);
-    const size_t size = std::clamp(qk::api::checked_struct_size(plan, "plan"), kNameAt + 1,
-                                   kNameAt + sizeof result.kernel);
-    summary.kernel.copy(result.kernel, size - kNameAt - 1);
-    qk::api::write_struct(result, plan, "plan");
+    qk::api::write_plan(summary, plan);
   });
 }

@@ -24,6 +24,8 @@ const char *name_of(Kind kind) {
       return "a qk_embedding_table";
     case Kind::kCheckpoint:
       return "a qk_checkpoint";
+    case Kind::kExperts:
+      return "a qk_experts";
   }
   return "no handle of this library";
 }

@@ -7,6 +7,7 @@
 
 #include "lib/core/backend.h"
 #include "lib/ops/embedding/table.h"
+#include "lib/ops/experts/experts.h"
 #include "lib/ops/weights/weights.h"
 
 namespace qk::api {
@@ -18,6 +19,7 @@ enum class Kind : uint64_t {
   kWeights = 0x9d3c'71e5'b8a4'0c02,
   kTable = 0x9d3c'71e5'b8a4'0c03,
   kCheckpoint = 0x9d3c'71e5'b8a4'0c04,
+  kExperts = 0x9d3c'71e5'b8a4'0c05,
 };
 
 template <Kind Value>
@@ -55,6 +57,11 @@ struct qk_context : qk::api::Tagged<qk::api::Kind::kContext> {
 struct qk_weights : qk::api::Tagged<qk::api::Kind::kWeights> {
   explicit qk_weights(qk::Weights packed) : weights(std::move(packed)) {}
   qk::Weights weights;
+};
+
+struct qk_experts : qk::api::Tagged<qk::api::Kind::kExperts> {
+  explicit qk_experts(qk::Experts packed) : experts(std::move(packed)) {}
+  qk::Experts experts;
 };
 
 struct qk_embedding_table : qk::api::Tagged<qk::api::Kind::kTable> {

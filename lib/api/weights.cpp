@@ -2,6 +2,7 @@
 
 #include "lib/api/boundary.h"
 #include "lib/api/handles.h"
+#include "lib/api/requests.h"
 #include "lib/api/tensors.h"
 #include "lib/ops/gemm.h"
 #include "lib/ops/operands.h"
@@ -11,11 +12,11 @@ using qk::require;
 using qk::api::checked;
 using qk::api::guarded;
 using qk::api::non_null;
+using qk::api::read_pack_request;
+using qk::api::read_placement;
 using qk::api::read_struct;
 
-namespace {
-
-qk::Placement read_placement(void *block, int64_t size, uint64_t flags) {
+qk::Placement qk::api::read_placement(void *block, int64_t size, uint64_t flags) {
   require((flags & ~uint64_t{QK_BLOCK_EARLY_READS}) == 0, "block_flags is ", flags,
           ", which holds a bit that is no QK_BLOCK_* flag");
   qk::api::require_size(size, "block_size");
@@ -23,7 +24,7 @@ qk::Placement read_placement(void *block, int64_t size, uint64_t flags) {
   return {block, size, (flags & QK_BLOCK_EARLY_READS) != 0};
 }
 
-qk::PackRequest read_pack_request(const qk_pack_args &args) {
+qk::PackRequest qk::api::read_pack_request(const qk_pack_args &args) {
   qk::PackRequest request{args.layout,
                           {},
                           args.bits,
@@ -46,6 +47,8 @@ qk::PackRequest read_pack_request(const qk_pack_args &args) {
   }
   return request;
 }
+
+namespace {
 
 qk::QuantizeRequest read_quantize_request(const qk_quantize_args *given) {
   const qk_quantize_args args = read_struct(given, "args");

@@ -11,6 +11,7 @@
 #include "lib/core/activation.h"
 #include "lib/core/embedding/bags.h"
 #include "lib/core/error.h"
+#include "lib/core/experts/mixture.h"
 #include "lib/core/hadamard.h"
 #include "lib/core/job.h"
 #include "lib/core/matrix.h"
@@ -138,6 +139,19 @@ class EmbeddingBags {
   virtual void pool(const BagCall &call, qk_stream stream) = 0;
 };
 
+class Mixtures {
+ public:
+  virtual ~Mixtures() = default;
+
+  // For these three there is at least one token.
+  [[nodiscard]] virtual int64_t max_workspace_bytes(const WeightFormat &up,
+                                                    const WeightFormat &down, int64_t max_tokens,
+                                                    int top_k) const = 0;
+  [[nodiscard]] virtual GemmSummary summarize(const PackedExperts &experts,
+                                              const MoeCall &call) const = 0;
+  virtual void run(const PackedExperts &experts, const MoeCall &call, qk_stream stream) = 0;
+};
+
 // A device: its memory, its streams and its operations.
 class Backend {
  public:
@@ -168,6 +182,7 @@ class Backend {
   [[nodiscard]] virtual Products &products() const = 0;
   [[nodiscard]] virtual Transforms &transforms() const = 0;
   [[nodiscard]] virtual EmbeddingBags &bags() const = 0;
+  [[nodiscard]] virtual Mixtures &mixtures() const = 0;
 };
 
 }  // namespace qk

@@ -2,6 +2,7 @@ target_sources(qkernels_objects PRIVATE
   cpu_backend.cpp
   cpu_job.cpp
   embedding/bags.cpp
+  experts/mixtures.cpp
   fusion.cpp
   gemm.cpp
   hadamard.cpp

@@ -3,6 +3,7 @@
 #include "lib/core/error.h"
 #include "lib/cpu/cpu_job.h"
 #include "lib/cpu/embedding/bags.h"
+#include "lib/cpu/experts/mixtures.h"
 #include "lib/cpu/fusion.h"
 #include "lib/cpu/gemm.h"
 #include "lib/cpu/hadamard.h"
@@ -121,6 +122,7 @@ class CpuBackend final : public Backend {
   [[nodiscard]] Products &products() const override { return products_; }
   [[nodiscard]] Transforms &transforms() const override { return transforms_; }
   [[nodiscard]] EmbeddingBags &bags() const override { return bags_; }
+  [[nodiscard]] Mixtures &mixtures() const override { return mixtures_; }
 
  private:
   DeviceDescription device_;
@@ -129,6 +131,7 @@ class CpuBackend final : public Backend {
   mutable CpuProducts products_;
   mutable CpuTransforms transforms_{pool_, kernels_};
   mutable CpuBags bags_{pool_, kernels_};
+  mutable CpuMixtures mixtures_{pool_, kernels_, products_};
 };
 
 }  // namespace

@@ -2,6 +2,10 @@ set(kernels ${PROJECT_SOURCE_DIR}/kernels)
 target_sources(qkernels_objects PRIVATE
   cuda_backend.cpp
   embedding/bags.cpp
+  experts/grouped_tilings.cpp
+  experts/mixtures.cpp
+  experts/moe_launch.cpp
+  experts/moe_plan.cpp
   gemm/cost_model.cpp
   gemm/cublas.cpp
   gemm/cublas_plan.cpp
@@ -32,6 +36,9 @@ target_sources(qkernels_objects PRIVATE
   ${kernels}/embedding/lookup.cu
   ${kernels}/embedding/pool.cu
   ${kernels}/embedding/quantize.cu
+  ${kernels}/experts/combine.cu
+  ${kernels}/experts/sort.cu
+  ${kernels}/experts/stage.cu
   ${kernels}/gemm/finishing.cu
   ${kernels}/gemm/staging.cu
   ${kernels}/gemm/transposed/panels.cu

@@ -6,6 +6,7 @@
 #include "lib/core/error.h"
 #include "lib/core/formats/codebook.h"
 #include "lib/cuda/embedding/bags.h"
+#include "lib/cuda/experts/mixtures.h"
 #include "lib/cuda/gemm/products.h"
 #include "lib/cuda/hadamard.h"
 #include "lib/cuda/job.h"
@@ -31,7 +32,8 @@ class CudaBackend final : public Backend {
       : description_(std::move(description)),
         device_(open_device(description_.index, options)),
         products_(device_, options),
-        transforms_(device_, options.batch_invariant) {}
+        transforms_(device_, options.batch_invariant),
+        mixtures_(device_, options) {}
 
   ~CudaBackend() override {
     try {
@@ -107,6 +109,7 @@ class CudaBackend final : public Backend {
   [[nodiscard]] Products &products() const override { return products_; }
   [[nodiscard]] Transforms &transforms() const override { return transforms_; }
   [[nodiscard]] EmbeddingBags &bags() const override { return bags_; }
+  [[nodiscard]] Mixtures &mixtures() const override { return mixtures_; }
 
  private:
   std::optional<BlockingScope> closing_scope_;  // first, so that the rest is destroyed within it
@@ -115,6 +118,7 @@ class CudaBackend final : public Backend {
   mutable CudaProducts products_;
   mutable CudaTransforms transforms_;
   mutable CudaBags bags_{device_};
+  mutable CudaMixtures mixtures_;
 };
 
 }  // namespace

@@ -8,6 +8,8 @@
 
 namespace qk::cuda {
 
+struct ForcedMoe;
+
 struct Options {
   int device = 0;
   bool dependent_launch = true;
@@ -15,6 +17,7 @@ struct Options {
   bool batch_invariant = false;           // never with cuBLAS
   bool wgmma = true;                      // false: as on a card without it
   const Tiling *forced_tiling = nullptr;  // for tests and sweeps, which may change it at any time
+  const ForcedMoe *forced_moe = nullptr;  // likewise
 };
 
 // False with no driver, no device or no CUDA in this build. True for a GPU that is there but cannot

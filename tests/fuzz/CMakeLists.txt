@@ -10,7 +10,7 @@ add_library(fuzz_support OBJECT arena.cpp checks.cpp layouts.cpp)
 target_link_libraries(fuzz_support PUBLIC qkernels_objects)
 
 add_custom_target(fuzzers)
-foreach(name block embedding import product quantize)
+foreach(name block embedding experts import product quantize)
   add_executable(${name}_fuzzer ${name}_fuzzer.cpp)
   target_link_libraries(${name}_fuzzer PRIVATE fuzz_support qkernels_objects)
   target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)

@@ -26,6 +26,7 @@ Struct sized() {
 struct Destroy {
   void operator()(qk_context *context) const { qk_destroy(context); }
   void operator()(qk_weights *weights) const { qk_destroy_weights(weights); }
+  void operator()(qk_experts *experts) const { qk_destroy_experts(experts); }
   void operator()(qk_embedding_table *table) const { qk_destroy_embedding(table); }
   void operator()(qk_checkpoint *checkpoint) const { qk_close_checkpoint(checkpoint); }
 };
@@ -38,6 +39,7 @@ struct DestroyIn {
 
 using OwnedContext = std::unique_ptr<qk_context, Destroy>;
 using OwnedWeights = std::unique_ptr<qk_weights, Destroy>;
+using OwnedExperts = std::unique_ptr<qk_experts, Destroy>;
 using OwnedTable = std::unique_ptr<qk_embedding_table, Destroy>;
 using OwnedCheckpoint = std::unique_ptr<qk_checkpoint, Destroy>;
 using OwnedStream = std::unique_ptr<CUstream_st, DestroyIn>;

@@ -8,10 +8,12 @@
 
 from ._checkpoint.checkpoint import Checkpoint, load_checkpoint
 from ._checkpoint.layer import StoredLayer
-from ._context import Context, Sizes
+from ._context import Context
 from ._embedding import EmbeddingTable
 from ._errors import Error, Status
-from ._format import Format, PackPlan
+from ._experts.experts import Experts
+from ._experts.format import ExpertsFormat
+from ._format import Format, PackPlan, Sizes
 from ._library import VERSION as __version__  # noqa: N811
 from ._parts import Part
 from ._weights import Plan, Weights
@@ -21,6 +23,8 @@ __all__ = [
     "Context",
     "EmbeddingTable",
     "Error",
+    "Experts",
+    "ExpertsFormat",
     "Format",
     "PackPlan",
     "Part",

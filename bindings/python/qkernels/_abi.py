@@ -81,6 +81,14 @@ FAULT_NONE = 0
 FAULT_INDEX = 1
 FAULT_OFFSET = 2
 FAULT_MAPPING = 3
+FAULT_EXPERT = 4
+FAULT_EXPERT_MAP = 5
+EXPERT_INTERLEAVED = 1
+EXPERTS_WEIGHT_ON_INPUT = 1
+EXPERTS_BIASES = 2
+PROJECTION_UP = 1
+PROJECTION_DOWN = 2
+MOE_UNSUMMED = 1
 
 
 class Struct(c.Structure):
@@ -356,6 +364,76 @@ class GatherArgs(Struct):
     )
 
 
+class Expert(Struct):
+    _fields_ = (
+        ("struct_size", c.c_uint32),
+        ("flags", c.c_uint32),
+        ("up", c.POINTER(PackArgs)),
+        ("down", c.POINTER(PackArgs)),
+        ("gate_bias", c.POINTER(Tensor)),
+        ("up_bias", c.POINTER(Tensor)),
+        ("down_bias", c.POINTER(Tensor)),
+    )
+
+
+class ExpertsArgs(Struct):
+    _fields_ = (
+        ("struct_size", c.c_uint32),
+        ("count", c.c_int32),
+        ("activation", c.c_int32),
+        ("flags", c.c_uint32),
+        ("alpha", c.c_double),
+        ("limit", c.c_double),
+        ("experts", c.POINTER(Expert)),
+        ("up_format", c.POINTER(WeightsFormat)),
+        ("down_format", c.POINTER(WeightsFormat)),
+        ("block", c.c_void_p),
+        ("block_size", c.c_int64),
+        ("block_flags", c.c_uint64),
+    )
+
+
+class ExpertsInfo(Struct):
+    _fields_ = (
+        ("struct_size", c.c_uint32),
+        ("count", c.c_int32),
+        ("activation", c.c_int32),
+        ("flags", c.c_uint32),
+        ("alpha", c.c_double),
+        ("limit", c.c_double),
+        ("block", c.c_void_p),
+        ("block_size", c.c_int64),
+        ("up_biases", c.c_void_p),
+        ("down_biases", c.c_void_p),
+    )
+
+
+class MoeArgs(Struct):
+    _fields_ = (
+        ("struct_size", c.c_uint32),
+        ("x_type", c.c_int32),
+        ("y_type", c.c_int32),
+        ("weight_type", c.c_int32),
+        ("id_type", c.c_int32),
+        ("top_k", c.c_int32),
+        ("tokens", c.c_int64),
+        ("x", c.c_void_p),
+        ("x_stride", c.c_int64),
+        ("ids", c.c_void_p),
+        ("weights", c.c_void_p),
+        ("y", c.c_void_p),
+        ("y_stride", c.c_int64),
+        ("addend", c.c_void_p),
+        ("addend_stride", c.c_int64),
+        ("expert_map", c.c_void_p),
+        ("map_length", c.c_int64),
+        ("fault", c.POINTER(Fault)),
+        ("workspace", c.c_void_p),
+        ("workspace_size", c.c_int64),
+        ("flags", c.c_uint64),
+    )
+
+
 # Each function's result, then its parameters.
 FUNCTIONS: dict[str, list[Any]] = {
     "qk_version": [c.c_int32],
@@ -523,4 +601,40 @@ FUNCTIONS: dict[str, list[Any]] = {
     ],
     "qk_query_bag_workspace": [c.c_int32, c.POINTER(EmbeddingBagArgs), c.POINTER(c.c_int64)],
     "qk_gather_rows": [c.c_int32, c.c_void_p, c.POINTER(GatherArgs), c.c_void_p],
+    "qk_pack_experts": [
+        c.c_int32,
+        c.c_void_p,
+        c.POINTER(ExpertsArgs),
+        c.c_void_p,
+        c.POINTER(c.c_void_p),
+    ],
+    "qk_plan_experts": [
+        c.c_int32,
+        c.c_void_p,
+        c.POINTER(ExpertsArgs),
+        c.c_void_p,
+        c.POINTER(WeightsFormat),
+        c.POINTER(WeightsFormat),
+    ],
+    "qk_pack_expert": [c.c_int32, c.c_void_p, c.c_int32, c.POINTER(Expert), c.c_void_p],
+    "qk_attach_experts": [
+        c.c_int32,
+        c.c_void_p,
+        c.POINTER(ExpertsArgs),
+        c.c_void_p,
+        c.POINTER(c.c_void_p),
+    ],
+    "qk_destroy_experts": [c.c_int32, c.c_void_p],
+    "qk_get_experts_info": [c.c_int32, c.c_void_p, c.POINTER(ExpertsInfo)],
+    "qk_get_expert_weights": [c.c_int32, c.c_void_p, c.c_int32, c.c_int32, c.POINTER(c.c_void_p)],
+    "qk_query_experts_sizes": [
+        c.c_int32,
+        c.c_void_p,
+        c.POINTER(ExpertsArgs),
+        c.c_int64,
+        c.c_int32,
+        c.POINTER(Sizes),
+    ],
+    "qk_moe": [c.c_int32, c.c_void_p, c.POINTER(MoeArgs), c.c_void_p],
+    "qk_plan_moe": [c.c_int32, c.c_void_p, c.POINTER(MoeArgs), c.POINTER(GemmPlan)],
 }

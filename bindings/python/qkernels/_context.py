@@ -2,38 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from ctypes import c_int64, c_void_p, pointer
-from dataclasses import dataclass
 from typing import Any
 
 from . import _abi
 from ._arrays.dtypes import DTypeLike, float_type
-from ._arrays.frameworks import view_of
 from ._arrays.streams import Stream, choose_stream, current_streams
 from ._arrays.view import HOST, Array, location_name
 from ._bags import Pooling, pool
+from ._blocks import attachable, offer_block
 from ._device import Device
 from ._embedding import EmbeddingTable, attach_table, quantize_table
 from ._errors import Error, integer
-from ._format import Format, PackPlan, from_struct, to_struct
+from ._experts.making import MakesExperts
+from ._format import Format, PackPlan, Sizes, from_struct, to_struct
 from ._hadamard import hadamard
 from ._layouts import CODEBOOKS, GGML_TYPES, choice, make_request
 from ._library import check, library
 from ._parts import Part, Sources, Tensors, as_parts
 from ._weights import Weights, attach
 
-_SAFE_ALIGNMENT = 256  # a multiple of what any block needs
 
-
-@dataclass(frozen=True)
-class Sizes:
-    """Upper bounds in bytes, and the alignment that a block and a workspace need."""
-
-    block_size: int
-    workspace_size: int
-    alignment: int
-
-
-class Context:
+class Context(MakesExperts):
     """A device: "cpu", "cuda:0", or None for the GPU if there is one.
 
     `threads` is for the CPU, where 0 means one for each CPU that the process may use. Without
@@ -181,17 +170,7 @@ class Context:
         waits, and works during a graph capture.
         """
         chosen = choose_stream(stream, block)
-        view = view_of(block, "block", chosen)
-        if view.location != HOST if in_place is None else in_place:
-            self._device.require_in_place(view)
-            if view.address % _SAFE_ALIGNMENT:
-                raise Error(
-                    f"block is at {view.address:#x}, but must be aligned to {_SAFE_ALIGNMENT} "
-                    "bytes to be used in place; pass in_place=False to have it copied"
-                )
-        else:
-            view, early_reads = self._device.copy_of(view, chosen), True
-        flags = _block_flags(early_reads)
+        view, flags = attachable(self._device, block, in_place, early_reads, chosen)
         handle = attach(self._device, view, flags, chosen, format)
         return Weights(self._device, handle, view, flags)
 
@@ -373,14 +352,7 @@ class Context:
         early_reads: bool,
         stream: int,
     ) -> Weights:
-        view = None if block is None else view_of(block, "block", stream)
-        if view:
-            self._device.require_memory(view)
-            if not view.nbytes:  # its address may be null, which asks for the library's memory
-                raise Error("block is empty; ask query_sizes how large it must be")
-            args.block, args.block_size = view.address, view.nbytes
-            args.block_flags = _block_flags(early_reads)
-        result = c_void_p()
+        view, result = offer_block(self._device, args, block, early_reads, stream), c_void_p()
         check(function(self._device.context.address, args, stream, result))
         return Weights(self._device, result, view, args.block_flags)
 
@@ -397,7 +369,3 @@ def _code_fields(bits: int | None, group_size: int | None, codebook: str | None)
 
 def _weights_flags(gated: bool) -> int:
     return _abi.WEIGHTS_GATED if gated else 0
-
-
-def _block_flags(early_reads: bool) -> int:
-    return _abi.BLOCK_EARLY_READS if early_reads else 0

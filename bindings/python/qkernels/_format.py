@@ -36,6 +36,15 @@ class PackPlan:
     block_size: int
 
 
+@dataclass(frozen=True)
+class Sizes:
+    """Upper bounds in bytes, and the alignment that a block and a workspace need."""
+
+    block_size: int
+    workspace_size: int
+    alignment: int
+
+
 def from_struct(form: _abi.WeightsFormat) -> Format:
     _size, *values = (getattr(form, field[0]) for field in form._fields_)
     return Format(*values)

@@ -14,6 +14,7 @@ from ._arrays.dtypes import NUMPY_TYPES, DTypeLike, float_type
 from ._arrays.frameworks import view_of
 from ._arrays.streams import DEFAULT_STREAM, Stream, choose_stream
 from ._arrays.view import Array, Shape, View, location_name
+from ._blocks import copy_block
 from ._dequantize import dequantize
 from ._device import Device
 from ._errors import Error, integer
@@ -209,19 +210,9 @@ class Weights:
 
         Only this build of the library can use the copy, so never store it.
         """
-        if out is None:
-            out = np.empty(self.nbytes, np.uint8)
-        chosen = choose_stream(stream, out)
-        view = view_of(out, "out", chosen)
-        view.require_writable()
-        if view.strides is not None or view.nbytes < self.nbytes:
-            raise Error(f"out must be contiguous and hold at least {self.nbytes} bytes")
-        self._device.require_reachable(view)
         handle, block = self._attached.handle(), c_void_p()
         check(library.qk_get_block(handle.address, block, None))
-        self._device.copy(view.address, block.value or 0, self.nbytes, chosen)
-        self._device.wait(chosen)
-        return out
+        return copy_block(self._device, block.value or 0, self.nbytes, out, stream)
 
 
 def attach(

@@ -78,11 +78,20 @@ pub const QK_FAULT_NONE: i32 = 0;
 pub const QK_FAULT_INDEX: i32 = 1;
 pub const QK_FAULT_OFFSET: i32 = 2;
 pub const QK_FAULT_MAPPING: i32 = 3;
+pub const QK_FAULT_EXPERT: i32 = 4;
+pub const QK_FAULT_EXPERT_MAP: i32 = 5;
+pub const QK_EXPERT_INTERLEAVED: u64 = 1;
+pub const QK_EXPERTS_WEIGHT_ON_INPUT: u64 = 1;
+pub const QK_EXPERTS_BIASES: u64 = 2;
+pub const QK_PROJECTION_UP: i32 = 1;
+pub const QK_PROJECTION_DOWN: i32 = 2;
+pub const QK_MOE_UNSUMMED: u64 = 1;
 
 pub type qk_context = c_void;
 pub type qk_weights = c_void;
 pub type qk_checkpoint = c_void;
 pub type qk_embedding_table = c_void;
+pub type qk_experts = c_void;
 pub type qk_status = i32;
 pub type qk_stream = *mut c_void;
 pub type qk_device_type = i32;
@@ -97,6 +106,7 @@ pub type qk_activation = i32;
 pub type qk_row_layout = i32;
 pub type qk_pooling = i32;
 pub type qk_fault_kind = i32;
+pub type qk_projection = i32;
 
 sized_structs! {
     qk_context_options {
@@ -308,6 +318,64 @@ sized_structs! {
         y_stride: i64,
         fault: *mut qk_fault,
     }
+    qk_expert {
+        struct_size: u32,
+        flags: u32,
+        up: *const qk_pack_args,
+        down: *const qk_pack_args,
+        gate_bias: *const qk_tensor,
+        up_bias: *const qk_tensor,
+        down_bias: *const qk_tensor,
+    }
+    qk_experts_args {
+        struct_size: u32,
+        count: i32,
+        activation: i32,
+        flags: u32,
+        alpha: f64,
+        limit: f64,
+        experts: *const qk_expert,
+        up_format: *const qk_weights_format,
+        down_format: *const qk_weights_format,
+        block: *mut c_void,
+        block_size: i64,
+        block_flags: u64,
+    }
+    qk_experts_info {
+        struct_size: u32,
+        count: i32,
+        activation: i32,
+        flags: u32,
+        alpha: f64,
+        limit: f64,
+        block: *const c_void,
+        block_size: i64,
+        up_biases: *const f32,
+        down_biases: *const f32,
+    }
+    qk_moe_args {
+        struct_size: u32,
+        x_type: i32,
+        y_type: i32,
+        weight_type: i32,
+        id_type: i32,
+        top_k: i32,
+        tokens: i64,
+        x: *const c_void,
+        x_stride: i64,
+        ids: *const c_void,
+        weights: *const c_void,
+        y: *mut c_void,
+        y_stride: i64,
+        addend: *const c_void,
+        addend_stride: i64,
+        expert_map: *const i32,
+        map_length: i64,
+        fault: *mut qk_fault,
+        workspace: *mut c_void,
+        workspace_size: i64,
+        flags: u64,
+    }
 }
 
 functions! {
@@ -361,4 +429,14 @@ functions! {
     qk_embedding_bag_8bit(table: *const qk_embedding_table, bag_count: i64, index_count: i64, indices: *const i64, offsets: *const i64, sample_weights: *const f32, y: *mut f32, stream: *mut c_void) -> i32;
     qk_query_bag_workspace(args: *const qk_embedding_bag_args, workspace_size: *mut i64) -> i32;
     qk_gather_rows(weights: *const qk_weights, args: *const qk_gather_args, stream: *mut c_void) -> i32;
+    qk_pack_experts(context: *mut qk_context, args: *const qk_experts_args, stream: *mut c_void, experts: *mut *mut qk_experts) -> i32;
+    qk_plan_experts(context: *mut qk_context, args: *const qk_experts_args, stream: *mut c_void, up_format: *mut qk_weights_format, down_format: *mut qk_weights_format) -> i32;
+    qk_pack_expert(experts: *mut qk_experts, index: i32, expert: *const qk_expert, stream: *mut c_void) -> i32;
+    qk_attach_experts(context: *mut qk_context, args: *const qk_experts_args, stream: *mut c_void, experts: *mut *mut qk_experts) -> i32;
+    qk_destroy_experts(experts: *mut qk_experts) -> i32;
+    qk_get_experts_info(experts: *const qk_experts, info: *mut qk_experts_info) -> i32;
+    qk_get_expert_weights(experts: *const qk_experts, index: i32, projection: i32, weights: *mut *mut qk_weights) -> i32;
+    qk_query_experts_sizes(context: *const qk_context, args: *const qk_experts_args, max_tokens: i64, top_k: i32, sizes: *mut qk_sizes) -> i32;
+    qk_moe(experts: *const qk_experts, args: *const qk_moe_args, stream: *mut c_void) -> i32;
+    qk_plan_moe(experts: *const qk_experts, args: *const qk_moe_args, plan: *mut qk_gemm_plan) -> i32;
 }

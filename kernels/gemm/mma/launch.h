@@ -104,7 +104,7 @@ struct Args {
         scheduler(payload, Cut::every(product.layout.bands * kBandStrips, chosen.task_strips()),
                   Cut::every(static_cast<int>(product.x.rows), chosen.x_rows), false, routes),
         tiling(chosen),
-        memory(product.layout, tiling, product.x.rows),
+        memory(product.layout, tiling, scheduler.most_x_rows()),
         slice_shift(std::countr_zero(static_cast<unsigned>(tiling.k_slices))),
         rounds(static_cast<int>(ceil_div(product.layout.tiles, tiling.k_ways()))),
         round_bytes(product.layout.slab_at(0, tiling.k_ways())),

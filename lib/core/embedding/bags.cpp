@@ -5,6 +5,12 @@
 namespace qk {
 
 void fail_with(const qk_fault &fault) {
+  if (fault.kind == QK_FAULT_EXPERT || fault.kind == QK_FAULT_EXPERT_MAP) {
+    const bool is_id = fault.kind == QK_FAULT_EXPERT;
+    fail(QK_BAD_INDEX, is_id ? "ids[" : "expert_map[", fault.position, "] is ", fault.value,
+         ", but must be -1 or name an expert",
+         is_id ? ", or an entry of the map if there is one" : "", " (in qk_moe)");
+  }
   if (fault.feature == kNoFeature) {
     fail(QK_BAD_INDEX, "indices[", fault.position, "] is ", fault.value,
          ", but must be a row of the weights (in qk_gather_rows)");

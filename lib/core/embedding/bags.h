@@ -17,7 +17,7 @@ namespace qk {
 inline constexpr int64_t kMaxBags = 1 << 30;  // of all features together
 inline constexpr int32_t kNoRow = -1;
 
-inline constexpr int kNoFeature = -1;  // in the fault of a call that gathers rows of weights
+inline constexpr int kNoFeature = -1;  // in the fault of any other call
 
 enum class Pooling : int32_t { kSum = QK_POOL_SUM, kMean = QK_POOL_MEAN, kMax = QK_POOL_MAX };
 

@@ -20,8 +20,9 @@ struct Routing {
   int32_t experts = 0;
 
   // kSkipped for a bad id or entry too.
-  [[nodiscard]] QK_HOST_DEVICE int expert_of(int64_t choice) const {
-    const int64_t id = ids[choice];
+  [[nodiscard]] QK_HOST_DEVICE int expert_of(int64_t choice) const { return named(ids[choice]); }
+
+  [[nodiscard]] QK_HOST_DEVICE int named(int64_t id) const {
     if (id < 0 || id >= id_count) {
       return kSkipped;
     }

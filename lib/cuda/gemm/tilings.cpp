@@ -46,22 +46,6 @@ void add_mma_tilings(const DeviceLimits &device, const TileLayout &layout, int64
   }
 }
 
-// Gives both rings about as many tiles, and the weights what is left. False if too few fit.
-bool size_rings(wgmma::Tiling &tiling, const TileLayout &layout, int shared_bytes) {
-  const wgmma::Memory memory(layout, tiling);
-  const int room = shared_bytes - layout.table_bytes - wgmma::Memory::kBarrierBytes;
-  const int tile_stages = 2 / wgmma::stage_panels(tiling.x_rows);
-  const auto usable = [&](int stages) {
-    return std::min(stages, wgmma::kMaxStages) / tiling.k_slices * tiling.k_slices;
-  };
-  tiling.x_stages = usable(room * tile_stages /
-                           (memory.x.stage_bytes * tile_stages + memory.weights.stage_bytes));
-  tiling.weight_stages =
-      usable((room - tiling.x_stages * memory.x.stage_bytes) / memory.weights.stage_bytes);
-  return std::min(tiling.x_stages / tile_stages, tiling.weight_stages) >= 2 * tiling.k_slices &&
-         wgmma::Memory(layout, tiling).total_bytes <= shared_bytes;
-}
-
 void add_wgmma_tilings(const DeviceLimits &device, const TileLayout &layout, int64_t m,
                        wgmma::Tiling tiling, std::vector<Tiling> &tilings) {
   const int64_t m_tasks = ceil_div(m, tiling.x_rows);
@@ -109,6 +93,21 @@ std::vector<int> useful_x_rows(std::span<const int> sizes, int64_t m) {
 }
 
 }  // namespace
+
+bool size_rings(wgmma::Tiling &tiling, const TileLayout &layout, int shared_bytes) {
+  const wgmma::Memory memory(layout, tiling);
+  const int room = shared_bytes - layout.table_bytes - wgmma::Memory::kBarrierBytes;
+  const int tile_stages = 2 / wgmma::stage_panels(tiling.x_rows);
+  const auto usable = [&](int stages) {
+    return std::min(stages, wgmma::kMaxStages) / tiling.k_slices * tiling.k_slices;
+  };
+  tiling.x_stages = usable(room * tile_stages /
+                           (memory.x.stage_bytes * tile_stages + memory.weights.stage_bytes));
+  tiling.weight_stages =
+      usable((room - tiling.x_stages * memory.x.stage_bytes) / memory.weights.stage_bytes);
+  return std::min(tiling.x_stages / tile_stages, tiling.weight_stages) >= 2 * tiling.k_slices &&
+         wgmma::Memory(layout, tiling).total_bytes <= shared_bytes;
+}
 
 std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const WeightFormat &format,
                                       int64_t m, bool exact) {

@@ -65,6 +65,9 @@ inline int memory_bytes_per_cycle(int sm_count, int clock, int memory_clock, int
 
 using Tiling = std::variant<mma::Tiling, wgmma::Tiling>;
 
+// Gives both rings about as many tiles, and the weights what is left. False if too few fit.
+bool size_rings(wgmma::Tiling &tiling, const TileLayout &layout, int shared_bytes);
+
 // All that fit the device and are not plainly wasteful, for one launch of m rows. Never empty.
 // With `exact`, only those that round no weight.
 std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const WeightFormat &format,

@@ -44,8 +44,8 @@ Claim::~Claim() {
   registry().claims.erase({width_of(bytes_), address_, this});
 }
 
-void Claim::require_current() const {
-  require(current_, "weights is out of date: its block has since been packed in another format; ",
+void Claim::require_current(const char *handle) const {
+  require(current_, handle, " is out of date: its block has since been packed in another format; ",
           "use the handle from that packing");
 }
 

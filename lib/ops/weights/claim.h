@@ -17,7 +17,7 @@ class Claim {
   Claim &operator=(const Claim &) = delete;
 
   // Refuses a handle whose block has been packed in another format.
-  void require_current() const;
+  void require_current(const char *handle = "weights") const;
 
   [[nodiscard]] bool is_captured() const { return captured_; }
   void note_capture() { captured_ = true; }

@@ -138,17 +138,18 @@ Packing::Packing(Backend &backend, Job &job, const PackRequest &request)
     first_row += shard.rows.count;
   }
   if (request.gated) {
-    make_gated();
+    make_gated(request.interleaved);
   }
 }
 
-void Packing::make_gated() {
+void Packing::make_gated(bool interleaved) {
   const auto begins_up = [&](const Shard &shard) { return 2 * shard.codes.first_row == format_.n; };
-  require(shards_.size() == 1 || std::ranges::any_of(shards_, begins_up), "the parts have ",
-          format_.n, " rows, of which parts[0] has ", shards_.front().rows.count,
+  require(interleaved || shards_.size() == 1 || std::ranges::any_of(shards_, begins_up),
+          "the parts have ", format_.n, " rows, of which parts[0] has ", shards_.front().rows.count,
           ", but gated weights need as many in the gate's parts as in up's");
   require_gatable(format_.n, format_.has_transforms);
   format_.is_gated = true;
+  interleaves_ = !interleaved;
 }
 
 Packing::Shard Packing::import_shard(const PackRequest &request, const Part &part,
@@ -280,7 +281,7 @@ void Packing::write(char *block) const {
                              columns.back().data(), absent_entry(format_.traits(), plane)};
     }
   }
-  if (format_.is_gated) {
+  if (interleaves_) {
     interleave(pieces, format_.n);
   }
 

@@ -47,7 +47,7 @@ class Packing {
   [[nodiscard]] Shard import_shard(const PackRequest &request, const Part &part,
                                    int64_t column_multiple) const;
   void locate_codes(Shard &shard, int64_t first_row) const;
-  void make_gated();
+  void make_gated(bool interleaved);
   void check_codes(const Shard &shard) const;
 
   [[nodiscard]] int64_t column_at(int64_t place) const {
@@ -60,6 +60,7 @@ class Packing {
   StoredColumns stored_;
   WeightFormat format_;
   int64_t group_size_ = 0;
+  bool interleaves_ = false;
 };
 
 }  // namespace qk

@@ -6,7 +6,6 @@
 #include "lib/import/codes.h"
 
 namespace qk {
-namespace {
 
 DType common_type(DType a, DType b) {
   if (a == DType::kNone || b == DType::kNone) {
@@ -16,8 +15,6 @@ DType common_type(DType a, DType b) {
           ", which cannot be stacked on one of ", a);
   return a == b ? a : DType::kFloat32;
 }
-
-}  // namespace
 
 void include_planes(ScaleFormat &scales, const ImportedMatrix &matrix) {
   scales.type = common_type(scales.type, matrix.scales.type);

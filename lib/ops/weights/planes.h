@@ -10,6 +10,9 @@
 
 namespace qk {
 
+// Of a plane that holds the entries of both types exactly.
+DType common_type(DType a, DType b);
+
 // Widens the planes and their types to the narrowest that also hold this matrix exactly.
 void include_planes(ScaleFormat &scales, const ImportedMatrix &matrix);
 

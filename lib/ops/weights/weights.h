@@ -79,6 +79,7 @@ struct PackRequest {
   std::optional<qk_weights_format> declared{};
   bool gated = false;
   qk_ggml_type ggml_type = 0;
+  bool interleaved = false;  // the rows of gated parts are already gate, up, gate, ...
 };
 
 Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job, const PackRequest &request);

@@ -6,8 +6,8 @@ namespace qk::test {
 
 std::vector<Call> every_call() {
   std::vector<Call> calls;
-  for (const auto &some :
-       {context_calls(), weights_calls(), checkpoint_calls(), product_calls(), embedding_calls()}) {
+  for (const auto &some : {context_calls(), weights_calls(), checkpoint_calls(), product_calls(),
+                           embedding_calls(), experts_calls()}) {
     calls.insert(calls.end(), some.begin(), some.end());
   }
   return calls;

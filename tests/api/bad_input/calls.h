@@ -52,6 +52,7 @@ std::vector<Call> weights_calls();
 std::vector<Call> checkpoint_calls();
 std::vector<Call> product_calls();
 std::vector<Call> embedding_calls();
+std::vector<Call> experts_calls();
 
 std::vector<Call> every_call();
 

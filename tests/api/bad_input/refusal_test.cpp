@@ -85,6 +85,7 @@ BACKEND_TEST("every call refuses a null handle, and one of another kind", "[api]
       {"a qk_context", context},
       {"a qk_weights", scene.int4.get()},
       {"a qk_embedding_table", scene.byte_table.handle.get()},
+      {"a qk_experts", scene.experts.get()},
       {"a qk_checkpoint", scene.checkpoint.get()},
       {"no handle of this library", zeros.data()},
       {"NULL", nullptr}};

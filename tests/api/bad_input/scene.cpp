@@ -15,8 +15,7 @@ Bytes bytes_of(const Value &value) {
   return {first, first + sizeof value};
 }
 
-Bytes block_bytes(qk_context *context, const qk_weights *weights) {
-  const Block block = block_of(weights);
+Bytes block_bytes(qk_context *context, const Block &block) {
   Bytes bytes(block.size);
   copy(context, bytes.data(), block.data, block.size);
   return bytes;
@@ -49,6 +48,8 @@ Scene::Scene(qk_context *given)
       int4(pack(context, plain)),
       int8(pack(context, random_weights({.n = kN, .k = kK, .bits = 8}))),
       layer(quantize_to_layer(context, floats.tensor())),
+      plain_experts({.count = 10, .hidden = kK, .width = kN / 2, .biases = true}),
+      experts(plain_experts.pack(context)),
       pruned_table(context, {.rows = kN, .dim = kK, .bits = 4, .pruned = true}),
       byte_table(context, {.rows = kN, .dim = kK, .bits = 8}),
       other_context(create_context(QK_DEVICE_CPU)),
@@ -63,7 +64,8 @@ Scene::Scene(qk_context *given)
       out(context, std::ssize(floats.bytes)),
       workspace(context, 4096),
       block(context, sizes_for(context, format_of(int4.get()), 0).block_size),
-      block_copy(context, block_bytes(context, int4.get())),
+      experts_block(context, info_of(experts.get()).block_size / 8),
+      block_copy(context, block_bytes(context, block_of(int4.get()))),
       foreign_block(context,
                     with_byte_changed(block_copy.download(), offsetof(BlockHeader, build_id))),
       damaged_block(context,
@@ -72,17 +74,20 @@ Scene::Scene(qk_context *given)
 void Scene::reset() const {
   out.upload(Bytes(out.size(), kUnwritten));
   block.upload(Bytes(block.size(), kUnwritten));
+  experts_block.upload(Bytes(experts_block.size(), kUnwritten));
 }
 
 std::vector<Bytes> Scene::memory() const {
   return {out.download(),
           block.download(),
+          experts_block.download(),
+          block_bytes(context, {info_of(experts.get()).block, info_of(experts.get()).block_size}),
           workspace.download(),
           x.download().bytes,
           indices.download(),
           pruned_table.rows.download().bytes,
           pruned_table.mapping.download().bytes,
-          block_bytes(context, int4.get())};
+          block_bytes(context, block_of(int4.get()))};
 }
 
 Results::~Results() {
@@ -91,6 +96,9 @@ Results::~Results() {
   }
   if (has_weights()) {
     qk_destroy_weights(weights);
+  }
+  if (experts != unset<qk_experts>()) {
+    qk_destroy_experts(experts);
   }
   if (table != unset<qk_embedding_table>()) {
     qk_destroy_embedding(table);
@@ -160,6 +168,27 @@ Arguments::Arguments(const Scene &given) : scene(given) {
   gather.indices = scene.indices.data();
   gather.y = y;
 
+  expert.up = &expert_up;
+  listed.count = 1;
+  listed.experts = &expert;
+  listed.block = scene.experts_block.data();
+  listed.block_size = scene.experts_block.size();
+  ok(qk_plan_experts(context, &listed, nullptr, &up_format, &down_format));
+  declared.experts = nullptr;
+  declared.up_format = &up_format;
+  declared.down_format = &down_format;
+  declared.block = const_cast<void *>(info_of(experts).block);
+  declared.block_size = info_of(experts).block_size;
+
+  moe.x_type = QK_FLOAT16;
+  moe.id_type = QK_INT64;
+  moe.top_k = Scene::kIndices / Scene::kM;
+  moe.tokens = Scene::kM;
+  moe.x = moe.addend = scene.x.data();
+  moe.ids = scene.indices.data();
+  moe.weights = scene.sample_weights.data();
+  moe.y = y;
+
   attached.name = "norm.weight";
   ok(qk_describe_tensor(checkpoint, name, &told_tensor));  // so that it can be released
 
@@ -169,6 +198,8 @@ Arguments::Arguments(const Scene &given) : scene(given) {
   make_unwritten(told_part);
   make_unwritten(told_pack);
   make_unwritten(told_tensor);
+  make_unwritten(experts_info);
+  make_unwritten(told_down_format);
   make_unwritten(info);
   make_unwritten(told_format);
   make_unwritten(sizes);
@@ -180,6 +211,7 @@ void Arguments::replace_handles(void *handle) {
   weights = int8 = layer = static_cast<qk_weights *>(handle);
   tables.fill(static_cast<qk_embedding_table *>(handle));
   checkpoint = static_cast<qk_checkpoint *>(handle);
+  experts = static_cast<qk_experts *>(handle);
   to_destroy = handle;
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "tests/support/embeddings.h"
+#include "tests/support/experts.h"
 #include "tests/support/folder.h"
 #include "tests/support/plain_weights.h"
 
@@ -29,7 +30,9 @@ struct Scene {
   HostMatrix floats;
   OwnedWeights int4;
   OwnedWeights int8;
-  OwnedWeights layer;  // needs a workspace on every device
+  OwnedWeights layer;          // needs a workspace on every device
+  PlainExperts plain_experts;  // each up is [kN, kK]
+  OwnedExperts experts;
   Table pruned_table;  // of 4 bits
   Table byte_table;
   OwnedContext other_context;
@@ -45,8 +48,9 @@ struct Scene {
   DeviceMatrix sample_weights;
   DeviceBuffer out;  // where every call writes
   DeviceBuffer workspace;
-  DeviceBuffer block;       // for packing into
-  DeviceBuffer block_copy;  // these three hold `int4`
+  DeviceBuffer block;          // for packing into
+  DeviceBuffer experts_block;  // likewise
+  DeviceBuffer block_copy;     // these three hold `int4`
   DeviceBuffer foreign_block;
   DeviceBuffer damaged_block;
 };
@@ -87,6 +91,7 @@ class Results {
 
   qk_context *context = unset<qk_context>();
   qk_weights *weights = unset<qk_weights>();
+  qk_experts *experts = unset<qk_experts>();
   qk_embedding_table *table = unset<qk_embedding_table>();
   qk_checkpoint *checkpoint = unset<qk_checkpoint>();
   void *memory = unset<void>();
@@ -122,12 +127,14 @@ struct Arguments {
   std::array<const qk_embedding_table *, 2> tables{scene.pruned_table.handle.get(),
                                                    scene.byte_table.handle.get()};
   const qk_checkpoint *checkpoint = scene.checkpoint.get();
+  qk_experts *experts = scene.experts.get();
   qk_context *attaching_context = scene.context;
   void *to_destroy = nullptr;
 
   Results results{scene.context};
   qk_context **new_context = &results.context;
   qk_weights **new_weights = &results.weights;
+  qk_experts **new_experts = &results.experts;
   qk_embedding_table **new_table = &results.table;
   qk_checkpoint **new_checkpoint = &results.checkpoint;
   void **new_memory = &results.memory;
@@ -179,6 +186,19 @@ struct Arguments {
   Passed<qk_embedding_args> embedding{embedding_args(scene.pruned_table.spec, &rows, &mapping)};
   Passed<qk_embedding_bag_args> bag;  // likewise
 
+  int32_t expert_index = 0;
+  qk_projection projection = QK_PROJECTION_UP;
+  Passed<qk_pack_args> expert_up{*scene.plain_experts.structs[0].up};
+  Passed<qk_expert> expert{scene.plain_experts.structs[0]};
+  Passed<qk_weights_format> up_format;
+  Passed<qk_weights_format> down_format;
+  qk_weights_format layer_format = format_of(layer);
+  Passed<qk_experts_args> listed{scene.plain_experts.args};  // of that one expert
+  Passed<qk_experts_args> declared{scene.plain_experts.args};
+  Passed<qk_moe_args> moe;
+
+  Passed<qk_experts_info> experts_info;
+  Passed<qk_weights_format> told_down_format;
   Passed<qk_context_info> info;
   Passed<qk_weights_format> told_format;
   Passed<qk_sizes> sizes;

@@ -58,7 +58,7 @@ void check_filling(const Scene &scene, const Call &call, const StructArgument &g
     std::fill(expected.begin() + whole, expected.end(), 0);
     std::fill(expected.begin() + size, expected.end(), kUnwritten);
     std::copy_n(bytes.begin(), sizeof(uint32_t), expected.begin());
-    if (call.name == "qk_plan_gemm" && size > offsetof(qk_gemm_plan, kernel)) {
+    if (std::string_view(given.type) == "qk_gemm_plan" && size > offsetof(qk_gemm_plan, kernel)) {
       expected[size - 1] = 0;  // a name that is cut short still ends
     }
     CHECK(bytes == expected);

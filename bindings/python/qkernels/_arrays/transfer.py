@@ -20,6 +20,8 @@ _FAULT_RULES = {
     _abi.FAULT_INDEX: ("indices", "name a row, or an entry of the mapping if there is one"),
     _abi.FAULT_OFFSET: ("offsets", "lie within the indices, and not below the offset before it"),
     _abi.FAULT_MAPPING: ("mapping", "be -1 or a row of the table"),
+    _abi.FAULT_EXPERT: ("ids", "be -1 or name an expert, or an entry of the map if there is one"),
+    _abi.FAULT_EXPERT_MAP: ("expert_map", "be -1 or name an expert"),
 }
 
 

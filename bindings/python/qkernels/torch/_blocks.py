@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary, WeakSet
 import torch
 from torch import Tensor, UntypedStorage
 
-from .._context import _SAFE_ALIGNMENT
+from .._blocks import _SAFE_ALIGNMENT
 from .._errors import Error
 from .._weights import Weights
 from ._devices import context

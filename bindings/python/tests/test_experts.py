@@ -1,0 +1,210 @@
+import gc
+
+import numpy as np
+import pytest
+
+import qkernels
+from qkernels import Part
+from support import BFLOAT16, decode, normal, plain_tensors, run_examples
+from vectors import assert_expected, each_vector, load
+
+PARAMS = {"bits": 4, "group_size": 32}
+COUNT, HIDDEN, WIDTH = 4, 64, 96
+
+
+@pytest.fixture
+def layer(rng):
+    shapes = {"gate": (WIDTH, HIDDEN), "up": (WIDTH, HIDDEN), "down": (HIDDEN, WIDTH)}
+    return {
+        name: [plain_tensors(rng, *shape) for _ in range(COUNT)] for name, shape in shapes.items()
+    }
+
+
+@pytest.fixture
+def routed(rng):
+    """x, ids and weights."""
+    x = normal(rng, 7, HIDDEN, dtype="float32") / 4
+    return x, rng.integers(0, COUNT, (7, 3)), normal(rng, 7, 3, dtype="float32")
+
+
+def outputs(layer, x, ids, weights):
+    gate, up, down = (np.stack([decode(t) for t in layer[name]])[ids] for name in layer)
+    v, u = (np.einsum("tjih,th->tji", matrix, x) for matrix in (gate, up))
+    return weights[..., None] * np.einsum("tjhi,tji->tjh", down, v / (1 + np.exp(-v)) * u)
+
+
+def assert_near(result, expected, tolerance=1e-5):
+    assert result.shape == expected.shape
+    assert np.abs(result - expected).max() <= tolerance * np.abs(expected).max()
+
+
+@each_vector("moe")
+def test_golden_vectors(ctx, path):
+    tensors, metadata = load(path)
+    given = {name: tensor for name, tensor in tensors.items() if name.endswith("_bias")}
+    for name in {"gate", "up", "down"} & tensors.keys():
+        pairs = zip(tensors[f"{name}_codes"], tensors[f"{name}_scales"], strict=True)
+        given[name] = [{"codes": codes, "scales": scales} for codes, scales in pairs]
+    given |= {name: metadata[name] for name in ("activation", "weight_on")}
+    given |= {name: float(metadata[name]) for name in {"alpha", "limit"} & metadata.keys()}
+    experts = ctx.pack_experts("plain", **given, **PARAMS)
+    x, routing = tensors["x"], (tensors["topk_ids"], tensors["topk_weights"])
+    assert_expected(experts(x, *routing), tensors, metadata)
+    for dtype, tolerance in ((np.float16, 3e-3), (BFLOAT16, 3e-2)):
+        y = experts(x.astype(dtype), *routing).astype(np.float32)
+        assert_expected(y, tensors, {"tol": tolerance})
+
+
+def test_the_sum_its_terms_and_an_addend(ctx, layer, routed):
+    experts = ctx.pack_experts("plain", **layer, **PARAMS)
+    assert (len(experts), experts.hidden_size, experts.width) == (COUNT, HIDDEN, WIDTH)
+    x, ids, weights = routed
+    terms = outputs(layer, *routed)
+    assert_near(experts(*routed), terms.sum(1))
+    assert_near(experts(*routed, summed=False), terms)
+    assert_near(experts(x, ids), outputs(layer, x, ids, np.ones_like(weights)).sum(1))
+    assert_near(experts(x[0], ids[0].astype(np.int32), weights[0]), terms[0].sum(0))
+    assert_near(experts(x[::2], ids[::2], weights[::2]), terms[::2].sum(1))
+    assert experts(x[:0], ids[:0], weights[:0]).shape == (0, HIDDEN)
+    y = x.copy()
+    assert experts(*routed, out=y, addend=y) is y
+    assert_near(y, x + terms.sum(1))
+
+
+def test_gate_and_up_come_apart_in_halves_or_interleaved(ctx, layer, routed):
+    def joined(join):
+        pairs = zip(layer["gate"], layer["up"], strict=True)
+        return [{name: join([gate[name], up[name]]) for name in gate} for gate, up in pairs]
+
+    halves = joined(np.concatenate)
+    interleaved = joined(lambda both: np.stack(both, 1).reshape(2 * WIDTH, -1))
+    expected = ctx.pack_experts("plain", **layer, **PARAMS)(*routed)
+    for given in ({"gate_up": halves}, {"gate_up": interleaved, "interleaved": True}):
+        experts = ctx.pack_experts("plain", down=layer["down"], **given, **PARAMS)
+        np.testing.assert_array_equal(experts(*routed), expected)
+
+
+@pytest.mark.parametrize("cuts", [(0, 32, 96), (0, 48, 96), (0, 21, 50, 96)])
+def test_shards_of_the_width_add_up(ctx, layer, routed, cuts):
+    total = 0
+    for share in map(range, cuts, cuts[1:]):
+        shard = {name: [Part(t, rows=share) for t in layer[name]] for name in ("gate", "up")}
+        shard["down"] = [Part(t, columns=share) for t in layer["down"]]
+        total += ctx.pack_experts("plain", **shard, **PARAMS)(*routed)
+    assert_near(total, outputs(layer, *routed).sum(1))
+
+
+def test_shares_of_the_experts_add_up(ctx, layer, routed):
+    total = 0
+    for own in ([3, 0], [1, 2]):
+        places = np.full(COUNT, -1, np.int32)
+        places[own] = range(len(own))
+        share = {name: [matrices[i] for i in own] for name, matrices in layer.items()}
+        total += ctx.pack_experts("plain", **share, **PARAMS)(*routed, expert_map=places)
+    assert_near(total, outputs(layer, *routed).sum(1))
+
+
+def test_each_expert_has_its_own_activation_order(ctx, rng, layer, routed):
+    for gate, up, down in zip(*layer.values(), strict=True):
+        gate["g_idx"] = up["g_idx"] = rng.permutation(HIDDEN) // 32
+        down["g_idx"] = rng.permutation(WIDTH) // 32
+    experts = ctx.pack_experts("plain", **layer, bits=4)
+    assert_near(experts(*routed), outputs(layer, *routed).sum(1))
+    layer["down"][2]["g_idx"].sort()
+    with pytest.raises(qkernels.Error, match=r"expert 2, down: .* activation order") as refusal:
+        ctx.pack_experts("plain", **layer, bits=4)
+    assert refusal.value.status == qkernels.Status.UNSUPPORTED
+
+
+def test_experts_take_a_format_that_holds_them_all(ctx, layer, routed):
+    for name in layer:
+        del layer[name][0]["zeros"]
+        layer[name][3]["scales"] = layer[name][3]["scales"].astype(BFLOAT16)
+    experts = ctx.pack_experts("plain", **layer, **PARAMS)
+    assert experts.format == ctx.plan_experts("plain", **layer, **PARAMS)
+    assert_near(experts(*routed), outputs(layer, *routed).sum(1))
+
+
+def test_experts_unpack_and_their_block_moves(ctx, rng, layer, routed):
+    layer["down"] = [plain_tensors(rng, HIDDEN, WIDTH, 8, WIDTH) for _ in range(COUNT)]
+    experts = ctx.pack_experts(
+        "plain",
+        **layer,
+        **PARAMS,
+        down_params={"bits": 8, "group_size": -1},
+        activation="swiglu_oai",
+        limit=1,
+        gate_bias=normal(rng, COUNT, WIDTH),
+        down_bias=normal(rng, COUNT, HIDDEN),
+    )
+    expected = experts(*routed)
+    layout, stored = experts.unpack()
+    block = experts.copy_block()
+    assert block.nbytes == ctx.query_experts_sizes(experts.format).block_size
+    for again in (
+        ctx.pack_experts(layout, **stored),
+        ctx.attach_experts(block),
+        ctx.attach_experts(block, format=experts.format),
+    ):
+        assert again.format == experts.format
+        np.testing.assert_array_equal(again(*routed), expected)
+    down = experts.weights(2, "down")
+    del experts
+    gc.collect()
+    np.testing.assert_array_equal(down.dequantize(), decode(layer["down"][2], 8, WIDTH))
+
+
+def test_experts_are_packed_one_at_a_time_or_not_at_all(ctx, layer, routed):
+    def expert(index):
+        return {name: matrices[index] for name, matrices in layer.items()}
+
+    first = {name: matrices[:1] for name, matrices in layer.items()}
+    form = ctx.plan_experts("plain", **first, **PARAMS)._replace(experts=COUNT)
+    experts = ctx.declare_experts(form)
+    for index in range(COUNT):
+        with pytest.raises(qkernels.Error, match=f"expert {index} has yet to be packed"):
+            experts(*routed)
+        experts.pack(index, "plain", **expert(index), **PARAMS)
+    expected = experts(*routed)
+    assert_near(expected, outputs(layer, *routed).sum(1))
+    layer["down"][0]["codes"][5, 6] = 16
+    with pytest.raises(qkernels.Error, match=r"expert 1, down: codes\[5, 6\] is 16"):
+        experts.pack(1, "plain", **expert(0), **PARAMS)
+    np.testing.assert_array_equal(experts(*routed), expected)
+
+
+def test_a_bad_id_is_reported(ctx, layer, routed):
+    experts = ctx.pack_experts("plain", **layer, **PARAMS)
+    routed[1][2, 1] = COUNT
+    with pytest.raises(qkernels.Error, match=r"ids\[7\] is 4") as fault:
+        experts(*routed)
+    assert fault.value.status == qkernels.Status.BAD_INDEX
+
+
+def test_bad_arguments_are_named(ctx, layer, routed):
+    for change, words in (
+        ({"up": None}, "either gate and up"),
+        ({"up": layer["up"][:3]}, "up has 3 entries, but down has 4"),
+        ({"up": layer["up"][0]}, "up is a dict"),
+        ({"interleaved": True}, "gate_up"),
+        ({"weight_on": "both"}, "weight_on is 'both'"),
+        ({"down": layer["up"]}, r"down is \[96, 64\]"),
+        ({"up_bias": np.zeros((COUNT, 5), np.float32)}, "up_bias"),
+        ({"gate_biases": 1}, "but not gate_biases"),
+    ):
+        with pytest.raises(qkernels.Error, match=words):
+            ctx.pack_experts("plain", **layer | change, **PARAMS)
+    experts = ctx.pack_experts("plain", **layer, **PARAMS)
+    x, ids, weights = routed
+    for arguments, words in (
+        ((x[:3], ids, weights), r"x has shape \(3, 64\)"),
+        ((x, weights, ids), "ids has type float32"),
+        ((x, ids, weights[:, :2]), "weights has shape"),
+        ((x, ids, weights, None, np.arange(COUNT)), "expert_map is int64"),
+    ):
+        with pytest.raises(qkernels.Error, match=words):
+            experts(*arguments)
+
+
+def test_the_manuals_examples_run():
+    run_examples("experts.md")

@@ -1,0 +1,142 @@
+#include "lib/cuda/experts/grouped_tilings.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "lib/cuda/gemm/cost_model.h"
+
+namespace qk::cuda {
+namespace {
+
+constexpr int kInvariantRows = 32;  // of a piece, where the tiling must not depend on the load
+constexpr int kMostRows = 128;      // likewise, on mma.sync
+constexpr int kMostMmaRows = 16;    // and where there is wgmma too
+
+double real(int64_t value) { return static_cast<double>(value); }
+
+double chance_of_choice(const Load &load) {
+  return std::min(real(load.top_k) / load.id_count, 1.0);
+}
+
+// With a CTA for each task, this is a dense product with every piece's weights stacked.
+void add_mma_tilings(DeviceLimits device, const GroupedProblem &problem, int rows, double pieces,
+                     std::vector<GroupedTiling> &tilings) {
+  device.has_wgmma = false;
+  WeightFormat stacked = problem.format;
+  stacked.n = std::min(round_up(stacked.n, kBandRows) * std::max<int64_t>(std::llround(pieces), 1),
+                       kMaxDimension);
+  for (const Tiling &tiling : candidate_tilings(device, stacked, rows, problem.exact)) {
+    const int most_rows = std::visit([](const auto &any) { return any.x_rows; }, tiling);
+    tilings.push_back(
+        {tiling, std::min(rows, most_rows), estimate_cycles(device, stacked, rows, tiling)});
+  }
+}
+
+// The slowest of reading the weights, the busiest SM's instructions, and one CTA's chain of tasks.
+double persistent_cycles(const DeviceLimits &device, const TileLayout &layout, const Load &load,
+                         const wgmma::Tiling &tiling) {
+  constexpr double kDecode = 270;     // for a scheduler, of a strip's tile
+  constexpr double kRow = 3.9;        // to multiply that by a row of x
+  constexpr double kRound = 500;      // from one of a warp's tiles to its next, beyond multiplying
+  constexpr double kTask = 1000;      // to begin and end one
+  constexpr double kWrite = 4;        // a band, for a row of x
+  constexpr double kL2Byte = 2.3e-5;  // for the whole card
+  constexpr double kLaunch = 3400;
+  const double pieces = load.pieces(tiling.x_rows);
+  const double tasks = pieces * tiling.n_tasks;
+  const double bands = real(layout.bands) / tiling.n_tasks;
+  const double sharers = std::ceil(real(tiling.ctas) / device.sm_count);
+  const auto busiest = [&](int workers) { return std::max(tasks / workers + 0.5, 1.0); };
+  const double ending = kTask + kWrite * bands * tiling.x_rows;
+
+  const double memory =
+      load.touched() * real(layout.table_at) / device.memory_bytes_per_cycle / 0.9;
+  const double issue =
+      busiest(device.sm_count) *
+      (bands * layout.tiles * std::hypot(kDecode, kRow * tiling.x_rows) + ending / sharers);
+  const double chain =
+      busiest(tiling.ctas) * (layout.tiles * (kRound + kRow * tiling.x_rows) + ending);
+  const double x_bytes = tasks * tiling.x_rows * layout.tiles * 2 * kTileColumns;
+  const double l2_bytes = pieces * real(layout.table_at) + x_bytes / (tiling.paired ? 2 : 1);
+  return kLaunch + kL2Byte * l2_bytes +
+         std::pow(std::pow(memory, 6) + std::pow(issue, 6) + std::pow(chain, 6), 1.0 / 6);
+}
+
+// None splits k, so all give the same bits. Small tasks, in several CTAs on each SM, end together.
+void add_persistent_tilings(const DeviceLimits &device, const GroupedProblem &problem,
+                            wgmma::Tiling tiling, std::vector<GroupedTiling> &tilings) {
+  const TileLayout layout(problem.format);
+  const wgmma::Budget budget = wgmma::budget_for(tiling.x_rows);
+  const int together = tiling.paired ? 2 : 1;
+  for (int bands = budget.max_consumers; bands > 0; --bands) {
+    tiling.n_tasks = static_cast<int>(round_up(ceil_div(layout.bands, bands), together));
+    if (tiling.n_tasks > layout.bands || tiling.task_bands(layout) < bands) {
+      continue;
+    }
+    const int room =
+        tiling.paired || budget.consumer_registers != 0
+            ? 1
+            : device.resident_ctas(0, budget.threads(bands) / kWarpSize, budget.registers);
+    for (int sharers = 1; sharers <= room; ++sharers) {
+      tiling.ctas = device.resident_clusters[together] * together * sharers;
+      if (tiling.ctas > 0 && size_rings(tiling, layout, device.shared_bytes_for(sharers))) {
+        tilings.push_back(
+            {tiling, tiling.x_rows, persistent_cycles(device, layout, problem.load, tiling)});
+      }
+    }
+  }
+}
+
+}  // namespace
+
+double Load::mean_choices() const { return real(tokens) * chance_of_choice(*this); }
+
+double Load::deviation() const { return std::sqrt(mean_choices() * (1 - chance_of_choice(*this))); }
+
+double Load::touched() const {
+  return std::min(experts, id_count) * (1 - std::pow(1 - chance_of_choice(*this), real(tokens)));
+}
+
+// An expert has a piece more for each multiple that its count exceeds. Counts are nearly normal.
+double Load::pieces(double choices) const {
+  const double mean = mean_choices();
+  const double spread = std::numbers::sqrt2 * std::max(deviation(), 0.1);
+  double more = 0;
+  for (int piece = 1; piece * choices < std::min(mean + 3 * spread, real(tokens)); ++piece) {
+    more += std::erfc((piece * choices + 0.5 - mean) / spread) / 2;
+  }
+  return touched() + std::min(experts, id_count) * more;
+}
+
+std::vector<GroupedTiling> grouped_tilings(const DeviceLimits &device,
+                                           const GroupedProblem &problem) {
+  const Load &load = problem.load;
+  std::vector<GroupedTiling> tilings;
+  if (problem.sorted && device.has_wgmma && !problem.exact) {
+    for (const int x_rows : wgmma::x_row_sizes(problem.format.traits())) {
+      add_persistent_tilings(device, problem, {.x_rows = x_rows}, tilings);
+      if (wgmma::can_pair(x_rows)) {
+        add_persistent_tilings(device, problem, {.x_rows = x_rows, .paired = true}, tilings);
+      }
+    }
+  }
+  // Of a piece that holds nearly any expert's choices.
+  const auto rows = static_cast<int>(round_up(
+      std::llround(std::clamp((load.mean_choices() + 2 * load.deviation()) * problem.x_rows, 1.0,
+                              real(kMostRows))),
+      kPatchXRows));
+  if (!problem.sorted) {
+    add_mma_tilings(device, problem, 1, load.mean_choices() * load.experts, tilings);
+  } else if (problem.batch_invariant) {
+    if (tilings.empty()) {
+      add_mma_tilings(device, problem, kInvariantRows, load.experts, tilings);
+    }
+  } else if (tilings.empty() || rows <= kMostMmaRows) {
+    add_mma_tilings(device, problem, rows, load.pieces(real(rows) / problem.x_rows), tilings);
+  }
+  std::ranges::stable_sort(tilings, {}, &GroupedTiling::cycles);
+  return tilings;
+}
+
+}  // namespace qk::cuda

@@ -1,0 +1,47 @@
+// The ways to cut up a grouped product. The host cannot see the routing, so it plans for ids that
+// are spread evenly. Any other routing gives the same results, and seldom more tasks.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "lib/cuda/gemm/tilings.h"
+
+namespace qk::cuda {
+
+// What one launch is expected to route.
+struct Load {
+  int64_t tokens;
+  int top_k;
+  int id_count;
+  int experts;  // of those, the ones that are here
+
+  // For each expert.
+  [[nodiscard]] double mean_choices() const;
+  [[nodiscard]] double deviation() const;
+
+  // Of all the experts, if a piece holds up to this many choices of one.
+  [[nodiscard]] double pieces(double choices) const;
+  [[nodiscard]] double touched() const;
+};
+
+struct GroupedTiling {
+  Tiling tiling;
+  int piece_rows = 1;
+  double cycles = 0;  // as estimated
+};
+
+struct GroupedProblem {
+  WeightFormat format;
+  Load load;
+  int x_rows = 1;      // for each choice: kTermRows, or 1
+  bool exact = false;  // as in candidate_tilings()
+  bool sorted = true;
+  bool batch_invariant = false;  // if so, it is sorted
+};
+
+// Never empty, and the cheapest is first.
+std::vector<GroupedTiling> grouped_tilings(const DeviceLimits &device,
+                                           const GroupedProblem &problem);
+
+}  // namespace qk::cuda
