@@ -30,12 +30,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${QK_WERROR})
 
-find_program(QK_CCACHE ccache)
-if(QK_CCACHE AND PROJECT_IS_TOP_LEVEL)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${QK_CCACHE} CACHE STRING "")
-  set(CMAKE_CUDA_COMPILER_LAUNCHER ${QK_CCACHE} CACHE STRING "")
-endif()
-
+include(cmake/compile_time.cmake)
 include(cmake/cuda.cmake)
 include(cmake/formats.cmake)
 if(QK_SANITIZER)
@@ -61,6 +56,7 @@ endif()
 # library hides.
 add_library(qkernels_objects OBJECT)
 target_link_libraries(qkernels_objects PUBLIC qkernels_options)
+qk_precompile_headers(qkernels_objects)
 include(cmake/build_id.cmake)
 add_subdirectory(lib)
 

@@ -24,15 +24,16 @@ target_link_libraries(qkernels_tests
   PRIVATE qkernels_objects qkernels_test_support qkernels_test_formats)
 add_test(NAME suite COMMAND qkernels_tests)
 
+foreach(target qkernels_test_support qkernels_tests)
+  qk_precompile_headers(${target} <random> <catch2/catch_test_macros.hpp>
+    <catch2/matchers/catch_matchers.hpp>)
+endforeach()
+
 add_subdirectory(library)
 add_subdirectory(stress)
 
 if(QK_SANITIZER)
   # Compiling is most of what a run under a sanitizer costs.
-  set(standard_headers <algorithm> <cmath> <functional> <memory> <span> <sstream> <vector>)
-  target_precompile_headers(qkernels_objects PRIVATE ${standard_headers})
-  target_precompile_headers(qkernels_tests PRIVATE ${standard_headers}
-    <catch2/catch_test_macros.hpp> <catch2/matchers/catch_matchers.hpp>)
   target_compile_options(qkernels_tests PRIVATE -O0)
   target_compile_options(qkernels_stress_tests PRIVATE -O0)
   # The thread sanitizer's operator new cannot be replaced, and takes the place of this program's.

@@ -2,6 +2,8 @@
 
 #include <qkernels.h>
 
+#include <ostream>
+
 namespace qk {
 
 static_assert(DType{QK_FLOAT16} == DType::kFloat16 && DType{QK_BFLOAT16} == DType::kBFloat16 &&
