@@ -40,7 +40,7 @@ const ggml::Type *pick_ggml_type(const FormatTraits &traits, Random &random) {
 
 // Their reference is what the CPU decodes, which the Python suite holds against the `gguf` package.
 AnyWeights gguf_weights(qk_context *context, const ggml::Type &type, int64_t n, int64_t k,
-                        Random &random) {
+                        bool gated, Random &random) {
   const double reach = traits_of(format_named(type.format)).largest_value;
   const double scale = std::ldexp(0.2, -type.scales.low.bits - type.scales.high.bits) / reach;
   HostMatrix blocks = blank_matrix(QK_UINT8, n, type.row_bytes(k));
@@ -62,6 +62,7 @@ AnyWeights gguf_weights(qk_context *context, const ggml::Type &type, int64_t n, 
   request.layout = QK_LAYOUT_GGUF;
   request.parts.emplace_back().tensors.add(tensor_of("weight", blocks));
   request.ggml_type = type.id;
+  request.gated = gated;
   const OwnedContext cpu = create_context(QK_DEVICE_CPU);
   return {pack_request(context, request),
           as_reference(dequantize(cpu.get(), pack_request(cpu.get(), request).get())),
@@ -158,7 +159,8 @@ AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, 
   }
   if (const ggml::Type *type = pick_ggml_type(traits, random);
       type != nullptr && mode == ScaleMode::kGeneral) {
-    return gguf_weights(context, *type, spec.n, round_up(spec.k, type->columns), random);
+    return gguf_weights(context, *type, spec.n, round_up(spec.k, type->columns), spec.gated,
+                        random);
   }
   if (spec.codebook != 0 || traits.has_zero_point) {
     return public_weights(context, spec, mode, random);
