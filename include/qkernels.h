@@ -182,7 +182,9 @@ enum {
   QK_UINT8 = 4,
   QK_INT8 = 5,
   QK_INT32 = 6,
-  QK_INT64 = 7
+  QK_INT64 = 7,
+  QK_FLOAT8_E4M3 = 8, /* "fn": with no infinity */
+  QK_FLOAT8_E8M0 = 9  /* 2^(byte - 127) */
 };
 
 /* A view of the caller's memory. Blocking calls take host or device memory, and find out which. */
@@ -218,7 +220,12 @@ enum {
    *   "g_idx"    optional; int32 or int64 [k]
    *
    * It needs `bits`, which may also be 5 or 6, and `group_size` unless there is a single group or a
-   * g_idx, which overrides it. */
+   * g_idx, which overrides it.
+   *
+   * With a `code_type`, W[i, j] = row_factors[i] * scales[i, g] * value(codes[i, j]). There are
+   * then no zeros or offsets, and 4-bit codes may have 8-bit floats as scales, and with those
+   *
+   *   "row_factors"  optional; float32 [n, 1] */
   QK_LAYOUT_PLAIN = 1,
   /* Other projects' layouts, under their own tensor names. docs/layouts.md lists the tensors. */
   QK_LAYOUT_VECQUANT = 2,           /* needs `bits` */
@@ -250,7 +257,24 @@ enum {
    *
    * Whole blocks keep their size, and unpack to the same bytes. A shard whose columns cut a block
    * is just as exact, but takes the scales of the plain layout, and unpacks to that. */
-  QK_LAYOUT_GGUF = 10
+  QK_LAYOUT_GGUF = 10,
+  /* More of other projects' layouts. In the first two, a scale serves the tensor, a row, or a block
+   * of `group_rows` by `group_size`. */
+  QK_LAYOUT_FP8 = 11,
+  QK_LAYOUT_INT8 = 12,
+  QK_LAYOUT_MXFP4 = 13,
+  QK_LAYOUT_NVFP4 = 14,
+  QK_LAYOUT_BITSANDBYTES = 15 /* NF4 and FP4 */
+};
+
+/* The value of each code. docs/formats.md lists them. */
+typedef int32_t qk_code_type;
+enum {
+  QK_CODES_INTEGER = 0,
+  QK_CODES_E4M3 = 1, /* FP8. Its NaNs are refused */
+  QK_CODES_E2M1 = 2, /* of MXFP4 and NVFP4 */
+  QK_CODES_NF4 = 3,
+  QK_CODES_FP4 = 4 /* bitsandbytes' table, which is not E2M1 */
 };
 
 /* The types of GGUF that the library computes, under ggml's own numbers. It has 64 bits only so
@@ -330,14 +354,16 @@ typedef struct qk_weights_format {
   qk_codebook codebook;
   int32_t has_transforms; /* 1: a whole QuIP# layer */
   double residual_scale;  /* 0: no residual */
-  /* What else this build must know: 0, unless the group_size is 0 or some weights are over 2^28
-   * times another's scale. Only the library makes one, and qk_query_sizes ignores it. */
+  /* What else this build must know: 0, unless the group_size is 0 or weights may lie over 2^28
+   * apart. Only the library makes one, and qk_query_sizes ignores it. */
   int64_t arrangement;
   uint64_t flags; /* QK_WEIGHTS_* */
   /* Not 0: whole blocks of GGUF, which unpack to that layout. Of the rest, qk_query_sizes then
    * reads only n, k and flags. */
   qk_ggml_type ggml_type;
   int64_t row_size; /* of that layout's "weight", else 0; only ever written */
+  qk_code_type code_type;
+  int32_t has_row_factors; /* 1 or 0 */
 } qk_weights_format;
 
 typedef struct qk_pack_args {
@@ -360,6 +386,8 @@ typedef struct qk_pack_args {
   const qk_weights_format *format;
   uint64_t flags;         /* QK_WEIGHTS_* */
   qk_ggml_type ggml_type; /* for QK_LAYOUT_GGUF, else 0 */
+  qk_code_type code_type; /* for QK_LAYOUT_PLAIN, else 0 */
+  int32_t group_rows;     /* for scales in blocks: the rows that share one; the last may be short */
 } qk_pack_args;
 
 /* Blocking. Packs quantized tensors as they are, from host or device memory, and makes a handle for
@@ -392,6 +420,12 @@ typedef struct qk_quantize_args {
   qk_codebook codebook;
   uint32_t seed;
   uint64_t flags; /* QK_WEIGHTS_* */
+  /* Any but integers tells its bits. MXFP4 is QK_CODES_E2M1 in groups of 32 with QK_FLOAT8_E8M0
+   * scales, and NVFP4 the same in groups of 16 with QK_FLOAT8_E4M3. */
+  qk_code_type code_type;
+  /* E4M3 scales get one power of two as every row's factor, chosen for weights up to this
+   * magnitude. 0: the largest of `weight`. */
+  float largest_weight;
 } qk_quantize_args;
 
 /* Blocking. Rounds floats, from host or device memory, to the nearest code, and packs them as

@@ -11,6 +11,7 @@ target_sources(qkernels_objects PRIVATE
   api/weights.cpp
   core/dtype.cpp
   core/embedding/bags.cpp
+  core/formats/code_type.cpp
   core/formats/codebook.cpp
   core/formats/format.cpp
   core/formats/integer.cpp
@@ -18,8 +19,11 @@ target_sources(qkernels_objects PRIVATE
   core/tensor.cpp
   import/allspark.cpp
   import/awq.cpp
+  import/bitsandbytes.cpp
+  import/bytes.cpp
   import/codes.cpp
   import/compressed_tensors.cpp
+  import/fp4.cpp
   import/ggml_types.cpp
   import/gguf.cpp
   import/gptq.cpp

@@ -1,5 +1,5 @@
-# Every format: its type, the file of its traits, and that of its GPU decoder. Dispatch, the build and
-# the tests all follow from this list.
+# Every format: its type, the file of its traits, and that of its GPU decoder, unless it takes
+# another format's product kernels. Dispatch, the build and the tests all follow from this list.
 qk_format(Int4 lib/core/formats/integer.h kernels/formats/integer.cuh)
 qk_format(Int2 lib/core/formats/integer.h kernels/formats/integer.cuh)
 qk_format(Int3 lib/core/formats/integer.h kernels/formats/integer.cuh)
@@ -9,3 +9,7 @@ qk_format(Int8 lib/core/formats/integer.h kernels/formats/integer.cuh)
 qk_format(E8P lib/core/formats/e8p.h kernels/formats/e8p.cuh)
 qk_format(E8PResidual3 lib/core/formats/e8p.h kernels/formats/e8p.cuh)
 qk_format(E8PResidual4 lib/core/formats/e8p.h kernels/formats/e8p.cuh)
+qk_format(E4M3 lib/core/formats/small_float.h kernels/formats/small_float.cuh)
+qk_format(E2M1 lib/core/formats/small_float.h kernels/formats/small_float.cuh)
+qk_format(NF4 lib/core/formats/table.h kernels/formats/table.cuh)
+qk_format(FP4 lib/core/formats/table.h)

@@ -45,9 +45,8 @@ namespace cuda {
 namespace {
 
 template <typename Format>
-FormatKernels kernels_for() {
+FormatKernels product_kernels() {
   FormatKernels kernels;
-  add_weights_kernels<Format>(kernels);
   kernels.mma = mma::kernels_for<Format>();
   kernels.transposed = transposed::mma_kernels_for<Format>();
 #ifdef QK_HAS_WGMMA
@@ -55,6 +54,18 @@ FormatKernels kernels_for() {
   std::ranges::copy(transposed::wgmma_kernels_for<Format>(),
                     std::back_inserter(kernels.transposed));
 #endif
+  return kernels;
+}
+
+template <typename Format>
+FormatKernels kernels_for() {
+  FormatKernels kernels;
+  if constexpr (requires { typename Format::Products; }) {
+    kernels = product_kernels<typename Format::Products>();
+  } else {
+    kernels = product_kernels<Format>();
+  }
+  add_weights_kernels<Format>(kernels);
   return kernels;
 }
 

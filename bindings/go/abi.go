@@ -28,6 +28,8 @@ const (
 	_QK_INT8                        = 5
 	_QK_INT32                       = 6
 	_QK_INT64                       = 7
+	_QK_FLOAT8_E4M3                 = 8
+	_QK_FLOAT8_E8M0                 = 9
 	_QK_LAYOUT_PLAIN                = 1
 	_QK_LAYOUT_VECQUANT             = 2
 	_QK_LAYOUT_GPTQ                 = 3
@@ -38,6 +40,16 @@ const (
 	_QK_LAYOUT_ALLSPARK_N32K16      = 8
 	_QK_LAYOUT_QUIP                 = 9
 	_QK_LAYOUT_GGUF                 = 10
+	_QK_LAYOUT_FP8                  = 11
+	_QK_LAYOUT_INT8                 = 12
+	_QK_LAYOUT_MXFP4                = 13
+	_QK_LAYOUT_NVFP4                = 14
+	_QK_LAYOUT_BITSANDBYTES         = 15
+	_QK_CODES_INTEGER               = 0
+	_QK_CODES_E4M3                  = 1
+	_QK_CODES_E2M1                  = 2
+	_QK_CODES_NF4                   = 3
+	_QK_CODES_FP4                   = 4
 	_QK_GGML_Q4_0                   = 2
 	_QK_GGML_Q4_1                   = 3
 	_QK_GGML_Q5_0                   = 6
@@ -131,23 +143,25 @@ type qk_part struct {
 }
 
 type qk_weights_format struct {
-	struct_size    uint32
-	bits           int32
-	n              int64
-	k              int64
-	group_size     int64
-	groups         int64
-	layout         int32
-	scale_type     int32
-	zero_type      int32
-	offset_type    int32
-	codebook       int32
-	has_transforms int32
-	residual_scale float64
-	arrangement    int64
-	flags          uint64
-	ggml_type      int64
-	row_size       int64
+	struct_size     uint32
+	bits            int32
+	n               int64
+	k               int64
+	group_size      int64
+	groups          int64
+	layout          int32
+	scale_type      int32
+	zero_type       int32
+	offset_type     int32
+	codebook        int32
+	has_transforms  int32
+	residual_scale  float64
+	arrangement     int64
+	flags           uint64
+	ggml_type       int64
+	row_size        int64
+	code_type       int32
+	has_row_factors int32
 }
 
 type qk_pack_args struct {
@@ -166,21 +180,25 @@ type qk_pack_args struct {
 	format         *qk_weights_format
 	flags          uint64
 	ggml_type      int64
+	code_type      int32
+	group_rows     int32
 }
 
 type qk_quantize_args struct {
-	struct_size uint32
-	bits        int32
-	weight      *qk_tensor
-	group_size  int64
-	asymmetric  int32
-	scale_type  int32
-	block       uintptr
-	block_size  int64
-	block_flags uint64
-	codebook    int32
-	seed        uint32
-	flags       uint64
+	struct_size    uint32
+	bits           int32
+	weight         *qk_tensor
+	group_size     int64
+	asymmetric     int32
+	scale_type     int32
+	block          uintptr
+	block_size     int64
+	block_flags    uint64
+	codebook       int32
+	seed           uint32
+	flags          uint64
+	code_type      int32
+	largest_weight float32
 }
 
 type qk_sizes struct {

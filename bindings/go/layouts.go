@@ -15,6 +15,12 @@ const (
 	LayoutAllSparkN32K16    Layout = _QK_LAYOUT_ALLSPARK_N32K16 // N
 	LayoutQuIP              Layout = _QK_LAYOUT_QUIP            // Codebook
 	LayoutGGUF              Layout = _QK_LAYOUT_GGUF            // GGMLType
+	// These take 8-bit floats as uint8. The first two need GroupRows and GroupSize for scales in blocks.
+	LayoutFP8          Layout = _QK_LAYOUT_FP8
+	LayoutInt8         Layout = _QK_LAYOUT_INT8
+	LayoutMXFP4        Layout = _QK_LAYOUT_MXFP4
+	LayoutNVFP4        Layout = _QK_LAYOUT_NVFP4
+	LayoutBitsandbytes Layout = _QK_LAYOUT_BITSANDBYTES
 )
 
 // GGMLType is the type of a tensor of GGUF.
@@ -63,6 +69,7 @@ type Params struct {
 	Codebook        Codebook
 	ResidualScale   float64 // 0: the codebook's usual one
 	GGMLType        GGMLType
+	GroupRows       int // the rows that share a scale, where scales are in blocks
 }
 
 // Tensor is a slice with its name in a layout and its shape.
@@ -105,7 +112,8 @@ func stack(c *Context, layout Layout, params Params, flags uint64, matrices ...[
 	args := qk_pack_args{struct_size: sizeOf[qk_pack_args](), layout: int32(layout), flags: flags,
 		parts: &parts[0], part_count: int32(len(parts)),
 		bits: saturate(params.Bits), group_size: int64(params.GroupSize), zero_rule: int32(params.ZeroRule),
-		codebook: int32(params.Codebook), residual_scale: params.ResidualScale, ggml_type: int64(params.GGMLType)}
+		codebook: int32(params.Codebook), residual_scale: params.ResidualScale, ggml_type: int64(params.GGMLType),
+		group_rows: saturate(params.GroupRows)}
 	return in.build(c, func(handle *uintptr) error {
 		return qk_pack_weights(c.handle, &args, defaultStream, handle)
 	})

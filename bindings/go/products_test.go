@@ -224,3 +224,20 @@ func TestANormAnActivationAndAResidualAreFused(t *testing.T) {
 		}
 	}
 }
+
+func TestFloatCodes(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, c *qk.Context, _ *qk.Weights) {
+		fp8 := must(qk.Import(c, qk.LayoutFP8, qk.Params{GroupRows: 2, GroupSize: 1},
+			qk.NewTensor("weight", []uint8{0x38, 0x40, 0xb8, 0x30}, 2, 2), // 1, 2, -1, 0.5
+			qk.NewTensor("weight_scale_inv", []float32{2, 4}, 1, 2)))
+		defer fp8.Close()
+		expect(t, must(qk.MatMul[float32](fp8, []float32{1, 1})), 10, 0)
+		for _, format := range []qk.FloatFormat{qk.FP8, qk.MXFP4, qk.NVFP4, qk.NF4} {
+			w := must(qk.QuantizeTo(c, []float32{3, 0, -3, 3}, 1, 4, format))
+			defer w.Close()
+			if y := must(qk.MatMul[float32](w, []float32{1, 1, 1, 1}))[0]; y < 2.9999 || y > 3.0001 {
+				t.Errorf("format %d gives %v, want 3", format, y)
+			}
+		}
+	})
+}

@@ -42,12 +42,41 @@ func QuantizeAsymmetric[T Float](c *Context, weight []T, format Format) (*Weight
 	return quantize(c, weight, format, 1)
 }
 
+// FloatFormat is one of the formats that QuantizeTo makes.
+type FloatFormat int
+
+// Their codes, and the columns that share a scale.
+const (
+	FP8   FloatFormat = iota + 1 // E4M3; a row
+	MXFP4                        // E2M1; 32
+	NVFP4                        // E2M1; 16
+	NF4                          // NF4; 64
+)
+
+// QuantizeTo is Quantize for codes that are not integers.
+func QuantizeTo[T Float](c *Context, weight []T, n, k int, format FloatFormat) (*Weights, error) {
+	args, known := map[FloatFormat]qk_quantize_args{
+		FP8:   {code_type: _QK_CODES_E4M3, group_size: PerChannel, scale_type: _QK_FLOAT32},
+		MXFP4: {code_type: _QK_CODES_E2M1, group_size: 32, scale_type: _QK_FLOAT8_E8M0},
+		NVFP4: {code_type: _QK_CODES_E2M1, group_size: 16, scale_type: _QK_FLOAT8_E4M3},
+		NF4:   {code_type: _QK_CODES_NF4, group_size: 64, scale_type: _QK_FLOAT32},
+	}[format]
+	if !known {
+		return nil, invalid("format is %d, but must be FP8, MXFP4, NVFP4 or NF4", format)
+	}
+	return quantizeWith(c, weight, n, k, args)
+}
+
 func quantize[T Float](c *Context, weight []T, format Format, asymmetric int32) (*Weights, error) {
+	return quantizeWith(c, weight, format.N, format.K, qk_quantize_args{bits: saturate(format.Bits),
+		group_size: int64(format.GroupSize), asymmetric: asymmetric})
+}
+
+func quantizeWith[T Float](c *Context, weight []T, n, k int, args qk_quantize_args) (*Weights, error) {
 	var in inputs
 	defer in.pins.Unpin()
-	add(&in, "weight", weight, format.N, format.K)
-	args := qk_quantize_args{struct_size: sizeOf[qk_quantize_args](), bits: saturate(format.Bits),
-		weight: in.list(), group_size: int64(format.GroupSize), asymmetric: asymmetric}
+	add(&in, "weight", weight, n, k)
+	args.struct_size, args.weight = sizeOf[qk_quantize_args](), in.list()
 	return in.build(c, func(handle *uintptr) error {
 		return qk_quantize_weights(c.handle, &args, defaultStream, handle)
 	})

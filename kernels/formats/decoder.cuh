@@ -2,6 +2,7 @@
 // to the kernel. Each format specializes this, with
 //
 //   kUnit                          what its fragments' values are to be multiplied by
+//   choose_table(index)            in place of that, if it has a value_table; returns its unit
 //   decode(words, step, pass)      for the steps of a tile, in order
 //   set_zeros(zeros)               if the format has zero points
 //   load_tables(thread, threads)   if it has table_bytes; the CTA then meets at a barrier
@@ -30,5 +31,15 @@ class Decoder;
 // where its products with whole codes would overflow before they met their scale.
 template <typename Half>
 inline constexpr int kHeadroom = kIsFloat16<Half> ? 0 : 16;
+
+// Before a decoder's first step. Returns what its values are to be multiplied by.
+template <typename Format, typename Half, ColumnOrder kOrder>
+QK_HOST_DEVICE float set_up(Decoder<Format, Half, kOrder> &decoder, const TileLayout &layout) {
+  if constexpr (Format::kTraits.value_table >= 0) {
+    return decoder.choose_table(layout.value_table);
+  } else {
+    return Decoder<Format, Half, kOrder>::kUnit;
+  }
+}
 
 }  // namespace qk::cuda

@@ -29,7 +29,6 @@ template <typename Config, bool kEveryStep>
 class ScaledDecoder {
   using Format = typename Config::Format;
   using Half = typename Config::Half;
-  static constexpr float kUnit = Decoder<Format, Half>::kUnit;
   static constexpr bool kShifts =
       Config::kMode == ScaleMode::kGeneral && Format::kTraits.has_zero_point;
   static constexpr int kPrepared = kEveryStep ? kQuarterSteps : 1;
@@ -66,7 +65,13 @@ class ScaledDecoder {
   }
 
   // What the finished accumulators of the lane's two rows are to be multiplied by.
-  static constexpr float kLastUnit = Config::kMode == ScaleMode::kChannel ? kUnit : 1;
+  static constexpr float kLastUnit = [] {
+    if constexpr (Config::kMode == ScaleMode::kChannel) {
+      return Decoder<Format, Half>::kUnit;
+    } else {
+      return 1.0F;
+    }
+  }();
   [[nodiscard]] __device__ float2 last_factors() const {
     if constexpr (Config::kMode == ScaleMode::kChannel) {
       return row_values_;
@@ -86,7 +91,7 @@ class ScaledDecoder {
     } else {
       if (Config::kMode == ScaleMode::kTile && step == 0) {
         const float2 scales = gained(record.one_level_scales(0));
-        span_.scales = narrow<Half>(scales.x * kUnit, scales.y * kUnit);
+        span_.scales = narrow<Half>(scales.x * unit_, scales.y * unit_);
         record.set_zeros(values_, 0);
       }
       return decode_scaled(codes, step);
@@ -133,7 +138,7 @@ class ScaledDecoder {
 
   [[nodiscard]] __device__ Span prepare(const LaneRecord<Format> &record, int index) const {
     const float2 scales = gained(record.scales(index));
-    Span span{narrow<Half>(scales.x * kUnit, scales.y * kUnit), 0, 0};
+    Span span{narrow<Half>(scales.x * unit_, scales.y * unit_), 0, 0};
     if constexpr (kShifts) {
       uint32_t zeros =
           layout_.has_zeros ? record.zeros(index) : Decoder<Format, Half>::kDefaultZeros;
@@ -196,6 +201,7 @@ class ScaledDecoder {
 
   const TileLayout &layout_;
   Decoder<Format, Half> values_;
+  float unit_ = set_up(values_, layout_);
   float2 row_values_ = {};   // from the table: scales per channel, else gains
   float2 multipliers_ = {};  // of each span's scales
   Span span_ = {};

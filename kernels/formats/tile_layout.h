@@ -147,6 +147,7 @@ struct TileLayout {
   float residual_scale = 0;
   ByteFormat scale_bytes;
   TwoLevel two_level;  // of the format
+  int32_t value_table = 0;
 
   TileLayout() = default;
   explicit TileLayout(const WeightFormat &format)
@@ -165,7 +166,8 @@ struct TileLayout {
         has_zeros(scales.has_zeros || scales.is_unsigned),
         residual_scale(format.residual_scale()),
         scale_bytes(ByteFormat::of(scales.type)),
-        two_level(format.traits().two_level) {
+        two_level(format.traits().two_level),
+        value_table(format.traits().value_table) {
     if (scales.has_super_scales) {
       const TwoLevelShape shape(two_level);
       record_bytes = kRowPairs * 4 * (shape.head_words + shape.tail_words);

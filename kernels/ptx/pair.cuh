@@ -35,7 +35,7 @@ QK_HOST_DEVICE Pair subtract(Pair a, Pair b) {
 }
 
 template <typename Half>
-__device__ __forceinline__ Pair times(Pair a, Pair b) {
+QK_HOST_DEVICE Pair times(Pair a, Pair b) {
   return bit_cast<Pair>(__hmul2(bit_cast<Half2<Half>>(a), bit_cast<Half2<Half>>(b)));
 }
 

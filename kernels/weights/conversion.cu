@@ -4,9 +4,9 @@
 namespace qk::cuda {
 namespace {
 
-__global__ void find_wide_code(const __grid_constant__ WideCodeArgs args) {
+__global__ void find_bad_code(const __grid_constant__ BadCodeArgs args) {
   for_each_index(args.source.rows * args.stored_k, [&](int64_t index) {
-    if (args.source.byte(index / args.stored_k, index % args.stored_k) >> args.bits != 0) {
+    if (!args.traits.is_code(args.source.byte(index / args.stored_k, index % args.stored_k))) {
       atomicMin(args.fault, static_cast<FirstFault>(index));
     }
   });
@@ -82,7 +82,7 @@ __global__ void scatter(const __grid_constant__ ScatterArgs args) {
 
 }  // namespace
 
-Kernel<WideCodeArgs> wide_code_kernel() { return find_wide_code; }
+Kernel<BadCodeArgs> bad_code_kernel() { return find_bad_code; }
 Kernel<PlaneArgs> plane_kernel() { return pack_plane; }
 Kernel<GainArgs> gain_kernel() { return write_gains; }
 Kernel<ScatterArgs> scatter_kernel() { return scatter; }

@@ -15,10 +15,10 @@ using FirstFault = unsigned long long;  // NOLINT(google-runtime-int): the type 
 inline constexpr FirstFault kNoFault = ~FirstFault{0};
 
 // Checks a source whose fields are bytes.
-struct WideCodeArgs {
+struct BadCodeArgs {
   CodeSource source;
   int64_t stored_k;
-  int bits;
+  FormatTraits traits;
   FirstFault *fault;
 };
 
@@ -71,7 +71,7 @@ struct ScatterArgs {
   Matrix out;
 };
 
-Kernel<WideCodeArgs> wide_code_kernel();
+Kernel<BadCodeArgs> bad_code_kernel();
 Kernel<PlaneArgs> plane_kernel();
 Kernel<GainArgs> gain_kernel();
 Kernel<ScatterArgs> scatter_kernel();

@@ -241,6 +241,8 @@ qk_status qk_describe_layers(const qk_checkpoint *checkpoint, const char *const 
     ours.zero_rule = packing.zero_rule;
     ours.codebook = packing.codebook;
     ours.residual_scale = packing.residual_scale;
+    ours.code_type = packing.code_type;
+    ours.group_rows = packing.group_rows;
     write_struct(ours, args, "args");
   });
 }

@@ -11,8 +11,7 @@ Tensor checked_tensor(const qk_tensor &given, std::string_view name, int64_t min
   Tensor tensor{std::string(name), given.data, DType{given.dtype}};
   const std::string subject = concat("tensor '", name, "'");
   const int element_bytes = size_of(tensor.type);
-  require(is_qk_dtype(tensor.type), subject, " has a dtype of ", given.dtype,
-          ", which is no qk_dtype");
+  require(element_bytes != 0, subject, " has a dtype of ", given.dtype, ", which is no qk_dtype");
   require(given.rank >= 0 && given.rank <= Tensor::kMaxRank, subject, " has a rank of ", given.rank,
           ", but it must be from 0 to ", Tensor::kMaxRank);
   tensor.rank = static_cast<int>(given.rank);

@@ -4,6 +4,7 @@
 #include "lib/api/handles.h"
 #include "lib/api/requests.h"
 #include "lib/api/tensors.h"
+#include "lib/core/formats/code_type.h"
 #include "lib/ops/gemm.h"
 #include "lib/ops/operands.h"
 #include "lib/ops/weights/description.h"
@@ -15,6 +16,14 @@ using qk::api::non_null;
 using qk::api::read_pack_request;
 using qk::api::read_placement;
 using qk::api::read_struct;
+
+namespace {
+
+std::optional<qk::FormatId> read_code_type(qk_code_type type, int bits) {
+  return type == QK_CODES_INTEGER ? std::nullopt : std::optional(qk::scalar_format(type, bits));
+}
+
+}  // namespace
 
 qk::Placement qk::api::read_placement(void *block, int64_t size, uint64_t flags) {
   require((flags & ~uint64_t{QK_BLOCK_EARLY_READS}) == 0, "block_flags is ", flags,
@@ -40,6 +49,8 @@ qk::PackRequest qk::api::read_pack_request(const qk_pack_args &args) {
                              {part.first_row, part.row_count},
                              {part.first_column, part.column_count}});
   }
+  request.format = read_code_type(args.code_type, args.bits);
+  request.group_rows = args.group_rows;
   request.gated = qk::is_gated(args.flags);
   request.ggml_type = args.ggml_type;
   if (args.format != nullptr) {
@@ -62,7 +73,9 @@ qk::QuantizeRequest read_quantize_request(const qk_quantize_args *given) {
           .placement = read_placement(args.block, args.block_size, args.block_flags),
           .codebook = args.codebook,
           .seed = args.seed,
-          .gated = qk::is_gated(args.flags)};
+          .format = read_code_type(args.code_type, args.bits),
+          .gated = qk::is_gated(args.flags),
+          .largest_weight = args.largest_weight};
 }
 
 // Runs one of the blocking operations that make weights.

@@ -9,10 +9,15 @@ set(sources
   pattern.cpp
   rules/auto_round.cpp
   rules/awq.cpp
+  rules/bitsandbytes.cpp
   rules/compressed_tensors.cpp
   rules/evidence.cpp
+  rules/float_layers.cpp
+  rules/fp8.cpp
+  rules/gpt_oss.cpp
   rules/gptq.cpp
   rules/gptq_words.cpp
+  rules/modelopt.cpp
   rules/qweight_settings.cpp
   rules/quip.cpp
   rules/state.cpp

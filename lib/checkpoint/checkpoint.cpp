@@ -11,17 +11,27 @@
 namespace qk::checkpoint {
 namespace {
 
-std::vector<Entry> take_layers(const Config &config, Inventory &inventory, const OnHost &on_host,
-                               Warnings &warnings) {
+std::set<std::string> modules_in(const Inventory &inventory) {
   std::set<std::string> modules;
   for (const auto &[name, tensor] : inventory) {
     if (const size_t dot = name.rfind('.'); dot != std::string::npos) {
       modules.insert(name.substr(0, dot));
     }
   }
+  return modules;
+}
+
+std::vector<Entry> take_layers(const Config &config, Inventory &inventory, const OnHost &on_host,
+                               Warnings &warnings) {
+  if (config.rules() != nullptr) {
+    for (const std::string &name : modules_in(inventory)) {
+      Module module(name, inventory, on_host, warnings);
+      config.rules()->unstack(module);
+    }
+  }
   const std::unique_ptr<const Rules> saved = state_rules();  // which need no config
   std::vector<Entry> layers;
-  for (const std::string &name : modules) {
+  for (const std::string &name : modules_in(inventory)) {
     Module module(name, inventory, on_host, warnings);
     for (const Rules *rules : {config.rules(), saved.get()}) {
       if (rules != nullptr && rules->claims(module)) {
@@ -34,8 +44,10 @@ std::vector<Entry> take_layers(const Config &config, Inventory &inventory, const
 }
 
 Entry as_entry(StoredTensor tensor, const Config &config) {
-  const std::string_view role = std::string_view(tensor.name).substr(tensor.name.rfind('.') + 1);
-  require(std::ranges::count(kRolesOfCodes, role) == 0, tensor.name,
+  const auto ends_name = [name = "." + tensor.name](std::string_view end) {
+    return name.ends_with(end);
+  };
+  require(std::ranges::none_of(kEndsOfQuantized, ends_name), tensor.name,
           " is quantized, but no config describes such a layer, in ", config.place());
   Entry entry{QK_ENTRY_TENSOR, tensor.name, tensor.type_name, tensor.shape, tensor.bytes};
   entry.lacks_data = tensor.data == nullptr ? tensor.name : "";
@@ -67,6 +79,13 @@ std::vector<Entry> in_natural_order(std::vector<Entry> entries) {
     sorted.push_back(std::move(*entry));
   }
   return sorted;
+}
+
+// In a file. A slice lies between the rows of another.
+int64_t extent_of(const StoredTensor &tensor) {
+  const int64_t stride = tensor.strides[0];
+  return stride == 0 ? tensor.bytes
+                     : (tensor.shape[0] - 1) * stride + tensor.bytes / tensor.shape[0];
 }
 
 qk_tensor view_of(const StoredTensor &tensor) {
@@ -151,7 +170,7 @@ void Checkpoint::release(const Entry &entry) const {
     descriptions_.erase(found);
     for (const StoredTensor &tensor : entry.tensors) {
       if (tensor.file != nullptr) {
-        tensor.file->evict(tensor.data, tensor.bytes);
+        tensor.file->evict(tensor.data, extent_of(tensor));
       }
     }
   }

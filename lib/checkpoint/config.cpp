@@ -23,9 +23,11 @@ Settings quantization_settings(const Settings &model) {
 
 std::unique_ptr<const Rules> rules_of(const Settings &settings, std::string_view usual_method,
                                       Warnings &warnings) {
-  const std::string_view method = settings.choice(
-      settings.spelling({"quant_method", "method"}),
-      {"gptq", "awq", "compressed-tensors", "auto-round", "intel/auto-round"}, usual_method);
+  const std::string_view method =
+      settings.choice(settings.spelling({"quant_method", "method"}),
+                      {"gptq", "awq", "compressed-tensors", "auto-round", "intel/auto-round", "fp8",
+                       "modelopt", "mxfp4", "bitsandbytes"},
+                      usual_method);
   if (method == "gptq") {
     return gptq_rules(settings, warnings);
   }
@@ -34,6 +36,18 @@ std::unique_ptr<const Rules> rules_of(const Settings &settings, std::string_view
   }
   if (method == "compressed-tensors") {
     return compressed_tensors_rules(settings, warnings);
+  }
+  if (method == "fp8") {
+    return fp8_rules(settings, warnings);
+  }
+  if (method == "modelopt") {
+    return modelopt_rules(settings, warnings);
+  }
+  if (method == "mxfp4") {
+    return gpt_oss_rules(settings, warnings);
+  }
+  if (method == "bitsandbytes") {
+    return bitsandbytes_rules(settings, warnings);
   }
   return auto_round_rules(settings, warnings);
 }

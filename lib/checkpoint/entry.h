@@ -26,8 +26,8 @@ struct StoredTensor {
   DType type = DType::kNone;  // if it is one
   std::vector<int64_t> shape;
   int64_t bytes = 0;
-  // In a file it is dense, at any address. A host's is aligned, may be on a device, and may be
-  // null.
+  // In a file it is at any address, and dense unless it is a slice of bytes. A host's is aligned,
+  // may be on a device, and may be null.
   const char *data = nullptr;
   std::array<int64_t, 4> strides{};  // as in qk_tensor
   std::shared_ptr<const MappedFile> file = nullptr;
@@ -45,6 +45,8 @@ struct Packing {
   qk_zero_rule zero_rule = 0;
   qk_codebook codebook = 0;
   double residual_scale = 0;
+  qk_code_type code_type = 0;
+  int32_t group_rows = 0;
 
   bool operator==(const Packing &) const = default;
 };

@@ -109,7 +109,7 @@ Config Folder::config() const {
   std::vector<QuantizerFile> others;
   for (const auto &[name, method] :
        {std::pair{"quantize_config.json", "gptq"}, std::pair{"quant_config.json", "awq"},
-        std::pair{"quantization_config.json", ""}}) {
+        std::pair{"quantization_config.json", ""}, std::pair{"hf_quant_config.json", "modelopt"}}) {
     if (has(name)) {
       others.push_back({read_text(name), method});
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "lib/checkpoint/files.h"
 #include "lib/core/error.h"
@@ -85,6 +86,20 @@ void Module::add(std::string_view role, std::vector<int64_t> values) {
                     .data = reinterpret_cast<const char *>(kept.data())});
 }
 
+void Module::put(std::string_view role, StoredTensor tensor) {
+  const std::string origin = std::exchange(tensor.name, (name() + ".").append(role));
+  require(std::ssize(inventory_) < kMaxTensors, "with the slices of ", origin,
+          " there are more than ", kMaxTensors, " tensors");
+  const auto [place, is_new] = inventory_.try_emplace(tensor.name, tensor);
+  require(is_new, "the checkpoint has both ", origin, " and ", place->first);
+}
+
+void Module::rename(std::string_view role, std::string_view new_role) {
+  if (auto node = inventory_.extract((name() + ".").append(role))) {
+    put(new_role, std::move(node.mapped()));
+  }
+}
+
 template <typename Element>
 std::optional<std::vector<Element>> Module::elements(const StoredTensor &tensor) const {
   if (tensor.data == nullptr) {
@@ -123,6 +138,11 @@ std::optional<std::vector<int64_t>> Module::integers(const StoredTensor &tensor)
   return tensor.type == DType::kInt8 ? widened(elements<int8_t>(tensor)) : widened(words(tensor));
 }
 
+std::optional<std::string> Module::text(const StoredTensor &tensor) const {
+  const auto letters = elements<char>(tensor);
+  return letters ? std::optional(std::string(letters->begin(), letters->end())) : std::nullopt;
+}
+
 std::optional<double> Module::take_number(std::string_view role) {
   const StoredTensor &tensor = take(role);
   leave_out(tensor);
@@ -159,7 +179,8 @@ Entry Module::layer(int64_t n, int64_t k, std::string scheme, const Packing &pac
 
   for (StoredTensor &tensor : taken_) {
     if (std::ranges::count(left_out_, &tensor) == 0) {
-      if (tensor.type == DType::kNone || tensor.bytes == 0 || tensor.shape.size() > 2) {
+      if (tensor.type == DType::kNone || tensor.bytes == 0 ||
+          tensor.shape.size() > Tensor::kMaxRank) {
         fail(QK_INVALID_ARGUMENT, tensor.name, " is ", type_and_shape(tensor),
              ", which no such layer holds");
       }

@@ -43,9 +43,14 @@ class Module {
   // Adds an int64 vector that the checkpoint does not hold.
   void add(std::string_view role, std::vector<int64_t> values);
 
+  // These two change the inventory, and refuse a name that is there already.
+  void put(std::string_view role, StoredTensor tensor);
+  void rename(std::string_view role, std::string_view new_role);  // if it is there
+
   // The elements of a tensor of rank 2 or less, row by row. Nothing if the host gave no data.
   [[nodiscard]] std::optional<std::vector<int32_t>> words(const StoredTensor &tensor) const;
   [[nodiscard]] std::optional<std::vector<int64_t>> integers(const StoredTensor &tensor) const;
+  [[nodiscard]] std::optional<std::string> text(const StoredTensor &tensor) const;
   // Takes a tensor of one element, and leaves it out.
   std::optional<double> take_number(std::string_view role);
 
@@ -69,6 +74,9 @@ class Module {
 class Rules {
  public:
   virtual ~Rules() = default;
+
+  // Called for every module first. It puts in slices of the tensors that hold several layers.
+  virtual void unstack(Module & /*module*/) const {}
 
   // Whether the module is such a layer, or what remains of one.
   [[nodiscard]] virtual bool claims(const Module &module) const = 0;

@@ -36,9 +36,9 @@ constexpr std::array kTypes = {
     Type{"U64", "uint64", 8},
     Type{"F64", "float64", 8},
     Type{"C64", "complex64", 8},
-    Type{"F8_E4M3", "float8_e4m3fn", 1},
+    Type{"F8_E4M3", "float8_e4m3fn", 1, DType::kFloat8E4M3},
     Type{"F8_E5M2", "float8_e5m2", 1},
-    Type{"F8_E8M0", "float8_e8m0fnu", 1},
+    Type{"F8_E8M0", "float8_e8m0fnu", 1, DType::kFloat8E8M0},
 };
 
 // Collects a file's tensors, and names the file in every refusal.

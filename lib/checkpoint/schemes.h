@@ -25,6 +25,8 @@ struct Scheme {
   int64_t group_size = 0;  // or QK_PER_CHANNEL; 0: not stated
   Symmetry symmetry = Symmetry::kUnstated;
   bool needs_g_idx = false;
+  bool is_float = false;
+  int64_t group_rows = 0;  // of scales in blocks
 
   bool operator==(const Scheme &) const = default;
 };

@@ -4,12 +4,15 @@
 
 #include <ostream>
 
+#include "lib/core/formats/scales.h"
+
 namespace qk {
 
 static_assert(DType{QK_FLOAT16} == DType::kFloat16 && DType{QK_BFLOAT16} == DType::kBFloat16 &&
               DType{QK_FLOAT32} == DType::kFloat32 && DType{QK_UINT8} == DType::kUInt8 &&
               DType{QK_INT8} == DType::kInt8 && DType{QK_INT32} == DType::kInt32 &&
-              DType{QK_INT64} == DType::kInt64);
+              DType{QK_INT64} == DType::kInt64 && DType{QK_FLOAT8_E4M3} == DType::kFloat8E4M3 &&
+              DType{QK_FLOAT8_E8M0} == DType::kFloat8E8M0);
 
 std::ostream &operator<<(std::ostream &out, DType type) {
   switch (type) {
@@ -28,9 +31,9 @@ std::ostream &operator<<(std::ostream &out, DType type) {
     case DType::kInt64:
       return out << "int64";
     case DType::kFloat8E4M3:
-      return out << "float8_e4m3";
+      return out << "float8_e4m3fn";
     case DType::kFloat8E8M0:
-      return out << "float8_e8m0";
+      return out << "float8_e8m0fnu";
     default:
       return out << static_cast<int32_t>(type);
   }
@@ -38,16 +41,12 @@ std::ostream &operator<<(std::ostream &out, DType type) {
 
 double load_number(const void *data, DType type, int64_t index) {
   switch (type) {
-    case DType::kUInt8:
-      return static_cast<const uint8_t *>(data)[index];
-    case DType::kInt8:
-      return static_cast<const int8_t *>(data)[index];
     case DType::kInt32:
       return static_cast<const int32_t *>(data)[index];
     case DType::kInt64:
       return static_cast<double>(static_cast<const int64_t *>(data)[index]);
     default:
-      return load_float(data, type, index);
+      return load_entry(data, type, index);
   }
 }
 

@@ -19,9 +19,8 @@ enum class DType : int32_t {
   kInt8 = 5,
   kInt32 = 6,
   kInt64 = 7,
-  // No qk_dtype names these. They are types of scales.
-  kFloat8E4M3 = 64,
-  kFloat8E8M0 = 65,
+  kFloat8E4M3 = 8,
+  kFloat8E8M0 = 9,
 };
 
 // 0 for kNone and for values that name no type.
@@ -52,8 +51,6 @@ QK_HOST_DEVICE constexpr bool is_float(DType type) {
 QK_HOST_DEVICE constexpr bool is_float8(DType type) {
   return type == DType::kFloat8E4M3 || type == DType::kFloat8E8M0;
 }
-
-constexpr bool is_qk_dtype(DType type) { return size_of(type) != 0 && !is_float8(type); }
 
 std::ostream &operator<<(std::ostream &out, DType type);
 

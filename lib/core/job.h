@@ -21,9 +21,9 @@ class Packer {
  public:
   virtual ~Packer() = default;
 
-  // The first (row, stored column) whose code is too wide, of a source with a byte for each code.
-  virtual std::optional<Position> find_wide_code(const WeightFormat &format,
-                                                 const CodeSource &source) = 0;
+  // The first (row, stored column) that holds no code, of a source with a byte for each code.
+  virtual std::optional<Position> find_bad_code(const WeightFormat &format,
+                                                const CodeSource &source) = 0;
 
   // Writes all of a payload from pieces that cover its rows. It allocates before it writes.
   virtual void pack(const WeightFormat &format, std::span<const Piece> pieces, void *payload) = 0;

@@ -43,6 +43,12 @@ void Tensor::require_type(std::initializer_list<DType> allowed) const {
           join(allowed, " or "));
 }
 
+Tensor Tensor::bytes_as(DType meant) const {
+  Tensor typed = *this;
+  typed.type = type == DType::kUInt8 ? meant : type;
+  return typed;
+}
+
 Matrix Tensor::matrix(int64_t rows, int64_t columns, std::string_view meaning) const {
   require_shape({rows, columns}, meaning);
   return {data, type, shape[0], shape[1], strides[0], strides[1]};
@@ -74,6 +80,14 @@ const Tensor &TensorSet::get(std::string_view name) const {
   const Tensor *tensor = find(name);
   require(tensor != nullptr, "tensor '", name, "' is missing, but this layout needs it");
   return *tensor;
+}
+
+const Tensor &TensorSet::get_one_of(std::initializer_list<std::string_view> names) const {
+  const auto is_there = [&](std::string_view name) { return find(name) != nullptr; };
+  const auto count = std::ranges::count_if(names, is_there);
+  require(count == 1, "this layout needs just one of the tensors ", join(names, " and "),
+          ", but there are ", count);
+  return get(*std::ranges::find_if(names, is_there));
 }
 
 void require_distinct_elements(const Matrix &matrix, std::string_view name) {

@@ -32,6 +32,9 @@ struct Tensor {
 
   void require_type(std::initializer_list<DType> allowed) const;
 
+  // uint8 as this type of one byte, for callers that lack it. Any other tensor stays as it is.
+  [[nodiscard]] Tensor bytes_as(DType meant) const;
+
   // These refuse another shape. `meaning` says where the expected one comes from, as in "[n, k]".
   void require_shape(std::initializer_list<int64_t> expected, std::string_view meaning) const;
   [[nodiscard]] Matrix matrix(int64_t rows, int64_t columns, std::string_view meaning) const;
@@ -48,6 +51,8 @@ class TensorSet {
 
   [[nodiscard]] const Tensor *find(std::string_view name) const;
   [[nodiscard]] const Tensor &get(std::string_view name) const;
+  // For a tensor that writers have several names for.
+  [[nodiscard]] const Tensor &get_one_of(std::initializer_list<std::string_view> names) const;
 
  private:
   std::vector<Tensor> tensors_;

@@ -35,7 +35,7 @@ struct WeightFormat {
   uint32_t residual_scale_bits = 0;  // a float, kept so that equal formats have equal bytes
   bool has_column_map = false;
   bool has_transforms = false;  // the packed matrix is the middle of a QuIP# layer
-  // The largest weight is more than kWidestScaleRange times some span's scale.
+  // The largest weight is more than kWidestScaleRange times the least that some span can hold.
   bool has_wide_scales = false;
   // Stored rows 2i and 2i + 1 are row i of the gate and of up, so that one lane or one vector has
   // both. Callers see the gate's n / 2 rows first.

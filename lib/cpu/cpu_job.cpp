@@ -27,9 +27,9 @@ class CpuPacker final : public Packer {
  public:
   CpuPacker(ThreadPool &pool, const KernelSet &kernels) : pool_(pool), kernels_(kernels) {}
 
-  std::optional<Position> find_wide_code(const WeightFormat &format,
-                                         const CodeSource &source) override {
-    return cpu::find_wide_code(pool_, format, source);
+  std::optional<Position> find_bad_code(const WeightFormat &format,
+                                        const CodeSource &source) override {
+    return cpu::find_bad_code(pool_, format, source);
   }
 
   void pack(const WeightFormat &format, std::span<const Piece> pieces, void *payload) override {

@@ -71,17 +71,27 @@ void pack_planes(const Piece &piece, int64_t first_row, int64_t rows, const Stri
 
 }  // namespace
 
-std::optional<Position> find_wide_code(ThreadPool &pool, const WeightFormat &format,
-                                       const CodeSource &source) {
-  const int bits = format.bits();
+std::optional<Position> find_bad_code(ThreadPool &pool, const WeightFormat &format,
+                                      const CodeSource &source) {
+  const FormatTraits traits = format.traits();
+  const std::span columns(source.column_bit, format.stored_k);
+  const auto has_gap = [](int64_t bit, int64_t next) { return next != bit + 8; };
+  const bool are_adjacent = std::ranges::adjacent_find(columns, has_gap) == columns.end();
   return try_each_row(pool, source.rows, format.stored_k, [&](int64_t row) {
-    std::optional<int64_t> wide;
-    for (int64_t column = 0; column < format.stored_k && !wide; ++column) {
-      if (source.byte(row, column) >> bits != 0) {
-        wide = column;
+    uint8_t is_suspect = are_adjacent ? 0 : 1;
+    if (are_adjacent) {
+      for (const uint8_t byte :
+           std::span(source.data + (source.row_bit[row] + columns[0]) / 8, columns.size())) {
+        is_suspect |= traits.is_code(byte) ? 0 : 1;
       }
     }
-    return wide;
+    std::optional<int64_t> bad;
+    for (int64_t column = 0; is_suspect != 0 && column < format.stored_k && !bad; ++column) {
+      if (!traits.is_code(source.byte(row, column))) {
+        bad = column;
+      }
+    }
+    return bad;
   });
 }
 

@@ -7,8 +7,8 @@
 
 namespace qk::cpu {
 
-std::optional<Position> find_wide_code(ThreadPool &pool, const WeightFormat &format,
-                                       const CodeSource &source);
+std::optional<Position> find_bad_code(ThreadPool &pool, const WeightFormat &format,
+                                      const CodeSource &source);
 
 void pack(ThreadPool &pool, const FormatKernels &kernels, std::span<const Piece> pieces,
           const Strips &strips);

@@ -70,7 +70,7 @@ void load_shared_kernels(const DeviceLimits &limits) {
   load_with_shared_memory(finishing_kernel(), limits.shared_bytes);
   load(rounding_kernel());
   load(scatter_kernel());
-  load(wide_code_kernel());
+  load(bad_code_kernel());
   load(plane_kernel());
   load(gain_kernel());
 }

@@ -37,7 +37,7 @@ Matrix read_plane(const ImportRequest &request, const Tensor &tensor, PlaceOfRow
 ImportedMatrix import_parameters(const ImportRequest &request, int64_t n, int64_t k,
                                  PlaceOfRow place_of_row) {
   ImportedMatrix matrix;
-  matrix.format = fixed_format(request, kBits);
+  matrix.format = fixed_format(request, integer_format(kBits));
   set_shape(matrix, n, k, "qweight");
   matrix.scales = read_plane(request, request.tensors.get("scales"), place_of_row, matrix);
   matrix.group_of_column = equal_groups(request.group_size, k, 1, "scales");

@@ -40,7 +40,7 @@ ImportedMatrix import_awq(const ImportRequest &request) {
   const TensorSet &tensors = request.tensors;
   tensors.require_names_among({"qweight", "qzeros", "scales", "bias"});
   ImportedMatrix matrix;
-  matrix.format = fixed_format(request, kBits);
+  matrix.format = fixed_format(request, integer_format(kBits));
 
   const Tensor &qweight = tensors.get("qweight");
   qweight.require_type({DType::kInt32});

@@ -22,10 +22,11 @@ int64_t read_nibbles(const uint32_t *words, int64_t stride, int64_t count, uint8
 
 }  // namespace
 
-FormatId fixed_format(const ImportRequest &request, int bits) {
+FormatId fixed_format(const ImportRequest &request, FormatId format) {
+  const int bits = traits_of(format).bits;
   require(request.bits == 0 || request.bits == bits, "bits is ", request.bits,
           ", but this layout always has ", bits);
-  return integer_format(bits);
+  return format;
 }
 
 void set_shape(ImportedMatrix &matrix, int64_t n, int64_t k, std::string_view name) {

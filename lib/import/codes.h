@@ -21,8 +21,8 @@ auto tabulate(int64_t count, Function function) {
   return values;
 }
 
-// For layouts of one width. Refuses a request for another.
-FormatId fixed_format(const ImportRequest &request, int bits);
+// For layouts of one format. Refuses a request for another width.
+FormatId fixed_format(const ImportRequest &request, FormatId format);
 
 // Sets n and k, and refuses a size above the limit that comes from the tensor `name`.
 void set_shape(ImportedMatrix &matrix, int64_t n, int64_t k, std::string_view name);

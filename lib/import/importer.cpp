@@ -24,6 +24,11 @@ constexpr std::array kImporters = {
     Importer{QK_LAYOUT_ALLSPARK_N32K16, import_allspark_n32k16},
     Importer{QK_LAYOUT_QUIP, import_quip},
     Importer{QK_LAYOUT_GGUF, import_gguf},
+    Importer{QK_LAYOUT_FP8, import_fp8},
+    Importer{QK_LAYOUT_INT8, import_int8},
+    Importer{QK_LAYOUT_MXFP4, import_mxfp4},
+    Importer{QK_LAYOUT_NVFP4, import_nvfp4},
+    Importer{QK_LAYOUT_BITSANDBYTES, import_bitsandbytes},
 };
 
 }  // namespace
@@ -44,6 +49,10 @@ ImportedMatrix import_matrix(qk_layout layout, const ImportRequest &request) {
           request.residual_scale, ", but only the QuIP# layout has one");
   require(request.ggml_type == 0 || layout == QK_LAYOUT_GGUF, "ggml_type is ", request.ggml_type,
           ", but only the GGUF layout has one");
+  require(!request.format || layout == QK_LAYOUT_PLAIN,
+          "code_type is set, but only the plain layout has one");
+  require(request.group_rows == 0 || layout == QK_LAYOUT_FP8 || layout == QK_LAYOUT_INT8,
+          "group_rows is ", request.group_rows, ", but only the FP8 and int8 layouts have blocks");
   return importer->import(request);
 }
 

@@ -31,6 +31,7 @@ struct ImportRequest {
   std::optional<FormatId> format;  // of plain codes, in place of `bits`
   qk_ggml_type ggml_type = 0;
   int64_t column_multiple = 0;  // every part's columns begin and end at one, or at an edge
+  int group_rows = 0;           // as in qk_pack_args
 };
 
 struct ImportedMatrix {
@@ -38,6 +39,8 @@ struct ImportedMatrix {
   int64_t k = 0;
   FormatId format{};
   bool needs_row_count = false;  // the tensors cannot tell real rows from padding
+
+  const char *codes_name = "codes";  // for messages about a byte that is no code
 
   // As in CodeSource, for every row and column.
   const uint8_t *codes = nullptr;
@@ -92,6 +95,11 @@ ImportedMatrix import_allspark(const ImportRequest &request);
 ImportedMatrix import_allspark_n32k16(const ImportRequest &request);
 ImportedMatrix import_quip(const ImportRequest &request);
 ImportedMatrix import_gguf(const ImportRequest &request);
+ImportedMatrix import_fp8(const ImportRequest &request);
+ImportedMatrix import_int8(const ImportRequest &request);
+ImportedMatrix import_mxfp4(const ImportRequest &request);
+ImportedMatrix import_nvfp4(const ImportRequest &request);
+ImportedMatrix import_bitsandbytes(const ImportRequest &request);
 
 // The columns in a group, at most k. Refuses a size that is neither positive nor QK_PER_CHANNEL.
 int64_t columns_per_group(int64_t group_size, int64_t k);

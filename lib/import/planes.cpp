@@ -10,11 +10,40 @@
 namespace qk {
 namespace {
 
+// Whether none of these floats has every bit of `exponent` set. It has no branch, to vectorize.
+template <typename Bits>
+bool are_finite(const void *data, int64_t count, Bits exponent) {
+  Bits greatest = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    Bits bits = 0;
+    std::memcpy(&bits, static_cast<const Bits *>(data) + i, sizeof bits);
+    greatest = std::max<Bits>(greatest, bits & exponent);
+  }
+  return greatest != exponent;
+}
+
+bool are_finite(const Tensor &tensor, int64_t first, int64_t count) {
+  const void *data = static_cast<const char *>(tensor.data) + first * size_of(tensor.type);
+  switch (tensor.type) {
+    case DType::kFloat32:
+      return are_finite<int32_t>(data, count, 0x7f800000);
+    case DType::kFloat16:
+      return are_finite<int16_t>(data, count, 0x7c00);
+    case DType::kBFloat16:
+      return are_finite<int16_t>(data, count, 0x7f80);
+    default:
+      return are_finite<uint8_t>(data, count, tensor.type == DType::kFloat8E4M3 ? 0x7f : 0xff);
+  }
+}
+
 // Visits the elements in the order of their indices, below those that `index` holds before `axis`.
 void require_finite(const Tensor &tensor, std::array<int64_t, Tensor::kMaxRank> &index, int axis,
                     int64_t first) {
   const bool is_last = axis + 1 >= std::min(tensor.rank, Tensor::kMaxRank);
   const int64_t size = tensor.rank == 0 ? 1 : tensor.shape[axis];
+  if (is_last && tensor.strides[axis] == 1 && are_finite(tensor, first, size)) {
+    return;
+  }
   for (int64_t i = 0; i < size; ++i) {
     index[axis] = i;
     const int64_t at = first + i * tensor.strides[axis];
@@ -31,29 +60,11 @@ void require_finite(const Tensor &tensor, std::array<int64_t, Tensor::kMaxRank> 
   }
 }
 
-// Whether none of these floats has every bit of its exponent set. It has no branch, to vectorize.
-template <typename Bits>
-bool are_finite(const void *data, int64_t count, Bits exponent) {
-  Bits greatest = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    Bits bits = 0;
-    std::memcpy(&bits, static_cast<const Bits *>(data) + i, sizeof bits);
-    greatest = std::max<Bits>(greatest, bits & exponent);
-  }
-  return greatest != exponent;
-}
-
-// False also for tensors with gaps and for other types, which are read one element at a time.
+// False also for tensors with gaps, which are read row by row.
 bool is_plainly_finite(const Tensor &tensor, int64_t extent) {
   const double elements = std::accumulate(tensor.shape.begin(), tensor.shape.begin() + tensor.rank,
                                           1.0, std::multiplies<double>());
-  if (!is_float(tensor.type) || static_cast<double>(extent) > elements) {
-    return false;
-  }
-  return tensor.type == DType::kFloat32
-             ? are_finite<int32_t>(tensor.data, extent, 0x7f800000)
-             : are_finite<int16_t>(tensor.data, extent,
-                                   tensor.type == DType::kFloat16 ? 0x7c00 : 0x7f80);
+  return static_cast<double>(extent) <= elements && are_finite(tensor, 0, extent);
 }
 
 bool are_codes(const ZeroPoints &zeros, int bits) {

@@ -59,7 +59,7 @@ ImportedMatrix import_tinygemm(const ImportRequest &request) {
   tensors.require_names_among({"weight", kParameters, "bias"});
   check_bias(tensors, Tensor::kAnySize);  // callers pad n, but not the bias
   ImportedMatrix matrix;
-  matrix.format = fixed_format(request, kBits);
+  matrix.format = fixed_format(request, integer_format(kBits));
 
   const Tensor &weight = tensors.get("weight");
   const Tensor &given = tensors.get(kParameters);

@@ -4,6 +4,7 @@
 #include "lib/api/handles.h"
 #include "lib/cuda/cuda_backend.h"
 #include "lib/cuda/kernel_table.h"
+#include "tests/formats/uneven.h"
 #include "tests/support/any_format.h"
 #include "tests/support/backends.h"
 #include "tests/support/product.h"
@@ -20,12 +21,12 @@ struct ForcedContext {
 };
 
 // A value that 16 bits do not hold is off by the same amount wherever it is used, and x with a
-// large mean adds those up. So such formats keep the bound on the norm only for x with a mean of 0.
+// large mean adds those up. The library's tables are rounded so that they cancel; Uneven4 is not.
 CallSpec call_for(FormatId id, const cuda::Variant &variant, Random &random) {
   CallSpec call{.m = random.integer(1, 5 * variant.x_rows / 2),
                 .x_type = static_cast<qk_dtype>(variant.x_type),
                 .bias_type = random.pick<qk_dtype>({0, QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32}),
-                .x_mean = random.pick({0.0, traits_of(id).exact_in_16_bits ? 4.0 : 0.0}),
+                .x_mean = random.pick({0.0, id == id_of<Uneven4>() ? 0.0 : 4.0}),
                 .seed = random.bits()};
   call.addend = random.pick({Addend::kNone, Addend::kSeparate, Addend::kInPlace});
   if (random.one_in(3)) {

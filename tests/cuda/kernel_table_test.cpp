@@ -50,12 +50,13 @@ TEST_CASE("every variant that can be planned was built", "[planner]") {
 TEST_CASE("the library has no more product kernels than it should", "[planner]") {
   size_t count = 0;
   for (int index = 0; index < std::ssize(all_formats()); ++index) {
-    if (const FormatId id{index}; id != id_of<Uneven4>()) {
+    const bool borrows = all_formats()[index].value_table > 0;
+    if (const FormatId id{index}; !borrows && id != id_of<Uneven4>()) {
       const FormatKernels &kernels = kernels_of(id);
       count += kernels.mma.size() + kernels.wgmma.size() + kernels.transposed.size();
     }
   }
-  CHECK(count == (kHasWgmma ? 504 : 216));
+  CHECK(count == (kHasWgmma ? 642 : 280));
 }
 
 }  // namespace

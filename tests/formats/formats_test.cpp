@@ -68,6 +68,9 @@ OwnedWeights quantized(qk_context *context, FormatId format, const HostMatrix &w
   request.group_size = 32;
   request.scale_type = scale_type;
   request.format = format;
+  if (scale_type == DType::kFloat8E4M3) {
+    request.largest_weight = 2000;  // for a row factor of 1
+  }
   const auto &backend = context->backend;
   return OwnedWeights(
       new qk_weights{quantize_weights(backend, *backend->start_job(nullptr), request)});
@@ -105,7 +108,7 @@ BACKEND_TEST("an uneven format quantizes to its nearest values", "[formats]") {
 BACKEND_TEST("a weight too large for a one-byte scale is refused", "[formats]") {
   CHECK_THROWS_WITH(quantized(context, id_of<Uneven4>(), constant_matrix(QK_FLOAT32, 2, 32, 3000),
                               DType::kFloat8E4M3),
-                    ContainsSubstring("small enough for a float8_e4m3 scale"));
+                    ContainsSubstring("small enough for a float8_e4m3fn scale"));
 }
 
 BACKEND_TEST("every one-byte scale has its value, and a NaN is refused", "[formats]") {

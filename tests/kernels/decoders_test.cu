@@ -1,9 +1,13 @@
 // The GPU's packing and decoding code, run on the host.
 
 #include <catch2/catch_template_test_macros.hpp>
+#include <cmath>
+#include <random>
 #include <vector>
 
 #include "kernels/formats/integer.cuh"
+#include "kernels/formats/small_float.cuh"
+#include "kernels/formats/table.cuh"
 #include "kernels/formats/two_level.cuh"
 #include "lib/core/formats/e8p.h"
 #include "lib/core/formats/integer.h"
@@ -73,6 +77,96 @@ TEMPLATE_TEST_CASE("fragments hold the exact code less its zero point", "[kernel
     CAPTURE(zero);
     REQUIRE(count_wrong<TestType, __half>(codes, tile, zero, kTop - zero) == 0);
     REQUIRE(count_wrong<TestType, __nv_bfloat16>(codes, tile, zero, kTop - zero) == 0);
+  }
+}
+
+// What the first `passes` of a format's decoder add up to, for each code. Every place of a tile
+// must give the same.
+template <typename Format, typename Half, typename Products = Format>
+std::vector<double> decoded_values(int passes) {
+  constexpr int kCodes = 1 << Format::kTraits.bits;
+  test::Random random(3);
+  Codes codes{};
+  for (int i = 0; i < std::ssize(codes.values); ++i) {
+    codes.values[i] = i % kCodes;
+    std::swap(codes.values[i], codes.values[random.integer(0, i)]);
+  }
+  const std::vector<uint4> tile = pack_tile<Format>(codes);
+  TileLayout layout;
+  layout.value_table = Format::kTraits.value_table;
+  Decoder<Products, Half> decoder;
+  const double unit = set_up(decoder, layout);
+  std::vector<double> values(kCodes, NAN);
+  int differing = 0;
+  for (int i = 0; i < std::ssize(codes.values); ++i) {
+    const auto [row, column] = std::div(i, kTileColumns);
+    const LaneWords<Format::kTraits.bits> words(tile.data(), row / 2 * 4 + column % 8 / 2);
+    double sum = 0;
+    for (int pass = 0; pass < passes; ++pass) {
+      const Fragment fragment = decoder.decode(words, column / 16, pass);
+      sum += load_float(&fragment.pairs[column % 16 / 8 * 2 + row % 2], kTypeOf<Half>, column % 2);
+    }
+    double &value = values[codes.values[i]];
+    differing += std::isnan(value) || value == sum * unit ? 0 : 1;
+    value = sum * unit;
+  }
+  CHECK(differing == 0);
+  return values;
+}
+
+template <typename Format>
+void check_values(const std::vector<double> &values, double tolerance) {
+  for (int code = 0; code < std::ssize(values); ++code) {
+    CAPTURE(code);
+    REQUIRE(std::abs(values[code] - Format::value(code)) <=
+            tolerance * std::abs(Format::value(code)));
+  }
+}
+
+TEMPLATE_TEST_CASE("fragments hold the exact values of float codes", "[kernels]", E4M3, E2M1) {
+  check_values<TestType>(decoded_values<TestType, __half>(1), 0);
+  check_values<TestType>(decoded_values<TestType, __nv_bfloat16>(1), 0);
+}
+
+// The bounds on a product allow each of its four roundings 1.024 times the type's own.
+TEMPLATE_TEST_CASE("fragments hold a table's values, and three passes all of them", "[kernels]",
+                   NF4, FP4) {
+  check_values<TestType>(decoded_values<TestType, __half, NF4>(1), 1.05 * 0x1p-11);
+  check_values<TestType>(decoded_values<TestType, __nv_bfloat16, NF4>(1), 1.05 * 0x1p-8);
+  check_values<TestType>(decoded_values<TestType, __nv_bfloat16, NF4>(3), 0x1p-23);
+}
+
+// The error of a product with a constant x, relative to its norm, that comes from the table alone.
+template <typename Distribution>
+double drift(const std::vector<double> &values, Distribution next, int group_size, int k) {
+  std::mt19937 engine(4);
+  std::vector<float> group(group_size);
+  double errors = 0;
+  double squares = 0;
+  constexpr int kWeights = 1 << 19;
+  for (int first = 0; first < kWeights; first += group_size) {
+    float largest = 0;
+    for (float &weight : group) {
+      weight = next(engine);
+      largest = std::max(largest, std::abs(weight));
+    }
+    for (const float weight : group) {
+      const uint32_t code = NF4::nearest(weight / largest);
+      errors += values[code] - NF4::value(code);
+      squares += values[code] * values[code];
+    }
+  }
+  return std::abs(errors) * std::sqrt(k / squares / kWeights);
+}
+
+TEST_CASE("the errors of NF4's 16-bit values cancel", "[kernels]") {
+  constexpr int kK = 28672;
+  for (const auto &[values, bound] : {std::pair(decoded_values<NF4, __half>(1), 1e-3),
+                                      {decoded_values<NF4, __nv_bfloat16>(1), 5e-3}}) {
+    CHECK(drift(values, std::uniform_real_distribution<float>(-1, 1), 64, kK) < 0.6 * bound);
+    CHECK(drift(values, std::normal_distribution<float>(), 64, kK) < 0.6 * bound);
+    CHECK(drift(values, std::normal_distribution<float>(), 512, kK) < 0.6 * bound);
+    CHECK(drift(values, std::student_t_distribution<float>(3), 64, kK) < 0.6 * bound);
   }
 }
 

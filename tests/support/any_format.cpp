@@ -139,6 +139,14 @@ void add_byte_planes(Planes &planes, Random &random) {
   }
 }
 
+HostMatrix without_nans(const FormatTraits &traits, HostMatrix codes) {
+  codes.fill([&](int64_t row, int64_t column) {
+    const double code = codes.at(row, column);
+    return traits.has_nans && std::fmod(code, 128) == 127 ? 0 : code;
+  });
+  return codes;
+}
+
 }  // namespace
 
 AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, Random &random,
@@ -168,7 +176,7 @@ AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, 
 
   const bool in_bytes = mode == ScaleMode::kGeneral && traits.has_byte_scales && !random.one_in(5);
   if (!in_bytes && mode == ScaleMode::kGeneral) {
-    spec.group_size = random.pick({16, 32, 64});
+    spec.group_size = random.pick({16, 32, 64, traits.scale_modes.tile ? 64 : 128});
   }
   Planes planes(spec, random);
   if (in_bytes) {
@@ -176,7 +184,7 @@ AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, 
   } else {
     planes.add_floats(kScales, spec.scale_type, 1, 0.1 / traits.largest_value);
   }
-  const HostMatrix codes = random_weights(spec).codes;
+  const HostMatrix codes = without_nans(traits, random_weights(spec).codes);
   planes.part.tensors.add(tensor_of("codes", codes));
 
   const std::vector<double> values = values_of(format);
@@ -208,6 +216,7 @@ PlainWeights as_reference(const HostMatrix &values) {
 std::vector<double> values_of(FormatId format) {
   HostMatrix codes = blank_matrix(QK_UINT8, 1, 1 << traits_of(format).bits);
   codes.fill([](int64_t, int64_t code) { return static_cast<double>(code); });
+  codes = without_nans(traits_of(format), codes);
   const HostMatrix one = constant_matrix(QK_FLOAT32, 1, 1, 1);
   Part part;
   part.tensors.add(tensor_of("codes", codes));

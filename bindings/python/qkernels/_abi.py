@@ -26,6 +26,8 @@ UINT8 = 4
 INT8 = 5
 INT32 = 6
 INT64 = 7
+FLOAT8_E4M3 = 8
+FLOAT8_E8M0 = 9
 LAYOUT_PLAIN = 1
 LAYOUT_VECQUANT = 2
 LAYOUT_GPTQ = 3
@@ -36,6 +38,16 @@ LAYOUT_ALLSPARK = 7
 LAYOUT_ALLSPARK_N32K16 = 8
 LAYOUT_QUIP = 9
 LAYOUT_GGUF = 10
+LAYOUT_FP8 = 11
+LAYOUT_INT8 = 12
+LAYOUT_MXFP4 = 13
+LAYOUT_NVFP4 = 14
+LAYOUT_BITSANDBYTES = 15
+CODES_INTEGER = 0
+CODES_E4M3 = 1
+CODES_E2M1 = 2
+CODES_NF4 = 3
+CODES_FP4 = 4
 GGML_Q4_0 = 2
 GGML_Q4_1 = 3
 GGML_Q5_0 = 6
@@ -162,6 +174,8 @@ class WeightsFormat(Struct):
         ("flags", c.c_uint64),
         ("ggml_type", c.c_int64),
         ("row_size", c.c_int64),
+        ("code_type", c.c_int32),
+        ("has_row_factors", c.c_int32),
     )
 
 
@@ -182,6 +196,8 @@ class PackArgs(Struct):
         ("format", c.POINTER(WeightsFormat)),
         ("flags", c.c_uint64),
         ("ggml_type", c.c_int64),
+        ("code_type", c.c_int32),
+        ("group_rows", c.c_int32),
     )
 
 
@@ -199,6 +215,8 @@ class QuantizeArgs(Struct):
         ("codebook", c.c_int32),
         ("seed", c.c_uint32),
         ("flags", c.c_uint64),
+        ("code_type", c.c_int32),
+        ("largest_weight", c.c_float),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from ctypes import c_int64, c_void_p, pointer
+from numbers import Real
 from typing import Any
 
 from . import _abi
@@ -16,7 +17,7 @@ from ._errors import Error, integer
 from ._experts.making import MakesExperts
 from ._format import Format, PackPlan, Sizes, from_struct, to_struct
 from ._hadamard import hadamard
-from ._layouts import CODEBOOKS, GGML_TYPES, choice, make_request
+from ._layouts import CODEBOOKS, FORMATS, GGML_TYPES, Preset, choice, make_request
 from ._library import check, library
 from ._parts import Part, Sources, Tensors, as_parts
 from ._weights import Weights, attach
@@ -120,6 +121,8 @@ class Context(MakesExperts):
         symmetric: bool = True,
         *,
         gated: bool = False,
+        format: str | None = None,
+        largest_weight: float | None = None,
         codebook: str | None = None,
         seed: int = 0,
         scale_dtype: DTypeLike | None = None,
@@ -133,20 +136,26 @@ class Context(MakesExperts):
         scale. Unless `symmetric`, each group also has a zero point. Scales have the type of
         `weight` by default. With `gated`, it is an MLP's gate and then its up projection.
 
+        A `format` gives other codes than integers: "fp8", by default per channel; "mxfp4"; "nvfp4";
+        or "nf4", by default in groups of 64. NVFP4's global scale is chosen for weights up to
+        `largest_weight`, which is by default that of this matrix.
+
         With a `codebook` in place of all those, the result is a whole QuIP# layer whose random
         signs come from `seed`. N and K must be lengths that `hadamard` takes.
         """
+        if not isinstance(largest_weight, Real | None):
+            raise Error(f"largest_weight is {largest_weight!r}, but must be a number")
         if not 0 <= integer(seed, "seed") < 2**32:
             raise Error(f"seed is {seed}, but must be from 0 to {2**32 - 1}")
         chosen = choose_stream(stream, weight, block)
         sources = Sources(self._device, chosen)
         args = _abi.QuantizeArgs(
-            **_code_fields(bits, group_size, codebook),
+            **_code_fields(bits, group_size, codebook, format, scale_dtype, 0),
+            largest_weight=largest_weight or 0,
             weight=pointer(sources.tensor(weight, "weight")),
             seed=seed,
             asymmetric=not symmetric,
             flags=_weights_flags(gated),
-            scale_type=0 if scale_dtype is None else float_type(scale_dtype, "scale_dtype"),
         )
         return self._make_weights(library.qk_quantize_weights, args, block, early_reads, chosen)
 
@@ -182,10 +191,11 @@ class Context(MakesExperts):
         symmetric: bool = True,
         *,
         gated: bool = False,
+        format: str | None = None,
         codebook: str | None = None,
         has_transforms: bool = True,
         ggml_type: str | None = None,
-        scale_dtype: DTypeLike = "float32",
+        scale_dtype: DTypeLike | None = None,
         offset_dtype: DTypeLike | None = None,
         groups: int | None = None,
         max_m: int = 1,
@@ -194,19 +204,21 @@ class Context(MakesExperts):
 
         For a g_idx, or a shard that begins inside a group, give the number of `groups`; then
         `group_size` is ignored. A `codebook` means a whole layer, or without `has_transforms` a
-        bare matrix. A `ggml_type` needs only the shape. The defaults are those of `quantize`.
+        bare matrix. A `ggml_type` needs only the shape. The defaults are those of `quantize`, but
+        for float32 scales.
         """
         if not isinstance(shape, Sequence) or len(shape) != 2:
             raise Error(f"shape is {shape!r}, but must be (N, K)")
+        fields = _code_fields(bits, group_size, codebook, format, scale_dtype, _abi.FLOAT32)
         form = _abi.WeightsFormat(
-            **_code_fields(bits, group_size if groups is None else 0, codebook),
+            **fields | ({} if groups is None else {"group_size": 0}),
+            has_row_factors=fields["scale_type"] == _abi.FLOAT8_E4M3,
             has_transforms=codebook is not None and bool(has_transforms),
             flags=_weights_flags(gated),
             ggml_type=0 if ggml_type is None else choice(ggml_type, "ggml_type", GGML_TYPES),
             n=integer(shape[0], "N"),
             k=integer(shape[1], "K"),
             groups=0 if groups is None else integer(groups, "groups"),
-            scale_type=float_type(scale_dtype, "scale_dtype"),
             zero_type=0 if symmetric else _abi.UINT8,
             offset_type=0 if offset_dtype is None else float_type(offset_dtype, "offset_dtype"),
         )
@@ -357,13 +369,32 @@ class Context(MakesExperts):
         return Weights(self._device, result, view, args.block_flags)
 
 
-def _code_fields(bits: int | None, group_size: int | None, codebook: str | None) -> dict[str, int]:
-    """The C fields of these names. A codebook tells its bits, and has no groups."""
-    usual_bits, usual_group_size = (4, 128) if codebook is None else (0, 0)
+def _code_fields(
+    bits: int | None,
+    group_size: int | None,
+    codebook: str | None,
+    format: str | None,
+    scale_dtype: DTypeLike | None,
+    usual_scale_type: int,
+) -> dict[str, int]:
+    """The C fields for these arguments. A codebook tells its bits, and has no groups."""
+    if format is not None:
+        usual = choice(format, "format", FORMATS)
+    else:
+        usual = Preset(0, *((4, 128) if codebook is None else (0, 0)), usual_scale_type)
+    is_fixed = usual.scale_type in (_abi.FLOAT8_E4M3, _abi.FLOAT8_E8M0)
+    if is_fixed and (group_size not in (None, usual.group_size) or scale_dtype is not None):
+        raise Error(
+            f"{format!r} has one-byte scales in groups of {usual.group_size}, "
+            "so leave out group_size and scale_dtype"
+        )
+    scale_type = usual.scale_type if scale_dtype is None else float_type(scale_dtype, "scale_dtype")
     return {
-        "bits": integer(usual_bits if bits is None else bits, "bits", bits=32),
-        "group_size": integer(usual_group_size if group_size is None else group_size, "group_size"),
+        "code_type": usual.code_type,
+        "bits": integer(usual.bits if bits is None else bits, "bits", bits=32),
+        "group_size": integer(usual.group_size if group_size is None else group_size, "group_size"),
         "codebook": 0 if codebook is None else choice(codebook, "codebook", CODEBOOKS),
+        "scale_type": scale_type,
     }
 
 

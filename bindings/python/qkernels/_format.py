@@ -26,6 +26,8 @@ class Format(NamedTuple):
     flags: int = 0
     ggml_type: int = 0
     row_size: int = 0
+    code_type: int = 0
+    has_row_factors: int = 0
 
 
 @dataclass(frozen=True)

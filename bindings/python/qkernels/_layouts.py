@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,7 +27,30 @@ GGML_TYPES: dict[str, int] = {
     for name, value in vars(_abi).items()
     if name.startswith("GGML_")
 }
+CODE_TYPES = {
+    "e4m3": _abi.CODES_E4M3,
+    "e2m1": _abi.CODES_E2M1,
+    "nf4": _abi.CODES_NF4,
+    "fp4": _abi.CODES_FP4,
+}
 _N32K16_ROW_MULTIPLE = 32
+
+
+class Preset(NamedTuple):
+    """What a `format` of `quantize` stands for. With one-byte scales, all of it is fixed."""
+
+    code_type: int
+    bits: int
+    group_size: int
+    scale_type: int
+
+
+FORMATS = {
+    "fp8": Preset(_abi.CODES_E4M3, 8, _abi.PER_CHANNEL, _abi.FLOAT32),
+    "mxfp4": Preset(_abi.CODES_E2M1, 4, 32, _abi.FLOAT8_E8M0),
+    "nvfp4": Preset(_abi.CODES_E2M1, 4, 16, _abi.FLOAT8_E4M3),
+    "nf4": Preset(_abi.CODES_NF4, 4, 64, _abi.FLOAT32),
+}
 
 
 @dataclass
@@ -38,11 +61,18 @@ class Request:
     args: _abi.PackArgs
 
 
-def choice(value: object, name: str, choices: Mapping[str, int]) -> int:
+_Value = TypeVar("_Value")
+
+
+def choice(value: object, name: str, choices: Mapping[str, _Value]) -> _Value:
     """The C value of an argument that is given by name."""
     if not isinstance(value, str) or value not in choices:
         raise Error(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
     return choices[value]
+
+
+def name_of(value: int, choices: Mapping[str, int]) -> str | None:
+    return next((name for name, choice in choices.items() if choice == value), None)
 
 
 def _set_bits(request: Request, value: Any) -> None:
@@ -51,6 +81,14 @@ def _set_bits(request: Request, value: Any) -> None:
 
 def _set_group_size(request: Request, value: Any) -> None:
     request.args.group_size = integer(value, "group_size")
+
+
+def _set_group_rows(request: Request, value: Any) -> None:
+    request.args.group_rows = integer(value, "group_rows", bits=32)
+
+
+def _set_code_type(request: Request, value: Any) -> None:
+    request.args.code_type = choice(value, "code_type", CODE_TYPES)
 
 
 def _set_zero_rule(request: Request, value: Any) -> None:
@@ -98,6 +136,8 @@ def _keep_real_rows(request: Request, value: Any) -> None:
 _SETTERS: dict[str, Callable[[Request, Any], None]] = {
     "bits": _set_bits,
     "group_size": _set_group_size,
+    "group_rows": _set_group_rows,
+    "code_type": _set_code_type,
     "zero_rule": _set_zero_rule,
     "codebook": _set_codebook,
     "ggml_type": _set_ggml_type,
@@ -116,7 +156,7 @@ class _Layout:
 
 
 _LAYOUTS = {
-    "plain": _Layout(_abi.LAYOUT_PLAIN, ("bits",), ("group_size",)),
+    "plain": _Layout(_abi.LAYOUT_PLAIN, ("bits",), ("group_size", "code_type")),
     "vecquant": _Layout(_abi.LAYOUT_VECQUANT, ("bits",), ("group_size",)),
     "gptq": _Layout(_abi.LAYOUT_GPTQ, ("bits", "zero_rule"), ("group_size",)),
     "awq": _Layout(_abi.LAYOUT_AWQ),
@@ -126,6 +166,11 @@ _LAYOUTS = {
     "allspark-n32k16": _Layout(_abi.LAYOUT_ALLSPARK_N32K16, (), ("n", "bits", "group_size")),
     "quip": _Layout(_abi.LAYOUT_QUIP, ("codebook",), ("resid_scale_override", "fuse_sizes")),
     "gguf": _Layout(_abi.LAYOUT_GGUF, ("ggml_type",)),
+    "fp8": _Layout(_abi.LAYOUT_FP8, (), ("bits", "group_size", "group_rows")),
+    "int8": _Layout(_abi.LAYOUT_INT8, (), ("bits", "group_size", "group_rows")),
+    "mxfp4": _Layout(_abi.LAYOUT_MXFP4),
+    "nvfp4": _Layout(_abi.LAYOUT_NVFP4),
+    "bnb": _Layout(_abi.LAYOUT_BITSANDBYTES),
 }
 LAYOUT_NAMES = {layout.value: name for name, layout in _LAYOUTS.items()}
 

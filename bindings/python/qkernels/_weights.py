@@ -20,7 +20,7 @@ from ._device import Device
 from ._errors import Error, integer
 from ._format import Format, from_struct, to_struct
 from ._gather import gather_rows
-from ._layouts import CODEBOOKS, GGML_TYPES
+from ._layouts import CODE_TYPES, CODEBOOKS, GGML_TYPES, name_of
 from ._library import Handle, check, library
 from ._matmul import USUAL_NORM_EPS, Product
 
@@ -90,8 +90,8 @@ class Weights:
 
     def __repr__(self) -> str:
         form = self._format
-        codes = _codebook_name(form) if form.codebook else f"{form.bits} bits"
-        codes = _ggml_name(form) if form.ggml_type else codes
+        named = name_of(form.codebook, CODEBOOKS) or name_of(form.code_type, CODE_TYPES)
+        codes = name_of(form.ggml_type, GGML_TYPES) or named or f"{form.bits} bits"
         gated = ", gated" if self._is_gated else ""
         return f"<qkernels.Weights {self.shape}{gated}, {codes}, on {self.device}>"
 
@@ -238,7 +238,11 @@ def _stored_form(form: Format) -> tuple[str, dict[str, tuple[int, Shape]], dict[
     params: dict[str, Any]
     if form.layout == _abi.LAYOUT_GGUF:
         shape = form.n, form.row_size
-        return "gguf", {"weight": (_abi.UINT8, shape)}, {"ggml_type": _ggml_name(form)}
+        return (
+            "gguf",
+            {"weight": (_abi.UINT8, shape)},
+            {"ggml_type": name_of(form.ggml_type, GGML_TYPES)},
+        )
     if form.layout == _abi.LAYOUT_QUIP:
         scale_type = _abi.FLOAT32 if form.has_transforms else 0
         contents = {
@@ -247,7 +251,7 @@ def _stored_form(form: Format) -> tuple[str, dict[str, tuple[int, Shape]], dict[
             "SV": (scale_type, (form.n,)),
             "fuse_scales": (scale_type, (form.n,)),
         }
-        params = {"codebook": _codebook_name(form)}
+        params = {"codebook": name_of(form.codebook, CODEBOOKS)}
         if form.residual_scale:
             params["resid_scale_override"] = form.residual_scale
         return "quip", contents, params
@@ -256,15 +260,10 @@ def _stored_form(form: Format) -> tuple[str, dict[str, tuple[int, Shape]], dict[
         "scales": (form.scale_type, (form.n, form.groups)),
         "zeros": (form.zero_type, (form.n, form.groups)),
         "offsets": (form.offset_type, (form.n, form.groups)),
+        "row_factors": (_abi.FLOAT32 if form.has_row_factors else 0, (form.n, 1)),
         "g_idx": (0 if form.group_size else _abi.INT32, (form.k,)),
     }
     params = {"bits": form.bits} | ({"group_size": form.group_size} if form.group_size else {})
+    if form.code_type:
+        params["code_type"] = name_of(form.code_type, CODE_TYPES)
     return "plain", contents, params
-
-
-def _ggml_name(form: Format) -> str:
-    return next(name for name, value in GGML_TYPES.items() if value == form.ggml_type)
-
-
-def _codebook_name(form: Format) -> str:
-    return next(name for name, value in CODEBOOKS.items() if value == form.codebook)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import re
 import sys
@@ -15,6 +16,7 @@ import qkernels
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-5}
+NORM_TOLERANCES = {"float16": 1e-3, "bfloat16": 5e-3, "float32": 1e-5}
 
 
 @functools.cache
@@ -98,6 +100,18 @@ def refused(message, status=qkernels.Status.INVALID_ARGUMENT):
     with pytest.raises(qkernels.Error, match=message) as caught:
         yield
     assert caught.value.status == status
+
+
+def assert_products(weights, matrix, rng, mean=0):
+    """In both directions and every type, for few rows and for many."""
+    for transpose, dtype, m in itertools.product([False, True], TOLERANCES, [1, 40]):
+        oriented = matrix.T if transpose else matrix
+        x = (rng.standard_normal((m, oriented.shape[1])) + mean).astype(dtype)
+        y = weights.matmul(x, transpose=transpose)
+        assert_product(y, x, oriented.astype(np.float64))
+        exact = x.astype(np.float64) @ oriented.T
+        error = np.linalg.norm(y.astype(np.float64) - exact)
+        assert y.size < 256 or error <= NORM_TOLERANCES[dtype] * np.linalg.norm(exact)
 
 
 def aligned_bytes(size, misalignment=0):

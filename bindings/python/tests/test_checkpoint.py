@@ -186,7 +186,7 @@ def test_a_stored_layer_packs_shards(ctx, folder, rng):
 @pytest.mark.parametrize(
     ("method", "change", "message"),
     [
-        (Folder.gptq, {"quant_method": "bitsandbytes"}, 'quant_method .* is "bitsandbytes"'),
+        (Folder.gptq, {"quant_method": "hqq"}, 'quant_method .* is "hqq"'),
         (Folder.gptq, {"checkpoint_format": "marlin"}, 'checkpoint_format .* is "marlin"'),
         (Folder.gptq, {"is_marlin_format": True}, "is_marlin_format"),
         (Folder.gptq, {"pack_dtype": "int4"}, 'pack_dtype .* is "int4"'),
@@ -202,14 +202,14 @@ def test_a_stored_layer_packs_shards(ctx, folder, rng):
         (Folder.gptq, {"quant_method": "auto-round", "packing_format": "mlx"}, '"mlx"'),
         (Folder.awq, {"format": "gemv_fast"}, 'format .* is "gemv_fast"'),
         (Folder.awq, {"backend": "llm-awq"}, 'backend .* is "llm-awq"'),
-        (Folder.compressed, {"format": "float-quantized"}, "float-quantized"),
+        (Folder.compressed, {"format": "marlin-24"}, "marlin-24"),
         (
             Folder.compressed,
             {"transform_config": {"config_groups": {"u": {"apply": [{"location": "input"}]}}}},
             'transform_config .* is "input"',
         ),
         (Folder.compressed, {"sparsity_config": {"format": "sparse-bitmask"}}, "sparse-bitmask"),
-        (Folder.compressed, {"config_groups": {"g": {"weights": {"type": "float"}}}}, '"float"'),
+        (Folder.compressed, {"config_groups": {"g": {"weights": {"type": "posit"}}}}, '"posit"'),
     ],
 )
 def test_an_unsupported_scheme_is_named(folder, method, change, message):

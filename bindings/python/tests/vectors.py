@@ -3,11 +3,18 @@
 import os
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
-from safetensors import safe_open
+from safetensors import deserialize, safe_open
 
 FOLDER = Path(os.environ.get("QKERNELS_VECTORS", Path(__file__).parents[4] / "shared/vectors"))
+TYPES = {
+    **{f"{kind.upper()}{8 * size}": f"{kind}{size}" for kind in "fiu" for size in (1, 2, 4, 8)},
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E8M0": ml_dtypes.float8_e8m0fnu,
+}
 
 
 def each_vector(*layouts):
@@ -18,8 +25,13 @@ def each_vector(*layouts):
 
 
 def load(path):
+    """safetensors' own numpy reader lacks the 8-bit floats."""
+    tensors = {
+        name: np.frombuffer(tensor["data"], TYPES[tensor["dtype"]]).reshape(tensor["shape"])
+        for name, tensor in deserialize(path.read_bytes())
+    }
     with safe_open(path, "numpy") as file:
-        return {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
+        return tensors, file.metadata()
 
 
 def assert_expected(result, tensors, metadata):

@@ -23,6 +23,8 @@ pub const QK_UINT8: i32 = 4;
 pub const QK_INT8: i32 = 5;
 pub const QK_INT32: i32 = 6;
 pub const QK_INT64: i32 = 7;
+pub const QK_FLOAT8_E4M3: i32 = 8;
+pub const QK_FLOAT8_E8M0: i32 = 9;
 pub const QK_LAYOUT_PLAIN: i32 = 1;
 pub const QK_LAYOUT_VECQUANT: i32 = 2;
 pub const QK_LAYOUT_GPTQ: i32 = 3;
@@ -33,6 +35,16 @@ pub const QK_LAYOUT_ALLSPARK: i32 = 7;
 pub const QK_LAYOUT_ALLSPARK_N32K16: i32 = 8;
 pub const QK_LAYOUT_QUIP: i32 = 9;
 pub const QK_LAYOUT_GGUF: i32 = 10;
+pub const QK_LAYOUT_FP8: i32 = 11;
+pub const QK_LAYOUT_INT8: i32 = 12;
+pub const QK_LAYOUT_MXFP4: i32 = 13;
+pub const QK_LAYOUT_NVFP4: i32 = 14;
+pub const QK_LAYOUT_BITSANDBYTES: i32 = 15;
+pub const QK_CODES_INTEGER: i32 = 0;
+pub const QK_CODES_E4M3: i32 = 1;
+pub const QK_CODES_E2M1: i32 = 2;
+pub const QK_CODES_NF4: i32 = 3;
+pub const QK_CODES_FP4: i32 = 4;
 pub const QK_GGML_Q4_0: i64 = 2;
 pub const QK_GGML_Q4_1: i64 = 3;
 pub const QK_GGML_Q5_0: i64 = 6;
@@ -97,6 +109,7 @@ pub type qk_stream = *mut c_void;
 pub type qk_device_type = i32;
 pub type qk_dtype = i32;
 pub type qk_layout = i32;
+pub type qk_code_type = i32;
 pub type qk_ggml_type = i64;
 pub type qk_zero_rule = i32;
 pub type qk_codebook = i32;
@@ -160,6 +173,8 @@ sized_structs! {
         flags: u64,
         ggml_type: i64,
         row_size: i64,
+        code_type: i32,
+        has_row_factors: i32,
     }
     qk_pack_args {
         struct_size: u32,
@@ -177,6 +192,8 @@ sized_structs! {
         format: *const qk_weights_format,
         flags: u64,
         ggml_type: i64,
+        code_type: i32,
+        group_rows: i32,
     }
     qk_quantize_args {
         struct_size: u32,
@@ -191,6 +208,8 @@ sized_structs! {
         codebook: i32,
         seed: u32,
         flags: u64,
+        code_type: i32,
+        largest_weight: f32,
     }
     qk_sizes {
         struct_size: u32,

@@ -76,6 +76,16 @@ pub enum Layout {
     Quip { codebook: Codebook, residual_scale: Option<f64> },
     /// The blocks of a GGUF tensor.
     Gguf { ggml_type: GgmlType },
+    /// E4M3 as `u8`. `block` is the rows and columns that share a scale, unless that is a row or all.
+    Fp8 { block: Option<(u16, u16)> },
+    /// Likewise, as `i8`.
+    Int8 { block: Option<(u16, u16)> },
+    /// MXFP4, with its scales as `u8`.
+    Mxfp4,
+    /// NVFP4, with its scales as `u8`.
+    Nvfp4,
+    /// bitsandbytes' NF4 and FP4.
+    Bitsandbytes,
 }
 
 impl Layout {
@@ -85,6 +95,10 @@ impl Layout {
             bits: bits.into(),
             group_size,
             ..Default::default()
+        };
+        let in_blocks = |layout, block: Option<(u16, u16)>| {
+            let (rows, columns) = block.unwrap_or_default();
+            sys::qk_pack_args { group_rows: rows.into(), ..with(layout, 0, columns.into()) }
         };
         match self {
             Self::Plain { bits, groups } => with(sys::QK_LAYOUT_PLAIN, bits, groups.size()),
@@ -106,6 +120,11 @@ impl Layout {
             Self::Gguf { ggml_type } => {
                 sys::qk_pack_args { ggml_type: ggml_type as i64, ..with(sys::QK_LAYOUT_GGUF, 0, 0) }
             }
+            Self::Fp8 { block } => in_blocks(sys::QK_LAYOUT_FP8, block),
+            Self::Int8 { block } => in_blocks(sys::QK_LAYOUT_INT8, block),
+            Self::Mxfp4 => with(sys::QK_LAYOUT_MXFP4, 0, 0),
+            Self::Nvfp4 => with(sys::QK_LAYOUT_NVFP4, 0, 0),
+            Self::Bitsandbytes => with(sys::QK_LAYOUT_BITSANDBYTES, 0, 0),
         }
     }
 }

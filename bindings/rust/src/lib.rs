@@ -19,4 +19,4 @@ pub use error::{Error, Result, Status};
 pub use fusion::{Activation, Fusion, Norm};
 pub use layouts::{Codebook, GgmlType, Layout, Tensor, ZeroRule};
 pub use library::{api, version};
-pub use weights::{Format, Groups, Plain, Weights};
+pub use weights::{FloatFormat, Format, Groups, Plain, Weights};

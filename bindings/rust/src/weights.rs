@@ -47,6 +47,20 @@ impl Groups {
     }
 }
 
+/// The formats that [`Context::quantize_to`] makes.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum FloatFormat {
+    /// E4M3, with a float32 scale for each row.
+    Fp8,
+    /// E2M1, with a power of two for each 32 columns.
+    Mxfp4,
+    /// E2M1, with an E4M3 scale for each 16 columns.
+    Nvfp4,
+    /// NF4, with a float32 scale for each 64 columns.
+    Nf4,
+}
+
 /// Quantized tensors, row by row: `W = scales * (codes - zeros) + offsets`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Plain<'a, S> {
@@ -96,15 +110,42 @@ impl Context {
         self.round(weight, format, true)
     }
 
+    /// Like [`quantize`](Self::quantize), to codes that are not integers. `shape` is `[n, k]`.
+    pub fn quantize_to<T: Float>(
+        &self,
+        weight: &[T],
+        shape: [usize; 2],
+        format: FloatFormat,
+    ) -> Result<Weights> {
+        let (code_type, group_size, scale_type) = match format {
+            FloatFormat::Fp8 => (sys::QK_CODES_E4M3, sys::QK_PER_CHANNEL, sys::QK_FLOAT32),
+            FloatFormat::Mxfp4 => (sys::QK_CODES_E2M1, 32, sys::QK_FLOAT8_E8M0),
+            FloatFormat::Nvfp4 => (sys::QK_CODES_E2M1, 16, sys::QK_FLOAT8_E4M3),
+            FloatFormat::Nf4 => (sys::QK_CODES_NF4, 64, sys::QK_FLOAT32),
+        };
+        let args =
+            sys::qk_quantize_args { code_type, group_size, scale_type, ..Default::default() };
+        self.quantize_with(weight, shape, args)
+    }
+
     fn round<T: Float>(&self, weight: &[T], format: Format, asymmetric: bool) -> Result<Weights> {
-        let weight = Tensor::new(c"weight", weight, &[format.n, format.k])?;
         let args = sys::qk_quantize_args {
             bits: format.bits.into(),
-            weight: &weight.0,
             group_size: format.groups.size(),
             asymmetric: asymmetric.into(),
             ..Default::default()
         };
+        self.quantize_with(weight, [format.n, format.k], args)
+    }
+
+    fn quantize_with<T: Float>(
+        &self,
+        weight: &[T],
+        shape: [usize; 2],
+        args: sys::qk_quantize_args,
+    ) -> Result<Weights> {
+        let weight = Tensor::new(c"weight", weight, &shape)?;
+        let args = sys::qk_quantize_args { weight: &weight.0, ..args };
         let (api, mut raw) = (self.api(), null_mut());
         // SAFETY: the slice has the tensor's shape, and the call keeps no pointer to it.
         api.check(unsafe {

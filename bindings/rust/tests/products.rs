@@ -1,8 +1,8 @@
 //! Known values, on the GPU if there is one and on the CPU.
 
 use qkernels::{
-    Activation, Bf16, Context, Device, F16, Format, Fusion, Groups, Layout, Norm, Plain, Result,
-    Status, Tensor, Weights, ZeroRule,
+    Activation, Bf16, Context, Device, F16, FloatFormat, Format, Fusion, Groups, Layout, Norm,
+    Plain, Result, Status, Tensor, Weights, ZeroRule,
 };
 
 const FORMAT: Format = Format { n: 2, k: 4, bits: 4, groups: Groups::Of(2) };
@@ -26,6 +26,24 @@ fn assert_refused<T>(result: Result<T>, words: &str) {
     let error = result.err().expect(words);
     assert_eq!(error.status(), Status::InvalidArgument);
     assert!(error.to_string().contains(words), "{error}");
+}
+
+#[test]
+fn float_codes_are_imported_and_quantized_to() -> Result<()> {
+    for context in contexts() {
+        let tensors = [
+            Tensor::new(c"weight", &[0x38_u8, 0x40, 0xb8, 0x30], &[2, 2])?, // 1, 2, -1, 0.5
+            Tensor::new(c"weight_scale_inv", &[2.0_f32, 4.0], &[1, 2])?,
+        ];
+        let fp8 = context.import(Layout::Fp8 { block: Some((2, 1)) }, &tensors)?;
+        assert_eq!(fp8.matmul::<f32, f32>(&[1.0, 1.0])?, [10.0, 0.0]);
+        for format in [FloatFormat::Fp8, FloatFormat::Mxfp4, FloatFormat::Nvfp4, FloatFormat::Nf4] {
+            let weights = context.quantize_to(&[3.0_f32, 0.0, -3.0, 3.0], [1, 4], format)?;
+            let y = weights.matmul::<f32, f32>(&[1.0; 4])?;
+            assert!((y[0] - 3.0).abs() < 1e-5, "{format:?} gives {y:?}");
+        }
+    }
+    Ok(())
 }
 
 #[test]

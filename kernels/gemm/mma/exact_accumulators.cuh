@@ -44,6 +44,7 @@ class ExactAccumulators {
       x_at_[patch] = place.x_piece_at(min(patch * kPatchXRows + row, place.task.x_rows - 1), piece);
     }
     for (int strip = 0; strip < kWarpStrips; ++strip) {
+      unit_ = set_up(decoders_[strip], layout_);
       const uint8_t *payload = place.task.payload;
       const int64_t index = place.first_strip + strip;
       if constexpr (kPerChannel) {
@@ -74,7 +75,7 @@ class ExactAccumulators {
   }
 
   [[nodiscard]] __device__ float4 patch(int strip, int index) const {
-    return scaled_patch(totals_[strip][index], last_factors_[strip], StripDecoder::kUnit);
+    return scaled_patch(totals_[strip][index], last_factors_[strip], unit_);
   }
 
  private:
@@ -209,6 +210,7 @@ class ExactAccumulators {
   bool has_terms_;
   int x_at_[kPatches];
   StripDecoder decoders_[kWarpStrips];
+  float unit_;
   float residual_factor_ = 1 / layout_.residual_scale;
   float2 scales_[kWarpStrips];  // of the current span
   float2 last_factors_[kWarpStrips];

@@ -1,8 +1,9 @@
-// compressed-tensors in its "pack-quantized" format, as llm-compressor writes it.
+// compressed-tensors as llm-compressor writes it. A layer's tensors tell which format it has.
 
 #include <algorithm>
 
 #include "lib/checkpoint/rules/evidence.h"
+#include "lib/checkpoint/rules/float_layers.h"
 #include "lib/checkpoint/rules/rules.h"
 #include "lib/core/arithmetic.h"
 #include "lib/core/error.h"
@@ -12,7 +13,9 @@
 namespace qk::checkpoint {
 namespace {
 
-constexpr std::string_view kFormat = "pack-quantized";
+const Words kFormats = {
+    "pack-quantized",       "float-quantized",      "int-quantized",   "naive-quantized",
+    "mxfp4-pack-quantized", "nvfp4-pack-quantized", "mixed-precision", "dense"};
 
 // The tensors tell what `ignore` does, and a cache's scheme is attention's business.
 constexpr std::string_view kKnown =
@@ -23,10 +26,6 @@ constexpr std::string_view kKnownInGroup =
 constexpr std::string_view kKnownInWeights =
     "actorder block_structure dynamic group_size num_bits observer observer_kwargs scale_dtype "
     "strategy symmetric type zp_dtype";
-
-// They say how activations are rounded, and do not rescale them.
-constexpr std::array<std::string_view, 5> kActivationRoles = {
-    "input_scale", "input_zero_point", "input_global_scale", "output_scale", "output_zero_point"};
 
 // A transform of a weight was applied before quantizing, and needs nothing now.
 void require_fused_transforms(const Settings &transforms) {
@@ -42,29 +41,29 @@ void require_fused_transforms(const Settings &transforms) {
 }
 
 Scheme read_weights(const Settings &weights, Warnings &warnings) {
-  weights.choice("type", {"int"}, "int");
   const std::string_view strategy =
-      weights.choice("strategy", {"group", "channel", "tensor"}, "group");
+      weights.choice("strategy", {"group", "tensor_group", "channel", "tensor", "block"}, "group");
   weights.warn_of_unknown({kKnownInWeights}, warnings);
   const Json order = weights.find("actorder");
   const std::string name = lowercase(order.is(QK_SETTING_TEXT) ? order.text() : order.quoted());
+  const ScaleBlock block =
+      strategy == "block" ? read_scale_block(weights, "block_structure") : ScaleBlock{};
   return {
       .bits = weights.integer("num_bits", 8),
-      .group_size =
-          strategy == "group" ? weights.integer("group_size", 0) : int64_t{QK_PER_CHANNEL},
+      .group_size = strategy.ends_with("group") ? weights.integer("group_size", 0) : block.columns,
       .symmetry = weights.boolean("symmetric", true) ? Symmetry::kSymmetric : Symmetry::kAsymmetric,
-      .needs_g_idx = name == "group" || name == "dynamic" || name == "true"};
+      .needs_g_idx = name == "group" || name == "dynamic" || name == "true",
+      .is_float = weights.choice("type", {"int", "float"}, "int") == "float",
+      .group_rows = block.rows};
 }
 
 Schemes read_groups(const Settings &settings, Warnings &warnings) {
   std::map<std::string_view, Scheme> targets;  // sorted, which is the order in which patterns count
   for (const auto &[name, group] : settings.sections("config_groups")) {
     if (group.find("input_activations").is_true() || group.find("output_activations").is_true()) {
-      warnings.add("activations", group.place() +
-                                      " asks for quantized activations, but qkernels leaves them "
-                                      "as they are, so results differ by that rounding");
+      warn_of_activations(group, warnings);
     }
-    group.choice("format", {kFormat, "dense"}, kFormat);
+    group.choice("format", kFormats, "dense");
     group.warn_of_unknown({kKnownInGroup}, warnings);
     if (group.has("weights")) {
       const Scheme scheme = read_weights(group.section("weights"), warnings);
@@ -135,6 +134,50 @@ bool take_zero_points(Module &module, Candidates &schemes, int bits, int64_t n, 
                          common_zero_point(words.transposed(), bits, n, QK_ZERO_RULE_NONE));
 }
 
+// Keeps the schemes that could have made the codes.
+void require_kind(Candidates &schemes, const StoredTensor &codes, std::string_view kind,
+                  const std::function<bool(const Scheme &)> &fits) {
+  require(schemes.narrow(fits), codes.name, " is ", type_and_shape(codes), ", but no group in ",
+          schemes.place(), " has ", kind);
+}
+
+Entry fp4_layer(Module &module, Candidates &schemes, const StoredTensor &codes) {
+  const StoredTensor *scales = module.find("weight_scale");
+  const bool is_nv = module.has("weight_global_scale") ||
+                     (scales != nullptr && scales->type == DType::kFloat8E4M3);
+  require_kind(schemes, codes, is_nv ? "NVFP4" : "MXFP4", [&](const Scheme &one) {
+    return one.is_float && one.bits == 4 && one.group_size == (is_nv ? 16 : 32);
+  });
+  return is_nv ? nvfp4_layer(module, "compressed-tensors", "weight_packed", "weight_global_scale")
+               : mxfp4_layer(module, "compressed-tensors");
+}
+
+// Narrower integers may be stored a byte each too.
+Entry layer_of_bytes(Module &module, Candidates &schemes, const StoredTensor &codes) {
+  const bool is_float = codes.type != DType::kInt8;
+  require_kind(schemes, codes, is_float ? "8-bit floats" : "integers", [&](const Scheme &one) {
+    return one.is_float == is_float && (!is_float || one.bits == 8);
+  });
+  if (const StoredTensor *scales = module.find("weight_scale");
+      scales != nullptr && codes.shape.size() == 2 && codes.bytes != 0) {
+    schemes.narrow([&](const Scheme &one) {
+      return has_scales_for({one.group_rows, one.group_size}, codes, *scales);
+    });
+  }
+  const auto rows = schemes.agreed(&Scheme::group_rows);
+  const auto columns = schemes.agreed(&Scheme::group_size);
+  require(rows && columns, "neither the shapes of ", module.name(), " nor ", schemes.place(),
+          " tell which weights share a scale");
+  require(
+      schemes.agreed(&Scheme::symmetry) != Symmetry::kAsymmetric || module.has("weight_zero_point"),
+      "the checkpoint has no ", module.name(), ".weight_zero_point, which its config calls for");
+  if (*columns != QK_PER_CHANNEL && schemes.agreed(&Scheme::needs_g_idx).value_or(false)) {
+    fail(QK_UNSUPPORTED, module.name(), " has activation order, which needs \"pack-quantized\"");
+  }
+  return byte_layer(module, "compressed-tensors", is_float ? DType::kFloat8E4M3 : DType::kInt8,
+                    "weight_scale", {*rows, *columns});
+}
+
 class CompressedTensors final : public Rules {
  public:
   CompressedTensors(Schemes schemes, bool has_activation_scales)
@@ -144,10 +187,24 @@ class CompressedTensors final : public Rules {
     // A weight of floats is whole without its scales. One of any other type is not.
     const StoredTensor *weight = module.find("weight");
     return module.has("weight_packed") || module.has("weight_shape") ||
-           (module.has("weight_scale") && (weight == nullptr || !is_float(weight->type)));
+           (module.has("weight_scale") && (weight == nullptr || !is_float(weight->type))) ||
+           (weight != nullptr && size_of(weight->type) == 1);
   }
 
   Entry layer(Module &module) const override {
+    Candidates schemes(schemes_, module.name());
+    const StoredTensor *packed = module.find("weight_packed");
+    if (packed != nullptr && packed->type == DType::kUInt8) {
+      return fp4_layer(module, schemes, *packed);
+    }
+    const StoredTensor *weight = module.find("weight");
+    return packed == nullptr && weight != nullptr && !is_float(weight->type)
+               ? layer_of_bytes(module, schemes, *weight)
+               : layer_of_words(module, schemes);
+  }
+
+ private:
+  Entry layer_of_words(Module &module, Candidates &schemes) const {
     const StoredTensor &packed =
         module.take("weight_packed", {DType::kInt32}, {kAnySize, kAnySize}, "[n, k * bits / 32]");
     const int64_t n = packed.shape[0];
@@ -159,7 +216,8 @@ class CompressedTensors final : public Rules {
                       : module.take("weight_scale", kFloatTypes, {n, kAnySize}, "[n, groups]");
     const int64_t groups = is_per_tensor ? 1 : scales.shape[1];
 
-    Candidates schemes(schemes_, module.name());
+    require_kind(schemes, packed, "integers by rows",
+                 [](const Scheme &one) { return !one.is_float && one.group_rows == 0; });
     const int64_t k = take_k(module, schemes, packed, groups);
     const auto fits = [&](int64_t bits) {
       return ceil_div(k * bits, kStreamWordBits) == packed.shape[1];
@@ -172,17 +230,14 @@ class CompressedTensors final : public Rules {
     if (const size_t at = scheme.find("channel"); is_per_tensor && at != std::string::npos) {
       scheme.replace(at, std::string_view("channel").size(), "tensor");
     }
-    for (const std::string_view role : kActivationRoles) {
-      if (has_activation_scales_ && module.has(role)) {
-        module.leave_out(module.take(role));
-      }
+    if (has_activation_scales_) {
+      leave_out_activation_scales(module);
     }
     return module.layer(
         n, k, "compressed-tensors, " + scheme,
         {.layout = QK_LAYOUT_COMPRESSED_TENSORS, .bits = bits, .group_size = grouping.size});
   }
 
- private:
   Schemes schemes_;
   bool has_activation_scales_;
 };
@@ -191,8 +246,7 @@ class CompressedTensors final : public Rules {
 
 std::unique_ptr<const Rules> compressed_tensors_rules(const Settings &settings,
                                                       Warnings &warnings) {
-  const std::string_view format =
-      settings.choice("format", {kFormat, "mixed-precision", "dense"}, "dense");
+  const std::string_view format = settings.choice("format", kFormats, "dense");
   settings.section("sparsity_config").choice("format", {"dense"}, "dense");
   require_fused_transforms(settings.section("transform_config"));
   if (settings.find("moe_sparsity_config").is_true()) {
@@ -207,7 +261,8 @@ std::unique_ptr<const Rules> compressed_tensors_rules(const Settings &settings,
   }
   // Such a config may be about the cache alone. Otherwise its floats are still to be rounded.
   if (!schemes.distinct().empty()) {
-    settings.choice("format", {kFormat, "mixed-precision"});
+    require(settings.has("format"), settings.place(), " has no format");
+    settings.refuse("format", "the weights are still floats, so save the model compressed");
   }
   return nullptr;
 }

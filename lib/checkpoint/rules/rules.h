@@ -12,14 +12,20 @@
 
 namespace qk::checkpoint {
 
-// Tensors that hold codes, and must never pass for ordinary ones.
-inline constexpr std::array<std::string_view, 3> kRolesOfCodes = {"qweight", "weight_packed",
-                                                                  "Qidxs"};
+// How the names end of tensors that hold codes or their scales, and must never pass for ordinary
+// ones.
+inline constexpr auto kEndsOfQuantized = std::to_array<std::string_view>(
+    {".qweight", ".weight_packed", ".Qidxs", "_scale_inv", "weight_scale_2", "_proj_weight_scale",
+     "_proj_blocks", ".weight.absmax"});
 
 std::unique_ptr<const Rules> gptq_rules(const Settings &settings, Warnings &warnings);
 std::unique_ptr<const Rules> awq_rules(const Settings &settings, Warnings &warnings);
 std::unique_ptr<const Rules> auto_round_rules(const Settings &settings, Warnings &warnings);
 std::unique_ptr<const Rules> compressed_tensors_rules(const Settings &settings, Warnings &warnings);
+std::unique_ptr<const Rules> fp8_rules(const Settings &settings, Warnings &warnings);
+std::unique_ptr<const Rules> modelopt_rules(Settings settings, Warnings &warnings);
+std::unique_ptr<const Rules> gpt_oss_rules(const Settings &settings, Warnings &warnings);
+std::unique_ptr<const Rules> bitsandbytes_rules(const Settings &settings, Warnings &warnings);
 std::unique_ptr<const Rules> quip_rules(const Settings &settings, const Settings &model,
                                         Warnings &warnings);
 std::unique_ptr<const Rules> state_rules();

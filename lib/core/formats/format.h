@@ -6,6 +6,7 @@
 //
 // If a code stands for several weights, it has value(code, column, residual_scale) instead, and a
 // quantizer of its own. How codes are stored follows from the traits, on each backend.
+// A format may name another, `Products`, whose GPU product kernels serve it too.
 // lib/format_list.cmake lists the formats.
 #pragma once
 
@@ -18,7 +19,8 @@
 
 namespace qk {
 
-// What takes most of a decoder's time. The planners have a cost for each.
+// What takes most of a decoder's time. The planners have a cost for each. Float codes and tables in
+// registers count as bytes.
 enum class DecodeCost { kNibbles, kBytes, kLookups };
 
 struct FormatTraits {
@@ -29,10 +31,13 @@ struct FormatTraits {
   int residual_bits = 0;
   // Codes are their own values, and spans may have zero points and offsets.
   bool has_zero_point = false;
-  float largest_value;  // or more: in magnitude, with any zero point and without a residual
+  float largest_value;    // or more: in magnitude, with any zero point and without a residual
+  float least_value = 1;  // likewise, or less, but for 0
+  bool has_nans = false;  // the codes whose bits, but for the sign, are all ones
   bool exact_in_16_bits = true;
   bool has_byte_scales = false;  // its scales may be one-byte floats, with row factors
   TwoLevel two_level{};
+  int value_table = -1;  // its place in kValueTables, if it has one
   DecodeCost decode_cost;
 
   // The GPU kernels that it needs. Weights whose scale mode it lacks take a more general one.
@@ -43,6 +48,10 @@ struct FormatTraits {
   [[nodiscard]] QK_HOST_DEVICE constexpr bool is_scalar() const { return code_columns == 1; }
   [[nodiscard]] QK_HOST_DEVICE constexpr bool has_residual() const { return residual_bits != 0; }
   [[nodiscard]] QK_HOST_DEVICE constexpr int code_bits() const { return bits * code_columns; }
+
+  [[nodiscard]] QK_HOST_DEVICE constexpr bool is_code(uint8_t byte) const {
+    return (byte >> bits == 0) & !(has_nans & ((byte & 0x7f) == 0x7f));  // no branch, to vectorize
+  }
 
   // The zero point of weights that store none.
   [[nodiscard]] QK_HOST_DEVICE constexpr int default_zero() const {

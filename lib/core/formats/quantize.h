@@ -18,9 +18,10 @@ struct QuantizeTask {
   Matrix weight;
   FormatId format{};
   int64_t group_size = 0;    // at most the number of columns
-  uint8_t *codes = nullptr;  // dense [n, k]
+  uint8_t *codes = nullptr;  // dense [n, k]; null asks only for the scales of whole ranges
   Matrix scales;             // [n, groups]
   uint8_t *zeros = nullptr;  // dense [n, groups]; null for symmetric codes
+  float factor = 1;          // a power of two, by which the stored scales are to be multiplied
 };
 
 inline constexpr int64_t kQuantized = -1;
@@ -76,7 +77,7 @@ QK_HOST_DEVICE Grid<Format> make_grid(const QuantizeTask &task, Extremes range, 
   const float step = symmetric ? greater(range.low / (lowest - default_zero),
                                          range.high / (highest - default_zero))
                                : range.high / highest - range.low / highest;
-  const float scale = stored_scale(task.scales.type, step * fraction);
+  const float scale = stored_scale(task.scales.type, step * fraction / task.factor) * task.factor;
   return {scale, symmetric ? default_zero
                            : lesser(nearest_integer(-range.low * fraction / scale), highest)};
 }
@@ -141,7 +142,8 @@ QK_HOST_DEVICE int64_t quantize_group(const QuantizeTask &task, int64_t row, int
     }
     range = {lesser(range.low, value), greater(range.high, value)};
   }
-  if (!std::isfinite(detail::make_grid<Format>(task, range, 1.0F).scale)) {
+  auto best = detail::make_grid<Format>(task, range, 1.0F);
+  if (!std::isfinite(best.scale)) {
     int64_t largest = begin;
     while (fabsf(weight.load(row, largest)) < greater(-range.low, range.high)) {
       ++largest;
@@ -149,12 +151,18 @@ QK_HOST_DEVICE int64_t quantize_group(const QuantizeTask &task, int64_t row, int
     return largest;
   }
 
-  const auto best = detail::best_grid<Format>(task, row, begin, end, range);
-  uint8_t *codes = task.codes + row * weight.columns;
-  for (int64_t column = begin; column < end; ++column) {
-    codes[column] = static_cast<uint8_t>(best.code_of(weight.load(row, column)));
+  if (task.codes != nullptr) {
+    // The errors of 8-bit floats are relative, so a narrower range would gain them nothing.
+    if constexpr (Format::kTraits.has_zero_point || Format::kTraits.bits < 8) {
+      best = detail::best_grid<Format>(task, row, begin, end, range);
+    }
+    uint8_t *codes = task.codes + row * weight.columns;
+    for (int64_t column = begin; column < end; ++column) {
+      codes[column] = static_cast<uint8_t>(best.code_of(weight.load(row, column)));
+    }
   }
-  store_entry(task.scales.data, task.scales.type, task.scales.index(row, group), best.scale);
+  store_entry(task.scales.data, task.scales.type, task.scales.index(row, group),
+              best.scale / task.factor);
   if (task.zeros != nullptr) {
     task.zeros[row * task.scales.columns + group] = static_cast<uint8_t>(best.zero);
   }

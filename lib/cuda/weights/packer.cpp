@@ -62,17 +62,17 @@ double reach_of(const WeightFormat &format) {
 
 }  // namespace
 
-std::optional<Position> CudaPacker::find_wide_code(const WeightFormat &format,
-                                                   const CodeSource &source) {
+std::optional<Position> CudaPacker::find_bad_code(const WeightFormat &format,
+                                                  const CodeSource &source) {
   Slices slices(queue_, format.stored_k, {&source, 1});
   std::optional<Position> first;
   for (const Slice &slice : slices.all()) {
-    const WideCodeArgs args{slices.upload(slice), format.stored_k, format.bits(), nullptr};
-    if (auto wide = queue_.run_checking(wide_code_kernel(), args,
-                                        args.source.rows * format.stored_k, format.stored_k)) {
-      wide->row += slice.rows.first_row - source.first_row;
-      if (!first || std::tie(wide->row, wide->column) < std::tie(first->row, first->column)) {
-        first = wide;
+    const BadCodeArgs args{slices.upload(slice), format.stored_k, format.traits(), nullptr};
+    if (auto bad = queue_.run_checking(bad_code_kernel(), args, args.source.rows * format.stored_k,
+                                       format.stored_k)) {
+      bad->row += slice.rows.first_row - source.first_row;
+      if (!first || std::tie(bad->row, bad->column) < std::tie(first->row, first->column)) {
+        first = bad;
       }
     }
   }

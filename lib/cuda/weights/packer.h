@@ -10,8 +10,8 @@ class CudaPacker final : public Packer {
  public:
   explicit CudaPacker(const Queue &queue) : queue_(queue) {}
 
-  std::optional<Position> find_wide_code(const WeightFormat &format,
-                                         const CodeSource &source) override;
+  std::optional<Position> find_bad_code(const WeightFormat &format,
+                                        const CodeSource &source) override;
   void pack(const WeightFormat &format, std::span<const Piece> pieces, void *payload) override;
   Parameters unpack_parameters(const PackedWeights &weights) override;
   void unpack_codes(const PackedWeights &weights, uint8_t *codes) override;

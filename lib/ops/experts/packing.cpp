@@ -80,6 +80,7 @@ class Stack {
       scales.type = common_type(scales.type, next.format.scales.type);
       scales.offset_type = common_type(scales.offset_type, next.format.scales.offset_type);
       scales.has_zeros |= next.format.scales.has_zeros;
+      scales.has_row_factors |= next.format.scales.has_row_factors;
       header.format.has_wide_scales |= next.format.has_wide_scales;
     });
     return describe_format(header);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "lib/core/error.h"
+#include "lib/core/formats/code_type.h"
 #include "lib/core/formats/codebook.h"
 #include "lib/import/ggml_types.h"
 #include "lib/import/importer.h"
@@ -65,6 +66,11 @@ void require_gatable(int64_t n, bool has_transforms) {
   require(n % 2 == 0, "n is ", n, ", but gated weights have as many rows in the gate as in up");
 }
 
+void require_scale_type(const FormatTraits &traits, DType type) {
+  require(is_float(type) || (traits.has_byte_scales && is_float8(type)), "scale_type is ", type,
+          ", but must be a float type", traits.has_byte_scales ? "" : " of 16 or 32 bits");
+}
+
 qk_weights_format describe_format(const BlockHeader &header) {
   const WeightFormat &format = header.format;
   const bool plain = format.traits().is_scalar();
@@ -85,7 +91,9 @@ qk_weights_format describe_format(const BlockHeader &header) {
           .arrangement = arrangement_of(header),
           .flags = format.is_gated ? uint64_t{QK_WEIGHTS_GATED} : 0,
           .ggml_type = format.ggml_type,
-          .row_size = blocks == nullptr ? 0 : blocks->row_bytes(format.k)};
+          .row_size = blocks == nullptr ? 0 : blocks->row_bytes(format.k),
+          .code_type = code_type_of(format.id),
+          .has_row_factors = format.scales.has_row_factors ? 1 : 0};
 }
 
 BlockHeader described_header(const Backend &backend, const qk_weights_format &description) {
@@ -134,24 +142,34 @@ WeightFormat largest_format(const qk_weights_format &description) {
     take_ggml_type(format, ggml::computed_type(description.ggml_type));
     return format;
   }
+  format.scales.has_row_factors = description.has_row_factors == 1;
+  require(description.has_row_factors == 0 ||
+              (format.scales.has_row_factors && description.codebook == 0 &&
+               is_float8(DType{description.scale_type})),
+          "has_row_factors is ", description.has_row_factors,
+          ", but must be 0, or 1 with one-byte scales");
   if (description.codebook != 0) {
+    require(description.code_type == 0, "code_type is ", description.code_type,
+            ", but must be 0 with a codebook");
     format.id = codebook_format(description.codebook, description.bits);
     format.scales.type = DType::kFloat32;
     format.has_transforms = has_transforms == 1;
     require_codebook_shape(n, k, format.has_transforms);
     return format;
   }
-  format.id = plain_integer_format(description.bits);
+  format.id = scalar_format(description.code_type, description.bits);
 
   format.scales.type = DType{description.scale_type};
   format.scales.offset_type = DType{description.offset_type};
   const auto zero_type = DType{description.zero_type};
-  require(is_float(format.scales.type), "scale_type is ", format.scales.type,
-          ", but must be a float type");
+  require_scale_type(format.traits(), format.scales.type);
+  require(
+      format.traits().has_zero_point || (zero_type == DType::kNone && !format.scales.has_offsets()),
+      "zero_type or offset_type is set, but ", format.traits().name, " has neither");
   require(is_float(format.scales.offset_type) || !format.scales.has_offsets(), "offset_type is ",
           format.scales.offset_type, ", but must be a float type, or 0");
   format.scales.has_zeros = zero_type != DType::kNone;
-  require(is_qk_dtype(zero_type) || !format.scales.has_zeros, "zero_type is ", zero_type,
+  require(size_of(zero_type) != 0 || !format.scales.has_zeros, "zero_type is ", zero_type,
           ", but must be a qk_dtype, or 0");
   if (format.scales.has_zeros && zero_type != DType::kUInt8) {
     format.scales.offset_type = DType::kFloat32;  // for zero points that are not codes

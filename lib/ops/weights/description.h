@@ -12,6 +12,8 @@ bool is_gated(uint64_t flags);
 
 void require_gatable(int64_t n, bool has_transforms);
 
+void require_scale_type(const FormatTraits &traits, DType type);
+
 qk_weights_format describe_format(const BlockHeader &header);
 
 // The inverse of that.

@@ -111,6 +111,9 @@ Packing::Packing(Backend &backend, Job &job, const PackRequest &request)
     const Shard &shard =
         shards_.emplace_back(import_shard(request, request.parts[part], column_multiple));
     require_same_columns(shard.groups.of_column, shards_.front().groups.of_column);
+    require(shard.matrix.format == shards_.front().matrix.format, "the codes are ",
+            shard.matrix.traits().name, ", but those of parts[0] are ",
+            shards_.front().matrix.traits().name);
     format_.n += shard.rows.count;
     include_planes(format_.scales, shard.matrix);
     range.include(shard.matrix, shard.rows.first, shard.rows.count, shard.groups.original);
@@ -160,10 +163,10 @@ Packing::Shard Packing::import_shard(const PackRequest &request, const Part &par
     return matrix;
   };
   Shard shard;
-  shard.matrix =
-      import_matrix(request.layout, {part.tensors, request.bits, request.group_size,
-                                     request.zero_rule, request.codebook, request.residual_scale,
-                                     on_host, request.format, request.ggml_type, column_multiple});
+  shard.matrix = import_matrix(request.layout,
+                               {part.tensors, request.bits, request.group_size, request.zero_rule,
+                                request.codebook, request.residual_scale, on_host, request.format,
+                                request.ggml_type, column_multiple, request.group_rows});
   require(part.rows.count != 0 || !shard.matrix.needs_row_count,
           "row_count is 0, but this layout pads its rows and cannot tell how many are real");
   shard.rows = resolve(part.rows, shard.matrix.n, "row");
@@ -232,6 +235,7 @@ void Packing::widen_to(const qk_weights_format &declared) {
           format_.is_gated ? "not gated, but these are" : "gated, but these are not");
   require_same(&qk_weights_format::ggml_type, "ggml_type");
   require_same(&qk_weights_format::codebook, "codebook");
+  require_same(&qk_weights_format::code_type, "code_type");
   require_same(&qk_weights_format::bits, "bits");
   require_same(&qk_weights_format::n, "n");
   require_same(&qk_weights_format::k, "k");
@@ -243,7 +247,10 @@ void Packing::widen_to(const qk_weights_format &declared) {
   require_holds(DType{wanted.scale_type}, DType{found.scale_type}, "scale_type");
   require_holds(DType{wanted.zero_type}, DType{found.zero_type}, "zero_type");
   require_holds(DType{wanted.offset_type}, DType{found.offset_type}, "offset_type");
+  require(wanted.has_row_factors >= found.has_row_factors,
+          "format->has_row_factors is 0, but the tensors have some");
   if (wanted.codebook == 0) {
+    format_.scales.has_row_factors = wanted.has_row_factors != 0;
     format_.scales.type = DType{wanted.scale_type};
     format_.scales.has_zeros = wanted.zero_type != 0;
     format_.scales.offset_type = DType{wanted.offset_type};
@@ -256,16 +263,19 @@ void Packing::check_codes() const {
 
 void Packing::check_codes(const Shard &shard) const {
   job_.await(shard.codes.data);
-  if (!format_.traits().is_scalar() ||
-      shard.codes.field_bits + shard.codes.high_bits == format_.bits()) {
+  const FormatTraits &traits = format_.traits();
+  if (!traits.is_scalar() ||
+      (shard.codes.field_bits + shard.codes.high_bits <= traits.bits && !traits.has_nans)) {
     return;
   }
-  if (const auto bad = job_.packer().find_wide_code(format_, shard.codes)) {
+  if (const auto bad = job_.packer().find_bad_code(format_, shard.codes)) {
     const int64_t bit = shard.row_bit[bad->row] + shard.column_bit[bad->column];
     const int code = *static_cast<const uint8_t *>(job_.on_host(shard.codes.data + bit / 8, 1));
-    fail(QK_INVALID_ARGUMENT, "codes[", shard.rows.first + bad->row, ", ",
-         shard.columns.first + column_at(bad->column), "] is ", code, ", but ", format_.bits(),
-         "-bit codes are at most ", (1 << format_.bits()) - 1);
+    fail(QK_INVALID_ARGUMENT, shard.matrix.codes_name, "[", shard.rows.first + bad->row, ", ",
+         shard.columns.first + column_at(bad->column), "] is ", code,
+         traits.has_nans
+             ? concat(", which is a NaN in ", traits.name)
+             : concat(", but ", traits.bits, "-bit codes are at most ", (1 << traits.bits) - 1));
   }
 }
 

@@ -2,9 +2,11 @@
 
 #include "lib/ops/weights/quantize.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "lib/core/error.h"
+#include "lib/core/formats/small_float.h"
 #include "lib/import/importer.h"
 #include "lib/ops/weights/description.h"
 
@@ -18,6 +20,29 @@ namespace {
   const float value = load_float(job.on_host(element, bytes), weight.type, 0);
   fail(QK_INVALID_ARGUMENT, "weight[", at.row, ", ", at.column, "] is ", value, ", but must be ",
        std::isfinite(value) ? concat("small enough for a ", task.scales.type, " scale") : "finite");
+}
+
+void run(Job &job, const QuantizeTask &task) {
+  if (const auto bad = job.quantizer().quantize(task)) {
+    refuse_value(job, task, *bad);
+  }
+}
+
+// The scale that the whole matrix would need as one group.
+float largest_scale(Job &job, QuantizeTask task) {
+  const int64_t n = task.weight.rows;
+  const int64_t bytes = n * size_of(DType::kFloat32);
+  task.group_size = task.weight.columns;
+  task.codes = nullptr;
+  task.scales = dense_matrix(job.scratch(bytes), DType::kFloat32, n, 1);
+  run(job, task);
+  return std::ranges::max(
+      std::span(static_cast<const float *>(job.on_host(task.scales.data, bytes)), n));
+}
+
+// It brings that scale within E4M3. A power of two is exact whether a reader multiplies or divides.
+float factor_for(float scale) {
+  return e8m0_to_float(float_to_e8m0(std::max(scale / E4M3::kTraits.largest_value, 0x1p-100F)));
 }
 
 }  // namespace
@@ -39,7 +64,13 @@ Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,
   if (request.gated) {
     require_gatable(task.weight.rows, request.codebook != 0);
   }
+  const bool has_factor = request.scale_type == DType::kFloat8E4M3;
+  require(request.largest_weight == 0 ||
+              (has_factor && request.largest_weight > 0 && std::isfinite(request.largest_weight)),
+          "largest_weight is ", request.largest_weight,
+          ", but must be 0, or positive and finite with E4M3 scales");
   if (request.codebook != 0) {
+    require(!request.format, "code_type is set, but must be 0 with a codebook");
     return quantize_layer(backend, job, request, task.weight);
   }
   require(request.seed == 0, "seed is ", request.seed, ", but only a codebook takes one");
@@ -53,8 +84,7 @@ Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,
   const int64_t groups = ceil_div(k, task.group_size);
   const DType scale_type =
       request.scale_type == DType::kNone ? task.weight.type : request.scale_type;
-  require(is_float(scale_type) || (traits.has_byte_scales && is_float8(scale_type)),
-          "scale_type is ", scale_type, ", but must be a float type, or 0");
+  require_scale_type(traits, scale_type);
 
   Part part;
   const auto add_result = [&](const char *name, DType type, int64_t columns) {
@@ -70,9 +100,15 @@ Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,
 
   backend->products().prepare(task.format, job.stream());
   job.await(task.weight.data);
-  if (const auto bad = job.quantizer().quantize(task)) {
-    refuse_value(job, task, *bad);
+  std::vector<float> factors;
+  if (has_factor) {
+    task.factor =
+        factor_for(request.largest_weight != 0 ? request.largest_weight / traits.largest_value
+                                               : largest_scale(job, task));
+    factors.assign(n, task.factor);
+    part.tensors.add(as_tensor("row_factors", dense_matrix(factors.data(), DType::kFloat32, n, 1)));
   }
+  run(job, task);
   return pack_weights(backend, job,
                       {.layout = QK_LAYOUT_PLAIN,
                        .parts = {part},

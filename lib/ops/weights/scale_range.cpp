@@ -36,6 +36,23 @@ std::array<float, 2> extremes_of(const Matrix &floats) {
   return {greatest == 0 ? 0 : value(static_cast<Bits>(below_least + 1)), value(greatest)};
 }
 
+// The same of one row of one-byte floats. Byte 0 of E8M0 is not 0.
+std::array<float, 2> extremes_of_bytes(const Matrix &scales, int64_t row) {
+  const bool is_e4m3 = scales.type == DType::kFloat8E4M3;
+  const uint8_t magnitude = is_e4m3 ? 0x7f : 0xff;
+  const uint8_t first_code = is_e4m3 ? 1 : 0;
+  const uint8_t *first = static_cast<const uint8_t *>(scales.data) + scales.index(row, 0);
+  uint8_t least = UINT8_MAX;
+  uint8_t greatest = 0;
+  for (int64_t column = 0; column < scales.columns; ++column) {
+    const uint8_t bits = first[column * scales.column_stride] & magnitude;
+    least = std::min<uint8_t>(least, bits - first_code);
+    greatest = std::max(greatest, bits);
+  }
+  least += first_code;
+  return {load_entry(&least, scales.type, 0), load_entry(&greatest, scales.type, 0)};
+}
+
 }  // namespace
 
 void ScaleRange::include(const ImportedMatrix &matrix, int64_t first_row, int64_t rows,
@@ -44,6 +61,7 @@ void ScaleRange::include(const ImportedMatrix &matrix, int64_t first_row, int64_
     return;
   }
   const double reach = matrix.traits().largest_value;
+  least_value_ = matrix.traits().least_value;
   ScaleFormat planes;
   include_planes(planes, matrix);
   const auto [lowest, highest] = std::ranges::minmax(groups);
@@ -61,6 +79,16 @@ void ScaleRange::include(const ImportedMatrix &matrix, int64_t first_row, int64_
 
   if (planes.has_super_scales) {
     include_two_level(matrix, first_row, rows, lowest, highest + 1);
+    return;
+  }
+  if (are_adjacent && planes.is_in_bytes()) {
+    const Matrix scales = matrix.scales.transposed().slice(lowest, std::ssize(groups)).transposed();
+    for (int64_t row = first_row; row < first_row + rows; ++row) {
+      const float factor = planes.has_row_factors ? std::abs(matrix.row_factors.load(row, 0)) : 1;
+      for (const float scale : extremes_of_bytes(scales, row)) {
+        include(scale * factor, scale * factor * reach);
+      }
+    }
     return;
   }
 

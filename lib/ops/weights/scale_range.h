@@ -16,7 +16,9 @@ class ScaleRange {
                std::span<const int32_t> groups);
 
   // As WeightFormat::has_wide_scales.
-  [[nodiscard]] bool is_wide() const { return largest_weight_ > kWidestScaleRange * least_scale_; }
+  [[nodiscard]] bool is_wide() const {
+    return largest_weight_ > kWidestScaleRange * least_scale_ * least_value_;
+  }
 
  private:
   void include_two_level(const ImportedMatrix &matrix, int64_t first_row, int64_t rows,
@@ -24,6 +26,7 @@ class ScaleRange {
   void include(double scale, double largest_weight);
 
   double least_scale_ = INFINITY;  // but for 0, which float16 holds
+  double least_value_ = 1;
   double largest_weight_ = 0;
 };
 

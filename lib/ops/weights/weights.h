@@ -80,6 +80,7 @@ struct PackRequest {
   bool gated = false;
   qk_ggml_type ggml_type = 0;
   bool interleaved = false;  // the rows of gated parts are already gate, up, gate, ...
+  int group_rows = 0;
 };
 
 Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job, const PackRequest &request);
@@ -98,6 +99,7 @@ struct QuantizeRequest {
   uint32_t seed = 0;
   std::optional<FormatId> format{};  // a scalar one, in place of `bits`
   bool gated = false;
+  float largest_weight = 0;
 };
 
 Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,

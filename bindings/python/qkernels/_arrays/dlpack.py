@@ -16,6 +16,7 @@ _CUDA = 2
 _OTHER_DEVICES = {1: HOST, 3: HOST, 13: MANAGED}  # kDLCPU, kDLCUDAHost, kDLCUDAManaged: no index
 _MAJOR_VERSION = 1
 _TYPE_FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+_FLOAT8_TYPES = {10: "float8_e4m3fn", 14: "float8_e8m0fnu"}
 _READ_ONLY_OR_A_COPY = 0b11
 _DEFAULT_STREAM = 1  # DLPack forbids 0
 
@@ -104,6 +105,7 @@ class DLPack(Framework):
         tensor, writable = _open(capsule, name)
 
         spelling = f"{_TYPE_FAMILIES.get(tensor.type_family, 'opaque')}{tensor.type_bits}"
+        spelling = _FLOAT8_TYPES.get(tensor.type_family, spelling)
         if tensor.type_lanes != 1:
             spelling += f"x{tensor.type_lanes}"
         if spelling not in CODES:

@@ -19,6 +19,8 @@ NUMPY_TYPES: dict[int, np.dtype[Any]] = {
     _abi.INT8: np.dtype(np.int8),
     _abi.INT32: np.dtype(np.int32),
     _abi.INT64: np.dtype(np.int64),
+    _abi.FLOAT8_E4M3: np.dtype(ml_dtypes.float8_e4m3fn),
+    _abi.FLOAT8_E8M0: np.dtype(ml_dtypes.float8_e8m0fnu),
 }
 NAMES = {code: dtype.name for code, dtype in NUMPY_TYPES.items()}
 CODES = {name: code for code, name in NAMES.items()}

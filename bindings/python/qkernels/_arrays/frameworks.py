@@ -58,7 +58,9 @@ class _StreamOrdered(Framework):
 class PyTorch(_StreamOrdered):
     def __init__(self, torch: ModuleType) -> None:
         self._torch = torch
-        self._types = {code: getattr(torch, name) for code, name in NAMES.items()}
+        self._types = {
+            code: getattr(torch, name) for code, name in NAMES.items() if hasattr(torch, name)
+        }
         self._codes = {dtype: code for code, dtype in self._types.items()}
         # The public call builds a Stream object, which takes longer than a kernel launch.
         self._raw_stream = getattr(

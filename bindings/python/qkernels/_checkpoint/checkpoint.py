@@ -99,8 +99,8 @@ def load_checkpoint(
 ) -> dict[str, Weights | NDArray[Any]]:
     """Weights for each quantized module of a folder, and a numpy array for every other tensor.
 
-    It reads GPTQ, AWQ, auto-round, compressed-tensors and QuIP# folders, and holds one layer's
-    tensors at a time. Without `ctx` it takes the GPU if there is one.
+    docs/checkpoints.md lists the folders that it reads. It holds one layer's tensors at a time.
+    Without `ctx` it takes the GPU if there is one.
     """
     checkpoint = Checkpoint(folder)
     ctx = ctx or Context()

@@ -77,12 +77,16 @@ class LazyTensors(Mapping[str, NDArray[Any]]):
 
 
 def copy_of(tensor: _abi.Tensor, name: str) -> NDArray[Any]:
-    """Of a dense tensor in host memory."""
+    """Of a tensor in host memory."""
     shape, dtype = tensor.shape[: tensor.rank], NUMPY_TYPES[tensor.dtype]
     try:
         array = np.empty(shape, dtype)
     except MemoryError:
         message = f"out of host memory for the {prod(shape) * dtype.itemsize} bytes of {name!r}"
         raise Error(message, Status.OUT_OF_MEMORY) from None
-    ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
+    if any(strides := [stride * dtype.itemsize for stride in tensor.strides[: tensor.rank]]):
+        first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(tensor.data), dtype)
+        array[...] = np.lib.stride_tricks.as_strided(first, shape, strides)
+    else:
+        ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
     return array

@@ -1,7 +1,7 @@
 """A quantized layer as it lies in a checkpoint."""
 
 import ctypes
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +11,7 @@ from .._arrays.streams import DEFAULT_STREAM
 from .._arrays.view import Array
 from .._context import Context
 from .._errors import Error
-from .._layouts import CODEBOOKS, ZERO_RULES
+from .._layouts import CODE_TYPES, CODEBOOKS, ZERO_RULES, name_of
 from .._library import check, library
 from .._parts import Part, first_and_count
 from .._weights import Weights
@@ -38,8 +38,10 @@ class StoredLayer:
             params = {
                 "bits": args.bits,
                 "group_size": args.group_size,
-                "zero_rule": _name_of(args.zero_rule, ZERO_RULES),
-                "codebook": _name_of(args.codebook, CODEBOOKS),
+                "group_rows": args.group_rows,
+                "code_type": name_of(args.code_type, CODE_TYPES),
+                "zero_rule": name_of(args.zero_rule, ZERO_RULES),
+                "codebook": name_of(args.codebook, CODEBOOKS),
                 "resid_scale_override": args.residual_scale,
             }
             if sizes := _tensors_of(part).get(_FUSE_SIZES):
@@ -51,7 +53,7 @@ class StoredLayer:
         given = self._opened.arrays
         with self._described() as (part, _):
             return {
-                role: given[f"{self.name}.{role}"] if given else copy_of(tensor, self.name)
+                role: self._given(role) if given else copy_of(tensor, self.name)
                 for role, tensor in _tensors_of(part).items()
                 if role != _FUSE_SIZES
             }
@@ -69,6 +71,20 @@ class StoredLayer:
             part.first_column, part.column_count = first_and_count(columns, "columns")
             return ctx._make_weights(library.qk_pack_weights, args, None, False, DEFAULT_STREAM)
 
+    def _given(self, role: str) -> Array:
+        """One of the attached arrays. The library has renamed or sliced some."""
+        given = self._opened.arrays
+        if (name := f"{self.name}.{role}") in given:
+            return given[name]
+        if role == "weight_scale_inv":
+            return given[f"{self.name}.scale"]
+        experts, expert, projection = self.name.rsplit(".", 2)
+        if projection == "down_proj":
+            return given[f"{experts}.down_proj_{role}"][int(expert)]
+        return given[f"{experts}.gate_up_proj_{role}"][
+            int(expert), int(projection == "up_proj") :: 2
+        ]
+
     @contextmanager
     def _described(self) -> Iterator[tuple[_abi.Part, _abi.PackArgs]]:
         part, args, name = _abi.Part(), _abi.PackArgs(), ctypes.c_char_p(self.name.encode())
@@ -84,10 +100,6 @@ def _tensors_of(part: _abi.Part) -> dict[str, _abi.Tensor]:
     first, stride = ctypes.addressof(part.tensors.contents), part.tensors.contents.struct_size
     tensors = [_abi.Tensor.from_address(first + i * stride) for i in range(part.tensor_count)]
     return {tensor.name.decode(): tensor for tensor in tensors}
-
-
-def _name_of(value: int, names: Mapping[str, int]) -> str | None:
-    return next((name for name in names if names[name] == value), None)
 
 
 def describe(bits: int, group_size: int, symmetric: bool) -> str:

@@ -32,7 +32,7 @@ def is_compact(names: Container[str]) -> bool:
 def scheme_of(weights: Weights) -> Scheme | None:
     """That of integer codes without offsets. Its group size is 0 if only a g_idx can tell."""
     form = weights.format
-    if form.codebook or form.offset_type:
+    if form.codebook or form.code_type or form.offset_type:
         return None
     return Scheme(form.bits, -1 if form.groups == 1 else form.group_size, not form.zero_type)
 
