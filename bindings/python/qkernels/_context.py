@@ -150,7 +150,7 @@ class Context(MakesExperts):
         chosen = choose_stream(stream, weight, block)
         sources = Sources(self._device, chosen)
         args = _abi.QuantizeArgs(
-            **_code_fields(bits, group_size, codebook, format, scale_dtype, 0),
+            **_code_fields(bits, group_size, codebook, format, scale_dtype),
             largest_weight=largest_weight or 0,
             weight=pointer(sources.tensor(weight, "weight")),
             seed=seed,
@@ -373,9 +373,9 @@ def _code_fields(
     bits: int | None,
     group_size: int | None,
     codebook: str | None,
-    format: str | None,
-    scale_dtype: DTypeLike | None,
-    usual_scale_type: int,
+    format: str | None = None,
+    scale_dtype: DTypeLike | None = None,
+    usual_scale_type: int = 0,
 ) -> dict[str, int]:
     """The C fields for these arguments. A codebook tells its bits, and has no groups."""
     if format is not None:

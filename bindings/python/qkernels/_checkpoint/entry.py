@@ -85,7 +85,7 @@ def copy_of(tensor: _abi.Tensor, name: str) -> NDArray[Any]:
         message = f"out of host memory for the {prod(shape) * dtype.itemsize} bytes of {name!r}"
         raise Error(message, Status.OUT_OF_MEMORY) from None
     if any(strides := [stride * dtype.itemsize for stride in tensor.strides[: tensor.rank]]):
-        first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(tensor.data), dtype)
+        first = np.asarray((ctypes.c_uint8 * dtype.itemsize).from_address(tensor.data)).view(dtype)
         array[...] = np.lib.stride_tricks.as_strided(first, shape, strides)
     else:
         ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
