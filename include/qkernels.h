@@ -509,7 +509,12 @@ typedef struct qk_checkpoint_options {
 /* Maps the tensors of a Hugging Face folder, checks them against its configs, and makes a handle
  * for qk_close_checkpoint. Its files must not be written until then. NULL options are the defaults.
  * With a config among the options, `path` may be NULL: that gives no entries, and serves
- * qk_attach_checkpoint. A scheme that the library cannot compute is QK_UNSUPPORTED. */
+ * qk_attach_checkpoint. A scheme that the library cannot compute is QK_UNSUPPORTED.
+ *
+ * `path` may also be a GGUF file, or any part of a split one. Its metadata is then the config, a
+ * JSON object with keys such as "general.architecture". A quantized "NAME.weight" is the layer
+ * "NAME" or, for a stack of experts, the layers "NAME.0", "NAME.1" and so on. One of a type that
+ * the library does not compute is listed, and only describing it is QK_UNSUPPORTED. */
 QK_API qk_status qk_open_checkpoint(const char *path, const qk_checkpoint_options *options,
                                     qk_checkpoint **checkpoint);
 

@@ -25,7 +25,8 @@ type Entry struct {
 	Shape    []int  // a layer's is [N, K]
 }
 
-// OpenCheckpoint maps a folder's tensors, and checks them against its configs.
+// OpenCheckpoint maps a folder's tensors, and checks them against its configs. The path may also be
+// a GGUF file, whose metadata is then the Config.
 func OpenCheckpoint(path string) (*Checkpoint, error) {
 	if err := errors.Join(load(), requireNoNUL(path)); err != nil {
 		return nil, err

@@ -6,6 +6,7 @@
 #include "lib/api/handles.h"
 #include "lib/api/tensors.h"
 #include "lib/checkpoint/folder.h"
+#include "lib/checkpoint/gguf.h"
 
 using qk::require;
 using qk::api::checked;
@@ -18,10 +19,9 @@ using qk::checkpoint::Inventory;
 using qk::checkpoint::Warnings;
 
 struct qk_checkpoint : qk::api::Tagged<qk::api::Kind::kCheckpoint> {
-  qk_checkpoint(std::shared_ptr<const Config> config, Inventory tensors,
-                const qk::checkpoint::OnHost &on_host, Warnings warnings, bool strict)
-      : checkpoint(std::move(config), std::move(tensors), on_host, std::move(warnings)),
-        is_strict(strict) {
+  template <typename... Contents>
+  explicit qk_checkpoint(bool strict, Contents &&...contents)
+      : checkpoint(std::forward<Contents>(contents)...), is_strict(strict) {
     if (is_strict && !checkpoint.warnings().empty()) {
       qk::fail(QK_INVALID_ARGUMENT, "strict is 1, and ", checkpoint.warnings().front());
     }
@@ -61,6 +61,17 @@ qk_checkpoint_options read_options(const qk_checkpoint_options *given) {
 Config read_config(const qk_checkpoint_options &options) {
   const size_t size = options.config_size != 0 ? options.config_size : std::strlen(options.config);
   return Config({{options.config, size}, "the config"});
+}
+
+qk_checkpoint *open_gguf(const char *path, const qk_checkpoint_options &options) {
+  require(options.config == nullptr, "options has a config, but ", path,
+          " is no folder, and has its own settings");
+  Warnings warnings;
+  auto [metadata, entries] = qk::checkpoint::read_gguf(path, warnings);
+  auto config = std::make_shared<const Config>(
+      qk::checkpoint::ConfigText(metadata, qk::concat("the metadata of ", path)));
+  return new qk_checkpoint(options.strict == 1, std::move(config), std::move(entries),
+                           std::move(warnings));
 }
 
 Inventory read_inventory(const qk_tensor *tensors, int32_t count) {
@@ -145,6 +156,10 @@ qk_status qk_open_checkpoint(const char *path, const qk_checkpoint_options *opti
     qk_checkpoint *&result = non_null(checkpoint, "checkpoint");
     const qk_checkpoint_options ours = read_options(options);
     require(path != nullptr || ours.config != nullptr, "path is NULL, and options has no config");
+    if (path != nullptr && qk::checkpoint::names_gguf(path)) {
+      result = open_gguf(path, ours);
+      return;
+    }
     const auto config = std::make_shared<const Config>(
         ours.config != nullptr ? read_config(ours) : qk::checkpoint::Folder(path).config());
     Warnings warnings = config->warnings();
@@ -152,8 +167,8 @@ qk_status qk_open_checkpoint(const char *path, const qk_checkpoint_options *opti
     if (path != nullptr) {
       tensors = qk::checkpoint::Folder(path).tensors(*config, warnings);
     }
-    result = new qk_checkpoint(config, std::move(tensors), in_place, std::move(warnings),
-                               ours.strict == 1);
+    result = new qk_checkpoint(ours.strict == 1, config, std::move(tensors), in_place,
+                               std::move(warnings));
   });
 }
 
@@ -169,8 +184,8 @@ qk_status qk_attach_checkpoint(qk_context *context, const qk_checkpoint *base,
     const auto on_host = [&job](const void *memory, int64_t bytes) {
       return job == nullptr ? memory : job->on_host(memory, bytes);
     };
-    result = new qk_checkpoint(settings.checkpoint.config(), std::move(inventory), on_host, {},
-                               settings.is_strict);
+    result = new qk_checkpoint(settings.is_strict, settings.checkpoint.config(),
+                               std::move(inventory), on_host, Warnings());
   });
 }
 
@@ -234,6 +249,7 @@ qk_status qk_describe_layers(const qk_checkpoint *checkpoint, const char *const 
     const qk::checkpoint::Packing &packing = layers.front()->packing;
     qk_pack_args ours{};
     ours.layout = packing.layout;
+    ours.ggml_type = packing.ggml_type;
     ours.parts = parts;
     ours.part_count = count;
     ours.bits = packing.bits;

@@ -3,6 +3,8 @@ set(sources
   config.cpp
   files.cpp
   folder.cpp
+  gguf.cpp
+  gguf_file.cpp
   json.cpp
   messages.cpp
   module.cpp

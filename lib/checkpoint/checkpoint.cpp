@@ -49,10 +49,7 @@ Entry as_entry(StoredTensor tensor, const Config &config) {
   };
   require(std::ranges::none_of(kEndsOfQuantized, ends_name), tensor.name,
           " is quantized, but no config describes such a layer, in ", config.place());
-  Entry entry{QK_ENTRY_TENSOR, tensor.name, tensor.type_name, tensor.shape, tensor.bytes};
-  entry.lacks_data = tensor.data == nullptr ? tensor.name : "";
-  entry.tensors.push_back(std::move(tensor));
-  return entry;
+  return Entry::of(std::move(tensor));
 }
 
 // With each number padded, so that layer 2 sorts before layer 10.
@@ -119,6 +116,16 @@ Checkpoint::Checkpoint(std::shared_ptr<const Config> config, Inventory inventory
   for (auto &[name, tensor] : inventory) {
     entries.push_back(as_entry(std::move(tensor), *config_));
   }
+  list(std::move(entries));
+}
+
+Checkpoint::Checkpoint(std::shared_ptr<const Config> config, std::vector<Entry> entries,
+                       Warnings warnings)
+    : config_(std::move(config)), warnings_(std::move(warnings)) {
+  list(std::move(entries));
+}
+
+void Checkpoint::list(std::vector<Entry> entries) {
   entries_ = in_natural_order(std::move(entries));
   for (const Entry &entry : entries_) {
     by_name_[entry.name] = &entry;
@@ -134,6 +141,9 @@ const Entry *Checkpoint::find(std::string_view name) const {
 }
 
 std::span<const qk_tensor> Checkpoint::describe(const Entry &entry) const {
+  if (!entry.is_computed) {
+    fail(QK_UNSUPPORTED, entry.name, " is ", entry.type_name, ", which qkernels does not compute");
+  }
   require(entry.lacks_data.empty(), entry.name, " cannot be described, since ", entry.lacks_data,
           " was attached with NULL data");
   require(entry.bytes > 0, entry.name, " is empty, which a qk_tensor cannot be");

@@ -20,6 +20,9 @@ class Checkpoint {
   Checkpoint(std::shared_ptr<const Config> config, Inventory inventory, const OnHost &on_host,
              Warnings warnings);
 
+  // From a container that tells its layers itself.
+  Checkpoint(std::shared_ptr<const Config> config, std::vector<Entry> entries, Warnings warnings);
+
   [[nodiscard]] const std::shared_ptr<const Config> &config() const { return config_; }
   [[nodiscard]] std::span<const char *const> warnings() const { return warning_texts_; }
   [[nodiscard]] std::span<const Entry> entries() const { return entries_; }
@@ -36,6 +39,8 @@ class Checkpoint {
     std::vector<std::vector<char>> copies;  // of tensors that the file does not align
     std::vector<std::vector<int32_t>> repacked;
   };
+
+  void list(std::vector<Entry> entries);
 
   std::shared_ptr<const Config> config_;
   Warnings warnings_;

@@ -6,8 +6,6 @@
 namespace qk::checkpoint {
 namespace {
 
-constexpr size_t kMaxTextBytes = 100'000'000;
-
 // Every object of config.json that describes the quantization, the foremost first.
 Settings quantization_settings(const Settings &model) {
   Settings settings;
@@ -55,8 +53,8 @@ std::unique_ptr<const Rules> rules_of(const Settings &settings, std::string_view
 }  // namespace
 
 ConfigText::ConfigText(std::string_view bytes, std::string where) : place(std::move(where)) {
-  require(bytes.size() <= kMaxTextBytes, place, " has ", bytes.size(),
-          " bytes, but may have at most ", kMaxTextBytes);
+  require(bytes.size() <= kMaxJsonBytes, place, " has ", bytes.size(),
+          " bytes, but may have at most ", kMaxJsonBytes);
   text = json_in_utf8(bytes, place);
 }
 

@@ -47,6 +47,7 @@ struct Packing {
   double residual_scale = 0;
   qk_code_type code_type = 0;
   int32_t group_rows = 0;
+  qk_ggml_type ggml_type = 0;
 
   bool operator==(const Packing &) const = default;
 };
@@ -63,6 +64,14 @@ struct Entry {
   std::vector<StoredTensor> tensors{};
   std::vector<std::vector<int64_t>> storage{};  // of those that no file holds
   std::string lacks_data{};                     // a tensor that the host gave only the shape of
+  bool is_computed = true;                      // else it is only listed, and has no tensors
+
+  static Entry of(StoredTensor tensor) {
+    Entry entry{QK_ENTRY_TENSOR, tensor.name, tensor.type_name, tensor.shape, tensor.bytes};
+    entry.lacks_data = tensor.data == nullptr ? tensor.name : "";
+    entry.tensors.push_back(std::move(tensor));
+    return entry;
+  }
 };
 
 }  // namespace qk::checkpoint

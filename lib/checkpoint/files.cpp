@@ -50,6 +50,11 @@ MappedFile::~MappedFile() {
   }
 }
 
+void MappedFile::require_no_lfs_pointer() const {
+  require(!bytes().starts_with("version https://git-lfs"), path_,
+          " is only a pointer to the weights; run `git lfs pull`");
+}
+
 void MappedFile::require_unchanged() const {
   struct stat now{};
   // If it was removed or replaced, the mapping still holds the old file.

@@ -20,6 +20,8 @@ class MappedFile {
   [[nodiscard]] const std::string &path() const { return path_; }
   [[nodiscard]] std::string_view bytes() const { return {data_, size_}; }
 
+  void require_no_lfs_pointer() const;
+
   // Reading a page that a writer has cut off would kill the process.
   void require_unchanged() const;
 

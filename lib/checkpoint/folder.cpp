@@ -85,6 +85,11 @@ Folder::Folder(std::string path) : path_(std::move(path)) {
           path_, " is not a folder");
   require(!error, "cannot read ", path_, ": ", error.message());
   std::ranges::sort(names_);
+  if (const auto files = ending_in(".gguf"); !files.empty() && ending_in(kSuffix).empty()) {
+    fail(QK_INVALID_ARGUMENT, path_,
+         " has no .safetensors file; for GGUF, name the file itself, as in ",
+         path_of(files.front()));
+  }
 }
 
 bool Folder::has(std::string_view name) const { return std::ranges::binary_search(names_, name); }

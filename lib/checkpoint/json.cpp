@@ -4,6 +4,7 @@
 #define RAPIDJSON_NAMESPACE qk_rapidjson
 #include <rapidjson/document.h>
 #include <rapidjson/error/en.h>
+#include <rapidjson/writer.h>
 
 #include <algorithm>
 #include <charconv>
@@ -12,7 +13,6 @@
 #include "lib/core/error.h"
 
 namespace qk::checkpoint {
-namespace {
 
 namespace rapid = qk_rapidjson;
 
@@ -28,6 +28,16 @@ struct ThrowingAllocator {
     return moved;
   }
 };
+
+// A stream of RapidJSON's.
+struct StringOutput {
+  using Ch = char;
+  std::string text;
+  void Put(char byte) { text += byte; }
+  void Flush() {}
+};
+
+namespace {
 
 using Document =
     rapid::GenericDocument<rapid::UTF8<>, rapid::MemoryPoolAllocator<ThrowingAllocator>,
@@ -183,11 +193,43 @@ JsonDocument::JsonDocument(std::string_view text, std::string_view subject) {
   root_ = {document, static_cast<const Value *>(document.get())};
 }
 
+struct JsonWriter::State {
+  StringOutput output;
+  rapid::Writer<StringOutput, rapid::UTF8<>, rapid::UTF8<>, ThrowingAllocator,
+                rapid::kWriteNanAndInfFlag>
+      writer{output};
+};
+
+JsonWriter::JsonWriter() : state_(std::make_unique<State>()) {}
+JsonWriter::~JsonWriter() = default;
+
+void JsonWriter::start_object() { state_->writer.StartObject(); }
+void JsonWriter::end_object() { state_->writer.EndObject(); }
+void JsonWriter::start_list() { state_->writer.StartArray(); }
+void JsonWriter::end_list() { state_->writer.EndArray(); }
+void JsonWriter::boolean(bool value) { state_->writer.Bool(value); }
+void JsonWriter::integer(int64_t value) { state_->writer.Int64(value); }
+void JsonWriter::natural(uint64_t value) { state_->writer.Uint64(value); }
+void JsonWriter::number(double value) { state_->writer.Double(value); }
+void JsonWriter::text(std::string_view utf8) {
+  state_->writer.String(utf8.data(), static_cast<rapid::SizeType>(utf8.size()));
+}
+const std::string &JsonWriter::written() const { return state_->output.text; }
+
+std::string as_utf8(std::string_view bytes) {
+  std::string text;
+  while (!bytes.empty()) {
+    rapid::MemoryStream stream(bytes.data(), bytes.size());
+    unsigned character = 0;
+    const bool is_valid = rapid::UTF8<>::Decode(stream, &character);
+    text += is_valid ? bytes.substr(0, stream.Tell()) : "\uFFFD";
+    bytes.remove_prefix(is_valid ? stream.Tell() : 1);
+  }
+  return text;
+}
+
 std::string json_in_utf8(std::string_view bytes, std::string_view subject) {
-  struct Output {
-    std::string text;
-    void Put(char byte) { text += byte; }
-  } output;
+  StringOutput output;
   const char *first = bytes.data();
   if (first == nullptr) {  // as for an empty file
     return {};

@@ -12,6 +12,8 @@
 
 namespace qk::checkpoint {
 
+inline constexpr size_t kMaxJsonBytes = 100'000'000;
+
 // A value of a JsonDocument, which must outlive it. Null and absent are both QK_SETTING_NONE.
 class Json {
  public:
@@ -56,6 +58,34 @@ class JsonDocument {
  private:
   std::shared_ptr<const void> root_;
 };
+
+// In an object, text() gives each key.
+class JsonWriter {
+ public:
+  JsonWriter();
+  ~JsonWriter();
+  JsonWriter(const JsonWriter &) = delete;
+  JsonWriter &operator=(const JsonWriter &) = delete;
+
+  void start_object();
+  void end_object();
+  void start_list();
+  void end_list();
+  void boolean(bool value);
+  void integer(int64_t value);
+  void natural(uint64_t value);
+  void number(double value);
+  void text(std::string_view utf8);
+
+  [[nodiscard]] const std::string &written() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// With U+FFFD for each byte that is no part of a character.
+std::string as_utf8(std::string_view bytes);
 
 // From any encoding that JSON may have, with or without a byte-order mark.
 std::string json_in_utf8(std::string_view bytes, std::string_view subject);

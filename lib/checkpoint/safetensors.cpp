@@ -69,8 +69,7 @@ class Reader {
   // Returns the header, and keeps what follows it.
   std::string_view split() {
     const std::string_view bytes = file_->bytes();
-    require(!bytes.starts_with("version https://git-lfs"), file_->path(),
-            " is only a pointer to the weights; run `git lfs pull`");
+    file_->require_no_lfs_pointer();
     uint64_t length = 0;
     expect(bytes.size() >= sizeof length, "it has only ", bytes.size(), " bytes");
     std::memcpy(&length, bytes.data(), sizeof length);

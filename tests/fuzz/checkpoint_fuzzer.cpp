@@ -1,5 +1,6 @@
 // The parsers of checkpoints: JSON, patterns, headers and indexes. An input is a list of edits to
 // the texts of a valid folder, so that no corpus is needed to reach the rules behind the parsers.
+// Or the edits are to a file of GGUF.
 
 #include <algorithm>
 #include <array>
@@ -7,6 +8,7 @@
 #include <cstdlib>
 #include <span>
 
+#include "tests/fuzz/gguf_edits.h"
 #include "tests/support/folder.h"
 
 namespace qk::fuzz {
@@ -115,9 +117,11 @@ void use_entry(const qk_checkpoint *checkpoint, const qk_entry &entry) {
   if (entry.kind == QK_ENTRY_LAYER) {
     auto part = test::sized<qk_part>();
     auto args = test::sized<qk_pack_args>();
-    test::ok(qk_describe_layers(checkpoint, &entry.name, 1, &part, &args));
+    const qk_status described = qk_describe_layers(checkpoint, &entry.name, 1, &part, &args);
+    expect(described == QK_OK || (described == QK_UNSUPPORTED && entry.layout == QK_LAYOUT_GGUF),
+           "a layer that is listed can be described, unless it is of a type that is not computed");
     qk_weights *packed = nullptr;
-    if (accepted(qk_pack_weights(context.get(), &args, nullptr, &packed))) {
+    if (described == QK_OK && accepted(qk_pack_weights(context.get(), &args, nullptr, &packed))) {
       const qk_weights_format format = test::format_of(test::OwnedWeights(packed).get());
       expect(format.n == entry.shape[0] && format.k == entry.shape[1], "a layer has its shape");
     }
@@ -128,22 +132,10 @@ void use_entry(const qk_checkpoint *checkpoint, const qk_entry &entry) {
   }
 }
 
-// Returns whether the folder opened.
-bool try_folder(std::span<const uint8_t> input) {
-  static const test::Folder folder;
-  const Model &model = models()[input[0] % models().size()];
-  std::array<std::string, 3> texts = {
-      model.config, test::safetensors_header(model.tensors),
-      R"({"weight_map":{")" + model.tensors[0].name + R"(":"shard.safetensors"}})"};
-  for (auto rest = input.subspan(1); rest.size() >= 4; rest = rest.subspan(4)) {
-    edit(texts, rest.first<4>());
-  }
-  folder.write("config.json", texts[0]);
-  folder.write_tensors("shard.safetensors", texts[1], model.tensors, input[0] / 128);
-  folder.write("model.safetensors.index.json", texts[2]);
-
+// These three return whether the checkpoint opened.
+bool try_path(const char *path) {
   qk_checkpoint *opened = nullptr;
-  if (!accepted(qk_open_checkpoint(folder.path(), nullptr, &opened))) {
+  if (!accepted(qk_open_checkpoint(path, nullptr, &opened))) {
     expect(is_printable(qk_last_error()), "a message has no control character");
     return false;
   }
@@ -160,6 +152,32 @@ bool try_folder(std::span<const uint8_t> input) {
   return true;
 }
 
+bool try_folder(std::span<const uint8_t> input) {
+  static const test::Folder folder;
+  const Model &model = models()[input[0] % models().size()];
+  std::array<std::string, 3> texts = {
+      model.config, test::safetensors_header(model.tensors),
+      R"({"weight_map":{")" + model.tensors[0].name + R"(":"shard.safetensors"}})"};
+  for (auto rest = input.subspan(1); rest.size() >= 4; rest = rest.subspan(4)) {
+    edit(texts, rest.first<4>());
+  }
+  folder.write("config.json", texts[0]);
+  folder.write_tensors("shard.safetensors", texts[1], model.tensors, input[0] / 128);
+  folder.write("model.safetensors.index.json", texts[2]);
+  return try_path(folder.path());
+}
+
+bool try_gguf(std::span<const uint8_t> input) {
+  static const test::Folder folder;
+  constexpr uint32_t kTypes = 44;  // a few more than ggml has
+  GgufBytes file(input[0] % kTypes);
+  for (auto rest = input.subspan(1); rest.size() >= 4; rest = rest.subspan(4)) {
+    file.edit(rest.first<4>());
+  }
+  folder.write("m-00001-of-00002.gguf", file.bytes);
+  return try_path((std::string(folder.path()) + "/m-00001-of-00002.gguf").c_str());
+}
+
 }  // namespace
 }  // namespace qk::fuzz
 
@@ -167,7 +185,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   for (uint8_t model = 0; size == 0 && model < qk::fuzz::models().size(); ++model) {
     qk::fuzz::expect(qk::fuzz::try_folder({&model, 1}), "a folder with no edits opens");
   }
-  if (size > 0) {
+  if (const uint8_t type = QK_GGML_Q6_K; size == 0) {
+    qk::fuzz::expect(qk::fuzz::try_gguf({&type, 1}), "a file with no edits opens");
+  } else if (size % 2 == 0) {
+    qk::fuzz::try_gguf({data, size});
+  } else {
     qk::fuzz::try_folder({data, size});
   }
   return 0;

@@ -1,4 +1,4 @@
-//! A Hugging Face folder. `docs/checkpoints.md` says which are read.
+//! A Hugging Face folder or a GGUF file. `docs/checkpoints.md` says which are read.
 
 use std::ffi::{CStr, CString};
 use std::os::unix::ffi::OsStrExt;
@@ -61,7 +61,8 @@ unsafe fn elements<T: Copy>(first: *const T, count: usize) -> impl Iterator<Item
 }
 
 impl Checkpoint {
-    /// Maps a folder's tensors, and checks them against its configs.
+    /// Maps a folder's tensors, and checks them against its configs. The path may also be a GGUF
+    /// file, whose metadata are then the settings.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = terminated("path", path.as_ref().as_os_str().as_bytes())?;
         let (api, mut raw) = (api()?, null_mut());

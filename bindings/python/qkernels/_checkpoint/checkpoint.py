@@ -25,10 +25,11 @@ from .layer import StoredLayer
 
 
 class Checkpoint:
-    """A Hugging Face model folder, checked but not yet read.
+    """A Hugging Face model folder or a GGUF file, checked but not yet read.
 
-    `config` is its config.json, `layers` has each quantized module, and `tensors` has all the other
-    tensors, each read whenever it is asked for. `entries` tells their types and shapes.
+    `config` is its config.json or its metadata, `layers` has each quantized module, and `tensors`
+    has all the other tensors, each read whenever it is asked for. `entries` tells their types and
+    shapes.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:

@@ -11,7 +11,7 @@ from .._arrays.streams import DEFAULT_STREAM
 from .._arrays.view import Array
 from .._context import Context
 from .._errors import Error
-from .._layouts import CODE_TYPES, CODEBOOKS, ZERO_RULES, name_of
+from .._layouts import CODE_TYPES, CODEBOOKS, GGML_TYPES, ZERO_RULES, name_of
 from .._library import check, library
 from .._parts import Part, first_and_count
 from .._weights import Weights
@@ -37,6 +37,7 @@ class StoredLayer:
         with self._described() as (part, args):
             params = {
                 "bits": args.bits,
+                "ggml_type": name_of(args.ggml_type, GGML_TYPES),
                 "group_size": args.group_size,
                 "group_rows": args.group_rows,
                 "code_type": name_of(args.code_type, CODE_TYPES),

@@ -1,4 +1,4 @@
-"""`qkernels inspect`: the layers of a model folder."""
+"""`qkernels inspect`: the layers of a model folder or a GGUF file."""
 
 from math import prod
 from pathlib import Path

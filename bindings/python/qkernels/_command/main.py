@@ -52,10 +52,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--dtype", choices=["float16", "bfloat16"], default="float16", help="of x (%(default)s)")
     add("--device", help="cpu or cuda:N (the GPU if there is one)")
 
-    summary = "show the scheme and size of each layer of a Hugging Face model folder"
+    summary = "show the scheme and size of each layer of a Hugging Face folder or a GGUF file"
     listing = commands.add_parser("inspect", help=summary, description=summary)
     listing.set_defaults(command=inspect)
-    listing.add_argument("folder", type=Path, metavar="FOLDER")
+    listing.add_argument("folder", type=Path, metavar="PATH")
 
     summary = "round a model's linear layers, and write them as a compressed-tensors checkpoint"
     writing = commands.add_parser("quantize", help=summary, description=summary)
