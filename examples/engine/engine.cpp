@@ -1,4 +1,5 @@
-// Generates from a quantized Llama, Mistral or Qwen2 folder, on the GPU or the CPU, with no Python.
+// Generates from a quantized Llama, Mistral or Qwen2 folder or GGUF file, on the GPU or the CPU,
+// with no Python.
 //
 //   folder.h   opens the checkpoint            llama.h     the layers, and a step through them
 //   config.h   reads its hyperparameters       kernels.h   attention, and what is not fused
@@ -17,7 +18,7 @@
 namespace {
 
 constexpr const char *kUsage =
-    "usage: engine [--device cpu|cuda] [--tokens N] [--logits FILE] FOLDER ID...\n"
+    "usage: engine [--device cpu|cuda] [--tokens N] [--logits FILE] MODEL ID...\n"
     "Prints the ids of up to N tokens (32) that follow those given. FILE gets the logits of every\n"
     "step, as rows of float32.";
 

@@ -41,9 +41,9 @@ class Folder {
   // Notes that the model uses this entry.
   void claim(const std::string &name, const std::vector<int64_t> &shape) {
     const qk_entry found = entry(name);
-    require(found.kind != QK_ENTRY_NONE, "the folder has no " + name);
+    require(found.kind != QK_ENTRY_NONE, "the model has no " + name);
     require(std::ranges::equal(std::span(found.shape, found.rank), shape),
-            name + " does not have the shape that config.json gives it");
+            name + " does not have the shape that the model's settings give it");
     claimed_.insert(name);
   }
 
@@ -54,7 +54,7 @@ class Folder {
       check(qk_get_entry(checkpoint_.get(), i, &entry));
       const std::string name = entry.name;
       require(claimed_.contains(name) || name.ends_with("rotary_emb.inv_freq"),
-              "the folder has " + name + ", which this engine does not compute");
+              "the model has " + name + ", which this engine does not compute");
     }
   }
 

@@ -55,6 +55,7 @@ inline void swiglu(const Device &device, float *gate, int64_t width) {
 
 struct Attention {
   int64_t heads, kv_heads, head_dim, positions;
+  bool rotates_neighbours;
   const Input *input;
   const float *frequencies;  // [head_dim / 2]
   float *qkv;                // [heads + 2 * kv_heads, head_dim]
@@ -74,11 +75,12 @@ struct Attention {
 inline void attend(const Device &device, Attention a) {
   const int64_t half = a.head_dim / 2;
   device.for_each((a.heads + a.kv_heads) * half, [=] ANYWHERE(int64_t i) {  // the rotary embedding
-    float *pair = a.qkv + i / half * a.head_dim + i % half;
+    float *pair = a.qkv + i / half * a.head_dim + i % half * (a.rotates_neighbours ? 2 : 1);
+    float &second = pair[a.rotates_neighbours ? 1 : half];
     const float angle = static_cast<float>(a.input->position) * a.frequencies[i % half];
     const float first = pair[0];
-    pair[0] = first * cosf(angle) - pair[half] * sinf(angle);
-    pair[half] = first * sinf(angle) + pair[half] * cosf(angle);
+    pair[0] = first * cosf(angle) - second * sinf(angle);
+    second = first * sinf(angle) + second * cosf(angle);
   });
   const int64_t cached = 2 * a.kv_heads * a.head_dim;
   device.for_each(cached, [=] ANYWHERE(int64_t i) {

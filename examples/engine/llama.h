@@ -1,4 +1,5 @@
-// The model: its layers under their Hugging Face names, and one step through them.
+// The model: its layers under their names in a Hugging Face folder or in GGUF, and one step through
+// them.
 #pragma once
 
 #include "config.h"
@@ -16,27 +17,36 @@ class Llama {
     const auto norm = [&](const std::string &name, bool swiglu = false) -> Linear::Steps {
       return {device.upload(folder.floats(name + ".weight", {c.width})), c.norm_epsilon, swiglu};
     };
+    const auto named = [&](const char *in_folder, const char *in_gguf) {
+      return std::string(c.is_gguf ? in_gguf : in_folder);
+    };
     const int64_t q = c.heads * c.head_dim;
     const int64_t kv = c.kv_heads * c.head_dim;
     for (int64_t i = 0; i < c.depth; ++i) {
-      const std::string layer = "model.layers." + std::to_string(i) + ".";
-      const std::string attn = layer + "self_attn.";
-      const std::string mlp = layer + "mlp.";
+      const auto own = [&](const char *in_folder, const char *in_gguf) {
+        return named("model.layers.", "blk.") + std::to_string(i) + "." + named(in_folder, in_gguf);
+      };
       layers_.push_back({
-          .qkv =
-              linear(c.width, {{attn + "q_proj", q}, {attn + "k_proj", kv}, {attn + "v_proj", kv}},
-                     norm(layer + "input_layernorm")),
-          .output = linear(q, {{attn + "o_proj", c.width}}),
-          .gate_up = linear(c.width, {{mlp + "gate_proj", c.inner}, {mlp + "up_proj", c.inner}},
-                            norm(layer + "post_attention_layernorm", /*swiglu=*/true)),
-          .down = linear(c.inner, {{mlp + "down_proj", c.width}}),
+          .qkv = linear(c.width,
+                        {{own("self_attn.q_proj", "attn_q"), q},
+                         {own("self_attn.k_proj", "attn_k"), kv},
+                         {own("self_attn.v_proj", "attn_v"), kv}},
+                        norm(own("input_layernorm", "attn_norm"))),
+          .output = linear(q, {{own("self_attn.o_proj", "attn_output"), c.width}}),
+          .gate_up = linear(c.width,
+                            {{own("mlp.gate_proj", "ffn_gate"), c.inner},
+                             {own("mlp.up_proj", "ffn_up"), c.inner}},
+                            norm(own("post_attention_layernorm", "ffn_norm"), /*swiglu=*/true)),
+          .down = linear(c.inner, {{own("mlp.down_proj", "ffn_down"), c.width}}),
           .cache = device.allocate(positions * 2 * kv),
       });
     }
     // Of a tied table and head, the folder may have only one, which then serves as both.
-    for (const std::string name : {"model.embed_tokens", "lm_head"}) {
+    for (const std::string &name :
+         {named("model.embed_tokens", "token_embd"), named("lm_head", "output")}) {
       if (!c.tied || folder.has(name) || folder.has(name + ".weight")) {
-        ends_.push_back(linear(c.width, {{name, c.vocabulary}}, norm("model.norm")));
+        ends_.push_back(
+            linear(c.width, {{name, c.vocabulary}}, norm(named("model.norm", "output_norm"))));
       }
     }
     require(!ends_.empty(), "the folder has no model.embed_tokens");
@@ -78,8 +88,8 @@ class Llama {
     ends_.front().look_up(&input_->token, hidden);
     for (const Layer &layer : layers_) {
       layer.qkv.apply(hidden, y);
-      attend(device_, {c.heads, c.kv_heads, c.head_dim, positions_, input_.get(),
-                       frequencies_.get(), y, layer.cache.get(), scores_.get(), x});
+      attend(device_, {c.heads, c.kv_heads, c.head_dim, positions_, c.rotates_neighbours,
+                       input_.get(), frequencies_.get(), y, layer.cache.get(), scores_.get(), x});
       layer.output.apply(x, hidden, /*add=*/true);
       layer.gate_up.apply(hidden, y);
       layer.down.apply(y, hidden, /*add=*/true);

@@ -1,4 +1,4 @@
-"""Compares the program that QKERNELS_ENGINE names with a Llama in numpy, on tiny folders."""
+"""Compares the program that QKERNELS_ENGINE names with a Llama in numpy, on tiny models."""
 
 import os
 import subprocess
@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from folders import DEPTH, WIDTH, Folder, compressed_tensors, config_group
+from ggml_blocks import matrix_of, random_blocks
+from gguf_files import quantized, write_gguf
 from support import BFLOAT16, open_context
 
 PROMPT = [3, 200, 17, 17, 5]
@@ -21,6 +23,7 @@ def run(folder, *options, prompt=PROMPT):
 
 
 def reference(folder, tokens, frequencies):
+    head_dim = 2 * len(frequencies)
     floats = {name: tensor.astype(float) for name, tensor in folder.floats.items()}
     floats.setdefault("lm_head.weight", floats["model.embed_tokens.weight"])
     turn = np.exp(1j * np.outer(range(len(tokens)), frequencies))[:, None]
@@ -32,17 +35,17 @@ def reference(folder, tokens, frequencies):
         return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * floats[f"{name}.weight"]
 
     def heads(name, x):
-        y = linear(name, x).reshape(len(x), -1, HEAD_DIM)
+        y = linear(name, x).reshape(len(x), -1, head_dim)
         return y.repeat(HEADS // y.shape[1], axis=1)
 
     def rotated(x):
-        return (x[..., : HEAD_DIM // 2] + 1j * x[..., HEAD_DIM // 2 :]) * turn
+        return (x[..., : head_dim // 2] + 1j * x[..., head_dim // 2 :]) * turn
 
     hidden = floats["model.embed_tokens.weight"][tokens]
     for layer in (f"model.layers.{i}" for i in range(DEPTH)):
         x = norm(f"{layer}.input_layernorm", hidden)
         q, k, v = (heads(f"{layer}.self_attn.{each}_proj", x) for each in "qkv")
-        scores = np.einsum("thd,shd->hts", rotated(q), rotated(k).conj()).real / HEAD_DIM**0.5
+        scores = np.einsum("thd,shd->hts", rotated(q), rotated(k).conj()).real / head_dim**0.5
         shares = np.tril(np.exp(scores))
         mixed = np.einsum("hts,shd->thd", shares / shares.sum(-1, keepdims=True), v)
         hidden = hidden + linear(f"{layer}.self_attn.o_proj", mixed.reshape(hidden.shape))
@@ -52,8 +55,8 @@ def reference(folder, tokens, frequencies):
     return linear("lm_head", norm("model.norm", hidden))
 
 
-def waves(theta):
-    return theta ** -np.linspace(0, 1, HEAD_DIM // 2, endpoint=False)
+def waves(theta, head_dim=HEAD_DIM):
+    return theta ** -np.linspace(0, 1, head_dim // 2, endpoint=False)
 
 
 def llama3_whose_layers_cannot_be_stacked(path):
@@ -84,6 +87,62 @@ def a_quantized_table_that_is_also_the_head(path):
     return folder, waves(1e4)
 
 
+class GgufFile:
+    """A model 512 wide, in the types of Q4_K_M. `floats` has it as Hugging Face would."""
+
+    def __init__(self, path, family):
+        self.path, self.rng = path, np.random.default_rng(1)
+        sizes = {"embedding_length": 512, "feed_forward_length": 256, "block_count": DEPTH}
+        sizes |= {"attention.head_count": HEADS, "attention.head_count_kv": HEADS // 2}
+        sizes |= {"attention.layer_norm_rms_epsilon": 1e-6, "rope.freq_base": 100.0}
+        self.config = {f"{family}.{name}": size for name, size in sizes.items()}
+        self.config["general.architecture"] = family
+        self.tensors, self.floats = {}, {}
+        self.add("token_embd", "model.embed_tokens", "Q6_K", 288, 512)
+        self.add_norm("output_norm", "model.norm")
+        for i in range(DEPTH):
+            ours, theirs = f"blk.{i}.", f"model.layers.{i}."
+            self.add_norm(ours + "attn_norm", theirs + "input_layernorm")
+            self.add_norm(ours + "ffn_norm", theirs + "post_attention_layernorm")
+            for name, module, *form in [
+                ("attn_q", "self_attn.q", "Q4_K", 512, 512),
+                ("attn_k", "self_attn.k", "Q4_K", 256, 512),
+                ("attn_v", "self_attn.v", "Q6_K" if i else "Q4_K", 256, 512),
+                ("attn_output", "self_attn.o", "Q4_K", 512, 512),
+                ("ffn_gate", "mlp.gate", "Q4_K", 256, 512),
+                ("ffn_up", "mlp.up", "Q4_K", 256, 512),
+                ("ffn_down", "mlp.down", "Q6_K", 512, 256),
+            ]:
+                matrix = self.add(ours + name, f"{theirs}{module}_proj", *form)
+                if family == "llama" and name in ("attn_q", "attn_k"):
+                    matrix[:] = matrix.reshape(-1, 64, 2, 512).swapaxes(1, 2).reshape(-1, 512)
+
+    def add(self, name, module, ggml_type, n, k):
+        blocks = random_blocks(self.rng, ggml_type, n, k, largest=0.2)
+        self.tensors[f"{name}.weight"] = quantized(ggml_type, blocks)
+        return self.floats.setdefault(f"{module}.weight", matrix_of(blocks, ggml_type))
+
+    def add_norm(self, name, module):
+        gain = self.rng.uniform(0.5, 1.5, 512).astype(np.float32)
+        self.tensors[f"{name}.weight"] = self.floats[f"{module}.weight"] = gain
+
+    def save(self):
+        return write_gguf(self.path, self.config, self.tensors)
+
+
+def llama3_in_gguf(path):
+    file, divisors = GgufFile(path, "llama"), np.linspace(1, 8, 64, dtype=np.float32)
+    file.tensors["rope_freqs.weight"] = divisors
+    file.add("output", "lm_head", "Q8_0", 288, 512)
+    return file, waves(100.0, 128) / divisors
+
+
+def qwen2_in_gguf(path):
+    file, bias = GgufFile(path, "qwen2"), np.linspace(-1, 1, 256, dtype=np.float32)
+    file.tensors["blk.0.attn_k.bias"] = file.floats["model.layers.0.self_attn.k_proj.bias"] = bias
+    return file, waves(100.0, 128)
+
+
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize(
     "make",
@@ -91,6 +150,8 @@ def a_quantized_table_that_is_also_the_head(path):
         llama3_whose_layers_cannot_be_stacked,
         qwen2_with_biases,
         a_quantized_table_that_is_also_the_head,
+        llama3_in_gguf,
+        qwen2_in_gguf,
     ],
 )
 def test_logits_and_tokens(tmp_path, device, make):
@@ -134,6 +195,22 @@ def test_what_it_does_not_compute_is_refused_by_name(tmp_path, settings, cause):
     result = run(folder, "--device", "cpu")
     assert (result.returncode, result.stdout) == (1, "")
     assert cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("metadata", "cause"),
+    [
+        ({"general.architecture": "gemma"}, "general.architecture is gemma"),
+        ({"llama.rope.scaling.type": "yarn"}, "scaling.type is yarn"),
+        ({"llama.rope.scale_linear": 2.0}, "scale_linear is not 1"),
+        ({"llama.rope.dimension_count": 64}, "dimension_count is not a whole head"),
+        ({"llama.block_count": 1}, "has blk.1."),
+    ],
+)
+def test_so_is_such_metadata_of_gguf(tmp_path, metadata, cause):
+    file = GgufFile(tmp_path / "model.gguf", "llama")
+    file.config |= metadata
+    assert cause in run(file, "--device", "cpu").stderr
 
 
 @pytest.mark.parametrize(("token", "cause"), [(288, "outside the vocabulary"), ("a", "'a' is not")])
