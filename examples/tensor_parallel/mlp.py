@@ -7,16 +7,14 @@ projection, straight from the checkpoint. It gives a partial sum, which an all-r
 """
 
 import argparse
-import os
 import sys
 
 import torch
+from ranks import check_against_whole, run_ranks, share_of
 from torch import Tensor, distributed
 from torch.nn.functional import silu
 
 import qkernels
-
-BOUND = 2e-3  # the hidden values are rounded to float16, and a shard may round some the other way
 
 
 class MlpShard:
@@ -43,8 +41,7 @@ def run(options: argparse.Namespace, device: torch.device) -> None:
         if layer not in checkpoint.layers or (bias is not None and bias.any()):
             sys.exit(f"{options.folder} must have a quantized {layer}, without a bias")
     width, inner = checkpoint.layers[f"{name}.down_proj"].shape
-    rank, ranks = distributed.get_rank(), distributed.get_world_size()
-    hidden = range(inner * rank // ranks, inner * (rank + 1) // ranks)
+    rank, hidden = distributed.get_rank(), share_of(inner)
     ctx = qkernels.Context(str(device))
     shard = MlpShard(checkpoint, name, hidden, ctx)
     print(f"rank {rank} on {device} holds {hidden} of {inner}: {shard.nbytes} bytes", flush=True)
@@ -53,39 +50,10 @@ def run(options: argparse.Namespace, device: torch.device) -> None:
     x = torch.randn(options.tokens, width, generator=seeded).to(device, torch.float16)
     y = shard(x)
     distributed.all_reduce(y)
-
-    if rank == 0:
-        whole = MlpShard(checkpoint, name, range(inner), ctx)(x)
-        difference = float((y - whole).norm() / whole.norm())
-        print(f"{ranks} ranks on {distributed.get_backend()} differ from one by {difference:.1e}")
-        if not difference <= BOUND:
-            sys.exit(f"that is more than {BOUND:.0e}")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    option = parser.add_argument
-    option("folder", metavar="FOLDER", help="in GPTQ, AWQ or compressed-tensors form")
-    option("--mlp", default="model.layers.0.mlp", help="default: %(default)s")
-    option("--tokens", type=int, default=8, help="default: %(default)s")
-    option("--cpu", action="store_true", help="use the CPU and gloo, though there are GPUs")
-    options = parser.parse_args()
-    if "LOCAL_RANK" not in os.environ:
-        parser.error("start this with torchrun")
-
-    if options.cpu or not torch.cuda.is_available():
-        device = torch.device("cpu")
-        distributed.init_process_group("gloo")
-    else:
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        distributed.init_process_group("nccl", device_id=device)
-    try:
-        run(options, device)
-    except qkernels.Error as error:
-        sys.exit(str(error))
-    finally:
-        distributed.destroy_process_group()
+    check_against_whole(y, lambda: MlpShard(checkpoint, name, range(inner), ctx)(x))
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mlp", default="model.layers.0.mlp", help="default: %(default)s")
+    run_ranks(parser, run)

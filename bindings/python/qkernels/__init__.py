@@ -7,6 +7,7 @@
 """
 
 from ._checkpoint.checkpoint import Checkpoint, load_checkpoint
+from ._checkpoint.experts import StoredExperts
 from ._checkpoint.layer import StoredLayer
 from ._context import Context
 from ._embedding import EmbeddingTable
@@ -31,6 +32,7 @@ __all__ = [
     "Plan",
     "Sizes",
     "Status",
+    "StoredExperts",
     "StoredLayer",
     "Weights",
     "__version__",

@@ -317,10 +317,7 @@ def with_tensor(name, *shape):
 @pytest.mark.parametrize(
     ("alter", "options", "message"),
     [
-        (with_tensor("block_sparse_moe.input_linear.weight", 4, 8, 32), [], "mixture of experts"),
-        (with_tensor("mlp.experts.0.up_proj.weight", 8, 32), [], "mixture of experts"),
-        (with_tensor("mlp.experts.gate_up_proj", 4, 8, 32), [], "mixture of experts"),
-        (with_tensor("mlp.router.layer.weight", 4, 32), [], "mixture of experts"),
+        (with_tensor("mlp.experts.gate_up_proj", 4, 8, 32), [], "only transformers can tell"),
         (with_tensor("mlp.switch.weight", 4, 32), [], "only transformers can tell"),
         (lambda folder: folder.write_json("adapter_config.json", {}), [], "describes an adapter"),
         (Folder.awq, [], "is already quantized"),

@@ -16,11 +16,13 @@ from .._arrays.streams import choose_stream
 from .._arrays.view import Array
 from .._context import Context
 from .._errors import Error
+from .._experts.experts import Experts
 from .._layouts import LAYOUT_NAMES
 from .._library import Handle, check, library
 from .._parts import Sources
 from .._weights import Weights
 from .entry import Entry, LazyTensors, Opened
+from .experts import StoredExperts, find_experts
 from .layer import StoredLayer
 
 
@@ -73,6 +75,11 @@ class Checkpoint:
             raise Error(f"config.json is beyond Python's limits: {error}") from None
         return config
 
+    @cached_property
+    def experts(self) -> dict[str, StoredExperts]:
+        """Each module of experts whose matrices are all among `layers`."""
+        return find_experts(self.layers, self.entries)
+
     def _view(self, opened: Opened) -> Self:
         self._opened, self._info = opened, _abi.CheckpointInfo()
         check(library.qk_get_checkpoint_info(opened.handle.address, self._info))
@@ -96,17 +103,32 @@ class Checkpoint:
 
 
 def load_checkpoint(
-    folder: str | os.PathLike[str], ctx: Context | None = None
-) -> dict[str, Weights | NDArray[Any]]:
+    folder: str | os.PathLike[str],
+    ctx: Context | None = None,
+    *,
+    experts: Mapping[str, Any] | None = None,
+) -> dict[str, Weights | Experts | NDArray[Any]]:
     """Weights for each quantized module of a folder, and a numpy array for every other tensor.
 
     docs/checkpoints.md lists the folders that it reads. It holds one layer's tensors at a time.
     Without `ctx` it takes the GPU if there is one.
+
+    With `experts`, the settings of `Context.pack_experts` such as {"activation": "silu"}, each
+    layer's experts are one Experts, in place of their matrices and biases.
     """
     checkpoint = Checkpoint(folder)
     ctx = ctx or Context()
-    packed = {name: layer.pack(ctx) for name, layer in checkpoint.layers.items()}
-    return {**packed, **checkpoint.tensors}
+    loaded: dict[str, Weights | Experts | NDArray[Any]] = {}
+    joined: set[str] = set()
+    for name, stored in checkpoint.experts.items() if experts is not None else ():
+        loaded[name] = stored.pack(ctx, **experts or {})
+        joined |= stored.tensor_names() | {
+            one.name for each in stored.layers.values() for one in each
+        }
+    loaded |= {name: one.pack(ctx) for name, one in checkpoint.layers.items() if name not in joined}
+    return loaded | {
+        name: checkpoint.tensors[name] for name in checkpoint.tensors if name not in joined
+    }
 
 
 def _open(path: bytes | None, options: _abi.CheckpointOptions | None) -> Handle:

@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from .._weights import Weights
 
 METHOD = "compressed-tensors"
+# transformers only warns of a method that it does not know, and leaves random layers. So the method
+# is always compressed-tensors, which quotes a status that it does not know in its refusal.
+OURS_ALONE = "needs qkernels.torch.from_pretrained"
 
 _FORMAT = "pack-quantized"
 

@@ -55,6 +55,15 @@ class Entry:
         finally:
             self._opened.release(self.name)
 
+    def read_at(self, index: int) -> NDArray[Any]:
+        """One place along the first dimension, of floats in a file."""
+        tensor = _abi.Tensor()
+        check(library.qk_describe_tensor(self._opened.handle.address, self.name.encode(), tensor))
+        try:
+            return np.array(view_in_place(tensor)[index])
+        finally:
+            self._opened.release(self.name)
+
 
 class LazyTensors(Mapping[str, NDArray[Any]]):
     """Reads a tensor each time that it is asked for, and keeps none."""
@@ -84,9 +93,16 @@ def copy_of(tensor: _abi.Tensor, name: str) -> NDArray[Any]:
     except MemoryError:
         message = f"out of host memory for the {prod(shape) * dtype.itemsize} bytes of {name!r}"
         raise Error(message, Status.OUT_OF_MEMORY) from None
-    if any(strides := [stride * dtype.itemsize for stride in tensor.strides[: tensor.rank]]):
-        first = np.asarray((ctypes.c_uint8 * dtype.itemsize).from_address(tensor.data)).view(dtype)
-        array[...] = np.lib.stride_tricks.as_strided(first, shape, strides)
-    else:
-        ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
+    array[...] = view_in_place(tensor)
     return array
+
+
+def view_in_place(tensor: _abi.Tensor) -> NDArray[Any]:
+    """Of a tensor in host memory. It keeps nothing alive."""
+    shape, dtype = tensor.shape[: tensor.rank], NUMPY_TYPES[tensor.dtype]
+    steps = tensor.strides[: tensor.rank]
+    span = sum((size - 1) * step for size, step in zip(shape, steps, strict=True)) + 1
+    size = (span if any(steps) else prod(shape)) * dtype.itemsize
+    memory = memoryview((ctypes.c_char * size).from_address(tensor.data)).toreadonly()
+    strides = [step * dtype.itemsize for step in steps] if any(steps) else None
+    return np.ndarray(shape, dtype, memory, strides=strides)

@@ -15,7 +15,7 @@ from .._layouts import CODE_TYPES, CODEBOOKS, GGML_TYPES, ZERO_RULES, name_of
 from .._library import check, library
 from .._parts import Part, first_and_count
 from .._weights import Weights
-from .entry import Opened, copy_of
+from .entry import Opened, copy_of, view_in_place
 
 _FUSE_SIZES = "fuse_sizes"  # a tensor in C, and a param here
 
@@ -85,6 +85,15 @@ class StoredLayer:
         return given[f"{experts}.gate_up_proj_{role}"][
             int(expert), int(projection == "up_proj") :: 2
         ]
+
+    @contextmanager
+    def _viewed(self) -> Iterator[dict[str, Array]]:
+        """As `read`, but the files' tensors are not copied, and must not be kept."""
+        if self._opened.arrays:
+            yield self.read()
+            return
+        with self._described() as (part, _):
+            yield {role: view_in_place(tensor) for role, tensor in _tensors_of(part).items()}
 
     @contextmanager
     def _described(self) -> Iterator[tuple[_abi.Part, _abi.PackArgs]]:

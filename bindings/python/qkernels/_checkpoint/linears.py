@@ -1,7 +1,7 @@
 """Tells a float model's linear layers from its other matrices, by the model's structure."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,15 @@ from typing import Any
 from .._errors import Error, Status
 from .checkpoint import Checkpoint
 from .entry import Entry
+from .experts import ROUTER, is_expert_matrix
+from .stacked import Slice, are_computable, slices_of
 
 HEAD = "lm_head"
 
 _TABLE = "model.embed_tokens"  # in the families whose head is called HEAD
 _FLOATS = ("float16", "bfloat16", "float32")
 _TRANSPOSED_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp")
-_OF_EXPERTS = re.compile(r"(\b|_)(experts?|moe)(\b|_)|\brouter", re.IGNORECASE)
+_OF_EXPERTS = re.compile(r"(\b|_)(experts?|moe)(\b|_)", re.IGNORECASE)
 # Every matrix of a Llama, and of the many families that copy its blocks.
 _OF_A_LLAMA = re.compile(
     rf"{HEAD}|(model\.)?(embed_tokens|layers\.[0-9]+\."
@@ -27,9 +29,10 @@ _LINEAR_CLASSES = ("Linear", "FalconLinear")
 
 @dataclass(frozen=True)
 class Linear:
-    matrix: Entry  # a tied head's is the embedding table
+    matrix: Entry | Slice  # a tied head's is the embedding table
     name_in_model: str  # transformers renames some layers as it loads them
     is_head: bool
+    experts: str = ""  # the module of experts that it is one matrix of
 
 
 @dataclass(frozen=True)
@@ -53,18 +56,19 @@ def structure_of(folder: Path, checkpoint: Checkpoint) -> Structure:
         for name, entry in weights.items()
         if len(entry.shape) == 2 and entry.nbytes and entry.dtype in _FLOATS
     }
-    if stranger := next((name for name in weights if not _OF_A_LLAMA.fullmatch(name)), None):
-        return _ask_transformers(folder, matrices, stranger)
+    stacks = {
+        name: entry
+        for name, entry in checkpoint.entries.items()
+        if len(entry.shape) == 3 and _OF_EXPERTS.search(name)
+    }
+    if stranger := next(
+        (name for name in weights | stacks if not _OF_A_LLAMA.fullmatch(name)), None
+    ):
+        return _ask_transformers(folder, matrices, stacks, stranger)
     return _of_a_llama(checkpoint.config, matrices)
 
 
 def _require_supported(checkpoint: Checkpoint) -> None:
-    for name, entry in checkpoint.entries.items():
-        if len(entry.shape) >= 2 and _OF_EXPERTS.search(name):
-            raise Error(
-                f"{name} is part of a mixture of experts, which cannot be quantized",
-                Status.UNSUPPORTED,
-            )
     if (model_type := str(checkpoint.config.get("model_type")).lower()) in _TRANSPOSED_MODELS:
         raise Error(
             f"the layers of a {model_type} model are Conv1D, and compressed-tensors describes only "
@@ -86,9 +90,13 @@ def _of_a_llama(config: Mapping[str, Any], matrices: Mapping[str, Entry]) -> Str
     return Structure(layers, {HEAD, *matrices} - layers.keys(), is_tied)
 
 
-def _ask_transformers(folder: Path, matrices: Mapping[str, Entry], stranger: str) -> Structure:
+def _ask_transformers(
+    folder: Path, matrices: Mapping[str, Entry], stacks: Mapping[str, Entry], stranger: str
+) -> Structure:
     try:
-        model, names_in_model = _build_without_weights(folder, matrices)
+        model, keys = _build_without_weights(
+            folder, [*(f"{name}.weight" for name in matrices), *stacks]
+        )
     except Exception as error:  # a model's constructor may raise anything
         reason = str(error).strip().partition("\n")[0]
         if isinstance(error, ModuleNotFoundError) and error.name in ("torch", "transformers"):
@@ -109,22 +117,47 @@ def _ask_transformers(folder: Path, matrices: Mapping[str, Entry], stranger: str
     tied = {*ties, *ties.values()}
     layers = {}
     for name, entry in matrices.items():
-        in_model = names_in_model.get(name, name)
+        key, is_rearranged = keys.get(f"{name}.weight", (f"{name}.weight", False))
+        in_model = key.rpartition(".")[0]
         module: Any = modules.get(in_model)
-        if (
+        if is_rearranged:
+            if is_expert_matrix(name) and are_computable(module):
+                layers[name] = Linear(entry, _among(in_model, name), False, in_model)
+        elif (
             type(module).__name__ in _LINEAR_CLASSES
             and module.weight.shape == entry.shape
             and f"{in_model}.weight" not in tied
-            and "router" not in in_model  # small, and too sensitive to round
+            and not _is_router(in_model, modules)
         ):
             layers[name] = Linear(entry, in_model, module not in body)
+    for name, entry in stacks.items():
+        key, is_rearranged = keys[name]
+        in_model, _, stack = key.rpartition(".")
+        for matrix, part in slices_of(entry, modules.get(in_model), stack, is_rearranged).items():
+            layers[matrix] = Linear(part, _among(in_model, matrix), False, in_model)
     others = {name for name, module in modules.items() if hasattr(module, "in_features")}
     others -= {layer.name_in_model for layer in layers.values()}
     return Structure(layers, others | (matrices.keys() - layers.keys()), is_tied)
 
 
-def _build_without_weights(folder: Path, names: Mapping[str, Entry]) -> tuple[Any, dict[str, str]]:
-    """The model, and its name for each module of the folder; "" if it rearranges that matrix."""
+def _among(experts: str, matrix: str) -> str:
+    """The name of an expert's matrix, with the model's name for those experts."""
+    return ".".join([experts, *matrix.split(".")[-2:]])
+
+
+def _is_router(name: str, modules: Mapping[str, Any]) -> bool:
+    """They are small, and too sensitive to round."""
+    parent, _, own = name.rpartition(".")
+    siblings = (sibling for sibling, _ in modules[parent].named_children())
+    return "router" in name or (
+        bool(ROUTER.fullmatch(own)) and any("expert" in s for s in siblings)
+    )
+
+
+def _build_without_weights(
+    folder: Path, keys: Iterable[str]
+) -> tuple[Any, dict[str, tuple[str, bool]]]:
+    """The model, its name for each tensor of the folder, and whether it rearranges that."""
     import torch  # type: ignore[import-not-found, unused-ignore]
     import transformers
     from transformers.conversion_mapping import get_model_conversion_mapping
@@ -140,11 +173,10 @@ def _build_without_weights(folder: Path, names: Mapping[str, Entry]) -> tuple[An
     renamings = [step for step in steps if isinstance(step, WeightRenaming)]
     converters = [step for step in steps if not isinstance(step, WeightRenaming)]
     prefix, state = model.base_model_prefix, model.state_dict()
-    names_in_model = {}
-    for name in names:
-        key = f"{name}.weight"
+    keys_in_model = {}
+    for key in keys:
         renamed, converter = rename_source_key(key, renamings, converters, prefix, state)
         if renamed not in state and key in state:  # it has its new name already
             renamed, converter = key, None
-        names_in_model[name] = "" if converter else renamed.removesuffix(".weight")
-    return model, names_in_model
+        keys_in_model[key] = renamed, bool(converter)
+    return model, keys_in_model

@@ -2,14 +2,15 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from .._checkpoint.checkpoint import Checkpoint
-from .._checkpoint.compressed_tensors import Scheme, config_of, tensors_of
+from .._checkpoint.compressed_tensors import OURS_ALONE, Scheme, config_of, tensors_of
 from .._checkpoint.layer import describe, naming
 from .._checkpoint.linears import HEAD, Linear, Structure, structure_of
+from .._checkpoint.stacked import Slice
 from .._checkpoint.writing import Tensors, write_json, write_tensors
 from .._context import Context
 from .._errors import Error, Status
@@ -36,6 +37,7 @@ def quantize(
     layers = {name: layer for name, layer in structure.layers.items() if name not in left}
     if not layers:
         raise Error(f"{folder} has no linear layer to quantize")
+    _require_whole_experts(structure.layers, left)
     _require_whole_groups(layers, group_size)
     # At 8 bits, zero points gain next to nothing, and fewer engines take them.
     body, head = (
@@ -54,7 +56,7 @@ def quantize(
                 weights = context.quantize(layer.matrix.read(), *(head if layer.is_head else body))
             yield {f"{name}.{key}": tensor for key, tensor in tensors_of(weights).items()}
         _show_progress(len(layers), len(layers))
-        replaced = {f"{name}.weight" for name in layers}
+        replaced = {f"{name}.weight" for name in layers} | _stacks_among(layers)
         yield from ({name: entry.read()} for name, entry in entries.items() if name not in replaced)
 
     with new_folder(out) as draft:
@@ -88,6 +90,20 @@ def _open(folder: Path) -> Checkpoint:
     return checkpoint
 
 
+def _stacks_among(layers: Mapping[str, Linear]) -> set[str]:
+    return {layer.matrix.stack for layer in layers.values() if isinstance(layer.matrix, Slice)}
+
+
+def _require_whole_experts(layers: Mapping[str, Linear], left: Collection[str]) -> None:
+    in_float = {layer.experts: name for name, layer in layers.items() if name in left}
+    for name, layer in layers.items():
+        if layer.experts and layer.experts in in_float and name not in left:
+            raise Error(
+                f"--ignore leaves out {in_float[layer.experts]} but not {name}; "
+                "a layer's experts are quantized all together, or not at all"
+            )
+
+
 def _require_whole_groups(layers: Mapping[str, Linear], group_size: int) -> None:
     for name, layer in layers.items():
         if (k := layer.matrix.shape[1]) % group_size:
@@ -114,6 +130,10 @@ def _new_config(
     # A head is always named, since vLLM's is no Linear.
     groups = [(body, ["Linear"])] + [(head, sorted(heads))] * bool(heads)
     changes: dict[str, Any] = {"quantization_config": config_of(groups, sorted(floats))}
+    # transformers alone would make up the stacks that it misses, and fails on experts' zero points.
+    has_experts = any(layer.experts for layer in layers.values())
+    if _stacks_among(layers) or (has_experts and not body.symmetric):
+        changes["quantization_config"]["quantization_status"] = OURS_ALONE
     if structure.has_tied_head and HEAD in layers:
         changes["tie_word_embeddings"] = False
     return {**config, **changes}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ._devices import context
 from ._embedding import Embedding
 from ._embedding_bag import EmbeddingBag
+from ._experts import Experts
 from ._fuse import fuse, unfuse
 from ._linear import Linear
 from ._pretrained import from_pretrained
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Embedding",
     "EmbeddingBag",
+    "Experts",
     "Linear",
     "context",
     "dequantize",

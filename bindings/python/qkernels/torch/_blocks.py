@@ -5,7 +5,7 @@ it a function of its arguments: one compiled graph serves every layer of the sam
 belongs to its block's storage, so neither outlives the other.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakSet
 
 import torch
@@ -13,24 +13,30 @@ from torch import Tensor, UntypedStorage
 
 from .._blocks import _SAFE_ALIGNMENT
 from .._errors import Error
+from .._experts.experts import Experts
 from .._weights import Weights
 from ._devices import context
 
 _Stamp = tuple[int, int]
-_Handles = dict[tuple[int, bool], tuple[_Stamp, Weights]]  # by address and batch invariance
+_Handles = dict[tuple[type, int, bool], tuple[_Stamp, Any]]  # by kind, address and invariance
+Packed = TypeVar("Packed", Weights, Experts)
 
 _handles: WeakKeyDictionary[UntypedStorage, _Handles] = WeakKeyDictionary()
 _captured: WeakSet[UntypedStorage] = WeakSet()
 
 
 def weights_on(block: Tensor, batch_invariant: bool = False) -> Weights:
+    return handle_on(Weights, block, batch_invariant)
+
+
+def handle_on(kind: type[Packed], block: Tensor, batch_invariant: bool = False) -> Packed:
     """The handle, which is made again if PyTorch has moved or written the block since."""
     note_capture(block)
     handles = _handles.get(block.untyped_storage())
-    found = handles.get((block.data_ptr(), batch_invariant)) if handles else None
+    found = handles.get((kind, block.data_ptr(), batch_invariant)) if handles else None
     if found and found[0] == _stamp(block):
-        return found[1]
-    return _attach(block, early_reads=False, batch_invariant=batch_invariant)
+        return found[1]  # type: ignore[no-any-return]
+    return attach(kind, block, early_reads=False, batch_invariant=batch_invariant)
 
 
 def note_capture(buffer: Tensor) -> None:
@@ -56,24 +62,24 @@ def pack(device: torch.device, layout: str, tensors: Any, params: dict[str, Any]
     ctx = context(device)
     block = allocate(ctx.plan_pack(layout, tensors, **params).block_size, device)
     ctx.pack_weights(layout, tensors, block=block, **params)
-    _attach(block, early_reads=True)  # packing is complete
+    attach(Weights, block, early_reads=True)  # packing is complete
     return block
 
 
-def adopt(source: Weights, old: Tensor | None = None) -> Tensor:
+def adopt(source: Packed, old: Tensor | None = None) -> Tensor:
     """Copies weights into a block. That is `old` if it can be, so that graphs on it stay right."""
     device = torch.device(source.device)
     if old is None or old.device != device:
         block = allocate(source.nbytes, device)
     else:
         block = old
-        if old.is_cuda and weights_on(old).format != source.format:
+        if old.is_cuda and handle_on(type(source), old).format != source.format:
             require_uncaptured(old)
         if block.numel() != source.nbytes:
             block.data = allocate(source.nbytes, device)
         torch.autograd.graph.increment_version(block)
     source.copy_block(block)
-    _attach(block, early_reads=True)  # the copy is complete
+    attach(type(source), block, early_reads=True)  # the copy is complete
     return block
 
 
@@ -81,19 +87,24 @@ def _stamp(block: Tensor) -> _Stamp:
     return block.numel(), 0 if block.is_inference() else block._version
 
 
-def _attach(block: Tensor, early_reads: bool, batch_invariant: bool = False) -> Weights:
+def attach(
+    kind: type[Packed], block: Tensor, early_reads: bool, batch_invariant: bool = False
+) -> Packed:
     if block.dtype != torch.uint8 or block.ndim != 1 or not block.is_contiguous():
-        raise Error(f"block is {block.dtype} {tuple(block.shape)}, but must be a Linear's block")
+        raise Error(f"block is {block.dtype} {tuple(block.shape)}, but must be a module's block")
     # An alias that owns nothing, or the handle would keep its own key alive.
     where = block.data_ptr(), block.device, block.numel()
     alias = block.new_empty(0).set_(torch._C._construct_storage_from_data_pointer(*where))
     in_place = block.data_ptr() % _SAFE_ALIGNMENT == 0
-    form = weights_on(block).format if batch_invariant else None  # so that a capture may attach
+    form = (
+        handle_on(kind, block).format if batch_invariant else None
+    )  # so that a capture may attach
     ctx = context(block.device, batch_invariant=batch_invariant)
-    weights = ctx.attach(alias, in_place=in_place, early_reads=early_reads, format=form)
+    method: Any = ctx.attach if kind is Weights else ctx.attach_experts
+    handle: Packed = method(alias, in_place=in_place, early_reads=early_reads, format=form)
     handles = _handles.setdefault(block.untyped_storage(), {})
-    handles[block.data_ptr(), batch_invariant] = _stamp(block), weights
-    return weights
+    handles[kind, block.data_ptr(), batch_invariant] = _stamp(block), handle
+    return handle
 
 
 def allocate(size: int, device: torch.device, shared: bool = False) -> Tensor:

@@ -11,15 +11,13 @@ from torch import nn
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
 
-from .._checkpoint.compressed_tensors import Scheme, config_of
+from .._checkpoint.compressed_tensors import OURS_ALONE, Scheme, config_of
 from .._checkpoint.state import can_be_compact
 from ._attachments import is_conv1d
+from ._experts import Experts
 from ._matrix import QuantizedMatrix
 from ._module import QuantizedModule
 
-# transformers only warns of a method that it does not know, and leaves random layers. So the method
-# is always compressed-tensors, which quotes a status that it does not know in its refusal.
-_OURS_ALONE = "needs qkernels.torch.from_pretrained"
 _UNUSED_GROUP = Scheme(4, -1, True), ["Linear"]  # without a group, the status would go unread
 
 
@@ -31,7 +29,10 @@ def config_for(model: Any, rehearse: bool) -> dict[str, Any]:
         if isinstance(module, nn.Linear | nn.Embedding | QuantizedModule)
     }
     schemes = {name: _compact_scheme(module) for name, module in layers.items()}
-    schemes |= {saved: schemes[name] for name, saved in _saved_names(model, layers).items()}
+    for name, module in layers.items():
+        if isinstance(module, Experts):
+            schemes |= {f"{name}.{matrix}": one for matrix, one in module._schemes().items()}
+    schemes |= {saved: schemes[name] for name, saved in _saved_names(model, schemes).items()}
     groups = _targets(schemes, model)
     config = config_of(groups.items() or [_UNUSED_GROUP], [])
     quantized = {name: one for name, one in layers.items() if isinstance(one, QuantizedModule)}
@@ -42,7 +43,7 @@ def config_for(model: Any, rehearse: bool) -> dict[str, Any]:
         or not all(map(_is_standard, quantized.values()))
         or (rehearse and not _can_be_rebuilt(model, quantized))
     ):
-        config["quantization_status"] = _OURS_ALONE
+        config["quantization_status"] = OURS_ALONE
     return config
 
 

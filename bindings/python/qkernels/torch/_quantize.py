@@ -1,7 +1,6 @@
 """Quantizes a model's layers in place, and turns them back into floats."""
 
 import gc
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,17 +9,18 @@ from typing import Any, TypeVar
 
 from torch import nn
 
+from .._checkpoint.experts import ROUTER
 from .._checkpoint.layer import naming
 from .._errors import Error
 from .._names import ignored
 from ._attachments import hand_over_hooks, inherit, is_conv1d
 from ._embedding_bag import EmbeddingBag
+from ._experts import Experts
 from ._linear import Linear
 from ._module import QuantizedModule
+from ._stacks import stacks_of
 
 Model = TypeVar("Model", bound=nn.Module)
-
-_ROUTER = re.compile(r"gate|router|shared_expert_gate")
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,8 @@ class Recipe:
             )
         group_size = 32 if self.group_size is None else self.group_size
         symmetric = bits == 8 if self.symmetric is None else self.symmetric
-        return Linear.from_float(module, bits, group_size, symmetric)
+        kind = Experts if stacks_of(module) else Linear
+        return kind.from_float(module, bits, group_size, symmetric)
 
 
 @contextmanager
@@ -74,7 +75,7 @@ def quantize(
     codebook: str | None = None,
     ignore: str | Iterable[str] = (),
 ) -> Model:
-    """Replaces each linear layer and EmbeddingBag, but not adapters or routers. Returns the model.
+    """Replaces linear layers, experts and bags, but not adapters or routers. Returns the model.
 
     By default codes have 4 bits, groups have 32 columns and, below 8 bits, zero points. The head of
     a transformers model has `head_bits`, or with None the scheme of the rest. `ignore` names layers
@@ -82,7 +83,7 @@ def quantize(
     device the new layers are empty, for `load_state_dict` to fill.
     """
     recipe = Recipe(bits, group_size, symmetric, head_bits, codebook)
-    layers, heads = float_layers(model, ignore), heads_of(model)
+    layers, heads = float_layers(model, ignore, codebook), heads_of(model)
     quantized: dict[nn.Module, nn.Module] = {}
     for name, module in layers.items():
         if module not in quantized:
@@ -113,14 +114,17 @@ def dequantize(model: nn.Module) -> Any:
     return model
 
 
-def float_layers(model: nn.Module, ignore: str | Iterable[str]) -> dict[str, nn.Module]:
-    """The layers to quantize, under each of their names."""
+def float_layers(
+    model: nn.Module, ignore: str | Iterable[str], codebook: str | None
+) -> dict[str, nn.Module]:
+    """The layers to quantize, under each of their names. Experts take no codebook."""
     layers = {
         name: module
         for name, module in model.named_modules(remove_duplicate=False)
-        if name and _is_replaceable(module)
+        if name and (_is_replaceable(module) or stacks_of(module))
     }
     left = _adapters_and_routers(model)
+    left.update(filter(stacks_of, layers.values() if codebook is not None else ()))
     if all(module in left for module in layers.values()):
         raise Error(
             f"this {type(model).__name__} contains no float Linear or EmbeddingBag; "
@@ -189,10 +193,12 @@ def _adapters_and_routers(model: nn.Module) -> set[nn.Module]:
     for module in model.modules():
         children = dict(module.named_children())
         names = {*getattr(type(module), "adapter_layer_names", ())}
+        if hasattr(module, "parameter_name"):  # peft's wrapper of a stack reads it as floats
+            names.add("base_layer")
         if hasattr(module, "peft_config"):
             names.add("prompt_encoder")
         if any("expert" in name for name in children):
-            names.update(filter(_ROUTER.fullmatch, children))
+            names.update(filter(ROUTER.fullmatch, children))
         for name in names & children.keys():
             found.update(children[name].modules())
     return found

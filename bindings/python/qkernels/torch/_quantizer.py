@@ -15,7 +15,7 @@ from transformers.quantizers import HfQuantizer, register_quantization_config, r
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from .._checkpoint.layer import naming
-from .._errors import Error
+from .._errors import Error, Status
 from ._folder_config import config_for
 from ._matrix import QuantizedMatrix
 from ._module import QuantizedModule, is_offloaded
@@ -28,6 +28,7 @@ from ._quantize import (
     transformers_models,
     untie,
 )
+from ._stacks import stacks_of
 
 METHOD = "qkernels"
 
@@ -73,14 +74,15 @@ class Config(QuantizationConfigMixin):  # type: ignore[misc]
         heads = heads_of(model)
 
         def make(name: str, module: nn.Module, weight: Tensor) -> QuantizedModule:
-            module._parameters["weight"] = nn.Parameter(weight, False)
+            if not stacks_of(module):  # which have theirs by now
+                module._parameters["weight"] = nn.Parameter(weight, False)
             with naming(name):
                 return recipe.apply(module, name in heads)
 
         for_groups = 3 / group_size if group_size > 0 else 0  # a scale and a zero point
         return {
             name: Source(recipe.bits_of(name in heads) / 8 + for_groups, partial(make, name))
-            for name in float_layers(model, self.ignore)
+            for name in float_layers(model, self.ignore, self.codebook)
         }
 
 
@@ -145,7 +147,11 @@ class _Loader(ConversionOps):  # type: ignore[misc]
     def __init__(self, quantizer: Quantizer, model: Any) -> None:
         self._quantizer = quantizer
         sources = quantizer.quantization_config._sources(model)
-        self.sources = {f"{name}.weight": source for name, source in sources.items()}
+        self.sources = {
+            f"{name}.{parameter}": source
+            for name, source in sources.items()
+            for parameter in _replaced_parameters(model.get_submodule(name))
+        }
         # These have their floats only once transformers has tied them.
         tied = {name for pair in model.all_tied_weights_keys.items() for name in pair}
         self._tied = {name: self.sources.pop(name) for name in tied & self.sources.keys()}
@@ -172,10 +178,19 @@ class _Loader(ConversionOps):  # type: ignore[misc]
 
     def _replace(self, model: Any, key: str, weight: Tensor) -> dict[str, Tensor]:
         """Returns the entries that transformers is to offload."""
-        name = key.removesuffix(".weight")
+        name, _, parameter = key.rpartition(".")
         if weight.numel():  # a stored layer sends an empty one
             require_shape(key, weight.shape, self._shapes[key])
-        layer = self.sources[key].make(model.get_submodule(name), weight)
+        module = model.get_submodule(name)
+        if parameter != "weight":  # experts, which have several
+            if self._quantizer.offloads(key):
+                raise Error(f"{name} cannot be offloaded, as no experts can", Status.UNSUPPORTED)
+            if not weight.numel():  # a view of no memory, with the stack's shape
+                weight = weight.new_empty(()).expand(self._shapes[key])
+            module._parameters[parameter] = nn.Parameter(weight, False)
+            if any(stack.is_meta for stack in module.parameters()):
+                return {}
+        layer = self.sources[key].make(module, weight)
         model.set_submodule(name, layer)
         if isinstance(layer, QuantizedMatrix):
             layer._make_compact()
@@ -190,7 +205,7 @@ class _Loader(ConversionOps):  # type: ignore[misc]
     def finish(self, model: Any) -> None:
         if self._failure:
             raise self._failure
-        body = {key.removesuffix(".weight") for key in self.sources} - heads_of(model)
+        body = {key.rpartition(".")[0] for key in self.sources} - heads_of(model)
         if body and not any(isinstance(model.get_submodule(n), QuantizedModule) for n in body):
             raise Error(
                 f"the folder has no floats for {min(body)} or any layer like it; "
@@ -211,6 +226,10 @@ class _Loader(ConversionOps):  # type: ignore[misc]
                 vars(module).pop("_awaits_offloading", None)
                 for entry in module._loose().values():
                     entry.requires_grad = False
+
+
+def _replaced_parameters(module: nn.Module) -> Iterable[str]:
+    return stacks.parameter_shapes() if (stacks := stacks_of(module)) else ["weight"]
 
 
 def require_shape(name: str, shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:

@@ -10,17 +10,21 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
 
 from .._checkpoint.checkpoint import Checkpoint
+from .._checkpoint.experts import StoredExperts, is_expert_matrix
 from .._checkpoint.layer import StoredLayer
 from .._errors import Error, Status
 from ._attachments import is_conv1d
 from ._devices import context, from_numpy
 from ._embedding import Embedding
+from ._experts import Experts
 from ._linear import Linear
 from ._module import QuantizedModule
 from ._quantize import untie
 from ._quantizer import Config, Source, require_shape
+from ._stacks import Stacks, stacks_of
 
 _FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "upgate_proj": ("up_proj", "gate_proj")}
+_OF_EXPERTS = "; a layer's experts must all be quantized, and have an activation of the library's"
 
 
 class FusedPart(nn.Module):
@@ -74,8 +78,16 @@ class Stored(Config):
             renamed: str = rename_source_key(key, renamings, [], model.base_model_prefix, known)[0]
             return key if renamed not in known and key in known else renamed
 
-        layers = {}
+        layers, sources = {}, {}
+        stacked: set[StoredLayer] = set()
+        for experts in self._checkpoint.experts.values():
+            name = in_model(f"{experts.name}.down_proj").removesuffix(".down_proj")
+            if stacks := stacks_of(_find(model, name)):
+                sources[name] = self._stack(name, stacks, experts)
+                stacked.update(*experts.layers.values())
         for stored in self._checkpoint.layers.values():
+            if stored in stacked:
+                continue
             name = in_model(f"{stored.name}.weight").removesuffix(".weight")
             if stored.layout == "quip" and f"{name}.weight" not in weights:
                 _fuse(model, name)
@@ -89,19 +101,35 @@ class Stored(Config):
                 layers[target.removesuffix(".weight")] = table
                 self.state[target] = torch.empty(0, device="cpu")
         untie(model, layers)
-        return {
+        return sources | {
             name: Source(
                 stored.nbytes / (stored.shape[0] * stored.shape[1]), partial(self._pack, stored)
             )
             for name, stored in layers.items()
         }
 
+    def _stack(self, name: str, stacks: Stacks, stored: StoredExperts) -> Source:
+        for key in stored.tensor_names():
+            del self.state[key]
+        for parameter, shape in stacks.parameter_shapes().items():
+            self.state[f"{name}.{parameter}"] = torch.empty(0, *shape[1:], device="cpu")
+
+        def pack(module: nn.Module, empty: Tensor) -> QuantizedModule:
+            layer = Experts(module, empty.new_empty(0, device=self._device or empty.device))
+            with stored.arguments() as (layout, keywords):
+                layer._take(layer._pack_keywords(layout, keywords, layer._device))
+            return layer
+
+        matrices = [layer for each in stored.layers.values() for layer in each]
+        weights = sum(layer.shape[0] * layer.shape[1] for layer in matrices)
+        return Source(sum(layer.nbytes for layer in matrices) / weights, pack)
+
     def _fit(self, model: Any, name: str, stored: StoredLayer) -> None:
         module = _find(model, name)
         if not isinstance(module, nn.Linear | nn.Embedding) and not is_conv1d(module):
             raise Error(
                 f"{stored.name} is quantized, but a {type(model).__name__} "
-                f"has no linear layer {name}",
+                f"has no linear layer {name}{_OF_EXPERTS * is_expert_matrix(name)}",
                 Status.UNSUPPORTED,
             )
         shape = module.weight.shape

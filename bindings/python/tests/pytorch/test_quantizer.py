@@ -234,7 +234,9 @@ def test_transformers_alone_loads_a_saved_model_or_names_us(tmp_path):
         "mixed": quantize(quantize(tiny(), 3, ignore="*.1.mlp.*"), 8, -1),
         "2 bits": quantize(tiny(tie_word_embeddings=True), 2, 64, ignore="lm_head"),
         "renamed": quantize(tiny("GPTNeoXForCausalLM")),
-        "float experts": quantize(tiny("MixtralForCausalLM", num_key_value_heads=2)),
+        "float experts": quantize(
+            tiny("MixtralForCausalLM", num_key_value_heads=2), ignore="*.experts"
+        ),
         "body": in_part("model"),
         "blocks": in_part("model.layers"),
         "by hand": by_hand(tiny(tie_word_embeddings=True), "model.layers.1.mlp.up_proj", "lm_head"),

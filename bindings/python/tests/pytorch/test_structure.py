@@ -50,13 +50,6 @@ def test_a_tied_head_beside_other_blocks_than_llamas(tmp_path):
     assert 0 < (actual - expected).norm() < 0.1 * expected.norm()
 
 
-@pytest.mark.parametrize("family", ["GraniteMoeForCausalLM", "MixtralForCausalLM"])
-def test_experts_are_refused(tmp_path, capsys, family):
-    save(family, tmp_path / "model", **DECODER, num_local_experts=2)
-    assert quantize(tmp_path / "model", tmp_path / "out") == 1
-    assert "mixture of experts" in capsys.readouterr().err
-
-
 def test_a_model_that_transformers_lacks_is_refused(tmp_path, capsys):
     save("Starcoder2ForCausalLM", tmp_path, **DECODER)
     own_code = {"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}

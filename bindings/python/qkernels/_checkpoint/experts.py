@@ -1,0 +1,157 @@
+"""The experts of a layer as a checkpoint holds them: a matrix for each expert and projection."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._arrays.view import Array
+from .._context import Context
+from .._errors import Error, Status
+from .._experts.experts import Experts
+from .._parts import Part
+from .entry import Entry
+from .layer import StoredLayer, naming
+
+PROJECTIONS = {"gate": "gate_proj", "up": "up_proj", "down": "down_proj"}
+MIXTRAL_PROJECTIONS = {"gate": "w1", "up": "w3", "down": "w2"}
+ROUTER = re.compile(r"gate|router|shared_expert_gate")  # as the name of a module beside experts
+
+_ROLES = {
+    name: role for names in (PROJECTIONS, MIXTRAL_PROJECTIONS) for role, name in names.items()
+}
+_MATRIX = re.compile(rf"((?:.*\.)?experts)\.([0-9]{{1,9}})\.({'|'.join(_ROLES)})")
+# gpt-oss keeps its biases stacked, with the gate's in the even places.
+_STACKED_BIASES = {
+    "gate": ("gate_up_proj_bias", slice(0, None, 2)),
+    "up": ("gate_up_proj_bias", slice(1, None, 2)),
+    "down": ("down_proj_bias", slice(None)),
+}
+
+Source = tuple[str, Any, Mapping[str, Any]]  # a layout, its tensors or a Part, and its params
+
+
+@dataclass(frozen=True, eq=False)
+class StoredExperts:
+    """The experts of one layer of a Checkpoint, not yet read.
+
+    `layers` has a list for each of "up", "down" and any "gate".
+    """
+
+    name: str
+    layers: Mapping[str, Sequence[StoredLayer]]
+    _entries: Mapping[str, Entry] = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.layers["down"])
+
+    def pack(
+        self,
+        ctx: Context,
+        experts: Sequence[int] | None = None,
+        width: range | None = None,
+        **settings: Any,
+    ) -> Experts:
+        """Packs all or some `experts`, at all or a share of their `width`.
+
+        The settings, such as `activation`, are those of `Context.pack_experts`. Only the share that
+        begins at 0 gets down's bias.
+        """
+        with self.arguments(experts, width) as (layout, keywords):
+            return ctx.pack_experts(layout, **keywords, **settings)
+
+    @contextmanager
+    def arguments(
+        self, experts: Sequence[int] | None = None, width: range | None = None
+    ) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The layout and keywords for `pack_experts`, with views of the files that end with it."""
+        chosen = range(len(self)) if experts is None else experts
+        if bad := [index for index in chosen if index not in range(len(self))]:
+            raise Error(f"experts holds {bad[0]!r}, but {self.name} has {len(self)}")
+        with ExitStack() as views, naming(self.name):
+
+            def source(role: str, layer: StoredLayer) -> Source:
+                tensors = views.enter_context(layer._viewed())
+                part = Part(tensors, columns=width) if role == "down" else Part(tensors, width)
+                return layer.layout, part, layer.params
+
+            layout, keywords = keywords_of(
+                {
+                    role: [source(role, each[i]) for i in chosen]
+                    for role, each in self.layers.items()
+                }
+            )
+            for role in self.layers:
+                if (biases := self._biases(role)) is None or (
+                    role == "down" and width and width[0]
+                ):
+                    continue
+                share = slice(width[0], width.stop) if width and role != "down" else slice(None)
+                keywords[f"{role}_bias"] = [biases[i][share] for i in chosen]
+            yield layout, keywords
+
+    def tensor_names(self) -> set[str]:
+        """Those of the checkpoint's `tensors` that are biases of these."""
+        names = {f"{layer.name}.bias" for each in self.layers.values() for layer in each}
+        names |= {f"{self.name}.{stack}" for stack, _ in _STACKED_BIASES.values()}
+        return names & self._entries.keys()
+
+    def _biases(self, role: str) -> Sequence[Array] | None:
+        stack, places = _STACKED_BIASES[role]
+        if entry := self._entries.get(f"{self.name}.{stack}"):
+            return [row[places] for row in entry.read()]
+        names = [f"{layer.name}.bias" for layer in self.layers[role]]
+        if not (lacking := [name for name in names if name not in self._entries]):
+            return [self._entries[name].read() for name in names]
+        if lacking != names:
+            raise Error(f"there is no {lacking[0]}, though other experts have a bias")
+        return None
+
+
+def find_experts(
+    layers: Mapping[str, StoredLayer], entries: Mapping[str, Entry]
+) -> dict[str, StoredExperts]:
+    """Those whose every matrix is quantized."""
+    found: defaultdict[str, dict[tuple[str, int], StoredLayer | None]] = defaultdict(dict)
+    floats = (name.removesuffix(".weight") for name in entries if name.endswith(".weight"))
+    for name in (*floats, *layers):
+        if match := _MATRIX.fullmatch(name):
+            found[match[1]][_ROLES[match[3]], int(match[2])] = layers.get(name)
+    experts = {}
+    for name, matrices in found.items():
+        roles = list(PROJECTIONS) if ("gate", 0) in matrices else ["up", "down"]
+        count = len(matrices) // len(roles)
+        lists = {
+            role: [layer for index in range(count) if (layer := matrices.get((role, index)))]
+            for role in roles
+        }
+        if sum(map(len, lists.values())) == len(matrices):
+            experts[name] = StoredExperts(name, lists, entries)
+    return experts
+
+
+def is_expert_matrix(name: str) -> bool:
+    return bool(_MATRIX.fullmatch(name))
+
+
+def keywords_of(matrices: Mapping[str, Sequence[Source]]) -> tuple[str, dict[str, Any]]:
+    """The layout and keywords for `pack_experts`, from a list for each projection."""
+    if not matrices["down"]:
+        raise Error("there are no experts")
+    (layout, _, params), (down_layout, _, down_params) = matrices["up"][0], matrices["down"][0]
+    for role, sources in matrices.items():
+        first = (down_layout, down_params) if role == "down" else (layout, params)
+        for index, (own_layout, _, own_params) in enumerate(sources):
+            if (own_layout, own_params) != first:
+                raise Error(
+                    f"{role} of expert {index} is {own_layout} with {own_params}, but must be "
+                    f"{first[0]} with {first[1]}, as a layer's experts share their scheme",
+                    Status.UNSUPPORTED,
+                )
+    return layout, {
+        **{role: [tensors for _, tensors, _ in sources] for role, sources in matrices.items()},
+        **params,
+        "down_params": dict.fromkeys(params) | {**down_params, "layout": down_layout},
+    }
