@@ -79,31 +79,53 @@ func (k *Checkpoint) PackGated(c *Context, gate, up string) (*Weights, error) {
 }
 
 func (k *Checkpoint) stack(c *Context, flags uint64, layers ...string) (*Weights, error) {
-	if err := k.requireUsable(layers...); err != nil {
-		return nil, err
+	d := descriptions{checkpoint: k}
+	defer d.release()
+	args := d.layers(flags, layers...)
+	return d.build(c, func(handle *uintptr) error {
+		return qk_pack_weights(c.handle, args, defaultStream, handle)
+	})
+}
+
+// descriptions gives the arguments that pack layers, which are good until release.
+type descriptions struct {
+	inputs
+	checkpoint *Checkpoint
+	inUse      []*byte
+}
+
+// layers gives nil once there is a fault.
+func (d *descriptions) layers(flags uint64, layers ...string) *qk_pack_args {
+	if d.err == nil {
+		d.err = d.checkpoint.requireUsable(layers...)
 	}
-	if len(layers) == 0 {
-		return nil, invalid("there are no layers")
+	if d.err == nil && len(layers) == 0 {
+		d.err = invalid("there are no layers")
 	}
-	var in inputs
-	defer in.pins.Unpin()
+	if d.err != nil {
+		return nil
+	}
 	names, parts := make([]*byte, len(layers)), make([]qk_part, len(layers))
-	in.pins.Pin(&parts[0])
+	d.pins.Pin(&parts[0])
 	for i, layer := range layers {
 		names[i], parts[i].struct_size = terminated(layer), sizeOf[qk_part]()
-		in.pins.Pin(names[i])
+		d.pins.Pin(names[i])
 	}
-	args := qk_pack_args{struct_size: sizeOf[qk_pack_args]()}
-	if err := qk_describe_layers(k.handle, &names[0], saturate(len(layers)), &parts[0], &args); err != nil {
-		return nil, err
+	args := &qk_pack_args{struct_size: sizeOf[qk_pack_args]()}
+	d.pins.Pin(args)
+	if d.err = qk_describe_layers(d.checkpoint.handle, &names[0], saturate(len(layers)), &parts[0], args); d.err != nil {
+		return nil
 	}
+	d.inUse = append(d.inUse, names...)
 	args.flags |= flags
-	for _, name := range names {
-		defer qk_release_entry(k.handle, name)
+	return args
+}
+
+func (d *descriptions) release() {
+	for _, name := range d.inUse {
+		qk_release_entry(d.checkpoint.handle, name)
 	}
-	return in.build(c, func(handle *uintptr) error {
-		return qk_pack_weights(c.handle, &args, defaultStream, handle)
-	})
+	d.pins.Unpin()
 }
 
 // ReadTensor copies a tensor that is no layer's, such as a bias. T must be its type.

@@ -108,3 +108,25 @@ func TestTwoLayersBecomeGatedWeights(t *testing.T) {
 		expect(t, must(qk.Dequantize[float32](gated)), must(qk.Dequantize[float32](stacked))...)
 	})
 }
+
+// A row of "gate" adds up to 4, and one of "up" to 8.
+func TestLayersBecomeExperts(t *testing.T) {
+	onEachDevice(t, func(t *testing.T, c *qk.Context, _ *qk.Weights) {
+		ones := []float32{1, 1, 1, 1, 1, 1, 1, 1}
+		layer := []qk.Expert{{Gate: "gate", Up: "up", Down: "gate"}, {Gate: "gate", Up: "up", Down: "up", DownBias: ones}}
+		experts := must(openFolder(t).PackExperts(c, layer, qk.Mixture{Activation: qk.ReLU2}))
+		x, y := must(qk.Upload(c, ones)), must(qk.Upload(c, ones))
+		routing := qk.Routing[int32]{IDs: must(qk.Upload(c, []int32{0, 1, -1})),
+			Weights: must(qk.Upload(c, []float32{0.5, 2, 9})), TopK: 3}
+		if err := qk.RunExperts(experts, x, routing, y, true); err != nil {
+			t.Fatal(err)
+		}
+		expect(t, must(y.Read())[:1], 1+0.5*512+2*1025)
+		if routing.TopK = 2; !errors.Is(qk.RunExperts(experts, x, routing, y, false), qk.InvalidArgument) {
+			t.Error("IDs of the wrong length were taken")
+		}
+		if err := errors.Join(experts.Close(), x.Close(), y.Close(), routing.IDs.Close(), routing.Weights.Close()); err != nil {
+			t.Error(err)
+		}
+	})
+}

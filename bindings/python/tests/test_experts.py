@@ -28,7 +28,11 @@ def routed(rng):
 
 
 def outputs(layer, x, ids, weights):
-    gate, up, down = (np.stack([decode(t) for t in layer[name]])[ids] for name in layer)
+    """Each matrix is plain tensors, or floats."""
+    gate, up, down = (
+        np.float64([decode(one) if isinstance(one, dict) else one for one in matrices])[ids]
+        for matrices in layer.values()
+    )
     v, u = (np.einsum("tjih,th->tji", matrix, x) for matrix in (gate, up))
     return weights[..., None] * np.einsum("tjhi,tji->tjh", down, v / (1 + np.exp(-v)) * u)
 
@@ -123,6 +127,50 @@ def test_experts_take_a_format_that_holds_them_all(ctx, layer, routed):
     experts = ctx.pack_experts("plain", **layer, **PARAMS)
     assert experts.format == ctx.plan_experts("plain", **layer, **PARAMS)
     assert_near(experts(*routed), outputs(layer, *routed).sum(1))
+
+
+@pytest.mark.parametrize("form", ["fp8", "mxfp4", "nvfp4", "nf4"])
+def test_float_codes(ctx, layer, routed, form):
+    floats = {}
+    for name, matrices in layer.items():
+        packed = [
+            ctx.quantize(decode(one).astype("f") / (1 + i), format=form)
+            for i, one in enumerate(matrices)
+        ]
+        layer[name], floats[name] = (
+            [one.unpack()[1] for one in packed],
+            [one.dequantize() for one in packed],
+        )
+        layout, _, params = packed[0].unpack()
+    experts = ctx.pack_experts(layout, **layer, **params)
+    x, ids, weights = routed
+    expected = outputs(floats, *routed).sum(1)
+    assert_near(experts(*routed), expected)
+    assert_near(experts(x.astype(np.float16), ids, weights), expected, 5e-3)
+
+
+def test_gguf_with_another_type_for_down(ctx, rng):
+    def blocks(size, scales):
+        weight = rng.integers(0, 256, (256, size), dtype=np.uint8)
+        weight.view(np.float16)[:, scales] = 2**-12
+        return {"weight": weight}
+
+    layer = {name: [blocks(144, slice(2)) for _ in range(2)] for name in ("gate", "up")}
+    layer["down"] = [blocks(210, -1) for _ in range(2)]
+    types = {"gate": "Q4_K", "up": "Q4_K", "down": "Q6_K"}
+    experts = ctx.pack_experts("gguf", **layer, ggml_type="Q4_K", down_params={"ggml_type": "Q6_K"})
+    floats = {
+        name: [
+            ctx.pack_weights("gguf", one, ggml_type=types[name]).dequantize() for one in matrices
+        ]
+        for name, matrices in layer.items()
+    }
+    routed = (
+        normal(rng, 5, 256, dtype="f"),
+        rng.integers(0, 2, (5, 2)),
+        normal(rng, 5, 2, dtype="f"),
+    )
+    assert_near(experts(*routed), outputs(floats, *routed).sum(1))
 
 
 def test_experts_unpack_and_their_block_moves(ctx, rng, layer, routed):

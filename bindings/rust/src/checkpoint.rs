@@ -49,6 +49,20 @@ pub enum Setting {
     Object,
 }
 
+/// The arguments that pack some layers, which are good while this lives.
+pub(crate) struct Described<'a> {
+    checkpoint: &'a Checkpoint,
+    names: Vec<CString>,
+    _parts: Vec<sys::qk_part>,
+    pub(crate) args: sys::qk_pack_args,
+}
+
+impl Drop for Described<'_> {
+    fn drop(&mut self) {
+        self.names.iter().for_each(|name| self.checkpoint.release(name));
+    }
+}
+
 fn terminated(what: &str, bytes: &[u8]) -> Result<CString> {
     CString::new(bytes).map_err(|_| Error::invalid(format!("{what} contains a NUL")))
 }
@@ -132,21 +146,33 @@ impl Checkpoint {
     }
 
     fn stack(&self, context: &Context, layers: &[&str], flags: u64) -> Result<Weights> {
+        let (api, described, mut raw) = (self.api, self.describe(layers, flags)?, null_mut());
+        // SAFETY: the description is live, and the call keeps no pointer to it.
+        api.check(unsafe {
+            (api.qk_pack_weights)(context.as_raw(), &described.args, null_mut(), &mut raw)
+        })?;
+        Weights::adopt(context, raw)
+    }
+
+    pub(crate) fn describe(&self, layers: &[&str], flags: u64) -> Result<Described<'_>> {
         let names = layers.iter().map(|name| terminated("a name", name.as_bytes()));
         let names = names.collect::<Result<Vec<_>>>()?;
         let pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
         let count = names.len().try_into().unwrap_or(i32::MAX);
         let mut parts = vec![sys::qk_part::default(); names.len()];
-        let (api, mut args, mut raw) = (self.api, sys::qk_pack_args::default(), null_mut());
-        // SAFETY: there is a part for each name, and what they describe lasts as long as `self`.
-        let packed = unsafe {
-            let (names, parts) = (pointers.as_ptr(), parts.as_mut_ptr());
-            api.check((api.qk_describe_layers)(self.raw, names, count, parts, &mut args))?;
-            args.flags |= flags;
-            api.check((api.qk_pack_weights)(context.as_raw(), &args, null_mut(), &mut raw))
-        };
-        names.iter().for_each(|name| self.release(name));
-        packed.and_then(|()| Weights::adopt(context, raw))
+        let (api, mut args) = (self.api, sys::qk_pack_args::default());
+        // SAFETY: there is a part for each name.
+        api.check(unsafe {
+            (api.qk_describe_layers)(
+                self.raw,
+                pointers.as_ptr(),
+                count,
+                parts.as_mut_ptr(),
+                &mut args,
+            )
+        })?;
+        args.flags |= flags;
+        Ok(Described { checkpoint: self, names, _parts: parts, args })
     }
 
     /// A copy of a tensor that is no layer's, such as a bias. `T` must be its type.

@@ -59,6 +59,24 @@ fn nonzero(name: &str, value: f64) -> Result<f64> {
     Ok(value)
 }
 
+/// The C fields `activation`, `alpha` and `limit`.
+pub(crate) fn activation_fields(
+    activation: Option<Activation>,
+    limit: Option<f64>,
+) -> Result<(i32, f64, f64)> {
+    let (kind, alpha) = match activation {
+        None => (0, 0.0),
+        Some(Activation::Silu) => (sys::QK_ACTIVATION_SILU, 0.0),
+        Some(Activation::GeluTanh) => (sys::QK_ACTIVATION_GELU_TANH, 0.0),
+        Some(Activation::Gelu) => (sys::QK_ACTIVATION_GELU, 0.0),
+        Some(Activation::SwigluOai { alpha }) => {
+            (sys::QK_ACTIVATION_SWIGLU_OAI, nonzero("alpha", alpha)?)
+        }
+        Some(Activation::Relu2) => (sys::QK_ACTIVATION_RELU2, 0.0),
+    };
+    Ok((kind, alpha, limit.map_or(Ok(0.0), |limit| nonzero("limit", limit))?))
+}
+
 impl Weights {
     /// Enqueues `y = activation(norm(x) * W^T + bias)`. Gated weights give `y` of `[m, n / 2]`.
     pub fn gemm_fused<X: Float, Y: Float>(
@@ -73,19 +91,8 @@ impl Weights {
             args.norm_gain = gain.operand("gain", &[self.format().k], self.context())?.cast();
             args.norm_eps = eps;
         }
-        (args.activation, args.alpha) = match fusion.activation {
-            None => (0, 0.0),
-            Some(Activation::Silu) => (sys::QK_ACTIVATION_SILU, 0.0),
-            Some(Activation::GeluTanh) => (sys::QK_ACTIVATION_GELU_TANH, 0.0),
-            Some(Activation::Gelu) => (sys::QK_ACTIVATION_GELU, 0.0),
-            Some(Activation::SwigluOai { alpha }) => {
-                (sys::QK_ACTIVATION_SWIGLU_OAI, nonzero("alpha", alpha)?)
-            }
-            Some(Activation::Relu2) => (sys::QK_ACTIVATION_RELU2, 0.0),
-        };
-        if let Some(limit) = fusion.limit {
-            args.limit = nonzero("limit", limit)?;
-        }
+        (args.activation, args.alpha, args.limit) =
+            activation_fields(fusion.activation, fusion.limit)?;
         if fusion.add_to_y {
             args.addend = args.y;
         }

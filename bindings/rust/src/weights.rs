@@ -90,7 +90,7 @@ unsafe impl Send for Weights {}
 unsafe impl Sync for Weights {}
 
 /// The number of rows of `width` in `length` elements.
-fn rows(name: &str, length: usize, width: usize) -> Result<usize> {
+pub(crate) fn rows(name: &str, length: usize, width: usize) -> Result<usize> {
     match length.checked_rem(width) {
         Some(0) => Ok(length / width),
         _ => Err(Error::invalid(format!(

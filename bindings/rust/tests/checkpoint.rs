@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use qkernels::{Checkpoint, Context, Device, F16, Result, Setting, Status};
+use qkernels::{
+    Activation, Checkpoint, Context, Device, Expert, F16, Mixture, Result, Routing, Setting, Status,
+};
 
 const CONFIG: &str = r#"{"hidden_size": 8, "rope_scaling": {"factor": 0.5}, "model_type": "tiny",
     "quantization_config": {"quant_method": "gptq", "bits": 4, "group_size": -1, "sym": false,
@@ -91,5 +93,27 @@ fn two_layers_become_gated_weights() -> Result<()> {
         gated.dequantize::<f32>()?,
         checkpoint.pack(&context, &["gate", "up"])?.dequantize()?
     );
+    Ok(())
+}
+
+/// A row of "gate" adds up to 4, and one of "up" to 8.
+#[test]
+fn layers_become_experts() -> Result<()> {
+    for device in [Device::Auto, Device::Cpu] {
+        let (context, checkpoint) = (Context::new(device)?, Checkpoint::open(folder("experts"))?);
+        let first = Expert { gate: Some("gate"), up: "up", down: "gate", ..Default::default() };
+        let second = Expert { down: "up", biases: [None, None, Some(&[1.0; 8])], ..first };
+        let mixture =
+            Mixture { activation: Activation::Relu2, limit: None, weight_on_input: false };
+        let experts = checkpoint.pack_experts(&context, &[first, second], mixture)?;
+        assert!(checkpoint.pack_experts(&context, &[], mixture).is_err());
+
+        let (ids, weights) = (context.upload(&[0, 1, -1])?, context.upload(&[0.5, 2.0, 9.0])?);
+        let routing = Routing::<i32> { ids: &ids, weights: &weights, top_k: 3, expert_map: None };
+        let (x, mut y) = (context.upload(&[1.0_f32; 8])?, context.upload(&[3.0_f32; 8])?);
+        experts.run(&x, routing, &mut y, true)?;
+        assert_eq!(y.to_vec()?, [3.0 + 0.5 * 512.0 + 2.0 * 1025.0; 8]);
+        assert!(experts.run(&x, Routing { top_k: 2, ..routing }, &mut y, false).is_err());
+    }
     Ok(())
 }
