@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import qkernels
+from ggml_blocks import matrix_of, random_blocks
+from gguf_files import quantized, write_gguf
 from qkernels import Part
 from support import BFLOAT16, decode, normal, plain_tensors, run_examples
 from vectors import assert_expected, each_vector, load
@@ -149,28 +151,20 @@ def test_float_codes(ctx, layer, routed, form):
     assert_near(experts(x.astype(np.float16), ids, weights), expected, 5e-3)
 
 
-def test_gguf_with_another_type_for_down(ctx, rng):
-    def blocks(size, scales):
-        weight = rng.integers(0, 256, (256, size), dtype=np.uint8)
-        weight.view(np.float16)[:, scales] = 2**-12
-        return {"weight": weight}
-
-    layer = {name: [blocks(144, slice(2)) for _ in range(2)] for name in ("gate", "up")}
-    layer["down"] = [blocks(210, -1) for _ in range(2)]
-    types = {"gate": "Q4_K", "up": "Q4_K", "down": "Q6_K"}
-    experts = ctx.pack_experts("gguf", **layer, ggml_type="Q4_K", down_params={"ggml_type": "Q6_K"})
-    floats = {
-        name: [
-            ctx.pack_weights("gguf", one, ggml_type=types[name]).dequantize() for one in matrices
-        ]
-        for name, matrices in layer.items()
-    }
-    routed = (
-        normal(rng, 5, 256, dtype="f"),
-        rng.integers(0, 2, (5, 2)),
-        normal(rng, 5, 2, dtype="f"),
-    )
-    assert_near(experts(*routed), outputs(floats, *routed).sum(1))
+def test_a_gguf_file_with_another_type_for_down(ctx, rng, tmp_path):
+    floats, tensors = {}, {}
+    for name, kind in {"gate": "Q4_K", "up": "Q4_K", "down": "Q6_K"}.items():
+        stack = random_blocks(rng, kind, 2 * 256, 256).reshape(2, 256, -1)
+        floats[name] = [matrix_of(blocks, kind) for blocks in stack]
+        tensors[f"blk.0.ffn_{name}_exps.weight"] = quantized(kind, stack)
+    x, ids = normal(rng, 5, 256, dtype="f"), rng.integers(0, 2, (5, 2))
+    x /= np.abs(x @ floats["gate"][0].T).mean()
+    terms = outputs(floats, x, ids, np.ones(ids.shape))
+    bias = tensors["blk.0.ffn_down_exps.bias"] = np.float32(terms[0])
+    file = write_gguf(tmp_path / "model.gguf", {}, tensors)
+    loaded = qkernels.load_checkpoint(file, ctx, experts={"activation": "silu"})
+    assert loaded.keys() == {"blk.0.ffn_exps"}
+    assert_near(loaded["blk.0.ffn_exps"](x, ids), (terms + bias[ids]).sum(1))
 
 
 def test_experts_unpack_and_their_block_moves(ctx, rng, layer, routed):

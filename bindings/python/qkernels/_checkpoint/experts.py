@@ -23,6 +23,7 @@ _ROLES = {
     name: role for names in (PROJECTIONS, MIXTRAL_PROJECTIONS) for role, name in names.items()
 }
 _MATRIX = re.compile(rf"((?:.*\.)?experts)\.([0-9]{{1,9}})\.({'|'.join(_ROLES)})")
+_GGUF_MATRIX = re.compile(r"(.*\.ffn)_(gate|up|down)_exps\.([0-9]{1,9})")
 # gpt-oss keeps its biases stacked, with the gate's in the even places.
 _STACKED_BIASES = {
     "gate": ("gate_up_proj_bias", slice(0, None, 2)),
@@ -95,13 +96,21 @@ class StoredExperts:
     def tensor_names(self) -> set[str]:
         """Those of the checkpoint's `tensors` that are biases of these."""
         names = {f"{layer.name}.bias" for each in self.layers.values() for layer in each}
-        names |= {f"{self.name}.{stack}" for stack, _ in _STACKED_BIASES.values()}
+        names.update(*map(self._stacked_biases, self.layers))
         return names & self._entries.keys()
 
-    def _biases(self, role: str) -> Sequence[Array] | None:
+    def _stacked_biases(self, role: str) -> dict[str, slice]:
+        """gpt-oss's name and GGUF's, each with the projection's places in a row."""
         stack, places = _STACKED_BIASES[role]
-        if entry := self._entries.get(f"{self.name}.{stack}"):
-            return [row[places] for row in entry.read()]
+        of_gguf = f"{self.layers[role][0].name.removesuffix('.0')}.bias"
+        return {f"{self.name}.{stack}": places, of_gguf: slice(None)}
+
+    def _biases(self, role: str) -> Sequence[Array] | None:
+        for name, places in self._stacked_biases(role).items():
+            if (entry := self._entries.get(name)) and len(entry.shape) == 2:
+                if entry.shape[0] != len(self):
+                    raise Error(f"{name} has {entry.shape[0]} rows, but needs {len(self)}")
+                return [row[places] for row in entry.read()]
         names = [f"{layer.name}.bias" for layer in self.layers[role]]
         if not (lacking := [name for name in names if name not in self._entries]):
             return [self._entries[name].read() for name in names]
@@ -119,6 +128,8 @@ def find_experts(
     for name in (*floats, *layers):
         if match := _MATRIX.fullmatch(name):
             found[match[1]][_ROLES[match[3]], int(match[2])] = layers.get(name)
+        elif match := _GGUF_MATRIX.fullmatch(name):
+            found[f"{match[1]}_exps"][match[2], int(match[3])] = layers.get(name)
     experts = {}
     for name, matrices in found.items():
         roles = list(PROJECTIONS) if ("gate", 0) in matrices else ["up", "down"]
