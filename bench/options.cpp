@@ -16,6 +16,7 @@ constexpr const char *kUsage = R"(Writes CSV to standard output. Options:
   --sweep            for experts, also time the tilings that the planner did not choose
   --m M,...          rows of x, or tokens; default: 1,8,16
   --bits B,...       default: 4,8
+  --format NAME      fp8, fp8_block, mxfp4, nvfp4 or nf4, in place of --bits
   --group G          -1 is per channel; default: 128, or per channel at 8 bits
   --bfloat16         in place of float16, for x and the scales
   --float32          likewise
@@ -79,6 +80,20 @@ Layer parse_layer(const std::string &text) {
   return {text, sizes[0], sizes[1], sizes[2], sizes[3]};
 }
 
+CodeFormat parse_format(const std::string &text) {
+  for (const CodeFormat &format :
+       {CodeFormat{"fp8", QK_CODES_E4M3, 8, QK_PER_CHANNEL, QK_FLOAT32, 448},
+        CodeFormat{"fp8_block", QK_CODES_E4M3, 8, 128, QK_FLOAT32, 448},
+        CodeFormat{"mxfp4", QK_CODES_E2M1, 4, 32, QK_FLOAT8_E8M0, 6},
+        CodeFormat{"nvfp4", QK_CODES_E2M1, 4, 16, QK_FLOAT8_E4M3, 6},
+        CodeFormat{"nf4", QK_CODES_NF4, 4, 64, QK_FLOAT32, 1}}) {
+    if (format.name == text) {
+      return format;
+    }
+  }
+  throw std::invalid_argument("'" + text + "' is not a format");
+}
+
 Options parse_options(const std::vector<std::string> &words) {
   Options options;
   const std::map<std::string, bool *> switches = {
@@ -111,6 +126,9 @@ Options parse_options(const std::vector<std::string> &words) {
       options.batches = parse_list(value(), parse_count);
     } else if (flag == "--bits") {
       options.widths = parse_list(value(), parse_count);
+    } else if (flag == "--format") {
+      options.format = parse_format(value());
+      options.widths = {options.format.bits};
     } else if (flag == "--group") {
       options.group_size = parse_integer(value(), QK_PER_CHANNEL);
     } else if (flag == "--bfloat16") {

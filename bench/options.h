@@ -26,6 +26,16 @@ struct Layer {
   bool is_gpt_oss = false;  // its activation, and groups of 64
 };
 
+// What --format chooses. With no name, integers.
+struct CodeFormat {
+  std::string name;
+  qk_code_type code_type = QK_CODES_INTEGER;
+  int bits = 0;
+  int64_t group_size = 0;
+  qk_dtype scale_type = 0;
+  float largest_value = 0;
+};
+
 struct Options {
   // The linear layers of Llama 3 8B and 70B.
   std::vector<Shape> shapes = {{4096, 4096}, {6144, 4096},  {28672, 4096}, {4096, 14336},
@@ -38,6 +48,7 @@ struct Options {
   std::vector<int64_t> batches = {1, 8, 16};
   std::vector<int64_t> widths = {4, 8};
   std::optional<int64_t> group_size;
+  CodeFormat format;
   qk_dtype type = QK_FLOAT16;
   bool zeros = false;
   bool offsets = false;
@@ -55,8 +66,10 @@ struct Options {
   double milliseconds = 30;
 
   [[nodiscard]] int64_t group_size_for(int bits) const {
-    return group_size.value_or(bits == 8 ? QK_PER_CHANNEL : 128);
+    return group_size.value_or(format.bits != 0 ? format.group_size
+                                                : (bits == 8 ? QK_PER_CHANNEL : 128));
   }
+  [[nodiscard]] qk_dtype scale_type() const { return format.bits != 0 ? format.scale_type : type; }
 };
 
 // Parses the arguments and runs `body`. Prints the usage, or a failure. Returns the exit status.

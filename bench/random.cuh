@@ -4,9 +4,10 @@
 
 #include <cstdint>
 
+#include "bench/options.h"
 #include "bench/support.h"
 #include "kernels/grid_stride.cuh"
-#include "lib/core/dtype.h"
+#include "lib/core/formats/scales.h"
 
 namespace qk::bench {
 
@@ -21,14 +22,8 @@ __device__ inline float uniform(uint64_t index, uint64_t seed) {
 
 static __global__ void fill_uniform(void *data, DType type, int64_t count, float low, float high,
                                     uint64_t seed) {
-  cuda::for_each_index(count, [&](int64_t i) {
-    const float value = low + (high - low) * uniform(i, seed);
-    if (type == DType::kUInt8) {
-      static_cast<uint8_t *>(data)[i] = static_cast<uint8_t>(value);
-    } else {
-      store_float(data, type, i, value);
-    }
-  });
+  cuda::for_each_index(
+      count, [&](int64_t i) { store_entry(data, type, i, low + (high - low) * uniform(i, seed)); });
 }
 
 // `count` floats or bytes in [low, high).
@@ -37,6 +32,21 @@ inline DeviceMemory random_array(DType type, int64_t count, float low, float hig
   fill_uniform<<<4096, 256>>>(memory.get(), type, count, low, high, seed);
   check(cudaGetLastError());
   return memory;
+}
+
+// Bytes from `first` on, but never a NaN.
+inline DeviceMemory random_codes(const Options &options, int bits, int64_t count, float first,
+                                 uint64_t seed) {
+  return options.format.code_type == QK_CODES_E4M3
+             ? random_array(DType::kFloat8E4M3, count, -448, 448, seed)
+             : random_array(DType::kUInt8, count, first, static_cast<float>(1 << bits), seed);
+}
+
+// For weights up to about 0.05.
+inline DeviceMemory random_scales(const Options &options, int bits, int64_t count, uint64_t seed) {
+  const float range =
+      options.format.bits != 0 ? 2 * options.format.largest_value : static_cast<float>(1 << bits);
+  return random_array(DType{options.scale_type()}, count, 0.05F / range, 0.15F / range, seed);
 }
 
 }  // namespace qk::bench

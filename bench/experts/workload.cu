@@ -8,6 +8,8 @@
 
 #include "bench/experts/workload.h"
 #include "bench/random.cuh"
+#include "lib/core/formats/small_float.h"
+#include "lib/core/formats/table.h"
 #include "lib/core/matrix.h"
 
 namespace qk::bench {
@@ -20,15 +22,28 @@ QK_HOST_DEVICE int64_t sampled_token(int64_t sample, int64_t tokens) {
   return sample * (tokens - 1) / (kSampledTokens - 1);
 }
 
+__device__ float value_of(const Matrices &w, int code) {
+  switch (w.code_type) {
+    case QK_CODES_E4M3:
+      return E4M3::value(code);
+    case QK_CODES_E2M1:
+      return E2M1::value(code);
+    case QK_CODES_NF4:
+      return NF4::value(code);
+    default:
+      return static_cast<float>(code - (1 << (w.bits - 1)));
+  }
+}
+
 // By a warp: one row of an expert's matrix times a row of x.
 __device__ float dot(const Matrices &w, int expert, int64_t row, const Matrix &x, int64_t x_row) {
   const int64_t groups = ceil_div(w.k, w.group_size);
   float sum = 0;
   for (int column = threadIdx.x; column < w.k; column += warpSize) {
-    const int code = w.codes[expert * kWindowStep + row * w.k + column] - (1 << (w.bits - 1));
+    const float value = value_of(w, w.codes[expert * kWindowStep + row * w.k + column]);
     const int64_t group =
         expert * kWindowStep + row * groups + column / static_cast<int>(w.group_size);
-    sum += load_float(w.scales, w.scale_type, group) * code * x.load(x_row, column);
+    sum += load_entry(w.scales, w.scale_type, group) * value * x.load(x_row, column);
   }
   for (int distance = warpSize / 2; distance > 0; distance /= 2) {
     sum += __shfl_xor_sync(~0U, sum, distance);
@@ -96,6 +111,7 @@ struct Window {
     args.parts = &part;
     args.part_count = 1;
     args.bits = w.bits;
+    args.code_type = w.code_type;
     args.group_size = w.group_size;
     args.flags = flags;
   }
@@ -155,20 +171,23 @@ MoeWorkload::MoeWorkload(qk_context *context, const Options &options, const Laye
 }
 
 Matrices MoeWorkload::random_matrices(int64_t n, int64_t k, int bits) {
-  const int64_t asked =
-      layer_.is_gpt_oss ? options_.group_size.value_or(64) : options_.group_size_for(bits);
+  const int64_t asked = layer_.is_gpt_oss && options_.format.bits == 0
+                            ? options_.group_size.value_or(64)
+                            : options_.group_size_for(bits);
   const int64_t group_size = asked > 0 ? std::min(asked, k) : k;
   const int64_t spare = layer_.experts * kWindowStep;
-  const float codes = std::ldexp(1.0F, bits);
-  const auto type = DType{options_.type};
+  const auto type = DType{options_.scale_type()};
   const auto keep = [this](DeviceMemory memory) {
     return tensors_.emplace_back(std::move(memory)).get();
   };
-  const void *bytes =
-      keep(random_array(DType::kUInt8, n * k + spare, 1, codes, 1 + tensors_.size()));
-  const void *scales = keep(random_array(type, n * ceil_div(k, group_size) + spare, 0.05F / codes,
-                                         0.15F / codes, 10 + tensors_.size()));
-  return {n, k, group_size, bits, type, static_cast<const uint8_t *>(bytes), scales};
+  const void *bytes = keep(random_codes(options_, bits, n * k + spare,
+                                        options_.format.bits == 0 ? 1 : 0, 1 + tensors_.size()));
+  const void *scales = keep(
+      random_scales(options_, bits, n * ceil_div(k, group_size) + spare, 10 + tensors_.size()));
+  return {n,          k,
+          group_size, bits,
+          type,       static_cast<const uint8_t *>(bytes),
+          scales,     options_.format.code_type};
 }
 
 qk_experts *MoeWorkload::pack(qk_context *context) const {

@@ -40,6 +40,7 @@ struct Matrices {
   DType scale_type;
   const uint8_t *codes;
   const void *scales;
+  qk_code_type code_type;
 };
 
 class MoeWorkload {

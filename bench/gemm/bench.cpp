@@ -25,7 +25,8 @@ std::string variant_name(const Options &options, int bits) {
                                                     {options.cublas_min_m > 0, "_cublas"},
                                                     {!options.wgmma, "_mma"},
                                                     {options.chain, "_chain"}};
-  std::string name = "qkernels_w" + std::to_string(bits) +
+  std::string name = "qkernels_" +
+                     (options.format.bits != 0 ? options.format.name : "w" + std::to_string(bits)) +
                      (options.group_size ? "_g" + std::to_string(*options.group_size) : "");
   for (const auto &[present, suffix] : features) {
     name += present ? suffix : "";

@@ -25,6 +25,7 @@ class Checkpoint {
     }
     args_.layout = QK_LAYOUT_PLAIN;
     args_.bits = bits;
+    args_.code_type = options.format.code_type;
     args_.group_size = options.group_size_for(bits);
     const int64_t group_columns = args_.group_size > 0 ? args_.group_size : k;
     const int64_t groups = ceil_div(k, group_columns);
@@ -34,9 +35,13 @@ class Checkpoint {
           random_array(DType{type}, n * groups, low, high, 10 + tensors_.size()));
       bare_bytes_ += n * groups * size_of(DType{type});
     };
-    add("codes", QK_UINT8, n, k, random_array(DType::kUInt8, n * k, 0, codes, 1));
+    add("codes", QK_UINT8, n, k, random_codes(options, bits, n * k, 0, 1));
     bare_bytes_ = n * ceil_div(k * bits, 8);
-    add_groups("scales", options.type, 0.05F / codes, 0.15F / codes);
+    add("scales", options.scale_type(), n, groups, random_scales(options, bits, n * groups, 11));
+    bare_bytes_ += n * groups * size_of(DType{options.scale_type()});
+    if (options.scale_type() == QK_FLOAT8_E4M3) {
+      add("row_factors", QK_FLOAT32, n, 1, random_array(DType::kFloat32, n, 0.9F, 1, 2));
+    }
     if (options.zeros) {
       add_groups("zeros", QK_UINT8, 0, codes);
     }

@@ -43,7 +43,14 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
         const=False,
         help="store them in every layer; default: in those of under 8 bits",
     )
-    option(
+    codes = parser.add_mutually_exclusive_group().add_argument
+    codes(
+        "--format",
+        type=str.lower,
+        choices=("fp8", "mxfp4", "nvfp4", "nf4"),
+        help="in place of integers, for all but the head",
+    )
+    codes(
         "--codebook",
         type=str.upper,
         choices=("E8P12", "E8P12RVQ3B", "E8P12RVQ4B"),

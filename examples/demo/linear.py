@@ -79,7 +79,8 @@ class QuantizedLinear:
 class Scheme:
     """The defaults are those of `qkernels quantize`.
 
-    With a codebook, the head still has integer codes: few vocabularies fit its transform.
+    The head has integer codes with a format too, and with a codebook: few vocabularies fit its
+    transform.
     """
 
     bits: int = 4
@@ -87,6 +88,7 @@ class Scheme:
     group_size: int = 32
     symmetric: bool | None = None  # None: only at 8 bits
     codebook: str | None = None
+    format: str | None = None
 
     def is_symmetric(self, bits: int) -> bool:
         return bits == 8 if self.symmetric is None else self.symmetric
@@ -98,7 +100,7 @@ class Scheme:
             f"{bits} bits {groups}, {zeros[self.is_symmetric(bits)]}"
             for bits in (self.bits, self.head_bits)
         )
-        return f"{self.codebook or body}; the head at {head}"
+        return f"{self.codebook or (self.format or '').upper() or body}; the head at {head}"
 
 
 class Quantizer:
@@ -120,7 +122,10 @@ class Quantizer:
             return SideBySide([QuantizedLinear(part, None) for part in parts], bias)
         bits = scheme.head_bits if name == HEAD else scheme.bits
         parts = [
-            quantize(one, bits, scheme.group_size, scheme.is_symmetric(bits)) for one in floats
+            quantize(one, format=scheme.format)
+            if scheme.format and name != HEAD
+            else quantize(one, bits, scheme.group_size, scheme.is_symmetric(bits))
+            for one in floats
         ]
         weights = parts[0] if len(parts) == 1 else self._fuse(parts)
         self.packed_bytes += weights.nbytes

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import float_layouts as make
 from float_layouts import E2M1, LAYOUTS, NF4, NF4_STATE
 from qkernels import Part, Status
-from support import ARRANGEMENTS, assert_products, normal, open_context, refused
+from support import ARRANGEMENTS, NORM_TOLERANCES, assert_products, normal, open_context, refused
 
 each_layout = pytest.mark.parametrize("layout", LAYOUTS)
 each_format = pytest.mark.parametrize("format", ["fp8", "mxfp4", "nvfp4", "nf4"])
@@ -220,3 +220,20 @@ def test_a_weight_that_is_not_finite_is_refused(ctx, rng, format):
     weight[3, 40] = np.inf
     with refused(r"weight\[3, 40\] is inf"):
         ctx.quantize(weight, format=format)
+
+
+@each_layout
+def test_experts(ctx, rng, layout):
+    maker, params = LAYOUTS[layout]
+    shapes = {"gate": (64, 192), "up": (64, 192), "down": (192, 64)}
+    made = {role: [maker(rng, *shape) for _ in range(3)] for role, shape in shapes.items()}
+    tensors = {role: [one[0] for one in each] for role, each in made.items()}
+    experts = ctx.pack_experts(layout, **tensors, **params)
+    gate, up, down = (np.float64([one[1] for one in each]) for each in made.values())
+    for tokens, dtype in [(1, "float16"), (9, "float32"), (150, "bfloat16")]:
+        x, shares = normal(rng, tokens, 192, dtype=dtype), rng.random((tokens, 2), np.float32)
+        ids = rng.integers(0, 3, (tokens, 2), np.int32)
+        v, u = (np.einsum("tcik,tk->tci", w[ids], x.astype(np.float64)) for w in (gate, up))
+        exact = np.einsum("tchi,tci,tc->th", down[ids], v / (1 + np.exp(-v)) * u, shares)
+        error = np.linalg.norm(experts(x, ids, shares).astype(np.float64) - exact)
+        assert error <= 2 * NORM_TOLERANCES[dtype] * np.linalg.norm(exact)

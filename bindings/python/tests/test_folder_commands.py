@@ -62,6 +62,27 @@ def test_inspect_names_what_is_wrong(tmp_path, capsys):
     assert capsys.readouterr().err == f"qkernels: {tmp_path}/nothing is not a folder\n"
 
 
+@pytest.mark.parametrize("format", ["fp8", "mxfp4", "nvfp4", "nf4"])
+def test_a_format_is_what_quantizing_in_memory_gives(folder, out, format):
+    ctx, attention = open_context("cpu"), "model.layers.0.self_attn"
+    folder.tensors[f"{attention}.k_proj.weight"] *= 8
+    assert quantize(folder.save(), out, "--format", format) == 0
+    layers = qkernels.Checkpoint(out).layers
+    assert ("lm_head" in layers) == (format != "nf4")
+    options = {"scale_dtype": "float16"} if format == "fp8" else {}
+    down = "model.layers.1.mlp.down_proj"
+    expected = ctx.quantize(folder.tensors[f"{down}.weight"], format=format, **options)
+    assert_array_equal(layers[down].pack(ctx).dequantize(), expected.dequantize())
+    if format == "nvfp4":
+        fused = [layers[f"{attention}.{name}_proj"].read() for name in "qkv"]
+        assert len({part["weight_global_scale"].item() for part in fused}) == 1
+
+
+def test_a_format_needs_whole_groups(tmp_path, out, capsys):
+    assert quantize(Folder(tmp_path / "model", inner=96).save(), out, "--format", "nf4") == 1
+    assert "K = 96, which 64 does not divide; choose another --format" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("device", ["cpu", "cuda:0"])
 @pytest.mark.parametrize(
     ("bits", "symmetric", "dtype"),

@@ -71,6 +71,13 @@ def test_a_codebook(run_demo, tmp_path):
     assert "E8P12; the head at 8 bits" in report
 
 
+def test_a_format(run_demo, tmp_path):
+    source = add_tokenizer(Folder(tmp_path / "floats").save())
+    report = run_demo("--model", source, "--format", "nvfp4").out
+    assert "NVFP4; the head at 8 bits" in report
+    assert 0 < float(re.search(r"KL divergence +([\d.]+)", report)[1]) < 0.1
+
+
 def test_an_end_token_ends_the_text(run_demo, tmp_path):
     folder = write_model(tmp_path, eos_token_id=list(range(VOCABULARY)))
     assert "too few tokens" in run_demo("--model", folder).out

@@ -15,14 +15,15 @@ int64_t w_rows_at_once(int64_t n, int64_t row_bytes) {
 }
 
 // Whether float16 holds the weights as they are. bfloat16 holds any.
-bool suits_float16(const ScaleFormat &scales) {
-  return scales.type == DType::kFloat16 && !scales.has_offsets();
+bool suits_float16(const WeightFormat &format) {
+  return format.scales.type == DType::kFloat16 && !format.scales.has_offsets() &&
+         format.traits().least_value >= 1;
 }
 
 }  // namespace
 
 CublasPlan::CublasPlan(const Problem &problem)
-    : with_gains_(problem.x_type == DType::kFloat16 && !suits_float16(problem.format.scales)),
+    : with_gains_(problem.x_type == DType::kFloat16 && !suits_float16(problem.format)),
       direct_(!with_gains_ && !problem.adds &&
               (problem.y_type == problem.x_type || problem.y_type == DType::kFloat32)),
       w_row_stride_(round_up(problem.format.k, kInputAlignment / 2)) {

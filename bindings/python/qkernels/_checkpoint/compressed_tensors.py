@@ -1,4 +1,4 @@
-"""Writes compressed-tensors, in its "pack-quantized" format."""
+"""Writes compressed-tensors: packed integers, FP8, MXFP4 and NVFP4."""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -6,6 +6,7 @@ from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
+from ml_dtypes import float8_e4m3fn
 from numpy.typing import NDArray
 
 from .._weights import Weights
@@ -16,6 +17,23 @@ METHOD = "compressed-tensors"
 OURS_ALONE = "needs qkernels.torch.from_pretrained"
 
 _FORMAT = "pack-quantized"
+# For each `format` of quantizing: its name here, and the settings of its weights.
+_FLOAT_FORMATS: dict[str, tuple[str, dict[str, Any]]] = {
+    "fp8": ("float-quantized", {"num_bits": 8, "strategy": "channel"}),
+    "mxfp4": (
+        "mxfp4-pack-quantized",
+        {"num_bits": 4, "strategy": "group", "group_size": 32, "scale_dtype": "torch.uint8"},
+    ),
+    "nvfp4": (
+        "nvfp4-pack-quantized",
+        {
+            "num_bits": 4,
+            "strategy": "tensor_group",
+            "group_size": 16,
+            "scale_dtype": "torch.float8_e4m3fn",
+        },
+    ),
+}
 
 
 def tensors_of(weights: Weights) -> dict[str, NDArray[Any]]:
@@ -35,31 +53,57 @@ def tensors_of(weights: Weights) -> dict[str, NDArray[Any]]:
     return tensors
 
 
+def float_tensors_of(weights: Weights) -> dict[str, NDArray[Any]]:
+    """The tensors of what `quantize` makes for "fp8", "mxfp4" or "nvfp4", in whole groups."""
+    _, plain, params = weights.unpack()
+    codes, scales = plain["codes"], plain["scales"]
+    if params["code_type"] == "e4m3":
+        return {"weight": codes.view(float8_e4m3fn), "weight_scale": scales}
+    packed = {"weight_packed": codes[:, ::2] | codes[:, 1::2] << 4}
+    if "row_factors" not in plain:
+        return packed | {"weight_scale": scales.view(np.uint8)}
+    return packed | {"weight_scale": scales, "weight_global_scale": 1 / plain["row_factors"][0]}
+
+
 class Scheme(NamedTuple):
     bits: int
     group_size: int
     symmetric: bool
 
 
-def config_of(groups: Iterable[tuple[Scheme, list[str]]], ignored: list[str]) -> dict[str, Any]:
-    """The quantization_config of a folder of such tensors, from each scheme and its targets."""
-    config_groups = {}
-    for number, (scheme, targets) in enumerate(groups):
-        weights = {
-            "type": "int",
-            "num_bits": scheme.bits,
-            "strategy": "channel" if scheme.group_size == -1 else "group",
-            "group_size": scheme.group_size if scheme.group_size > 0 else None,
-            "symmetric": scheme.symmetric,
-        }
-        config_groups[f"group_{number}"] = {"targets": targets, "weights": weights}
+def config_of(
+    groups: Iterable[tuple[Scheme | str, list[str]]], ignored: list[str]
+) -> dict[str, Any]:
+    """The quantization_config of a folder of such tensors, from each scheme and its targets.
+
+    A scheme is of integers, or is the name of a format.
+    """
+    config_groups = {
+        f"group_{number}": {"targets": targets, **_group_of(scheme)}
+        for number, (scheme, targets) in enumerate(groups)
+    }
+    formats = {group["format"] for group in config_groups.values()}
     return {
         "quant_method": METHOD,
-        "format": _FORMAT,
+        "format": formats.pop() if len(formats) == 1 else "mixed-precision",
         "quantization_status": "compressed",
         "config_groups": config_groups,
         "ignore": ignored,
     }
+
+
+def _group_of(scheme: Scheme | str) -> dict[str, Any]:
+    if isinstance(scheme, str):
+        name, weights = _FLOAT_FORMATS[scheme]
+        return {"format": name, "weights": {"type": "float", "symmetric": True, **weights}}
+    weights = {
+        "type": "int",
+        "num_bits": scheme.bits,
+        "strategy": "channel" if scheme.group_size == -1 else "group",
+        "group_size": scheme.group_size if scheme.group_size > 0 else None,
+        "symmetric": scheme.symmetric,
+    }
+    return {"format": _FORMAT, "weights": weights}
 
 
 def _pack_rows(codes: NDArray[np.uint8], bits: int) -> NDArray[np.int32]:

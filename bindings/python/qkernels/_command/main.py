@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import Error
+from .._layouts import FORMATS
 from .._library import VERSION
 from .bench import bench
 from .info import info
@@ -57,13 +58,15 @@ def _parser() -> argparse.ArgumentParser:
     listing.set_defaults(command=inspect)
     listing.add_argument("folder", type=Path, metavar="PATH")
 
-    summary = "round a model's linear layers, and write them as a compressed-tensors checkpoint"
+    summary = "round a model's linear layers, and write them as a checkpoint"
     writing = commands.add_parser("quantize", help=summary, description=summary)
     writing.set_defaults(command=quantize)
     add = writing.add_argument
     add("folder", type=Path, metavar="FOLDER", help="a Hugging Face folder of float weights")
     add("out", type=Path, metavar="OUT", help="a new or empty folder")
-    add("--bits", type=int, choices=[4, 8], default=4, help="of a weight (%(default)s)")
+    codes = writing.add_mutually_exclusive_group().add_argument
+    codes("--bits", type=int, choices=[4, 8], help="of a weight (4)")
+    codes("--format", choices=FORMATS, help="in place of integers, for all but the head")
     add("--head-bits", type=int, choices=[4, 8], default=8, help="in the head (%(default)s)")
     add("--group-size", type=_positive, default=32, help="it must divide every K (%(default)s)")
     zeros = writing.add_mutually_exclusive_group().add_argument

@@ -1,4 +1,4 @@
-"""`qkernels quantize`: from a folder of floats to a compressed-tensors checkpoint."""
+"""`qkernels quantize`: from a folder of floats to a quantized checkpoint."""
 
 import os
 import sys
@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from .._checkpoint import bitsandbytes
 from .._checkpoint.checkpoint import Checkpoint
 from .._checkpoint.compressed_tensors import OURS_ALONE, Scheme, config_of, tensors_of
 from .._checkpoint.layer import describe, naming
@@ -14,8 +15,10 @@ from .._checkpoint.stacked import Slice
 from .._checkpoint.writing import Tensors, write_json, write_tensors
 from .._context import Context
 from .._errors import Error, Status
+from .._layouts import FORMATS
 from .._names import ignored
 from .draft import new_folder
+from .formats import FloatFormat
 from .source import Source
 
 _BAR_WIDTH = 30
@@ -24,7 +27,8 @@ _BAR_WIDTH = 30
 def quantize(
     folder: Path,
     out: Path,
-    bits: int,
+    bits: int | None,
+    format: str | None,
     head_bits: int,
     group_size: int,
     symmetric: bool | None,
@@ -34,27 +38,35 @@ def quantize(
     checkpoint = _open(folder)
     structure = structure_of(folder, checkpoint)
     left = ignored(structure.layers.keys() | structure.others, ignore)
+    if format == "nf4":  # bitsandbytes has no other scheme for a head
+        left |= {name for name, layer in structure.layers.items() if layer.is_head}
     layers = {name: layer for name, layer in structure.layers.items() if name not in left}
     if not layers:
         raise Error(f"{folder} has no linear layer to quantize")
     _require_whole_experts(structure.layers, left)
-    _require_whole_groups(layers, group_size)
+    _require_whole_groups(layers, group_size, format)
     # At 8 bits, zero points gain next to nothing, and fewer engines take them.
     body, head = (
         Scheme(width, group_size, width == 8 if symmetric is None else symmetric)
-        for width in (bits, head_bits)
+        for width in (bits or 4, head_bits)
     )
-    config = _new_config(checkpoint.config, structure, layers, body, head)
+    config = _new_config(checkpoint.config, structure, layers, format or body, head)
     entries = checkpoint.entries
     source = Source(folder, entries, out)
     context = Context(device)
+    floats = FloatFormat(context, format, layers) if format else None
+
+    def quantized(name: str, layer: Linear) -> Tensors:
+        if floats and not layer.is_head:
+            return floats.tensors_of(name)
+        return tensors_of(context.quantize(layer.matrix.read(), *(head if layer.is_head else body)))
 
     def modules() -> Iterator[Tensors]:
         for done, (name, layer) in enumerate(layers.items()):
             _show_progress(done, len(layers))
             with naming(name):
-                weights = context.quantize(layer.matrix.read(), *(head if layer.is_head else body))
-            yield {f"{name}.{key}": tensor for key, tensor in tensors_of(weights).items()}
+                tensors = quantized(name, layer)
+            yield {f"{name}.{key}": tensor for key, tensor in tensors.items()}
         _show_progress(len(layers), len(layers))
         replaced = {f"{name}.weight" for name in layers} | _stacks_among(layers)
         yield from ({name: entry.read()} for name, entry in entries.items() if name not in replaced)
@@ -62,7 +74,8 @@ def quantize(
     with new_folder(out) as draft:
         source.copy_companions(draft)
         copies = set(draft.iterdir())
-        print(f"Quantizing {len(layers)} layers to {describe(*body)}, on {context.device}")
+        scheme = format.upper() if format else describe(*body)
+        print(f"Quantizing {len(layers)} layers to {scheme}, on {context.device}")
         if any(layer.is_head for layer in layers.values()):
             print(f"The head gets {describe(*head)}")
         sys.stdout.flush()
@@ -104,12 +117,17 @@ def _require_whole_experts(layers: Mapping[str, Linear], left: Collection[str]) 
             )
 
 
-def _require_whole_groups(layers: Mapping[str, Linear], group_size: int) -> None:
+def _require_whole_groups(
+    layers: Mapping[str, Linear], group_size: int, format: str | None
+) -> None:
     for name, layer in layers.items():
-        if (k := layer.matrix.shape[1]) % group_size:
+        size, option = group_size, "--group-size"
+        if format and not layer.is_head:
+            size, option = abs(FORMATS[format].group_size), "--format"
+        if (k := layer.matrix.shape[1]) % size:
             raise Error(
-                f"{name} has K = {k}, which {group_size} does not divide; "
-                "choose another --group-size, or leave the layer in float with --ignore"
+                f"{name} has K = {k}, which {size} does not divide; "
+                f"choose another {option}, or leave the layer in float with --ignore"
             )
 
 
@@ -117,7 +135,7 @@ def _new_config(
     config: Mapping[str, Any],
     structure: Structure,
     layers: Mapping[str, Linear],
-    body: Scheme,
+    body: Scheme | str,
     head: Scheme,
 ) -> dict[str, Any]:
     """Readers look a layer up by its name in the folder or in the model, so both are listed."""
@@ -127,12 +145,22 @@ def _new_config(
             floats |= {name, layer.name_in_model}
         elif layer.is_head:
             heads |= {name, layer.name_in_model}
+    if body == "nf4":
+        if experts := next((layer.experts for layer in layers.values() if layer.experts), None):
+            raise Error(
+                f"{experts} are experts, which a folder of bitsandbytes cannot hold; "
+                "choose another --format, or leave them in float with --ignore",
+                Status.UNSUPPORTED,
+            )
+        return {**config, "quantization_config": bitsandbytes.config_of(sorted(floats))}
     # A head is always named, since vLLM's is no Linear.
     groups = [(body, ["Linear"])] + [(head, sorted(heads))] * bool(heads)
     changes: dict[str, Any] = {"quantization_config": config_of(groups, sorted(floats))}
-    # transformers alone would make up the stacks that it misses, and fails on experts' zero points.
+    # transformers alone would make up the stacks that it misses. It fails on experts' zero points,
+    # and drops their global scales.
     has_experts = any(layer.experts for layer in layers.values())
-    if _stacks_among(layers) or (has_experts and not body.symmetric):
+    suits_experts = body != "nvfp4" if isinstance(body, str) else body.symmetric
+    if _stacks_among(layers) or (has_experts and not suits_experts):
         changes["quantization_config"]["quantization_status"] = OURS_ALONE
     if structure.has_tied_head and HEAD in layers:
         changes["tie_word_embeddings"] = False
