@@ -17,6 +17,7 @@ constexpr const char *kUsage = R"(Writes CSV to standard output. Options:
   --m M,...          rows of x, or tokens; default: 1,8,16
   --bits B,...       default: 4,8
   --format NAME      fp8, fp8_block, mxfp4, nvfp4 or nf4, in place of --bits
+  --ggml TYPE,...    types of GGUF, such as Q4_K, likewise
   --group G          -1 is per channel; default: 128, or per channel at 8 bits
   --bfloat16         in place of float16, for x and the scales
   --float32          likewise
@@ -129,6 +130,9 @@ Options parse_options(const std::vector<std::string> &words) {
     } else if (flag == "--format") {
       options.format = parse_format(value());
       options.widths = {options.format.bits};
+    } else if (flag == "--ggml") {
+      options.ggml_types = parse_list(value(), +[](const std::string &name) { return name; });
+      options.widths.clear();
     } else if (flag == "--group") {
       options.group_size = parse_integer(value(), QK_PER_CHANNEL);
     } else if (flag == "--bfloat16") {

@@ -47,6 +47,7 @@ struct Options {
   bool sweep = false;
   std::vector<int64_t> batches = {1, 8, 16};
   std::vector<int64_t> widths = {4, 8};
+  std::vector<std::string> ggml_types;  // in place of the widths
   std::optional<int64_t> group_size;
   CodeFormat format;
   qk_dtype type = QK_FLOAT16;

@@ -274,7 +274,8 @@ enum {
   QK_CODES_E4M3 = 1, /* FP8. Its NaNs are refused */
   QK_CODES_E2M1 = 2, /* of MXFP4 and NVFP4 */
   QK_CODES_NF4 = 3,
-  QK_CODES_FP4 = 4 /* bitsandbytes' table, which is not E2M1 */
+  QK_CODES_FP4 = 4, /* bitsandbytes' table, which is not E2M1 */
+  QK_CODES_IQ4 = 5  /* the table of GGUF's IQ4_NL and IQ4_XS */
 };
 
 /* The types of GGUF that the library computes, under ggml's own numbers. It has 64 bits only so
@@ -290,7 +291,10 @@ enum {
   QK_GGML_Q3_K = 11,
   QK_GGML_Q4_K = 12,
   QK_GGML_Q5_K = 13,
-  QK_GGML_Q6_K = 14
+  QK_GGML_Q6_K = 14,
+  QK_GGML_IQ4_NL = 20,
+  QK_GGML_IQ4_XS = 23,
+  QK_GGML_MXFP4 = 39
 };
 
 /* How a GPTQ checkpoint's stored field f gives its zero point. The tensors cannot tell. */

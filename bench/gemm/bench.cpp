@@ -11,7 +11,7 @@
 namespace qk::bench {
 namespace {
 
-std::string variant_name(const Options &options, int bits) {
+std::string variant_name(const Options &options, const std::string &weights) {
   const std::pair<bool, const char *> features[] = {{options.codebook, "_e8p"},
                                                     {options.type == QK_BFLOAT16, "_bf16"},
                                                     {options.type == QK_FLOAT32, "_f32"},
@@ -25,13 +25,21 @@ std::string variant_name(const Options &options, int bits) {
                                                     {options.cublas_min_m > 0, "_cublas"},
                                                     {!options.wgmma, "_mma"},
                                                     {options.chain, "_chain"}};
-  std::string name = "qkernels_" +
-                     (options.format.bits != 0 ? options.format.name : "w" + std::to_string(bits)) +
+  std::string name = "qkernels_" + weights +
                      (options.group_size ? "_g" + std::to_string(*options.group_size) : "");
   for (const auto &[present, suffix] : features) {
     name += present ? suffix : "";
   }
   return name;
+}
+
+const ggml::Type &ggml_type_named(const std::string &name) {
+  const auto types = ggml::quantized_types();
+  const auto found = std::ranges::find(types, name, &ggml::Type::name);
+  if (found == types.end()) {
+    throw std::invalid_argument("'" + name + "' is not a type of GGUF, such as Q4_K");
+  }
+  return ggml::computed_type(found->id);
 }
 
 void run(const Options &options) {
@@ -49,9 +57,10 @@ void run(const Options &options) {
     };
     for (const int64_t bits : options.widths) {
       const Workload workload(&context, options, shape, static_cast<int>(bits));
+      const std::string name =
+          options.format.bits != 0 ? options.format.name : "w" + std::to_string(bits);
       for (const int64_t m : options.batches) {
-        report(variant_name(options, static_cast<int>(bits)), m, workload.time(m),
-               workload.plan(m).kernel);
+        report(variant_name(options, name), m, workload.time(m), workload.plan(m).kernel);
       }
       if (options.dequantize) {
         report("dequantize_w" + std::to_string(bits), 0, workload.time_dequantizing());
@@ -64,6 +73,12 @@ void run(const Options &options) {
                std::to_string(workload.size_ratio()) + " of the bare size");
         report("read_w" + std::to_string(bits), 1,
                time_reading(shape.n * shape.k * bits / 8, options));
+      }
+    }
+    for (const std::string &type : options.ggml_types) {
+      const Workload workload(&context, options, shape, 0, &ggml_type_named(type));
+      for (const int64_t m : options.batches) {
+        report(variant_name(options, type), m, workload.time(m), workload.plan(m).kernel);
       }
     }
     if (options.baselines) {

@@ -8,13 +8,26 @@
 
 #include "bench/options.h"
 #include "bench/random.cuh"
+#include "lib/import/ggml_types.h"
 
 namespace qk::bench {
 
+// Gives each block of random bytes a scale near this one, at one of its bytes.
+static __global__ void set_block_scales(uint8_t *first, int block_bytes, int64_t blocks, DType type,
+                                        float scale) {
+  cuda::for_each_index(blocks, [&](int64_t i) {
+    store_entry(first + i * block_bytes, type, 0, scale * (0.5F + uniform(i, 2)));
+  });
+}
+
 class Checkpoint {
  public:
-  Checkpoint(const Options &options, Shape shape, int bits) {
+  Checkpoint(const Options &options, Shape shape, int bits, const ggml::Type *ggml_type = nullptr) {
     const auto [n, k] = shape;
+    if (ggml_type != nullptr) {
+      add_blocks(*ggml_type, n, k);
+      return;
+    }
     if (options.codebook) {
       args_.layout = QK_LAYOUT_QUIP;
       args_.codebook = QK_CODEBOOK_E8P12 + bits - 2;
@@ -81,6 +94,24 @@ class Checkpoint {
   void add(const char *name, qk_dtype type, int64_t rows, int64_t columns, DeviceMemory memory) {
     tensors_.push_back({sizeof(qk_tensor), type, name, memory.get(), 2, {rows, columns}, {}});
     on_device_.push_back(std::move(memory));
+  }
+
+  void add_blocks(const ggml::Type &type, int64_t n, int64_t k) {
+    args_.layout = QK_LAYOUT_GGUF;
+    args_.ggml_type = type.id;
+    bare_bytes_ = n * type.row_bytes(k);
+    add("weight", QK_UINT8, n, type.row_bytes(k),
+        random_array(DType::kUInt8, bare_bytes_, 0, 256, 1));
+    const auto set = [&](int at, float scale) {
+      set_block_scales<<<4096, 256>>>(static_cast<uint8_t *>(tensors_.back().data) + at, type.bytes,
+                                      bare_bytes_ / type.bytes, type.scale_type, scale);
+      check(cudaGetLastError());
+    };
+    const float range = std::ldexp(0.1F, -type.scales.low.bits - type.scales.high.bits);
+    set(type.scale_at, range / traits_of(format_named(type.format)).largest_value);
+    if (type.has_offsets()) {
+      set(type.offset_at, type.is_two_level() ? range / 2 : -range / 2);
+    }
   }
 
   void add_shuffled_groups(int64_t k, int64_t group_columns) {

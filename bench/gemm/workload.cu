@@ -37,11 +37,13 @@ double promised_error(qk_dtype type) {
 
 }  // namespace
 
-Workload::Workload(qk_context *context, const Options &options, Shape shape, int bits)
+Workload::Workload(qk_context *context, const Options &options, Shape shape, int bits,
+                   const ggml::Type *ggml_type)
     : context_(context),
       options_(options),
       shape_(shape),
       bits_(bits),
+      ggml_type_(ggml_type),
       inputs_(options.transposed ? shape.n : shape.k),
       outputs_(options.transposed ? shape.k : shape.n),
       x_(options, DType{options.type}, inputs_),
@@ -51,7 +53,7 @@ Workload::Workload(qk_context *context, const Options &options, Shape shape, int
                              : DeviceMemory(nullptr, cudaFree)),
       workspace_(allocate(options.own_workspace ? kWorkspaceBytes : 0)),
       floats_(allocate(shape.n * shape.k * int64_t{sizeof(float)})) {
-  const Checkpoint checkpoint(options, shape, bits);
+  const Checkpoint checkpoint(options, shape, bits, ggml_type);
   bare_bytes_ = checkpoint.bare_bytes();
   for (int copy = copies_to_rotate(bare_bytes_); copy > 0; --copy) {
     copies_.emplace_back(checkpoint.pack(context), qk_destroy_weights);
@@ -93,7 +95,7 @@ qk_gemm_plan Workload::plan(int64_t m) const {
 }
 
 double Workload::time_packing() const {
-  Checkpoint checkpoint(options_, shape_, bits_);
+  Checkpoint checkpoint(options_, shape_, bits_, ggml_type_);
   checkpoint.move_to_host();
   const auto start = std::chrono::steady_clock::now();
   const Weights weights(checkpoint.pack(context_), qk_destroy_weights);

@@ -8,12 +8,14 @@
 #include "bench/options.h"
 #include "bench/support.h"
 #include "lib/core/dtype.h"
+#include "lib/import/ggml_types.h"
 
 namespace qk::bench {
 
 class Workload {
  public:
-  Workload(qk_context *context, const Options &options, Shape shape, int bits);
+  Workload(qk_context *context, const Options &options, Shape shape, int bits,
+           const ggml::Type *ggml_type = nullptr);
 
   // Median microseconds a call. Throws if the calls that it timed left a wrong result.
   [[nodiscard]] double time(int64_t m) const;
@@ -43,6 +45,7 @@ class Workload {
   const Options &options_;
   Shape shape_;
   int bits_;
+  const ggml::Type *ggml_type_;
   int64_t inputs_;
   int64_t outputs_;
   int64_t bare_bytes_ = 0;

@@ -50,6 +50,7 @@ const (
 	_QK_CODES_E2M1                  = 2
 	_QK_CODES_NF4                   = 3
 	_QK_CODES_FP4                   = 4
+	_QK_CODES_IQ4                   = 5
 	_QK_GGML_Q4_0                   = 2
 	_QK_GGML_Q4_1                   = 3
 	_QK_GGML_Q5_0                   = 6
@@ -60,6 +61,9 @@ const (
 	_QK_GGML_Q4_K                   = 12
 	_QK_GGML_Q5_K                   = 13
 	_QK_GGML_Q6_K                   = 14
+	_QK_GGML_IQ4_NL                 = 20
+	_QK_GGML_IQ4_XS                 = 23
+	_QK_GGML_MXFP4                  = 39
 	_QK_ZERO_RULE_NONE              = 1
 	_QK_ZERO_RULE_WRAP              = 2
 	_QK_ZERO_RULE_CARRY             = 3

@@ -28,16 +28,19 @@ type GGMLType int64
 
 // Those that the library computes.
 const (
-	GGMLQ4_0 GGMLType = _QK_GGML_Q4_0
-	GGMLQ4_1 GGMLType = _QK_GGML_Q4_1
-	GGMLQ5_0 GGMLType = _QK_GGML_Q5_0
-	GGMLQ5_1 GGMLType = _QK_GGML_Q5_1
-	GGMLQ8_0 GGMLType = _QK_GGML_Q8_0
-	GGMLQ2_K GGMLType = _QK_GGML_Q2_K
-	GGMLQ3_K GGMLType = _QK_GGML_Q3_K
-	GGMLQ4_K GGMLType = _QK_GGML_Q4_K
-	GGMLQ5_K GGMLType = _QK_GGML_Q5_K
-	GGMLQ6_K GGMLType = _QK_GGML_Q6_K
+	GGMLQ4_0   GGMLType = _QK_GGML_Q4_0
+	GGMLQ4_1   GGMLType = _QK_GGML_Q4_1
+	GGMLQ5_0   GGMLType = _QK_GGML_Q5_0
+	GGMLQ5_1   GGMLType = _QK_GGML_Q5_1
+	GGMLQ8_0   GGMLType = _QK_GGML_Q8_0
+	GGMLQ2_K   GGMLType = _QK_GGML_Q2_K
+	GGMLQ3_K   GGMLType = _QK_GGML_Q3_K
+	GGMLQ4_K   GGMLType = _QK_GGML_Q4_K
+	GGMLQ5_K   GGMLType = _QK_GGML_Q5_K
+	GGMLQ6_K   GGMLType = _QK_GGML_Q6_K
+	GGMLIQ4_NL GGMLType = _QK_GGML_IQ4_NL
+	GGMLIQ4_XS GGMLType = _QK_GGML_IQ4_XS
+	GGMLMXFP4  GGMLType = _QK_GGML_MXFP4
 )
 
 // ZeroRule is how a GPTQ checkpoint's stored field f gives its zero point. The tensors cannot tell.

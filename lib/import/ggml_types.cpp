@@ -42,7 +42,11 @@ constexpr std::array kTypes = {
          kSixBits<0>, kSixBits<1>},
     Type{QK_GGML_Q6_K, "Q6_K", 256, 210, "int6", {kSpread<0, 4, 64>, kSpread<128, 2, 32>}, 208, 0,
          {.low = kSpread<192, 8, 1>, .flipped_bits = 128, .bias = 128}},
-    Type{20, "IQ4_NL", 32, 18}, Type{23, "IQ4_XS", 256, 136}, Type{39, "MXFP4", 32, 17},
+    Type{QK_GGML_IQ4_NL, "IQ4_NL", 32, 18, "iq4", {kSpread<2, 4, 16>}},
+    Type{QK_GGML_IQ4_XS, "IQ4_XS", 256, 136, "iq4", {kSpread<8, 4, 16>}, 0, 0,
+         {.low = kSpread<4, 4, 1>, .high = kSpread<2, 2, 1>, .bias = 32}},
+    Type{QK_GGML_MXFP4, "MXFP4", 32, 17, "e2m1", {kSpread<1, 4, 16>}, 0, 0, {}, {},
+         DType::kFloat8E8M0},
 
     Type{9, "Q8_1", 32, 36},      Type{15, "Q8_K", 256, 292},   Type{16, "IQ2_XXS", 256, 66},
     Type{17, "IQ2_XS", 256, 74},  Type{18, "IQ3_XXS", 256, 98}, Type{19, "IQ1_S", 256, 50},

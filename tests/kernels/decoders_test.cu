@@ -128,6 +128,12 @@ TEMPLATE_TEST_CASE("fragments hold the exact values of float codes", "[kernels]"
   check_values<TestType>(decoded_values<TestType, __nv_bfloat16>(1), 0);
 }
 
+TEST_CASE("fragments hold the exact values of IQ4", "[kernels]") {
+  check_values<IQ4>(decoded_values<IQ4, __half, NF4>(1), 0);
+  check_values<IQ4>(decoded_values<IQ4, __nv_bfloat16, NF4>(1), 0);
+  check_values<IQ4>(decoded_values<IQ4, __nv_bfloat16, NF4>(3), 0);
+}
+
 // The bounds on a product allow each of its four roundings 1.024 times the type's own.
 TEMPLATE_TEST_CASE("fragments hold a table's values, and three passes all of them", "[kernels]",
                    NF4, FP4) {
@@ -192,7 +198,7 @@ TEMPLATE_TEST_CASE("a tile gives back the codes that went in", "[kernels]", Int2
 }
 
 TEMPLATE_TEST_CASE("a lane reads the two-level scales that the layout places", "[kernels]", Int2,
-                   Int3, Int4, Int6) {
+                   Int3, Int4, Int6, IQ4) {
   constexpr TwoLevel kKind = TestType::kTraits.two_level;
   const TileLayout layout(
       {.n = kStripRows,

@@ -166,7 +166,7 @@ AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, 
     spec.group_size = random.pick<int64_t>({16, 32, 64, 128, QK_PER_CHANNEL});
   }
   if (const ggml::Type *type = pick_ggml_type(traits, random);
-      type != nullptr && mode == ScaleMode::kGeneral) {
+      type != nullptr && mode == ScaleMode::kGeneral && shape.k % type->columns == 0) {
     return gguf_weights(context, *type, spec.n, round_up(spec.k, type->columns), spec.gated,
                         random);
   }

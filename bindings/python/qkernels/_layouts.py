@@ -32,6 +32,7 @@ CODE_TYPES = {
     "e2m1": _abi.CODES_E2M1,
     "nf4": _abi.CODES_NF4,
     "fp4": _abi.CODES_FP4,
+    "iq4": _abi.CODES_IQ4,
 }
 _N32K16_ROW_MULTIPLE = 32
 

@@ -25,7 +25,7 @@ def tensors(rng):
     }
 
 
-@each_vector("gguf_q?")
+@each_vector("gguf")
 def test_vectors_load_from_a_file(ctx, rng, tmp_path, path):
     stored, metadata = load(path)
     layer = quantized(metadata["ggml_type"], stored["weight"])
@@ -66,6 +66,34 @@ def test_a_file_of_the_gguf_package_is_read(rng, tmp_path):
     assert loaded.keys() == expected.keys()
     for name, matrix in expected.items():
         np.testing.assert_array_equal(loaded[name].dequantize(), matrix)
+
+
+@pytest.mark.parametrize("types", [("Q4_K", "Q6_K"), ("MXFP4", "Q5_0"), ("IQ4_XS", "Q2_K")])
+def test_stacked_experts_pack_into_one_layer(ctx, rng, tmp_path, types):
+    up_type, down_type = types
+    kinds = {"gate": up_type, "up": up_type, "down": down_type}
+    blocks = {
+        name: random_blocks(rng, kind, 3 * 256, 256).reshape(3, 256, -1)
+        for name, kind in kinds.items()
+    }
+    stacks = {f"ffn_{name}_exps.weight": quantized(kinds[name], blocks[name]) for name in kinds}
+    layers = Checkpoint(write_gguf(tmp_path / "a.gguf", {}, stacks)).layers
+    experts = ctx.pack_experts(
+        "gguf",
+        **{name: [layers[f"ffn_{name}_exps.{i}"].read() for i in range(3)] for name in kinds},
+        ggml_type=up_type,
+        down_params={"ggml_type": down_type},
+    )
+    x, ids = normal(rng, 20, 256), rng.integers(0, 3, (20, 2), np.int32)
+    shares = rng.random((20, 2), np.float32)
+    expected = np.zeros(x.shape)
+    for i in range(3):
+        gate, up, down = (matrix_of(blocks[name][i], kinds[name]).astype(float) for name in kinds)
+        y = (x @ gate.T / (1 + np.exp(-x @ gate.T)) * (x @ up.T)) @ down.T
+        expected += (shares * (ids == i)).sum(axis=1, keepdims=True) * y
+    for m in (1, 20):
+        error = experts(x[:m], ids[:m], shares[:m]) - expected[:m]
+        assert np.linalg.norm(error) < 2e-3 * np.linalg.norm(expected[:m])
 
 
 def test_metadata_of_every_type_is_the_config(tmp_path):

@@ -26,7 +26,7 @@ def check_products(weights, matrix, rng, sizes):
                 assert y.size < 256 or error <= relative_error * np.linalg.norm(exact)
 
 
-@each_vector("gguf_q?")
+@each_vector("gguf")
 def test_vectors_decode_and_multiply(ctx, rng, path):
     tensors, metadata = load(path)
     weights = pack(ctx, tensors["weight"], metadata["ggml_type"])

@@ -37,7 +37,7 @@ pub enum Codebook {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 #[repr(i64)]
-#[allow(missing_docs, non_camel_case_types)] // ggml's own names
+#[allow(missing_docs, non_camel_case_types, clippy::upper_case_acronyms)] // ggml's own names
 pub enum GgmlType {
     Q4_0 = sys::QK_GGML_Q4_0,
     Q4_1 = sys::QK_GGML_Q4_1,
@@ -49,6 +49,9 @@ pub enum GgmlType {
     Q4_K = sys::QK_GGML_Q4_K,
     Q5_K = sys::QK_GGML_Q5_K,
     Q6_K = sys::QK_GGML_Q6_K,
+    IQ4_NL = sys::QK_GGML_IQ4_NL,
+    IQ4_XS = sys::QK_GGML_IQ4_XS,
+    MXFP4 = sys::QK_GGML_MXFP4,
 }
 
 /// A layout, with what its tensors cannot tell.

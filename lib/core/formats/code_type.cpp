@@ -10,7 +10,7 @@ namespace qk {
 namespace {
 
 // In the order of their QK_CODES_* values, from 1.
-constexpr auto kNames = std::to_array<std::string_view>({"e4m3", "e2m1", "nf4", "fp4"});
+constexpr auto kNames = std::to_array<std::string_view>({"e4m3", "e2m1", "nf4", "fp4", "iq4"});
 
 }  // namespace
 

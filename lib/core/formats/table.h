@@ -27,8 +27,8 @@ struct ValueTable {
 // A rounded value is off by the same amount wherever it is used, and x with a mean adds those
 // errors up: with k = 16384, to 12 times the bound for NF4 in bfloat16. So its roundings are the
 // ones, out of a search, whose errors best cancel over the codes of uniform, normal and
-// heavy-tailed weights. tests/kernels/decoders_test.cu holds them to that. A symmetric table needs
-// none.
+// heavy-tailed weights. tests/kernels/decoders_test.cu holds them to that. A table that is
+// symmetric or exact needs none.
 inline constexpr ValueTable kValueTables[] = {
     {.values = {-1, -0.6961928009986877F, -0.5250730514526367F, -0.39491748809814453F,
                 -0.28444138169288635F, -0.18477343022823334F, -0.09105003625154495F, 0,
@@ -39,6 +39,7 @@ inline constexpr ValueTable kValueTables[] = {
      .bfloat16 = {0.7569F, 1 << 1 | 1 << 2 | 1 << 6 | 1 << 8}},
     {.values = {0, 1.0F / 192, 2.0F / 3, 1, 1.0F / 3, 0.5F, 1.0F / 6, 0.25F,  //
                 0, -1.0F / 192, -2.0F / 3, -1, -1.0F / 3, -0.5F, -1.0F / 6, -0.25F}},
+    {.values = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}},
 };
 
 #ifdef __CUDACC__
@@ -59,6 +60,7 @@ struct TableFormat {
                        .least_value = INFINITY,
                        .exact_in_16_bits = false,
                        .has_byte_scales = true,
+                       .two_level = {.span_columns = 32, .bits = 6},
                        .value_table = kIndex,
                        .decode_cost = DecodeCost::kBytes,
                        .scale_modes = {.general = true}};
@@ -104,6 +106,11 @@ struct NF4 : TableFormat<0> {
 };
 struct FP4 : TableFormat<1> {
   static constexpr FormatTraits kTraits = traits("fp4");
+};
+
+// Of GGUF's IQ4_NL, and of its IQ4_XS, whose two-level scales the shared kernels must read.
+struct IQ4 : TableFormat<2> {
+  static constexpr FormatTraits kTraits = traits("iq4");
 };
 
 }  // namespace qk
