@@ -50,15 +50,22 @@ struct SweepTable {
     const auto most_rows = static_cast<int>(Sweep::kMaxRows / piece_rows * piece_rows.value());
     for (int done = 0; done < rows; done += most_rows) {
       const int own_rows = rows - done < most_rows ? rows - done : most_rows;
-      const Sweep sweep{first_row + done, own_rows, first_piece,
-                        static_cast<int16_t>(pieces_of(own_rows)), static_cast<int16_t>(expert)};
+      const int own_pieces = pieces_of(own_rows);
+      const int size =
+          Sweep::piece_rows_for(own_rows, own_pieces, static_cast<int>(piece_rows.value()));
+      const Sweep sweep{first_row + done,
+                        first_piece,
+                        static_cast<int16_t>(own_rows),
+                        static_cast<int16_t>(own_pieces),
+                        static_cast<int16_t>(size),
+                        static_cast<int16_t>(expert)};
       for (int piece = 0; piece < sweep.pieces; ++piece) {
         sweeps[first_piece++] = sweep;
       }
     }
   }
 
-  QK_HOST_DEVICE void write_empty(int piece) const { sweeps[piece] = {0, 0, piece, 1, 0}; }
+  QK_HOST_DEVICE void write_empty(int piece) const { sweeps[piece] = {0, piece, 0, 1, 0, 0}; }
 };
 
 // A CTA takes cta_tokens, which have no more choices than it has threads.

@@ -10,15 +10,22 @@
 
 namespace qk::cuda {
 
-// Rows of x that lie together and have one expert. They are cut into neighbouring pieces.
+// Rows of x that lie together and have one expert. They are cut into pieces of nearly equal size.
 struct alignas(16) Sweep {
   static constexpr int kMaxRows = 2048;  // which should stay in L2 meanwhile
+  static constexpr int kPieceUnit = 16;  // the steps in which wgmma's width can follow a piece's
 
   int32_t first_row;
-  int32_t rows;  // 0 past the last piece
   int32_t first_piece;
+  int16_t rows;  // 0 past the last piece
   int16_t pieces;
+  int16_t piece_rows;  // of all but the last
   int16_t expert;
+
+  static QK_HOST_DEVICE int piece_rows_for(int rows, int pieces, int most) {
+    const int units = (rows + pieces * kPieceUnit - 1) / (pieces * kPieceUnit);
+    return units * kPieceUnit < most ? units * kPieceUnit : most;
+  }
 };
 
 struct Routes {

@@ -171,10 +171,10 @@ class Scheduler {
   }
 
   [[nodiscard]] QK_HOST_DEVICE Task sorted_task(int of_w, const Sweep &sweep, int piece) const {
-    const int before = piece * routes_.piece_rows;
+    const int before = piece * sweep.piece_rows;
     const int left = sweep.rows - before;
     Task task = expert_task(of_w, sweep.expert, sweep.first_row + before,
-                            left < routes_.piece_rows ? left : routes_.piece_rows);
+                            left < sweep.piece_rows ? left : sweep.piece_rows);
     task.shares_weights = sweep.pieces > 1;
     return task;
   }

@@ -50,57 +50,79 @@ __device__ __forceinline__ void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
-// An instruction names each of its sums, so the operand lists are spelt out by doubling.
+// An instruction names each of its sums, so the operand lists are spelt out by eights.
 // clang-format off
-#define QK_SUMS4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
-#define QK_SUMS8(i) QK_SUMS4(i), QK_SUMS4((i) + 4)
-#define QK_SUMS16(i) QK_SUMS8(i), QK_SUMS8((i) + 8)
-#define QK_SUMS32(i) QK_SUMS16(i), QK_SUMS16((i) + 16)
-#define QK_SUMS40(i) QK_SUMS32(i), QK_SUMS8((i) + 32)
-#define QK_SUMS48(i) QK_SUMS32(i), QK_SUMS16((i) + 32)
-#define QK_SUMS64(i) QK_SUMS32(i), QK_SUMS32((i) + 32)
-#define QK_SUMS80(i) QK_SUMS64(i), QK_SUMS16((i) + 64)
-#define QK_SUMS96(i) QK_SUMS64(i), QK_SUMS32((i) + 64)
-#define QK_SUMS128(i) QK_SUMS64(i), QK_SUMS64((i) + 64)
-#define QK_TEN(t) ",%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
+#define QK_FOUR(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
+#define QK_EIGHT(i) QK_FOUR(i), QK_FOUR((i) + 4)
+#define QK_SUMS8 QK_EIGHT(0)
+#define QK_SUMS16 QK_SUMS8, QK_EIGHT(8)
+#define QK_SUMS24 QK_SUMS16, QK_EIGHT(16)
+#define QK_SUMS32 QK_SUMS24, QK_EIGHT(24)
+#define QK_SUMS40 QK_SUMS32, QK_EIGHT(32)
+#define QK_SUMS48 QK_SUMS40, QK_EIGHT(40)
+#define QK_SUMS56 QK_SUMS48, QK_EIGHT(48)
+#define QK_SUMS64 QK_SUMS56, QK_EIGHT(56)
+#define QK_SUMS72 QK_SUMS64, QK_EIGHT(64)
+#define QK_SUMS80 QK_SUMS72, QK_EIGHT(72)
+#define QK_SUMS88 QK_SUMS80, QK_EIGHT(80)
+#define QK_SUMS96 QK_SUMS88, QK_EIGHT(88)
+#define QK_SUMS104 QK_SUMS96, QK_EIGHT(96)
+#define QK_SUMS112 QK_SUMS104, QK_EIGHT(104)
+#define QK_SUMS120 QK_SUMS112, QK_EIGHT(112)
+#define QK_SUMS128 QK_SUMS120, QK_EIGHT(120)
 #define QK_NAMES8 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define QK_NAMES16 QK_NAMES8 ",%8,%9,%10,%11,%12,%13,%14,%15"
-#define QK_NAMES32 QK_NAMES16 ",%16,%17,%18,%19" QK_TEN(2) ",%30,%31"
+#define QK_NAMES24 QK_NAMES16 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define QK_NAMES32 QK_NAMES24 ",%24,%25,%26,%27,%28,%29,%30,%31"
 #define QK_NAMES40 QK_NAMES32 ",%32,%33,%34,%35,%36,%37,%38,%39"
 #define QK_NAMES48 QK_NAMES40 ",%40,%41,%42,%43,%44,%45,%46,%47"
-#define QK_NAMES64 QK_NAMES48 ",%48,%49" QK_TEN(5) ",%60,%61,%62,%63"
-#define QK_NAMES80 QK_NAMES64 ",%64,%65,%66,%67,%68,%69" QK_TEN(7)
-#define QK_NAMES96 QK_NAMES80 QK_TEN(8) ",%90,%91,%92,%93,%94,%95"
-#define QK_NAMES128 QK_NAMES96 ",%96,%97,%98,%99" QK_TEN(10) QK_TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
+#define QK_NAMES56 QK_NAMES48 ",%48,%49,%50,%51,%52,%53,%54,%55"
+#define QK_NAMES64 QK_NAMES56 ",%56,%57,%58,%59,%60,%61,%62,%63"
+#define QK_NAMES72 QK_NAMES64 ",%64,%65,%66,%67,%68,%69,%70,%71"
+#define QK_NAMES80 QK_NAMES72 ",%72,%73,%74,%75,%76,%77,%78,%79"
+#define QK_NAMES88 QK_NAMES80 ",%80,%81,%82,%83,%84,%85,%86,%87"
+#define QK_NAMES96 QK_NAMES88 ",%88,%89,%90,%91,%92,%93,%94,%95"
+#define QK_NAMES104 QK_NAMES96 ",%96,%97,%98,%99,%100,%101,%102,%103"
+#define QK_NAMES112 QK_NAMES104 ",%104,%105,%106,%107,%108,%109,%110,%111"
+#define QK_NAMES120 QK_NAMES112 ",%112,%113,%114,%115,%116,%117,%118,%119"
+#define QK_NAMES128 QK_NAMES120 ",%120,%121,%122,%123,%124,%125,%126,%127"
 
 #define QK_WGMMA(type, n, count, inputs)                                                      \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type                \
                " {" QK_NAMES##count "}, " inputs ", 1, 1, 1, 0;"                              \
-               : QK_SUMS##count(0)                                                            \
+               : QK_SUMS##count                                                               \
                : "r"(a.pairs[0]), "r"(a.pairs[1]), "r"(a.pairs[2]), "r"(a.pairs[3]), "l"(b))
 
-// Starts sums[64 x n] += a[64 x 16] * b[16 x n]. sums[4 * j + i] is as sums[i] of multiply_add(),
-// for columns 8 * j onward.
-#define QK_DEFINE_WGMMA(n, count, inputs)                                                     \
-  template <typename Half>                                                                    \
-  __device__ __forceinline__ void wgmma_multiply_add(float (&sums)[count], const Fragment &a, \
-                                                     uint64_t b) {                            \
-    if constexpr (kIsFloat16<Half>) {                                                         \
-      QK_WGMMA("f16", n, count, inputs);                                                      \
-    } else {                                                                                  \
-      QK_WGMMA("bf16", n, count, inputs);                                                     \
-    }                                                                                         \
+#define QK_WGMMA_CASE(n, count, inputs)     \
+  if constexpr (kN == n && kIsFloat16<Half>) { \
+    QK_WGMMA("f16", n, count, inputs);      \
+  } else if constexpr (kN == n) {           \
+    QK_WGMMA("bf16", n, count, inputs);     \
   }
 
-QK_DEFINE_WGMMA(16, 8, "{%8,%9,%10,%11}, %12")
-QK_DEFINE_WGMMA(32, 16, "{%16,%17,%18,%19}, %20")
-QK_DEFINE_WGMMA(64, 32, "{%32,%33,%34,%35}, %36")
-QK_DEFINE_WGMMA(80, 40, "{%40,%41,%42,%43}, %44")
-QK_DEFINE_WGMMA(96, 48, "{%48,%49,%50,%51}, %52")
-QK_DEFINE_WGMMA(128, 64, "{%64,%65,%66,%67}, %68")
-QK_DEFINE_WGMMA(160, 80, "{%80,%81,%82,%83}, %84")
-QK_DEFINE_WGMMA(192, 96, "{%96,%97,%98,%99}, %100")
-QK_DEFINE_WGMMA(256, 128, "{%128,%129,%130,%131}, %132")
+// Starts sums[64 x n] += a[64 x 16] * b[16 x n]. sums[4 * j + i] is as sums[i] of multiply_add(),
+// for columns 8 * j onward. Any further sums are left alone.
+template <typename Half, int kN, int kCount>
+__device__ __forceinline__ void wgmma_multiply_add(float (&sums)[kCount], const Fragment &a,
+                                                   uint64_t b) {
+  static_assert(kN % 16 == 0 && kN > 0 && kN <= 256 && kN <= 2 * kCount);
+  QK_WGMMA_CASE(16, 8, "{%8,%9,%10,%11}, %12")
+  QK_WGMMA_CASE(32, 16, "{%16,%17,%18,%19}, %20")
+  QK_WGMMA_CASE(48, 24, "{%24,%25,%26,%27}, %28")
+  QK_WGMMA_CASE(64, 32, "{%32,%33,%34,%35}, %36")
+  QK_WGMMA_CASE(80, 40, "{%40,%41,%42,%43}, %44")
+  QK_WGMMA_CASE(96, 48, "{%48,%49,%50,%51}, %52")
+  QK_WGMMA_CASE(112, 56, "{%56,%57,%58,%59}, %60")
+  QK_WGMMA_CASE(128, 64, "{%64,%65,%66,%67}, %68")
+  QK_WGMMA_CASE(144, 72, "{%72,%73,%74,%75}, %76")
+  QK_WGMMA_CASE(160, 80, "{%80,%81,%82,%83}, %84")
+  QK_WGMMA_CASE(176, 88, "{%88,%89,%90,%91}, %92")
+  QK_WGMMA_CASE(192, 96, "{%96,%97,%98,%99}, %100")
+  QK_WGMMA_CASE(208, 104, "{%104,%105,%106,%107}, %108")
+  QK_WGMMA_CASE(224, 112, "{%112,%113,%114,%115}, %116")
+  QK_WGMMA_CASE(240, 120, "{%120,%121,%122,%123}, %124")
+  QK_WGMMA_CASE(256, 128, "{%128,%129,%130,%131}, %132")
+}
 // clang-format on
 
 }  // namespace qk::cuda

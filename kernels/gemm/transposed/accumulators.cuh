@@ -55,7 +55,7 @@ class WgmmaAccumulators {
     for (int strip = 0; strip < kBurstStrips; ++strip) {
 #pragma unroll
       for (int step = 0; step < kQuarterSteps; ++step) {
-        wgmma_multiply_add<typename Config::Half>(
+        wgmma_multiply_add<typename Config::Half, Config::kXRows>(
             accumulators_[step], weights[strip][step],
             description + (first_strip + strip) * kStripRows * 2 / 16);
       }

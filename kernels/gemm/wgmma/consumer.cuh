@@ -62,10 +62,11 @@ class Consumer {
     }
     StripDecoder decoder(task.payload, places_, task.first_strip + warp_, lane_);
     Barrier x_in_use{};
+    const auto x_rows = static_cast<int>(uniform(task.x_rows));
     int tile = 0;
 #pragma unroll 1
     do {
-      add_tile(accumulators, decoder, x_in_use, tile == 0);
+      add_tile(accumulators, decoder, x_in_use, tile == 0, x_rows);
     } while (++tile < tiles);
     wgmma_wait<0>();
     pin_registers(accumulators);
@@ -74,7 +75,7 @@ class Consumer {
   }
 
   __device__ void add_tile(Accumulators &accumulators, StripDecoder &decoder, Barrier &x_in_use,
-                           bool first_tile) {
+                           bool first_tile, int x_rows) {
     weights_.wait_until_full();
     LaneCodes<Config::kBits> codes;
     codes.load(shared_pointer(weights_.stage() + codes_at_));
@@ -95,14 +96,7 @@ class Consumer {
         panels = describe_panel(x_.stage());
       }
 
-      wgmma_fence();
-#pragma unroll
-      for (int step = first; step < first + kBurstSteps; ++step) {
-        const int bytes = step % kStageSteps / kPanelSteps * Config::kXRows * kPanelRowBytes +
-                          step % kPanelSteps * kStepColumns * 2;
-        wgmma_multiply_add<Half>(accumulators, burst[step - first], panels + bytes / 16);
-      }
-      wgmma_commit();
+      start<Config::kXRows>(accumulators, burst, panels, first, x_rows);
       if (first + kBurstSteps == kTileSteps) {
         weights_.empty().arrive();
         weights_.advance(args_.tiling.k_slices);
@@ -118,6 +112,25 @@ class Consumer {
         x_.advance(args_.tiling.k_slices);
       }
     }
+  }
+
+  // With the narrowest instruction that covers the task's rows.
+  template <int kWidth>
+  static __device__ void start(Accumulators &accumulators, const Fragment (&burst)[kBurstSteps],
+                               uint64_t panels, int first, int x_rows) {
+    if constexpr (kWidth > least_width(Config::kXRows)) {
+      if (x_rows <= kWidth - kWidthStep) {
+        return start<kWidth - kWidthStep>(accumulators, burst, panels, first, x_rows);
+      }
+    }
+    wgmma_fence();
+#pragma unroll
+    for (int step = first; step < first + kBurstSteps; ++step) {
+      const int bytes = step % kStageSteps / kPanelSteps * Config::kXRows * kPanelRowBytes +
+                        step % kPanelSteps * kStepColumns * 2;
+      wgmma_multiply_add<Half, kWidth>(accumulators, burst[step - first], panels + bytes / 16);
+    }
+    wgmma_commit();
   }
 
   // A warpgroup with no band in this task still takes its turn at every stage.

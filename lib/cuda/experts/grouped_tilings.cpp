@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 
 #include "lib/cuda/gemm/cost_model.h"
 
@@ -11,7 +10,7 @@ namespace {
 
 constexpr int kInvariantRows = 32;  // of a piece, where the tiling must not depend on the load
 constexpr int kMostRows = 128;      // likewise, on mma.sync
-constexpr int kMostMmaRows = 16;    // and where there is wgmma too
+constexpr int kRivalRows = 16;      // up to which that is tried beside wgmma
 
 double real(int64_t value) { return static_cast<double>(value); }
 
@@ -33,8 +32,30 @@ void add_mma_tilings(DeviceLimits device, const GroupedProblem &problem, int row
   }
 }
 
+// What sorting is expected to make, for pieces of up to some rows.
+struct Pieces {
+  double touched;
+  double count = 0;
+  double width = 0;  // the mean of their instructions'
+
+  Pieces(const GroupedProblem &problem, int most_rows) : touched(problem.load.touched()) {
+    const Load::Counts counts = problem.load.counts();
+    for (const int choices : counts) {
+      const int rows = choices * problem.x_rows;
+      const auto pieces = static_cast<int>(ceil_div(rows, most_rows));
+      const int size = Sweep::piece_rows_for(rows, pieces, most_rows);
+      const int last = static_cast<int>(round_up(rows - (pieces - 1) * size, wgmma::kWidthStep));
+      const int least = wgmma::least_width(most_rows);
+      count += pieces;
+      width += (pieces - 1) * std::max(size, least) + std::max(last, least);
+    }
+    width /= count;
+    count *= touched / real(std::ssize(counts));
+  }
+};
+
 // The slowest of reading the weights, the busiest SM's instructions, and one CTA's chain of tasks.
-double persistent_cycles(const DeviceLimits &device, const TileLayout &layout, const Load &load,
+double persistent_cycles(const DeviceLimits &device, const TileLayout &layout, const Pieces &pieces,
                          const wgmma::Tiling &tiling) {
   constexpr double kDecode = 270;     // for a scheduler, of a strip's tile
   constexpr double kRow = 3.9;        // to multiply that by a row of x
@@ -43,22 +64,20 @@ double persistent_cycles(const DeviceLimits &device, const TileLayout &layout, c
   constexpr double kWrite = 4;        // a band, for a row of x
   constexpr double kL2Byte = 2.3e-5;  // for the whole card
   constexpr double kLaunch = 3400;
-  const double pieces = load.pieces(tiling.x_rows);
-  const double tasks = pieces * tiling.n_tasks;
+  const double tasks = pieces.count * tiling.n_tasks;
   const double bands = real(layout.bands) / tiling.n_tasks;
   const double sharers = std::ceil(real(tiling.ctas) / device.sm_count);
   const auto busiest = [&](int workers) { return std::max(tasks / workers + 0.5, 1.0); };
+  const double multiplying = kRow * pieces.width;
   const double ending = kTask + kWrite * bands * tiling.x_rows;
 
   const double memory =
-      load.touched() * real(layout.table_at) / device.memory_bytes_per_cycle / 0.9;
-  const double issue =
-      busiest(device.sm_count) *
-      (bands * layout.tiles * std::hypot(kDecode, kRow * tiling.x_rows) + ending / sharers);
-  const double chain =
-      busiest(tiling.ctas) * (layout.tiles * (kRound + kRow * tiling.x_rows) + ending);
+      pieces.touched * real(layout.table_at) / device.memory_bytes_per_cycle / 0.9;
+  const double issue = busiest(device.sm_count) *
+                       (bands * layout.tiles * std::hypot(kDecode, multiplying) + ending / sharers);
+  const double chain = busiest(tiling.ctas) * (layout.tiles * (kRound + multiplying) + ending);
   const double x_bytes = tasks * tiling.x_rows * layout.tiles * 2 * kTileColumns;
-  const double l2_bytes = pieces * real(layout.table_at) + x_bytes / (tiling.paired ? 2 : 1);
+  const double l2_bytes = pieces.count * real(layout.table_at) + x_bytes / (tiling.paired ? 2 : 1);
   return kLaunch + kL2Byte * l2_bytes +
          std::pow(std::pow(memory, 6) + std::pow(issue, 6) + std::pow(chain, 6), 1.0 / 6);
 }
@@ -67,6 +86,7 @@ double persistent_cycles(const DeviceLimits &device, const TileLayout &layout, c
 void add_persistent_tilings(const DeviceLimits &device, const GroupedProblem &problem,
                             wgmma::Tiling tiling, std::vector<GroupedTiling> &tilings) {
   const TileLayout layout(problem.format);
+  const Pieces pieces(problem, tiling.x_rows);
   const wgmma::Budget budget = wgmma::budget_for(tiling.x_rows);
   const int together = tiling.paired ? 2 : 1;
   for (int bands = budget.max_consumers; bands > 0; --bands) {
@@ -82,7 +102,7 @@ void add_persistent_tilings(const DeviceLimits &device, const GroupedProblem &pr
       tiling.ctas = device.resident_clusters[together] * together * sharers;
       if (tiling.ctas > 0 && size_rings(tiling, layout, device.shared_bytes_for(sharers))) {
         tilings.push_back(
-            {tiling, tiling.x_rows, persistent_cycles(device, layout, problem.load, tiling)});
+            {tiling, tiling.x_rows, persistent_cycles(device, layout, pieces, tiling)});
       }
     }
   }
@@ -90,23 +110,27 @@ void add_persistent_tilings(const DeviceLimits &device, const GroupedProblem &pr
 
 }  // namespace
 
-double Load::mean_choices() const { return real(tokens) * chance_of_choice(*this); }
-
-double Load::deviation() const { return std::sqrt(mean_choices() * (1 - chance_of_choice(*this))); }
+double Load::choices() const {
+  return std::min(experts, id_count) * real(tokens) * chance_of_choice(*this);
+}
 
 double Load::touched() const {
   return std::min(experts, id_count) * (1 - std::pow(1 - chance_of_choice(*this), real(tokens)));
 }
 
-// An expert has a piece more for each multiple that its count exceeds. Counts are nearly normal.
-double Load::pieces(double choices) const {
-  const double mean = mean_choices();
-  const double spread = std::numbers::sqrt2 * std::max(deviation(), 0.1);
-  double more = 0;
-  for (int piece = 1; piece * choices < std::min(mean + 3 * spread, real(tokens)); ++piece) {
-    more += std::erfc((piece * choices + 0.5 - mean) / spread) / 2;
+// They are nearly normal.
+Load::Counts Load::counts() const {
+  constexpr std::array kQuantiles = {0.08, 0.24, 0.40, 0.58, 0.78, 1.01, 1.32, 1.86};
+  const double chance = chance_of_choice(*this);
+  const double deviation = std::sqrt(real(tokens) * chance * (1 - chance));
+  const double mean = choices() / touched();
+  Counts counts{};
+  for (size_t i = 0; i < counts.size(); ++i) {
+    const double quantile = kQuantiles[i / 2] * (i % 2 == 0 ? 1 : -1);
+    counts[i] = static_cast<int>(std::lround(std::max(mean + quantile * deviation, 1.0)));
   }
-  return touched() + std::min(experts, id_count) * more;
+  std::ranges::sort(counts);
+  return counts;
 }
 
 std::vector<GroupedTiling> grouped_tilings(const DeviceLimits &device,
@@ -122,18 +146,17 @@ std::vector<GroupedTiling> grouped_tilings(const DeviceLimits &device,
     }
   }
   // Of a piece that holds nearly any expert's choices.
-  const auto rows = static_cast<int>(round_up(
-      std::llround(std::clamp((load.mean_choices() + 2 * load.deviation()) * problem.x_rows, 1.0,
-                              real(kMostRows))),
-      kPatchXRows));
+  const int rows = std::min(
+      static_cast<int>(round_up(int64_t{load.counts().back()} * problem.x_rows, kPatchXRows)),
+      kMostRows);
   if (!problem.sorted) {
-    add_mma_tilings(device, problem, 1, load.mean_choices() * load.experts, tilings);
+    add_mma_tilings(device, problem, 1, load.choices(), tilings);
   } else if (problem.batch_invariant) {
     if (tilings.empty()) {
       add_mma_tilings(device, problem, kInvariantRows, load.experts, tilings);
     }
-  } else if (tilings.empty() || rows <= kMostMmaRows) {
-    add_mma_tilings(device, problem, rows, load.pieces(real(rows) / problem.x_rows), tilings);
+  } else if (tilings.empty() || rows <= kRivalRows) {
+    add_mma_tilings(device, problem, rows, Pieces(problem, rows).count, tilings);
   }
   std::ranges::stable_sort(tilings, {}, &GroupedTiling::cycles);
   return tilings;

@@ -2,6 +2,7 @@
 // are spread evenly. Any other routing gives the same results, and seldom more tasks.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -16,13 +17,12 @@ struct Load {
   int id_count;
   int experts;  // of those, the ones that are here
 
-  // For each expert.
-  [[nodiscard]] double mean_choices() const;
-  [[nodiscard]] double deviation() const;
-
-  // Of all the experts, if a piece holds up to this many choices of one.
-  [[nodiscard]] double pieces(double choices) const;
+  [[nodiscard]] double choices() const;  // of the experts that are here
   [[nodiscard]] double touched() const;
+
+  // Equally likely numbers of choices for an expert that has any, from the least to the most.
+  using Counts = std::array<int, 16>;
+  [[nodiscard]] Counts counts() const;
 };
 
 struct GroupedTiling {

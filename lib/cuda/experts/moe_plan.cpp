@@ -35,8 +35,7 @@ bool sorting_pays(const DeviceLimits &device, const MoeProblem &problem, const L
   constexpr int64_t kMostUnsorted = 256;  // choices, however small the experts are
   const auto bytes =
       static_cast<double>(TileLayout(problem.up).table_at + TileLayout(problem.down).table_at);
-  const double repeats =
-      load.mean_choices() * std::min(load.experts, load.id_count) - load.touched();
+  const double repeats = load.choices() - load.touched();
   return repeats * bytes / device.memory_bytes_per_cycle > kSortCycles ||
          load.tokens * load.top_k > kMostUnsorted;
 }
