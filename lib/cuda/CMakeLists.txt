@@ -41,7 +41,6 @@ target_sources(qkernels_objects PRIVATE
   ${kernels}/experts/stage.cu
   ${kernels}/gemm/finishing.cu
   ${kernels}/gemm/staging.cu
-  ${kernels}/gemm/transposed/panels.cu
   ${kernels}/hadamard/transform.cu
   ${kernels}/probe.cu
   ${kernels}/weights/conversion.cu

@@ -66,7 +66,6 @@ void load_shared_kernels(const DeviceLimits &limits) {
   load_with_shared_memory(staging_kernel(DType::kFloat16), limits.shared_bytes);
   load_with_shared_memory(staging_kernel(DType::kFloat32), limits.shared_bytes);
   load_with_shared_memory(shared_staging_kernel(), limits.shared_bytes);
-  load_with_shared_memory(transposed::panel_kernel(), limits.shared_bytes);
   load_with_shared_memory(finishing_kernel(), limits.shared_bytes);
   load(rounding_kernel());
   load(scatter_kernel());

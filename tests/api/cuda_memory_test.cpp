@@ -94,7 +94,7 @@ CUDA_TEST("calls are refused when the device is full, and work again after",
   // Each needs more than the 32 MiB that a pool may hold without using it.
   const PlainWeights plain = random_weights({.n = 8192, .k = 128});
   const OwnedWeights weights = pack(context, plain);
-  const Product product(context, weights.get(), {.m = 2560, .transposed = true});
+  const Product product(context, weights.get(), {.m = 2560, .transposed = true, .x_gap = 1});
   REQUIRE(plan_of(weights.get(), product.args).workspace_size > 32 * kMiB);
   const HostMatrix row = random_matrix(QK_FLOAT16, 1, 16384, 1);
   qk_tensor repeated = row.tensor();

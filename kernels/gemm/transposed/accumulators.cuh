@@ -34,6 +34,7 @@ class MmaAccumulators {
     }
   }
 
+  __device__ void wait_for_burst_before() {}
   __device__ void finish() {}
 
   [[nodiscard]] __device__ float at(int step, int index) const {
@@ -61,8 +62,9 @@ class WgmmaAccumulators {
       }
     }
     wgmma_commit();
-    wgmma_wait<1>();
   }
+
+  __device__ void wait_for_burst_before() { wgmma_wait<1>(); }
 
   __device__ void finish() {
     wgmma_wait<0>();

@@ -1,7 +1,7 @@
 // The transposed product, y = x * W, from the same packed copy. The sum runs down the bands.
 //
-//   W: global -cp.async-> ring -> registers -decode, scale, transpose-> operand A (16 columns of W)
-//   x: Panels -cp.async-> ring -----------------------------------------> operand B
+//   W: global -> ring -> registers -decode, scale, transpose-> operand A (16 columns of W)
+//   x: global -> ring -----------------------------------------> operand B
 //   y: accumulators -> y, or the workspace if the bands are split or there is more to add
 //
 // A warp takes a quarter of one tile's columns, in every strip. Scales vary along the sum, so they
@@ -12,9 +12,8 @@
 #include "kernels/gemm/config.cuh"
 #include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/transposed/accumulators.cuh"
-#include "kernels/gemm/transposed/feed.cuh"
+#include "kernels/gemm/transposed/feeds.cuh"
 #include "kernels/ptx/grid.cuh"
-#include "kernels/ptx/tma.cuh"
 
 namespace qk::cuda::transposed {
 
@@ -30,6 +29,9 @@ struct WordPairs {
 };
 
 // A warp's quarter of each strip in a stage, as operands with a row for each column of W.
+//
+// movmatrix gives a lane the values of two neighbouring quads, and the instructions want it to have
+// rows 2i, 2i + 1, 2i + 8 and 2i + 9. So the quads take the pairs of rows 0, 4, 1, 5, 2, 6, 3, 7.
 template <typename Config, bool kEveryStep>
 class QuarterDecoder {
  public:
@@ -38,108 +40,137 @@ class QuarterDecoder {
         gain_(gain),
         places_(args.layout, lane_ / 4),
         decoder_(args.layout),
-        slab_at_(args.memory.slabs_at + static_cast<int>(threadIdx.z) * args.memory.slab_bytes),
+        slab_at_(own_slab_at(args)),
         record_at_(kept(slab_at_ + kBandStrips * Config::kTileBytes +
                         lane_ % kBandStrips * args.layout.record_bytes)) {}
 
-  // Each lane of a quad prepares the scales of one strip.
-  __device__ void start_band(const uint8_t *stage, int band) {
+  // A band ahead of their use, since they come from global memory.
+  __device__ void load_factors(int band) {
     const int row = band * kBandRows + lane_ % kBandStrips * kStripRows + lane_ / 4 * 2;
-    decoder_.set_rows({gain_, gain_},
-                      row_factors<typename Config::Format>(args_.layout, args_.payload, row));
+    factors_ = row_factors<typename Config::Format>(args_.layout, args_.payload, row);
+  }
+
+  // Each lane of a quad prepares the scales of one strip.
+  __device__ void start_band(const uint8_t *stage) {
+    decoder_.set_rows({gain_, gain_}, factors_);
     decoder_.prepare_quarter({places_, stage + record_at_}, quarter_);
   }
 
-  __device__ void decode(Fragment (&steps)[kQuarterSteps], const uint8_t *stage, int strip) {
-    const WordPairs<Config::kBits> codes{{stage + slab_at_ + strip * Config::kTileBytes, lane_}};
+  __device__ void decode(Burst &burst, const uint8_t *stage, int first_strip) {
 #pragma unroll
-    for (int i = 0; i < kQuarterSteps; ++i) {
-      const Fragment rows = decoder_.decode_prepared(codes, quarter_ * kQuarterSteps + i, strip);
-      steps[i] = {transpose_matrix(rows.pairs[0]), transpose_matrix(rows.pairs[2]),
-                  transpose_matrix(rows.pairs[1]), transpose_matrix(rows.pairs[3])};
+    for (int strip = 0; strip < kBurstStrips; ++strip) {
+      decode_strip(burst[strip], stage, first_strip + strip);
     }
   }
 
  private:
-  int lane_ = static_cast<int>(threadIdx.x);
+  __device__ void decode_strip(Fragment (&steps)[kQuarterSteps], const uint8_t *stage, int strip) {
+    const WordPairs<Config::kBits> codes{{stage + slab_at_ + strip * Config::kTileBytes, lane_}};
+#pragma unroll
+    for (int i = 0; i < kQuarterSteps; ++i) {
+      const Fragment rows = decoder_.decode_prepared(codes, quarter_ * kQuarterSteps + i, strip);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const Pair even = transposed(rows.pairs[2 * half]);
+        const Pair odd = transposed(rows.pairs[2 * half + 1]);
+        steps[i].pairs[half] = __byte_perm(even, odd, 0x5410);
+        steps[i].pairs[half + 2] = __byte_perm(even, odd, 0x7632);
+      }
+    }
+  }
+
+  // A codebook's lookups are tied to the lane, so its values change places after they are decoded.
+  static constexpr bool kKeepsLane = !Config::Format::kTraits.is_scalar();
+
+  static __device__ int reordered_lane() {
+    return static_cast<int>(threadIdx.x / 8 * 4 + threadIdx.x / 4 % 2 * 16 + threadIdx.x % 4);
+  }
+
+  static __device__ Pair transposed(Pair pair) {
+    return transpose_matrix(kKeepsLane ? __shfl_sync(~0U, pair, reordered_lane()) : pair);
+  }
+
+  int lane_ = kKeepsLane ? static_cast<int>(threadIdx.x) : reordered_lane();
   int quarter_ = static_cast<int>(threadIdx.y % kQuarters);
   const Args &args_;
   float gain_;
   LanePlaces places_;
   ScaledDecoder<Config, kEveryStep> decoder_;
-  int slab_at_;
+  uint32_t slab_at_;
   uint32_t record_at_;
+  float2 factors_ = {};
 };
 
 template <typename Config, typename Accumulators>
 __global__ void __maxnreg__(max_registers(Config::kXRows))
     multiply(const __grid_constant__ Args args) {
-  // The stage before the current one may still be in use by wgmma.
-  constexpr int kAhead = kStages - 2;
+  constexpr int kAhead = kStages - 1;
+  static_assert(kBandStrips == 2 * kBurstStrips);
   uint8_t *ring = Config::shared_memory();
-  const auto stage = [&](int band) {
-    return ring + static_cast<unsigned>(band) % kStages * args.memory.stage_bytes;
-  };
   const auto begin = static_cast<int>(args.layout.bands * blockIdx.y / gridDim.y);
-  const auto end = static_cast<int>(args.layout.bands * (blockIdx.y + 1) / gridDim.y);
-  Feed<Config> feed(args, begin);
+  const auto rounds = static_cast<int>(args.layout.bands * (blockIdx.y + 1) / gridDim.y) - begin;
+  std::conditional_t<uses_wgmma(Config::kXRows), TmaFeed<Config>, ThreadFeed<Config>> feed(
+      args, ring, begin);
 
   if (!args.early_reads) {
     wait_for_previous_kernel();
   }
-  for (int band = begin; band < min(begin + kAhead, end); ++band) {
-    feed.copy_next_weights(stage(band));
+  for (int round = 0; round < min(kAhead, rounds); ++round) {
+    feed.copy_weights(round);
   }
   const float gain = gain_for<typename Config::Half>(
       *reinterpret_cast<const float *>(args.payload + args.layout.common_gain_at()));
-  Config::load_tables(feed.thread, feed.threads);
+  Config::load_tables(cta_thread(), cta_threads());
   wait_for_previous_kernel();
-  for (int band = begin; band < begin + kAhead; ++band) {
-    if (band < end) {
-      feed.copy_next_x(stage(band));
+  for (int round = 0; round < kAhead; ++round) {
+    if (round < rounds) {
+      feed.copy_x(round);
     }
-    commit_copies();
+    feed.end_round();
   }
   allow_next_kernel();
 
   Accumulators accumulators;
   with_span_length<Config>(args.layout, [&](auto every_step) {
     QuarterDecoder<Config, decltype(every_step)::value> decoder(args, gain);
-    int band = begin;
+    decoder.load_factors(begin);
+    feed.template wait_for_own<kAhead - 1>();
+    __syncthreads();
+    int round = 0;
 #pragma unroll 1
     do {
-      wait_for_copies<kAhead - 1>();
-      if constexpr (uses_wgmma(Config::kXRows)) {
-        fence_async_proxy();
-      }
+      const uint8_t *stage = ring + stage_at(args, round);
+      feed.wait_for(round);
+      decoder.start_band(stage);
+      decoder.load_factors(begin + min(round + 1, rounds - 1));
+      Burst first;
+      decoder.decode(first, stage, 0);
+      accumulators.add(first, stage, 0);
+      accumulators.wait_for_burst_before();
+
+      // The barrier frees the stage of the round before. It lies here, and the copies follow the
+      // second burst, so that the tensor cores have work during both.
+      Burst second;
+      decoder.decode(second, stage, kBurstStrips);
+      feed.template wait_for_own<kAhead - 2>();
       __syncthreads();
-      if (band + kAhead < end) {
-        feed.copy_next_weights(stage(band + kAhead));
-        feed.copy_next_x(stage(band + kAhead));
+      accumulators.add(second, stage, kBurstStrips);
+      if (round + kAhead < rounds) {
+        feed.copy_weights(round + kAhead);
+        feed.copy_x(round + kAhead);
       }
-      commit_copies();
-      decoder.start_band(stage(band), band);
-#pragma unroll
-      for (int first = 0; first < kBandStrips; first += kBurstStrips) {
-        Burst burst;
-#pragma unroll
-        for (int strip = 0; strip < kBurstStrips; ++strip) {
-          decoder.decode(burst[strip], stage(band), first + strip);
-        }
-        accumulators.add(burst, stage(band), first);
-      }
-    } while (++band < end);
+      feed.end_round();
+      accumulators.wait_for_burst_before();
+    } while (++round < rounds);
     accumulators.finish();
   });
 
-  const int64_t first_row = int64_t{blockIdx.z} * args.x.rows;
   const auto write = [&]<typename Element>(Element) {
     write_transposed<Element, Config::kPatches>(
         args.out,
         static_cast<int>(((blockIdx.x * blockDim.z + threadIdx.z) * kQuarters + threadIdx.y) *
                          kQuarterSteps * kStepColumns),
-        blockIdx.y * args.out.rows + first_row,
-        min(static_cast<int>(args.out.rows - first_row), args.x.rows),
+        blockIdx.y * args.out.rows + first_row_of_task(args), rows_of_task(args),
         static_cast<int>(threadIdx.x),
         [&, factor = 1 / gain](int step, int i) { return accumulators.at(step, i) * factor; });
   };

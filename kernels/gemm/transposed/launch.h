@@ -38,26 +38,16 @@ struct Tiling {
   int least_shared_bytes = 0;  // more than it needs, to limit the CTAs on an SM
 };
 
-// x in the workspace, ready to be copied to shared memory: panels[CTA of rows][band]. Within each
-// strip's 16 columns the even ones come first, as the kernel's operands of W have them.
-struct Panels {
-  uint8_t *data;
-  int rows;  // of each; those past the end of x hold anything
-  int bands;
-
-  [[nodiscard]] QK_HOST_DEVICE int panel_bytes() const { return rows * kPanelRowBytes; }
-  [[nodiscard]] QK_HOST_DEVICE uint8_t *at(int64_t block, int band) const {
-    return data + (block * bands + band) * panel_bytes();
-  }
-};
-
 // A CTA's shared memory is the decoder's tables, then a ring of stages for one band each:
 //
 //   a panel of x | for each tile a slab, with its records even if they are per channel
+//
+// With wgmma, a barrier for each stage follows.
 struct Memory {
   int slabs_at;
   int slab_bytes;
   int stage_bytes;
+  int barriers_at;
   int total_bytes;
 
   Memory(const TileLayout &layout, const Tiling &tiling)
@@ -66,8 +56,10 @@ struct Memory {
             round_up(layout.slab_codes_bytes() + kBandStrips * layout.record_bytes, 128))),
         stage_bytes(
             static_cast<int>(round_up(slabs_at + tiling.task_tiles * slab_bytes, kPanelAlignment))),
-        total_bytes(
-            std::max(layout.table_bytes + kStages * stage_bytes, tiling.least_shared_bytes)) {}
+        barriers_at(kStages * stage_bytes),
+        total_bytes(std::max(
+            layout.table_bytes + barriers_at + (uses_wgmma(tiling.x_rows) ? kStages * 8 : 0),
+            tiling.least_shared_bytes)) {}
 };
 
 // The grid is (CTAs along k, splits, tasks), and a CTA is (32, kQuarters,
@@ -76,10 +68,14 @@ struct Args {
   TileLayout layout;
   const uint8_t *payload;
   bool early_reads;
-  Panels x;
-  Matrix
-      out;  // float32 or of x's type, in stored columns; each further split has as many rows again
+  Matrix x;       // with aligned rows, which hold zeros up to the end of their last 16 bytes
+  int task_rows;  // of x; the last task may have fewer
+  // float32 or of x's type, in stored columns. Each further split has as many rows again.
+  Matrix out;
   Memory memory;
+  int64_t band_bytes = layout.slab_at(1, 0);
+  int64_t band_record_bytes = layout.record_at(kBandStrips, 0) - layout.record_at(0, 0);
+  alignas(128) std::array<uint64_t, 16> x_map{};  // for wgmma: a CUtensorMap of a task's panels
 };
 
 template <typename Format>
@@ -87,14 +83,6 @@ Family<Args> mma_kernels_for();
 
 template <typename Format>
 Family<Args> wgmma_kernels_for();
-
-// Takes a grid of any size, and may be launched as a dependent of the kernel ahead.
-struct PanelArgs {
-  Matrix x;
-  Panels panels;
-};
-
-Kernel<PanelArgs> panel_kernel();
 
 inline constexpr int kFloatRows = 4;  // of x, in a task without tensor cores
 

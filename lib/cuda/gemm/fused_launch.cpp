@@ -9,9 +9,7 @@
 #include "lib/cuda/runtime/runtime.h"
 
 namespace qk::cuda {
-namespace {
 
-// Writes the tensor map with which TMA cuts panels of `rows` rows out of x.
 void describe_panels(const Matrix &x, int rows, void *map) {
   const std::array<cuuint64_t, 2> shape = {static_cast<cuuint64_t>(x.columns),
                                            static_cast<cuuint64_t>(x.rows)};
@@ -28,6 +26,8 @@ void describe_panels(const Matrix &x, int rows, void *map) {
     fail(QK_CUDA_ERROR, "the driver reported error ", result, " while describing a matrix");
   }
 }
+
+namespace {
 
 // Launches the kernel of either family.
 struct Enqueue {

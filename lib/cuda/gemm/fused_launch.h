@@ -13,4 +13,7 @@ void enqueue_staging(const PackedWeights &weights, const Matrix &x, const Matrix
 void enqueue_product(const PackedWeights &weights, const Product &product, const Tiling &tiling,
                      const Launcher &launcher, const Routes &routes = {});
 
+// Writes the tensor map with which TMA cuts panels of `rows` rows out of x.
+void describe_panels(const Matrix &x, int rows, void *map);
+
 }  // namespace qk::cuda

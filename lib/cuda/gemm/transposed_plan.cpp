@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "lib/core/error.h"
+#include "lib/cuda/gemm/fused_launch.h"
 #include "lib/cuda/kernel_table.h"
 #include "lib/cuda/runtime/runtime.h"
 
@@ -14,7 +15,7 @@ using transposed::kXRows;
 
 constexpr int kMaxSplits = 64;
 
-int64_t panel_row_bytes(const WeightFormat &format) {
+int64_t staged_row_bytes(const WeightFormat &format) {
   return round_up(format.n, kBandRows) * int64_t{sizeof(uint16_t)};
 }
 
@@ -102,22 +103,22 @@ int64_t even_chunk_rows(int64_t m, int64_t most) {
   return std::min(round_up(ceil_div(m, chunks), unit), m);
 }
 
-void enqueue_on_tensor_cores(const PackedWeights &weights, const Matrix &x,
-                             const transposed::Panels &panels, const Matrix &out,
-                             const transposed::Tiling &tiling, const Launcher &launcher) {
+void enqueue_on_tensor_cores(const PackedWeights &weights, const Matrix &x, int task_rows,
+                             const Matrix &out, const transposed::Tiling &tiling,
+                             const Launcher &launcher) {
   const TileLayout layout(weights.format);
-  Launch rearranging = launch_for_items(x.rows * layout.bands * kBandStrips);
-  rearranging.dependent = launcher.dependent;
-  launch_kernel(transposed::panel_kernel(), rearranging, launcher.stream, {x, panels});
-
-  const transposed::Args args{layout,
-                              static_cast<const uint8_t *>(weights.payload),
-                              weights.early_reads,
-                              panels,
-                              out,
-                              {layout, tiling}};
+  transposed::Args args{layout,
+                        static_cast<const uint8_t *>(weights.payload),
+                        weights.early_reads,
+                        x,
+                        task_rows,
+                        out,
+                        {layout, tiling}};
+  if (transposed::uses_wgmma(tiling.x_rows)) {
+    describe_panels(x, task_rows, args.x_map.data());
+  }
   const Launch launch{.grid = dim3(ceil_div(layout.tiles, tiling.task_tiles), tiling.splits,
-                                   ceil_div(out.rows, panels.rows)),
+                                   ceil_div(out.rows, task_rows)),
                       .block = dim3(kWarpSize, kQuarters, tiling.task_tiles),
                       .cluster = {},
                       .shared_bytes = args.memory.total_bytes,
@@ -140,28 +141,30 @@ void enqueue_in_float32(const PackedWeights &weights, const Matrix &x, const Mat
 }  // namespace
 
 TransposedPlan::TransposedPlan(const DeviceLimits &device, const Problem &problem) {
-  constexpr int64_t kMaxLaunchRows = int64_t{1} << 17;  // so that tasks of 4 fit a grid's depth
+  constexpr int64_t kMaxLaunchRows = int64_t{1} << 15;  // so that a grid can have a CTA for each
   const WeightFormat &format = problem.format;
   const bool has_panels = !problem.needs_exact_weights();
+  stages_ = has_panels && !problem.x_aligned;
   const bool may_be_direct =
       !format.has_column_map && !problem.adds &&
       (problem.y_type == problem.x_type || problem.y_type == DType::kFloat32);
-  const int64_t row_bytes = std::max(has_panels ? panel_row_bytes(format) : 1,
-                                     may_be_direct ? 1 : sums_row_bytes(format));
+  const int64_t row_bytes =
+      std::max(stages_ ? staged_row_bytes(format) : 1, may_be_direct ? 1 : sums_row_bytes(format));
   chunk_rows = even_chunk_rows(problem.m, std::min(rows_fitting(row_bytes), kMaxLaunchRows));
   tiling = choose_tiling(device, format, has_panels, chunk_rows);
   direct_ = may_be_direct && tiling.splits == 1;
   if (has_panels) {
     const int64_t m_tasks = ceil_div(chunk_rows, tiling.x_rows);
     panel_rows = static_cast<int>(ceil_div(chunk_rows, m_tasks));
-    sums_at_ = m_tasks * panel_rows * panel_row_bytes(format);
+    sums_at_ = stages_ ? chunk_rows * staged_row_bytes(format) : 0;
   }
   const char *family = transposed::uses_wgmma(tiling.x_rows) ? "wgmma" : "mma";
   summary = {
-      .kernel = concat("transposed ", has_panels ? family : "fma", " ", format.traits().name, " ",
-                       problem.x_type, " ", tiling.task_tiles * kTileColumns, "x", tiling.x_rows,
-                       ", n split ", tiling.splits, direct_ ? "" : " + finishing"),
-      .launches = ceil_div(problem.m, chunk_rows) * (1 + (has_panels ? 1 : 0) + (direct_ ? 0 : 1)),
+      .kernel =
+          concat(stages_ ? "staging + " : "", "transposed ", has_panels ? family : "fma", " ",
+                 format.traits().name, " ", problem.x_type, " ", tiling.task_tiles * kTileColumns,
+                 "x", tiling.x_rows, ", n split ", tiling.splits, direct_ ? "" : " + finishing"),
+      .launches = ceil_div(problem.m, chunk_rows) * (1 + (stages_ ? 1 : 0) + (direct_ ? 0 : 1)),
       .workspace_bytes =
           sums_at_ + (direct_ ? 0 : tiling.splits * chunk_rows * sums_row_bytes(format))};
 }
@@ -177,8 +180,13 @@ void TransposedPlan::enqueue_chunk(const PackedWeights &weights, const Chunk &ch
   if (panel_rows == 0) {
     enqueue_in_float32(weights, call.x, out, tiling, launcher);
   } else {
-    const auto bands = static_cast<int>(ceil_div(weights.format.n, kBandRows));
-    enqueue_on_tensor_cores(weights, call.x, {workspace, panel_rows, bands}, out, tiling, launcher);
+    Matrix x = call.x;
+    if (stages_) {
+      x.data = workspace;
+      x.row_stride = staged_row_bytes(weights.format) / size_of(x.type);
+      enqueue_staging({}, call.x, x, launcher);  // a column map is about y here
+    }
+    enqueue_on_tensor_cores(weights, x, panel_rows, out, tiling, launcher);
   }
   if (!direct_) {
     enqueue_finishing({.epilogue = epilogue_of(call),
@@ -195,9 +203,7 @@ int64_t TransposedPlan::workspace_bound(const WeightFormat &format, int64_t max_
     return std::min(std::min(rows, TransposedPlan::kBudget) * row_bytes,
                     std::max(TransposedPlan::kBudget, row_bytes));
   };
-  // Equal tasks round the rows up, by less than one for each.
-  const int64_t panels = bound(max_m, panel_row_bytes(format));
-  return panels + panels / kXRows[1] * 2 + bound(max_m * kMaxSplits, sums_row_bytes(format));
+  return bound(max_m, staged_row_bytes(format)) + bound(max_m * kMaxSplits, sums_row_bytes(format));
 }
 
 }  // namespace qk::cuda

@@ -7,7 +7,8 @@
 
 namespace qk::cuda {
 
-// The workspace holds:   panels of x, for tensor cores | sums, unless they go straight to y
+// The workspace holds:   x, if tensor cores cannot read it as it lies | sums, unless they go
+// straight to y
 class TransposedPlan final : public Plan {
  public:
   // Of each. One row may exceed it.
@@ -19,12 +20,13 @@ class TransposedPlan final : public Plan {
   static int64_t workspace_bound(const WeightFormat &format, int64_t max_m);
 
   transposed::Tiling tiling;
-  int panel_rows = 0;  // 0 without tensor cores
+  int panel_rows = 0;  // of x in a task; 0 without tensor cores
 
  private:
   void enqueue_chunk(const PackedWeights &weights, const Chunk &chunk,
                      const Launcher &launcher) const override;
 
+  bool stages_ = false;
   bool direct_ = false;  // the product writes y itself
   int64_t sums_at_ = 0;
 };
