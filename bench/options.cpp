@@ -27,6 +27,9 @@ constexpr const char *kUsage = R"(Writes CSV to standard output. Options:
   --codebook         the bare E8P matrix of each width, in place of integers
   --transposed       y = x * W
   --addend           y = x * W^T + addend
+  --norm             with an RMS norm before the product
+  --gated            N rows of gate and up, joined by SiLU
+  --invariant        in a batch-invariant context
   --chain            each product straight after the last; default: after a kernel that writes x
   --dequantize       also time qk_dequantize, beside a copy that moves as many bytes
   --own-workspace    pass one, in place of the context's pool
@@ -105,6 +108,9 @@ Options parse_options(const std::vector<std::string> &words) {
       {"--transposed", &options.transposed},
       {"--addend", &options.addend},
       {"--sweep", &options.sweep},
+      {"--norm", &options.norm},
+      {"--gated", &options.gated},
+      {"--invariant", &options.invariant},
       {"--chain", &options.chain},
       {"--dequantize", &options.dequantize},
       {"--own-workspace", &options.own_workspace},

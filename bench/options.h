@@ -57,6 +57,9 @@ struct Options {
   bool codebook = false;
   bool transposed = false;
   bool addend = false;
+  bool norm = false;
+  bool gated = false;
+  bool invariant = false;
   bool chain = false;
   bool dequantize = false;
   bool own_workspace = false;

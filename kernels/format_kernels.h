@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "kernels/gemm/gemv/launch.h"
 #include "kernels/gemm/mma/launch.h"
 #include "kernels/gemm/transposed/launch.h"
 #include "kernels/gemm/wgmma/launch.h"
@@ -19,6 +20,7 @@ struct FormatKernels {
   Kernel<GatherArgs> gather = nullptr;
   Kernel<DequantizeArgs> unpack = nullptr;
   Kernel<transposed::FloatArgs> transposed_float32 = nullptr;
+  Family<gemv::Args> gemv;
   Family<mma::Args> mma;
   Family<wgmma::Args> wgmma;
   Family<transposed::Args> transposed;

@@ -47,6 +47,7 @@ namespace {
 template <typename Format>
 FormatKernels product_kernels() {
   FormatKernels kernels;
+  kernels.gemv = gemv::kernels_for<Format>();
   kernels.mma = mma::kernels_for<Format>();
   kernels.transposed = transposed::mma_kernels_for<Format>();
 #ifdef QK_HAS_WGMMA

@@ -20,6 +20,9 @@ std::string variant_name(const Options &options, const std::string &weights) {
                                                     {options.activation_order, "_ordered"},
                                                     {options.transposed, "_transposed"},
                                                     {options.addend, "_addend"},
+                                                    {options.norm, "_norm"},
+                                                    {options.gated, "_gated"},
+                                                    {options.invariant, "_invariant"},
                                                     {options.own_workspace, "_workspace"},
                                                     {!options.dependent_launch, "_serial"},
                                                     {options.cublas_min_m > 0, "_cublas"},
@@ -45,6 +48,7 @@ const ggml::Type &ggml_type_named(const std::string &name) {
 void run(const Options &options) {
   qk_context context{cuda::make_backend({.dependent_launch = options.dependent_launch,
                                          .cublas_min_m = options.cublas_min_m,
+                                         .batch_invariant = options.invariant,
                                          .wgmma = options.wgmma})};
 
   std::cout << "card,kernel,n,k,m,us,note\n" << std::fixed << std::setprecision(2);

@@ -24,6 +24,7 @@ class Checkpoint {
  public:
   Checkpoint(const Options &options, Shape shape, int bits, const ggml::Type *ggml_type = nullptr) {
     const auto [n, k] = shape;
+    args_.flags = options.gated ? QK_WEIGHTS_GATED : 0;
     if (ggml_type != nullptr) {
       add_blocks(*ggml_type, n, k);
       return;

@@ -1,7 +1,8 @@
-// Times the tilings that the planner chooses among, beside what its cost model expects of them.
-// Each problem's first row is the planner's choice.
+// Times the tilings that the planner chooses among, for qkernels_fit. A line of output is a
+// problem, and then each tiling with its microseconds.
 
 #include <algorithm>
+#include <iomanip>
 #include <iostream>
 
 #include "bench/gemm/workload.h"
@@ -13,37 +14,34 @@
 namespace qk::bench {
 namespace {
 
-// Tilings that are expected to take this many times as long as the best are not worth timing.
-constexpr double kWorstTimed = 1.4;
-
 struct Candidate {
   cuda::Tiling tiling;
   double cycles;
 };
 
-std::vector<Candidate> ranked_candidates(const cuda::DeviceLimits &device,
-                                         const WeightFormat &format, int64_t m) {
+// The model is trusted only to rule out the hopeless, and less so between families.
+std::vector<Candidate> worth_timing(const cuda::DeviceLimits &device, const WeightFormat &format,
+                                    int64_t m, bool norm) {
+  constexpr double kWorstInFamily = 1.4;
+  constexpr double kWorst = 2;
+  constexpr int kMostOfFamily = 16;
   std::vector<Candidate> ranked;
-  for (const cuda::Tiling &tiling : cuda::candidate_tilings(device, format, m)) {
-    ranked.push_back({tiling, cuda::estimate_cycles(device, format, m, tiling)});
+  for (const cuda::Tiling &tiling : cuda::candidate_tilings(device, format, m, {.norm = norm})) {
+    ranked.push_back({tiling, cuda::estimate_cycles(device, format, m, tiling, norm)});
   }
   std::ranges::stable_sort(ranked, {}, &Candidate::cycles);
-  const double limit = kWorstTimed * ranked.front().cycles;
-  std::erase_if(ranked, [limit](const Candidate &candidate) { return candidate.cycles > limit; });
-  return ranked;
-}
-
-void print_tiling(const cuda::Tiling &any, const cuda::TileLayout &layout, int64_t m) {
-  if (const auto *tiling = std::get_if<cuda::mma::Tiling>(&any)) {
-    std::cout << "mma," << tiling->x_rows << ',' << tiling->slice_warps << ',' << tiling->k_slices
-              << ',' << tiling->cluster << ',' << cuda::mma::kStages << ','
-              << cuda::mma::Memory(layout, *tiling, m).total_bytes;
-    return;
+  std::vector<Candidate> chosen;
+  for (const Candidate &candidate : ranked) {
+    const auto is_kin = [&](const Candidate &other) {
+      return other.tiling.index() == candidate.tiling.index();
+    };
+    if (candidate.cycles <= kWorst * ranked.front().cycles &&
+        candidate.cycles <= kWorstInFamily * std::ranges::find_if(ranked, is_kin)->cycles &&
+        std::ranges::count_if(chosen, is_kin) < kMostOfFamily) {
+      chosen.push_back(candidate);
+    }
   }
-  const auto &tiling = std::get<cuda::wgmma::Tiling>(any);
-  std::cout << (tiling.paired ? "paired," : "wgmma,") << tiling.x_rows << ',' << tiling.n_tasks
-            << ',' << tiling.k_slices << ',' << tiling.cluster << ',' << tiling.weight_stages << ','
-            << cuda::wgmma::Memory(layout, tiling).total_bytes;
+  return chosen;
 }
 
 void run(const Options &options) {
@@ -54,18 +52,20 @@ void run(const Options &options) {
   cuda::DeviceLimits device = cuda::query_limits(0);
   device.has_wgmma = device.has_wgmma && options.wgmma;
 
-  std::cout << "bits,n,k,m,family,x_rows,warps_or_parts,k_slices,cluster,stages,shared,cycles,us\n";
+  std::cout << std::fixed << std::setprecision(2);
   for (const int64_t bits : options.widths) {
     for (const Shape shape : options.shapes) {
       const Workload workload(&context, options, shape, static_cast<int>(bits));
       const WeightFormat &format = workload.weights()->weights.packed().format;
       for (const int64_t m : options.batches) {
-        for (const auto &[tiling, cycles] : ranked_candidates(device, format, m)) {
+        std::cout << format.traits().name << ' ' << format.scales.span_columns << ' ' << shape.n
+                  << ' ' << shape.k << ' ' << m << ' ' << options.norm << ' ' << options.wgmma;
+        for (const auto &[tiling, cycles] : worth_timing(device, format, m, options.norm)) {
           forced = tiling;
-          std::cout << bits << ',' << shape.n << ',' << shape.k << ',' << m << ',';
-          print_tiling(tiling, cuda::TileLayout(format), m);
-          std::cout << ',' << cycles << ',' << workload.time(m) << '\n' << std::flush;
+          std::cout << ',' << cuda::name_of(tiling, cuda::TileLayout(format)) << ','
+                    << workload.time(m);
         }
+        std::cout << '\n' << std::flush;
       }
     }
   }

@@ -12,18 +12,37 @@ namespace qk::bench {
 namespace {
 
 constexpr int kSamples = 2048;
+constexpr double kNormEps = 1e-5;
 
-// A warp recomputes one random output in double precision. `w` has a row for each column of y.
-__global__ void sample_outputs(Matrix w, Matrix x, Matrix addend, Matrix y,
+__device__ double sum_over_warp(double value) {
+  for (int distance = warpSize / 2; distance > 0; distance /= 2) {
+    value += __shfl_xor_sync(~0U, value, distance);
+  }
+  return value;
+}
+
+// By a warp.
+__device__ double exact_sum(Matrix w, int64_t output, Matrix x, int64_t row, Matrix gain) {
+  double sum = 0;
+  double squares = 0;
+  for (int64_t input = threadIdx.x; input < x.columns; input += warpSize) {
+    const double value = x.load(row, input);
+    sum += w.load(output, input) * value * (gain.data != nullptr ? gain.load(0, input) : 1);
+    squares += value * value;
+  }
+  const double mean_square = sum_over_warp(squares) / static_cast<double>(x.columns);
+  return sum_over_warp(sum) / (gain.data != nullptr ? sqrt(mean_square + kNormEps) : 1);
+}
+
+// A warp recomputes one random output in double precision. `w` has a row for each column of y, or
+// two if it is gated.
+__global__ void sample_outputs(Matrix w, Matrix x, Matrix gain, Matrix addend, Matrix y,
                                double2 *expected_and_found) {
   const auto output = static_cast<int64_t>(static_cast<double>(uniform(blockIdx.x, 8)) * y.columns);
   const auto row = static_cast<int64_t>(static_cast<double>(uniform(blockIdx.x, 9)) * y.rows);
-  double sum = 0;
-  for (int64_t input = threadIdx.x; input < x.columns; input += warpSize) {
-    sum += double{w.load(output, input)} * x.load(row, input);
-  }
-  for (int distance = warpSize / 2; distance > 0; distance /= 2) {
-    sum += __shfl_xor_sync(~0U, sum, distance);
+  double sum = exact_sum(w, output, x, row, gain);
+  if (w.rows > y.columns) {
+    sum *= exact_sum(w, y.columns + output, x, row, gain) / (1 + exp(-sum));
   }
   if (threadIdx.x == 0) {
     sum += addend.data != nullptr ? addend.load(row, output) : 0;
@@ -45,12 +64,14 @@ Workload::Workload(qk_context *context, const Options &options, Shape shape, int
       bits_(bits),
       ggml_type_(ggml_type),
       inputs_(options.transposed ? shape.n : shape.k),
-      outputs_(options.transposed ? shape.k : shape.n),
-      x_(options, DType{options.type}, inputs_),
+      outputs_(options.transposed ? shape.k : shape.n / (options.gated ? 2 : 1)),
+      x_(options_, DType{options.type}, inputs_),
       y_(allocate(std::ranges::max(options.batches) * outputs_ * size_of(DType{options.type}))),
       addend_(options.addend ? random_array(DType{options.type},
                                             std::ranges::max(options.batches) * outputs_, -1, 1, 3)
                              : DeviceMemory(nullptr, cudaFree)),
+      gain_(options.norm ? random_array(DType{options.type}, inputs_, 0.2F, 0.8F, 7)
+                         : DeviceMemory(nullptr, cudaFree)),
       workspace_(allocate(options.own_workspace ? kWorkspaceBytes : 0)),
       floats_(allocate(shape.n * shape.k * int64_t{sizeof(float)})) {
   const Checkpoint checkpoint(options, shape, bits, ggml_type);
@@ -64,12 +85,14 @@ Workload::Workload(qk_context *context, const Options &options, Shape shape, int
 double Workload::time(int64_t m) const {
   const qk_gemm_args args = arguments(m);
   check(cudaMemset(y_.get(), 0xff, m * outputs_ * size_of(DType{options_.type})));  // NaN
-  const double microseconds =
-      x_.time_reader(m, static_cast<int>(copies_.size()), [&](int copy, cudaStream_t stream) {
-        check_status(qk_gemm(copies_[copy].get(), &args, stream));
-      });
-  check_result(m, floats_.get(), DType::kFloat32);
+  const double microseconds = x_.time_reader(
+      m, copies(), [&](int copy, cudaStream_t stream) { multiply(copy, args, stream); });
+  check_result(args);
   return microseconds;
+}
+
+void Workload::multiply(int copy, const qk_gemm_args &args, qk_stream stream) const {
+  check_status(qk_gemm(copies_[copy].get(), &args, stream));
 }
 
 double Workload::time_dequantizing() const {
@@ -82,8 +105,8 @@ double Workload::time_dequantizing() const {
                    stream);
       });
   const qk_gemm_args args = arguments(1);
-  check_status(qk_gemm(copies_.front().get(), &args, nullptr));
-  check_result(1, out.get(), DType::kFloat16);
+  multiply(0, args, nullptr);
+  check_result(args, out.get(), DType::kFloat16);
   return microseconds;
 }
 
@@ -117,7 +140,10 @@ qk_gemm_args Workload::arguments(int64_t m) const {
           .addend = addend_.get(),
           .workspace = workspace_.get(),
           .workspace_size = options_.own_workspace ? kWorkspaceBytes : 0,
-          .flags = options_.transposed ? uint64_t{QK_GEMM_TRANSPOSED} : 0};
+          .flags = options_.transposed ? uint64_t{QK_GEMM_TRANSPOSED} : 0,
+          .norm_gain = gain_.get(),
+          .norm_eps = options_.norm ? kNormEps : 0,
+          .activation = options_.gated ? QK_ACTIVATION_SILU : 0};
 }
 
 void Workload::dequantize(int copy, void *out, qk_dtype type, qk_stream stream) const {
@@ -125,15 +151,19 @@ void Workload::dequantize(int copy, void *out, qk_dtype type, qk_stream stream) 
   check_status(qk_dequantize(copies_[copy].get(), &tensor, stream));
 }
 
-void Workload::check_result(int64_t m, void *weights, DType weights_type) const {
+void Workload::check_result(const qk_gemm_args &args, void *weights, DType weights_type) const {
+  const int64_t m = args.m;
   const auto type = DType{options_.type};
   const Matrix w = options_.transposed
                        ? Matrix{weights, weights_type, shape_.k, shape_.n, 1, shape_.k}
                        : dense_matrix(weights, weights_type, shape_.n, shape_.k);
+  const auto matrix = [&](const void *data, int64_t columns) {
+    return dense_matrix(const_cast<void *>(data), type, m, columns);
+  };
   const DeviceMemory on_device = allocate(kSamples * sizeof(double2));
-  sample_outputs<<<kSamples, 32>>>(
-      w, dense_matrix(x_.data(), type, m, inputs_), dense_matrix(addend_.get(), type, m, outputs_),
-      dense_matrix(y_.get(), type, m, outputs_), static_cast<double2 *>(on_device.get()));
+  sample_outputs<<<kSamples, 32>>>(w, matrix(args.x, inputs_), matrix(args.norm_gain, inputs_),
+                                   matrix(args.addend, outputs_), matrix(args.y, outputs_),
+                                   static_cast<double2 *>(on_device.get()));
   check(cudaGetLastError());
   std::vector<double2> samples(kSamples);
   check(cudaMemcpy(samples.data(), on_device.get(), kSamples * sizeof(double2), cudaMemcpyDefault));

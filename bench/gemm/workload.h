@@ -26,6 +26,14 @@ class Workload {
   [[nodiscard]] qk_gemm_plan plan(int64_t m) const;
   [[nodiscard]] const qk_weights *weights() const { return copies_.front().get(); }
 
+  // For a caller that times several products together. It may change the arguments' matrices.
+  [[nodiscard]] int copies() const { return static_cast<int>(copies_.size()); }
+  [[nodiscard]] qk_gemm_args arguments(int64_t m) const;
+  void multiply(int copy, const qk_gemm_args &args, qk_stream stream) const;
+  void check_result(const qk_gemm_args &args) const {
+    check_result(args, floats_.get(), DType::kFloat32);
+  }
+
   // Seconds to pack the same weights from pageable host memory.
   [[nodiscard]] double time_packing() const;
 
@@ -37,12 +45,11 @@ class Workload {
 
   static constexpr int64_t kWorkspaceBytes = int64_t{256} << 20;
 
-  [[nodiscard]] qk_gemm_args arguments(int64_t m) const;
   void dequantize(int copy, void *out, qk_dtype type, qk_stream stream) const;
-  void check_result(int64_t m, void *weights, DType weights_type) const;
+  void check_result(const qk_gemm_args &args, void *weights, DType weights_type) const;
 
   qk_context *context_;
-  const Options &options_;
+  Options options_;
   Shape shape_;
   int bits_;
   const ggml::Type *ggml_type_;
@@ -52,6 +59,7 @@ class Workload {
   Input x_;
   DeviceMemory y_;
   DeviceMemory addend_;
+  DeviceMemory gain_;
   DeviceMemory workspace_;
   DeviceMemory floats_;  // the weights, dequantized
   std::vector<Weights> copies_;

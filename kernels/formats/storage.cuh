@@ -39,11 +39,16 @@ struct LaneCodes {
 
   // From the lane's first word.
   QK_HOST_DEVICE void load(const uint8_t *first) {
+    load(first, [](const auto *piece) { return *piece; });
+  }
+
+  template <typename Read>
+  QK_HOST_DEVICE void load(const uint8_t *first, Read read) {
     constexpr bool kWhole = lane_stride(kBits) == kLaneBytes;
     using Piece = std::conditional_t<kWhole, uint4, uint2>;
     for (size_t i = 0; i < 8 * kBits / sizeof(Piece); ++i) {
-      const Piece piece = *reinterpret_cast<const Piece *>(
-          first + i * sizeof(Piece) * (kBits == 3 ? 1 : kWarpSize));
+      const Piece piece = read(reinterpret_cast<const Piece *>(
+          first + i * sizeof(Piece) * (kBits == 3 ? 1 : kWarpSize)));
       memcpy(&words[i * sizeof(Piece) / 4], &piece, sizeof piece);
     }
   }

@@ -67,14 +67,16 @@ __device__ __forceinline__ void prefetch_addend(const Epilogue &epilogue, const 
 }
 
 // A lane's part of y for one strip of W and some patches: two neighbouring columns, and two rows of
-// each patch. It takes the patches in order.
+// each patch. With gated weights those are the gate and up of one column. It takes the patches in
+// order.
 template <typename Half>
 class LaneOutput {
  public:
   // The strip and the first row count within the task.
   __device__ LaneOutput(const Epilogue &epilogue, const Task &task, int strip, int row, int lane)
       : epilogue_(epilogue),
-        column_((task.first_strip + strip) * kStripRows + 2 * (lane / 4)),
+        column_(((task.first_strip + strip) * kStripRows + 2 * (lane / 4)) >>
+                int{epilogue.is_gated}),
         row_(task.first_y_row + row + 2 * (lane % 4)),
         rows_(column_ < epilogue.y.columns ? task.x_rows - row - 2 * (lane % 4) : 0) {
     if (epilogue.output == Output::kFromTerms) {
@@ -82,7 +84,8 @@ class LaneOutput {
       rows_ = lane % 4 == 0 ? (rows_ + kTermRows - 1) / kTermRows : 0;
     }
     if (epilogue.bias.data != nullptr && rows_ > 0) {
-      bias_ = load_elements(epilogue.bias, task.bias_row, column_, second());
+      bias_ = load_elements(epilogue.bias, task.bias_row, column_,
+                            epilogue.is_gated ? static_cast<int>(epilogue.y.columns) : second());
     }
   }
 
@@ -126,15 +129,22 @@ class LaneOutput {
         write_halves(y, with_bias(patch_at(i)));
       }
     } else {
-      // The general case is too long to repeat for each patch, so these go through local memory.
+      // The other cases are too long to repeat for each patch, so these go through local memory.
       float4 patches[kPatches];
 #pragma unroll
       for (int i = 0; i < kPatches; ++i) {
         patches[i] = patch_at(i);
       }
+      if (epilogue_.output == Output::kGated) {
+#pragma unroll 2
+        for (const float4 &patch : patches) {
+          write_gated(y, with_bias(patch));
+        }
+      } else {
 #pragma unroll 1
-      for (const float4 &patch : patches) {
-        write_general(with_bias(patch));
+        for (const float4 &patch : patches) {
+          write_general(with_bias(patch));
+        }
       }
     }
   }
@@ -177,7 +187,9 @@ class LaneOutput {
             matrix.row_stride, rows_};
   }
 
-  [[nodiscard]] __device__ int second() const { return column_ + 1 < epilogue_.y.columns ? 1 : 0; }
+  [[nodiscard]] __device__ int second() const {
+    return !epilogue_.is_gated && column_ + 1 < epilogue_.y.columns ? 1 : 0;
+  }
 
   [[nodiscard]] __device__ float4 with_bias(const float4 &values) const {
     return {values.x + bias_.x, values.y + bias_.x, values.z + bias_.y, values.w + bias_.y};
@@ -219,11 +231,29 @@ class LaneOutput {
     rows.advance();
   }
 
+  __device__ void write_gated(Rows &rows, const float4 &y) const {
+    const Activation &activation = epilogue_.activation;
+    const Pair pair = narrow<Half>(activate(activation, y.x, y.z), activate(activation, y.y, y.w));
+    store_if(rows.left > 0, rows.at, static_cast<uint16_t>(pair));
+    store_if(rows.left > 1, rows.at + rows.stride, static_cast<uint16_t>(pair >> 16));
+    rows.advance();
+  }
+
+  // Without a gate there is no limit either, so an `up` of one leaves the lone activation.
+  [[nodiscard]] __device__ float2 activated(float2 values) const {
+    const Activation &activation = epilogue_.activation;
+    if (!activation.is_present()) {
+      return values;
+    }
+    return {activate(activation, values.x, epilogue_.is_gated ? values.y : 1),
+            epilogue_.is_gated ? 0 : activate(activation, values.y)};
+  }
+
   __device__ void write_general(const float4 &y) {
 #pragma unroll 1
     for (int i = 0; i < min(2, rows_); ++i) {
       write_elements(epilogue_, row_ + i, column_, second(),
-                     i == 0 ? float2{y.x, y.z} : float2{y.y, y.w});
+                     activated(i == 0 ? float2{y.x, y.z} : float2{y.y, y.w}));
     }
     const int rows = epilogue_.output == Output::kFromTerms ? kPatchXRows / kTermRows : kPatchXRows;
     row_ += rows;
@@ -269,9 +299,14 @@ __device__ __forceinline__ float4 scaled_patch(const float *patch, float2 factor
           patch[3] * first.y * last};
 }
 
-// By a whole warp. A patch holds the terms of two rows of y, whose sums go to each quad's first
-// lane.
-__device__ __forceinline__ float4 add_terms(const float4 &patch, int lane) {
+// By a whole warp. In Output::kFromTerms a patch holds the terms of two rows of y, whose sums go to
+// each quad's first lane.
+template <typename Half>
+__device__ __forceinline__ float4 without_terms(const Epilogue &epilogue, const float4 &patch,
+                                                int lane) {
+  if (kIsFloat16<Half> || epilogue.output != Output::kFromTerms) {
+    return patch;
+  }
   const auto add = [lane](float first, float second) {
     float sum = lane % 2 == 0 ? first + second : first;
     sum += __shfl_xor_sync(~0U, sum, 1);

@@ -7,6 +7,7 @@
 
 #include "kernels/formats/tile_layout.h"
 #include "kernels/gemm/epilogue.h"
+#include "kernels/gemm/norm.h"
 
 namespace qk::cuda {
 
@@ -17,6 +18,7 @@ inline constexpr int kInputAlignment = 16;  // bytes; of every row of x that a p
 // banks.
 inline constexpr int kPanelColumns = 64;
 inline constexpr int kPanelRowBytes = 2 * kPanelColumns;
+inline constexpr int kTileRowBytes = 2 * kPanelRowBytes;
 inline constexpr int kPanelAlignment = 8 * kPanelRowBytes;
 inline constexpr int kPanelSteps = kPanelColumns / kStepColumns;
 
@@ -38,7 +40,7 @@ QK_HOST_DEVICE uint16_t take_term(float &left) {
   return top;
 }
 
-// The operands of y = x * W^T + bias + addend, but for the weights, which come with each task.
+// The operands of a product, but for the weights, which come with each task.
 struct Product {
   TileLayout layout;
   // The task and its weights may be read before the kernel ahead is complete. Without this, the
@@ -46,6 +48,7 @@ struct Product {
   bool early_reads = false;
   Matrix x;  // in stored columns, with aligned rows
   Epilogue epilogue;
+  Norm norm{};  // only for gemv, with a gain that is aligned as x is
 };
 
 // What tells apart the instantiations of one kernel for one format.

@@ -46,9 +46,7 @@ struct SplitK {
           const float4 *part = patch(slice & ((1 << slice_shift) - 1), strip, index) + lane;
 #pragma unroll
           for (int i = 0; i < kTogether; ++i) {
-            const float4 sums = load_from_cta(part + i * kWarpSize, slice >> slice_shift);
-            float4 &total = totals[i];
-            total = {total.x + sums.x, total.y + sums.y, total.z + sums.z, total.w + sums.w};
+            totals[i] = plus(totals[i], load_from_cta(part + i * kWarpSize, slice >> slice_shift));
           }
         }
       });

@@ -1,5 +1,7 @@
+#include "kernels/gemm/norm.cuh"
 #include "kernels/gemm/staging.h"
 #include "kernels/ptx/grid.cuh"
+#include "kernels/ptx/prefetch.cuh"
 #include "lib/core/weight_format.h"
 
 namespace qk::cuda {
@@ -10,24 +12,32 @@ struct Columns {
   int of[kStagedColumns];
 };
 
+__device__ Columns neighbours(int first, int64_t end) {
+  Columns columns{};
+#pragma unroll
+  for (int i = 0; i < kStagedColumns; ++i) {
+    columns.of[i] = first + i < end ? first + i : kPadding;
+  }
+  return columns;
+}
+
 __device__ Columns columns_from(const StagingArgs &args, int first) {
   if (args.column_map != nullptr && first < args.staged.columns) {
     const auto *fours = reinterpret_cast<const int4 *>(args.column_map + first);
     const int4 both[] = {fours[0], fours[1]};
     return bit_cast<Columns>(both);
   }
-  Columns columns{};
-#pragma unroll
-  for (int i = 0; i < kStagedColumns; ++i) {
-    columns.of[i] = first + i < args.staged.columns ? first + i : kPadding;
-  }
-  return columns;
+  return neighbours(first, args.staged.columns);
+}
+
+__device__ uint4 *piece_at(const Matrix &staged, int64_t row, int column) {
+  return reinterpret_cast<uint4 *>(static_cast<uint16_t *>(staged.data) + row * staged.row_stride +
+                                   column);
 }
 
 __device__ void write_piece(const Matrix &staged, int64_t row, int column,
                             const uint16_t (&values)[kStagedColumns]) {
-  *reinterpret_cast<uint4 *>(static_cast<uint16_t *>(staged.data) + row * staged.row_stride +
-                             column) = bit_cast<uint4>(values);
+  *piece_at(staged, row, column) = bit_cast<uint4>(values);
 }
 
 __device__ void write_piece(const Matrix &staged, int64_t row, int column,
@@ -94,6 +104,67 @@ __global__ void stage_through_shared(const __grid_constant__ StagingArgs args) {
   }
 }
 
+// Zeros where there is no column.
+__device__ __noinline__ FloatRun gather_run(const void *row, DType type, Columns columns) {
+  FloatRun run{};
+#pragma unroll
+  for (int i = 0; i < kStagedColumns; ++i) {
+    const float value = load_float(row, type, max(columns.of[i], 0));
+    run.values[i] = columns.of[i] == kPadding ? 0 : value;
+  }
+  return run;
+}
+
+__global__ void normalize_rows(const __grid_constant__ NormalizingArgs args) {
+  __shared__ double sums[kWarpSize];
+  const auto &[x, column_map, early_reads, staged] = args.staging;
+  const Norm &norm = args.norm;
+  const auto first = static_cast<int>(threadIdx.x) * kStagedColumns;
+  const auto step = static_cast<int>(blockDim.x) * kStagedColumns;
+  const int size = x.type == DType::kFloat32 ? 4 : 2;
+  const uint8_t *row = static_cast<const uint8_t *>(x.data) + blockIdx.x * x.row_stride * size;
+  const auto *gain = static_cast<const uint8_t *>(norm.gain);
+  allow_next_kernel();
+  for (int column = first; column < x.columns; column += step) {
+    prefetch_to_l2(gain + column * norm.gain_size);
+  }
+  wait_for_previous_kernel();
+
+  double sum = 0;
+  for (int column = first; column < x.columns; column += step) {
+    sum += sum_of_squares<float>(args.in_runs
+                                     ? load_run(row + column * size, x.type)
+                                     : gather_run(row, x.type, neighbours(column, x.columns)));
+  }
+  sum = sum_over_lanes(sum);
+  if (threadIdx.x % kWarpSize == 0) {
+    sums[threadIdx.x / kWarpSize] = sum;
+  }
+  __syncthreads();
+  const uint32_t lane = threadIdx.x % kWarpSize;
+  const float factor =
+      norm_factor(norm, sum_over_lanes(lane * kWarpSize < blockDim.x ? sums[lane] : 0));
+
+  for (int column = first; column < staged.columns; column += step) {
+    FloatRun run;
+    if (args.in_runs && column_map == nullptr) {
+      run = normalized(load_run(row + column * size, x.type), factor,
+                       load_run(gain + column * norm.gain_size, norm.gain_type));
+    } else {
+      const Columns columns = columns_from(args.staging, column);
+      run = normalized(gather_run(row, x.type, columns), factor,
+                       gather_run(gain, norm.gain_type, columns));
+    }
+    if (x.type == DType::kFloat32) {
+      write_piece(staged, blockIdx.x, column, run.values);
+    } else {
+      *piece_at(staged, blockIdx.x, column) = x.type == DType::kFloat16
+                                                  ? narrow_run<__half>(run.values)
+                                                  : narrow_run<__nv_bfloat16>(run.values);
+    }
+  }
+}
+
 }  // namespace
 
 Kernel<StagingArgs> staging_kernel(DType x_type) {
@@ -101,5 +172,7 @@ Kernel<StagingArgs> staging_kernel(DType x_type) {
 }
 
 Kernel<StagingArgs> shared_staging_kernel() { return stage_through_shared; }
+
+Kernel<NormalizingArgs> normalizing_kernel() { return normalize_rows; }
 
 }  // namespace qk::cuda

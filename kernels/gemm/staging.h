@@ -1,9 +1,10 @@
-// Gathers, pads and aligns rows of x into a workspace, for x that a product kernel cannot read as
-// it lies. Either kernel may be launched as a dependent of the kernel ahead.
+// Gathers, pads, aligns and normalizes rows of x into a workspace, for x that a product kernel
+// cannot read as it lies. Each kernel may be launched as a dependent of the kernel ahead.
 #pragma once
 
 #include <cstdint>
 
+#include "kernels/gemm/norm.h"
 #include "kernels/gemm/product.h"
 
 namespace qk::cuda {
@@ -23,5 +24,14 @@ Kernel<StagingArgs> staging_kernel(DType x_type);
 // For aligned rows of 16-bit x. A CTA takes a row, and first copies it to shared memory, which
 // serves a warp's scattered reads in a few cycles where L1 takes one for each line.
 Kernel<StagingArgs> shared_staging_kernel();
+
+struct NormalizingArgs {
+  StagingArgs staging;
+  Norm norm;
+  bool in_runs;  // x's rows and the gain are aligned, and whole pieces
+};
+
+// A CTA takes a row. The order of its sum depends only on the number of threads.
+Kernel<NormalizingArgs> normalizing_kernel();
 
 }  // namespace qk::cuda

@@ -50,6 +50,16 @@ __device__ __forceinline__ void copy16_async_padded(void *shared, const void *gl
                : "memory");
 }
 
+// Through L1. The bytes become zeros unless `in_bounds`.
+__device__ __forceinline__ void copy16_cached_or_zero(void *shared, const void *global,
+                                                      bool in_bounds) {
+  asm volatile(
+      "{ .reg .pred zero; setp.eq.b32 zero, %2, 0;"
+      "  cp.async.ca.shared.global [%0], [%1], 16, zero; }" ::"r"(shared_address(shared)),
+      "l"(global), "r"(static_cast<int>(in_bounds))
+      : "memory");
+}
+
 // Likewise for four aligned bytes, which become zeros unless `in_bounds`.
 __device__ __forceinline__ void copy4_async_or_zero(void *shared, const void *global,
                                                     bool in_bounds) {
@@ -76,6 +86,11 @@ __device__ __forceinline__ void commit_copies() {
 template <int kPending>
 __device__ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// Waits for all of this thread's copies, whether or not they are in a group.
+__device__ __forceinline__ void wait_for_all_copies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
 }  // namespace qk::cuda

@@ -60,4 +60,9 @@ __device__ __forceinline__ void sync_threads(int threads) {
   asm volatile("bar.sync 1, %0;" ::"r"(threads) : "memory");
 }
 
+// Counts the warp at that barrier, after its writes, and does not wait.
+__device__ __forceinline__ void arrive_threads(int threads) {
+  asm volatile("bar.arrive 1, %0;" ::"r"(threads) : "memory");
+}
+
 }  // namespace qk::cuda

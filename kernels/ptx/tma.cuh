@@ -76,11 +76,6 @@ __device__ __forceinline__ void copy_bulk(uint32_t shared, const void *global, i
       : "memory");
 }
 
-// Starts to bring such bytes into L2.
-__device__ __forceinline__ void prefetch_bulk(const void *global, int bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
-}
-
 // Starts a copy of the box of a tensor map that begins at (row, column). What lies outside the
 // matrix arrives as zeros, and counts as bytes like the rest.
 __device__ __forceinline__ void copy_box(uint32_t shared, const void *map, int row, int column,

@@ -1,5 +1,6 @@
 // One format's products on mma.sync.
 
+#include "kernels/gemm/gemv/kernel.cuh"
 #include "kernels/gemm/mma/kernel.cuh"
 #include "kernels/gemm/transposed/kernel.cuh"
 
@@ -7,6 +8,14 @@
 #include QK_DECODER_HEADER
 
 namespace qk::cuda {
+
+template <typename Format>
+Family<gemv::Args> gemv::kernels_for() {
+  Family<Args> family;
+  for_each_config<Format, x_row_sizes, Format::kTraits.scale_modes>(
+      [&]<typename Config>() { family.push_back({Config::kVariant, multiply<Config>}); });
+  return family;
+}
 
 template <typename Format>
 Family<mma::Args> mma::kernels_for() {
@@ -27,6 +36,7 @@ Family<transposed::Args> transposed::mma_kernels_for() {
   return family;
 }
 
+template Family<gemv::Args> gemv::kernels_for<QK_FORMAT>();
 template Family<mma::Args> mma::kernels_for<QK_FORMAT>();
 template Family<transposed::Args> transposed::mma_kernels_for<QK_FORMAT>();
 

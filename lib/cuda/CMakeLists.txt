@@ -6,6 +6,7 @@ target_sources(qkernels_objects PRIVATE
   experts/mixtures.cpp
   experts/moe_launch.cpp
   experts/moe_plan.cpp
+  gemm/choice.cpp
   gemm/cost_model.cpp
   gemm/cublas.cpp
   gemm/cublas_plan.cpp

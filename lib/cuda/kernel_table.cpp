@@ -67,6 +67,7 @@ void load_shared_kernels(const DeviceLimits &limits) {
   load_with_shared_memory(staging_kernel(DType::kFloat32), limits.shared_bytes);
   load_with_shared_memory(shared_staging_kernel(), limits.shared_bytes);
   load_with_shared_memory(finishing_kernel(), limits.shared_bytes);
+  load(normalizing_kernel());
   load(rounding_kernel());
   load(scatter_kernel());
   load(bad_code_kernel());
@@ -84,6 +85,9 @@ void load_format_kernels(const DeviceLimits &limits, FormatId id) {
     load(kernels.quantize);
   }
   load_with_shared_memory(kernels.transposed_float32, 0);
+  for (const auto &[variant, kernel] : kernels.gemv) {
+    load_with_shared_memory(kernel, limits.shared_bytes);
+  }
   for (const auto &[variant, kernel] : kernels.mma) {
     load_with_shared_memory(kernel, limits.shared_bytes);
   }

@@ -38,6 +38,15 @@ CallSpec call_for(FormatId id, const cuda::Variant &variant, Random &random) {
   return call;
 }
 
+cuda::Tiling gemv_tiling(const cuda::Variant &variant, const WeightFormat &format, bool split,
+                         Random &random) {
+  const int tiles = cuda::TileLayout(format).tiles;
+  return cuda::gemv::Tiling{
+      .x_rows = variant.x_rows,
+      .slice_warps = static_cast<int>(random.integer(1, 2)),
+      .k_slices = split ? static_cast<int>(random.integer(2, std::min(tiles, 6))) : 1};
+}
+
 cuda::Tiling mma_tiling(const cuda::Variant &variant, const WeightFormat & /*format*/, bool split,
                         Random &random) {
   return cuda::mma::Tiling{
@@ -52,10 +61,12 @@ cuda::Tiling wgmma_tiling(const cuda::Variant &variant, const WeightFormat &form
                           Random &random) {
   const int tiles = static_cast<int>(format.k / cuda::kTileColumns);
   const int k_slices =
-      split && cuda::wgmma::stage_panels(variant.x_rows) == 2 ? random.pick({1, 2}) : 1;
+      split ? std::min(random.pick({1, 2, tiles >= 4 ? 4 : 2}), cuda::max_k_slices(variant.x_rows))
+            : 1;
   const int bands = static_cast<int>(
       random.integer(1, cuda::wgmma::budget_for(variant.x_rows).max_consumers / k_slices));
-  const auto cluster = random.integer(3 - k_slices, std::min(tiles / k_slices, cuda::kMaxCluster));
+  const auto cluster =
+      random.integer(k_slices == 1 ? 2 : 1, std::min(tiles / k_slices, cuda::kMaxCluster));
   const auto n_tasks = static_cast<int>(ceil_div(format.n, int64_t{bands} * cuda::kBandRows));
   const bool paired = !split && cuda::wgmma::can_pair(variant.x_rows) && n_tasks % 2 == 0;
   return cuda::wgmma::Tiling{.x_rows = variant.x_rows,
@@ -87,15 +98,30 @@ void check_family(ForcedContext &forced, const cuda::Family<Args> &family, MakeT
   Random random(static_cast<int>(id));
   for (const auto &[variant, kernel] : family) {
     for (const bool split : {false, true}) {
+      const bool fused = random.one_in(3);
+      const bool gated = fused && !random.one_in(3);
       const auto [packed, reference, description] =
-          random_weights(&forced.context, id, variant.mode, random);
+          random_weights(&forced.context, id, variant.mode, random, {.gated = gated});
       const WeightFormat &format = packed->weights.packed().format;
       INFO(description);
       REQUIRE(cuda::TileLayout(format).mode == variant.mode);
-      forced.tiling = make_tiling(variant, format, split && forced.limits.has_clusters, random);
-      check_twice(&forced.context, packed.get(), reference, call_for(id, variant, random));
+      forced.tiling = make_tiling(
+          variant, format,
+          split && (forced.limits.has_clusters || std::is_same_v<Args, cuda::gemv::Args>), random);
+      CallSpec call = call_for(id, variant, random);
+      if (fused) {
+        call.norm_gain_type = random.pick<qk_dtype>({0, QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32});
+        call.activation = random.pick<qk_activation>({QK_ACTIVATION_SILU, QK_ACTIVATION_GELU});
+        call.x_mean = 0;
+      }
+      check_twice(&forced.context, packed.get(), reference, call);
     }
   }
+}
+
+CUDA_FORMAT_TEST("every gemv kernel", "[kernels]") {
+  ForcedContext forced;
+  check_family(forced, cuda::kernels_of(format_id).gemv, gemv_tiling, format_id);
 }
 
 CUDA_FORMAT_TEST("every mma.sync kernel", "[kernels]") {

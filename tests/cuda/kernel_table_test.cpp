@@ -31,6 +31,9 @@ TEST_CASE("every variant that can be planned was built", "[planner]") {
       if (!traits.scale_modes.has(mode)) {
         continue;
       }
+      for (const int x_rows : gemv::x_row_sizes(traits)) {
+        require_built(kernels.gemv, mode, x_rows);
+      }
       for (const int x_rows : mma::x_row_sizes(traits)) {
         require_built(kernels.mma, mode, x_rows);
       }
@@ -53,7 +56,8 @@ TEST_CASE("the library has no more product kernels than it should", "[planner]")
     const bool borrows = all_formats()[index].value_table > 0;
     if (const FormatId id{index}; !borrows && id != id_of<Uneven4>()) {
       const FormatKernels &kernels = kernels_of(id);
-      count += kernels.mma.size() + kernels.wgmma.size() + kernels.transposed.size();
+      count += kernels.gemv.size() + kernels.mma.size() + kernels.wgmma.size() +
+               kernels.transposed.size();
     }
   }
   CHECK(count == (kHasWgmma ? 642 : 280));

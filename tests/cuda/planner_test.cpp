@@ -47,9 +47,18 @@ Problem random_problem(test::Random &random) {
 }
 
 bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t m,
+                const gemv::Tiling &tiling) {
+  return gemv::Memory(layout, tiling, m, false).total_bytes <= device.shared_bytes &&
+         tiling.warps() * kWarpSize *
+                 gemv::max_registers(tiling.x_rows, layout.bits, layout.mode) <=
+             65536 &&
+         tiling.k_slices <= layout.tiles && ceil_div(m, tiling.x_rows) <= 65535;
+}
+
+bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t m,
                 const mma::Tiling &tiling) {
   return mma::Memory(layout, tiling, m).total_bytes <= device.shared_bytes &&
-         tiling.warps() * kWarpSize * mma::max_registers(tiling.x_rows, layout.mode) <= 65536 &&
+         tiling.warps() * kWarpSize * mma::max_registers(tiling.x_rows) <= 65536 &&
          device.resident_clusters[tiling.cluster] > 0 && ceil_div(m, tiling.x_rows) <= 65535;
 }
 
@@ -76,12 +85,51 @@ TEST_CASE("every candidate can be launched on its card", "[planner]") {
     const int64_t m = plan.chunk_rows * plan.staged_rows;
     CAPTURE(round, device.sm_count, problem.format.n, problem.format.k, m);
     const std::vector<Tiling> tilings =
-        candidate_tilings(device, problem.format, m, plan.staged_rows > 1);
+        candidate_tilings(device, problem.format, m, {.exact = plan.staged_rows > 1});
     REQUIRE(!tilings.empty());
     REQUIRE(std::ranges::all_of(tilings, [&](const Tiling &any) {
       return std::visit([&](const auto &tiling) { return can_launch(device, layout, m, tiling); },
                         any);
     }));
+  }
+}
+
+TEST_CASE("an invariant plan adds in one order at every m", "[planner]") {
+  test::Random random(5);
+  for (int round = 0; round < 200; ++round) {
+    const DeviceLimits device = random.pick({kH100, kA100, kL4, kNewer, kPartition, kNoClusters});
+    Problem problem = random_problem(random);
+    problem.batch_invariant = true;
+    const TileLayout layout(problem.format);
+    const Summation first = summation_of(FusedPlan(device, problem).tiling);
+    const int splits = TransposedPlan(device, problem).tiling.splits;
+    for (const int64_t m : {1, 7, 40, 5000}) {
+      problem.m = m;
+      CAPTURE(round, device.sm_count, problem.format.n, problem.format.k, m);
+      const FusedPlan plan(device, problem);
+      REQUIRE(summation_of(plan.tiling) == first);
+      REQUIRE(std::visit(
+          [&](const auto &tiling) {
+            return can_launch(device, layout, plan.chunk_rows * plan.staged_rows, tiling);
+          },
+          plan.tiling));
+      const TransposedPlan transposed(device, problem);
+      REQUIRE(transposed.tiling.splits == splits);
+      REQUIRE(transposed.summary.workspace_bytes <=
+              TransposedPlan::workspace_bound(problem.format, m));
+    }
+  }
+}
+
+TEST_CASE("a norm takes no launch of its own up to eight rows", "[planner]") {
+  for (const DeviceLimits &device : {kH100, kA100, kL4}) {
+    for (int id = 0; id < std::ssize(all_formats()); ++id) {
+      for (const int64_t m : {1, 8, 9}) {
+        Problem problem{format_of(FormatId{id}, 1000, 28672, 0), DType::kFloat16, m, true};
+        problem.has_norm = problem.gain_aligned = problem.has_activation = true;
+        CHECK(FusedPlan(device, problem).summary.launches == (m <= 8 ? 1 : 2));
+      }
+    }
   }
 }
 
@@ -176,10 +224,10 @@ TEST_CASE("a plan does not depend on which weights a thread has met", "[planner]
 
 TEST_CASE("a card that reports no memory clock is planned as any other", "[planner]") {
   DeviceLimits thor{20, 232448, 0, true, false, {0, 20, 10, 6, 4, 4, 2, 2, 2}};
-  const Problem problem{format_of(id_of<Int4>(), 4096, 4096, 128), DType::kFloat16, 16, true};
+  const Problem problem{format_of(id_of<Int4>(), 4096, 4096, 128), DType::kFloat16, 8, true};
   for (const int clock : {0, 1575000}) {
     thor.memory_bytes_per_cycle = memory_bytes_per_cycle(thor.sm_count, clock, 0, 0);
-    CHECK(std::get<mma::Tiling>(FusedPlan(thor, problem).tiling).warps() >= 4);
+    CHECK(std::get<gemv::Tiling>(FusedPlan(thor, problem).tiling).warps() >= 4);
   }
   CHECK(memory_bytes_per_cycle(132, 1980000, 2619000, 5120) == kH100.memory_bytes_per_cycle);
 }

@@ -6,17 +6,16 @@
 #pragma once
 
 #include "kernels/gemm/epilogue.cuh"
-#include "kernels/gemm/mma/place.cuh"
 #include "kernels/gemm/mma/spans.cuh"
+#include "kernels/gemm/mma/x_tile.cuh"
 #include "kernels/ptx/mma.cuh"
 
 namespace qk::cuda::mma {
 
-template <typename Config>
+template <typename Config, int kWarpStrips>
 class ExactAccumulators {
   using Format = typename Config::Format;
   using Half = typename Config::Half;
-  static_assert(kWarpStrips == 2);
   static constexpr int kPatches = Config::kPatches;
   static constexpr bool kHasZeroPoint = Format::kTraits.has_zero_point;
   static constexpr bool kHasResidual = Format::kTraits.has_residual();
@@ -26,43 +25,38 @@ class ExactAccumulators {
   static constexpr bool kByRuns = Format::kTraits.code_columns == kRun;
   using StripDecoder = Decoder<Format, Half, ColumnOrder::kRuns>;
   using WholeTile = KnownSpans<kTileSteps>;
-  using Codes = LaneCodes<Config::kBits>[kWarpStrips];
   using Sums = float[kPatches][4];
   using Inputs = Pair[kPatches][4];  // B operands for an even step and the one after it
 
  public:
+  using Codes = LaneCodes<Config::kBits>[kWarpStrips];
+
   // Reads the payload.
-  __device__ ExactAccumulators(const Args &args, const Place &place)
-      : layout_(args.product.layout),
-        place_(place),
-        places_(layout_, place.lane / 4),
-        has_terms_(args.product.epilogue.output == Output::kFromTerms) {
-    const int row = kByRuns ? place.lane / 4 : place.lane % 8;
-    const int piece = kByRuns ? place.lane % 4 : place.lane / 8;
+  __device__ ExactAccumulators(const Product &product, const Task &task, int first_strip, int lane)
+      : layout_(product.layout),
+        places_(layout_, lane / 4),
+        has_terms_(product.epilogue.output == Output::kFromTerms) {
+    const int row = kByRuns ? lane / 4 : lane % 8;
+    const int piece = kByRuns ? lane % 4 : lane / 8;
     for (int patch = 0; patch < kPatches; ++patch) {
       // Rows past m repeat the last one.
-      x_at_[patch] = place.x_piece_at(min(patch * kPatchXRows + row, place.task.x_rows - 1), piece);
+      x_at_[patch] = x_piece_at(min(patch * kPatchXRows + row, task.x_rows - 1), piece);
     }
     for (int strip = 0; strip < kWarpStrips; ++strip) {
       unit_ = set_up(decoders_[strip], layout_);
-      const uint8_t *payload = place.task.payload;
-      const int64_t index = place.first_strip + strip;
+      const uint8_t *payload = task.payload;
+      const int64_t index = first_strip + strip;
       if constexpr (kPerChannel) {
         const LaneRecord<Format> record(places_, payload + layout_.channel_record_at(index));
         last_factors_[strip] = WholeTile::start(decoders_[strip], record, 0);
       } else {
         last_factors_[strip] =
-            row_factors<Format>(layout_, payload, index * kStripRows + place.lane / 4 * 2);
+            row_factors<Format>(layout_, payload, index * kStripRows + lane / 4 * 2);
       }
     }
   }
 
-  __device__ void add_tile(const uint8_t *stage) {
-    Codes codes;
-#pragma unroll
-    for (int strip = 0; strip < kWarpStrips; ++strip) {
-      codes[strip].load(place_.codes(stage, strip, Config::kTileBytes));
-    }
+  __device__ void add_tile(const Codes &codes, const Stage &stage) {
     add_pass(stage, codes, 0);
     if constexpr (kHasResidual) {
       add_pass(stage, codes, 1);
@@ -79,7 +73,7 @@ class ExactAccumulators {
   }
 
  private:
-  __device__ void add_pass(const uint8_t *stage, const Codes &codes, int pass) {
+  __device__ void add_pass(const Stage &stage, const Codes &codes, int pass) {
     const int span_steps = 1 << layout_.span_shift;
     const AnySpans any{layout_.span_shift};
     if constexpr (Config::kMode == ScaleMode::kGeneral && kTwoLevel.exists()) {
@@ -120,7 +114,7 @@ class ExactAccumulators {
   // Even per channel the tensor cores sum only one tile at a time. They round towards zero, and
   // over a whole row that bias would show in a float32 result.
   template <typename Spans>
-  __device__ void add_spans(Spans spans, const uint8_t *stage, const Codes &codes, int pass) {
+  __device__ void add_spans(Spans spans, const Stage &stage, const Codes &codes, int pass) {
     const float factor = pass == 0 || !kHasResidual ? 1 : residual_factor_;
     Sums span_sums[kWarpStrips] = {};
     Inputs x;
@@ -140,16 +134,17 @@ class ExactAccumulators {
       if (spans.start_at(step + 1)) {
 #pragma unroll
         for (int strip = 0; strip < kWarpStrips; ++strip) {
-          move_scaled(totals_[strip], kPerChannel ? float2{factor, factor} : scales_[strip],
-                      span_sums[strip]);
+          add_scaled(totals_[strip], kPerChannel ? float2{factor, factor} : scales_[strip],
+                     span_sums[strip]);
+          clear(span_sums[strip]);
         }
       }
     }
   }
 
-  // total += offset * sum of x, for each span. A product with ones gives those sums in place.
+  // total += offset * sum of x, for each span. A product with ones gives those sums in
   template <typename Spans>
-  __device__ void add_offsets(Spans spans, const uint8_t *stage) {
+  __device__ void add_offsets(Spans spans, const Stage &stage) {
     constexpr Pair kOnes = both(kIsFloat16<Half> ? 15 << 10 : (127 - kHeadroom<Half>) << 7);
     Sums x_sums = {};
     Inputs x;
@@ -158,20 +153,23 @@ class ExactAccumulators {
       load_x(x, stage, step);
       multiply(x_sums, {kOnes, kOnes, kOnes, kOnes}, x, step);
       if (spans.start_at(step + 1)) {
-        add_scaled(totals_[0], spans.offsets(record(stage, 0), step), x_sums);
-        move_scaled(totals_[1], spans.offsets(record(stage, 1), step), x_sums);
+#pragma unroll
+        for (int strip = 0; strip < kWarpStrips; ++strip) {
+          add_scaled(totals_[strip], spans.offsets(record(stage, strip), step), x_sums);
+        }
+        clear(x_sums);
       }
     }
   }
 
-  [[nodiscard]] __device__ LaneRecord<Format> record(const uint8_t *stage, int strip) const {
-    return {places_, place_.record(stage, strip, Config::kTileBytes, layout_)};
+  [[nodiscard]] __device__ LaneRecord<Format> record(const Stage &stage, int strip) const {
+    return {places_, stage.records + strip * layout_.record_bytes};
   }
 
-  __device__ void load_x(Inputs &x, const uint8_t *stage, int step) const {
+  __device__ void load_x(Inputs &x, const Stage &stage, int step) const {
 #pragma unroll
     for (int patch = 0; patch < kPatches && step % 2 == 0; ++patch) {
-      const uint8_t *piece = Place::x_at_step(stage, x_at_[patch], step);
+      const uint8_t *piece = x_at_step(stage.x, x_at_[patch], step);
       if constexpr (kByRuns) {
         const uint4 run = *reinterpret_cast<const uint4 *>(piece);
         memcpy(x[patch], &run, sizeof run);
@@ -196,8 +194,7 @@ class ExactAccumulators {
     }
   }
 
-  static __device__ void move_scaled(Sums &totals, float2 factors, Sums &sums) {
-    add_scaled(totals, factors, sums);
+  static __device__ void clear(Sums &sums) {
 #pragma unroll
     for (int i = 0; i < 4 * kPatches; ++i) {
       sums[i / 4][i % 4] = 0;
@@ -205,7 +202,6 @@ class ExactAccumulators {
   }
 
   const TileLayout &layout_;
-  const Place &place_;
   LanePlaces places_;
   bool has_terms_;
   int x_at_[kPatches];

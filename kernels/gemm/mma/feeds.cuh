@@ -57,9 +57,9 @@ class InputFeed {
     const Matrix &x = args.product.x;
     const int row = 4 * place.warp + place.lane / 8;
     const int piece = place.lane % 8;
-    const int byte = place.first_tile * Memory::kXRowBytes + piece * kLaneBytes;
-    to_ = kept(place.x_piece_at(row, piece));
-    end_ = kept(place.x_at + place.task.x_rows * Memory::kXRowBytes);
+    const int byte = place.first_tile * kTileRowBytes + piece * kLaneBytes;
+    to_ = kept(place.x_at + x_piece_at(row, piece));
+    end_ = kept(place.x_at + place.task.x_rows * kTileRowBytes);
     bytes_left_ = static_cast<int>(x.columns) * 2 - byte;
     from_ = static_cast<const uint8_t *>(x.data) +
             (place.task.first_x_row + row) * x.row_stride * 2 + byte;
@@ -86,7 +86,7 @@ class InputFeed {
     const uint32_t flip = (slice_warps & 1) * 2 * kLaneBytes;
     const uint8_t *from = from_;
 #pragma unroll 1
-    for (uint32_t to = to_; to < end_; to = (to + 4 * slice_warps * Memory::kXRowBytes) ^ flip) {
+    for (uint32_t to = to_; to < end_; to = (to + 4 * slice_warps * kTileRowBytes) ^ flip) {
       copy(stage + to, from, 0);
       copy(stage + to + kPanelRowBytes, from + kPanelRowBytes, kPanelRowBytes);
       from += args_.step_x_bytes;

@@ -1,12 +1,12 @@
-// The product on mma.sync, for every card. With few rows of x, reading the weights is the whole
-// cost, so a CTA reads each of its own exactly once.
+// The product on mma.sync, for every card, where x has too many rows for each warp to fetch its
+// own.
 //
 //   W: global -cp.async-> ring in shared memory -> registers -decode-> operand A (16 rows of W)
 //   x: global -cp.async-> ring in shared memory -ldmatrix-----------> operand B (8 rows of x)
 //   y: accumulators -> added across k-slices and the cluster -> rounded -> global
 //
-// A tile of x at m = 16 is four times the size of a 4-bit tile of W, so it has to serve many strips
-// or L2 becomes the limit. That leaves few CTAs along n, and k is split to fill the card:
+// A tile of x at m = 32 is eight times the size of a 4-bit tile of W, so it has to serve many
+// strips or L2 becomes the limit. That leaves few CTAs along n, and k is split to fill the card:
 //
 //                 tile 0     tile 1     tile 2     tile 3     tile 4 ...
 //   strips 0, 1   warp 0     warp 0     warp 0     warp 0     (as tile 0, in the next round)
@@ -24,8 +24,9 @@
 namespace qk::cuda::mma {
 
 template <typename Config>
-__global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
+__global__ void __maxnreg__(max_registers(Config::kXRows))
     multiply(const __grid_constant__ Args args) {
+  args.head_start.prefetch(threadIdx.z * blockDim.y + threadIdx.y, static_cast<int>(threadIdx.x));
   uint8_t *ring = Config::shared_memory();
   if (!args.product.early_reads) {
     wait_for_previous_kernel();
@@ -49,8 +50,8 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
     weights.copy_next(ring + round * stage_bytes);
   }
   std::conditional_t<scales_weights(Config::kXRows), ScaledAccumulators<Config>,
-                     ExactAccumulators<Config>>
-      accumulators(args, place);
+                     ExactAccumulators<Config, kWarpStrips>>
+      accumulators(args.product, place.task, place.first_strip, place.lane);
   const int warp = place.slice * tiling.slice_warps + place.warp;
   if constexpr (Config::kTableBytes != 0) {
     Config::load_tables(warp * kWarpSize + place.lane, tiling.warps() * kWarpSize);
@@ -83,7 +84,9 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
     }
     commit_copies();
     if (round < tiles) {
-      accumulators.add_tile(ring + full_at);
+      LaneCodes<Config::kBits> codes[kWarpStrips];
+      place.load_codes(codes, ring + full_at);
+      accumulators.add_tile(codes, place.operands(ring + full_at, Config::kBits));
     }
     free_at = full_at;
     full_at = full_at + stage_bytes == args.memory.ring_bytes ? 0 : full_at + stage_bytes;
@@ -96,11 +99,9 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kMode))
   for (int i = 0; i < kWarpStrips * Config::kPatches; ++i) {
     const int strip = i / Config::kPatches;
     const int patch = i % Config::kPatches;
-    float4 values = accumulators.patch(strip, patch);
-    if (!kIsFloat16<typename Config::Half> && args.product.epilogue.output == Output::kFromTerms) {
-      values = add_terms(values, place.lane);
-    }
-    split.patch(place.slice, place.warp * kWarpStrips + strip, patch)[place.lane] = values;
+    split.patch(place.slice, place.warp * kWarpStrips + strip, patch)[place.lane] =
+        without_terms<typename Config::Half>(args.product.epilogue,
+                                             accumulators.patch(strip, patch), place.lane);
   }
   split.finish(args.product.epilogue, place.task, warp, place.lane);
 }

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/gemm/head_start.h"
 #include "kernels/gemm/product.h"
 #include "kernels/gemm/scheduler.h"
 
@@ -14,29 +15,24 @@ namespace qk::cuda::mma {
 
 inline constexpr int kWarpStrips = 2;  // that a warp multiplies by the same registers of x
 inline constexpr int kStages = 3;
+inline constexpr int kMaxWarps = 8;
 
 // The rows of x that a task may have.
-inline constexpr std::array kXRows = {8, 16, 24, 32, 64, 128};
-inline constexpr std::array kFewXRows = {8, 32, 128};
+inline constexpr std::array kXRows = {24, 32, 64, 128};
+inline constexpr std::array kFewXRows = {32, 128};
 
 constexpr std::span<const int> x_row_sizes(const FormatTraits &traits) {
   return traits.few_tile_sizes ? std::span<const int>(kFewXRows) : kXRows;
 }
 
-QK_HOST_DEVICE constexpr int max_warps(int x_rows) { return x_rows <= 16 ? 16 : 8; }
-
 // Whether scales multiply the weights (ScaledAccumulators) or each span's sums (ExactAccumulators).
 QK_HOST_DEVICE constexpr bool scales_weights(int x_rows) { return x_rows > 64; }
 
 // Of a thread. Each is the most with which one more warp fits on a scheduler.
-QK_HOST_DEVICE constexpr int max_registers(int x_rows, ScaleMode mode) {
-  return x_rows <= 8 && mode != ScaleMode::kGeneral
-             ? 80
-             : (x_rows <= 16 ? 128 : (x_rows <= 32 ? 168 : 255));
-}
+QK_HOST_DEVICE constexpr int max_registers(int x_rows) { return x_rows <= 32 ? 168 : 255; }
 
 struct Tiling {
-  int x_rows = 8;       // one of kXRows
+  int x_rows = 32;      // one of kXRows
   int slice_warps = 1;  // warps of a k-slice: they take different strips and share their tile of x
   int k_slices = 1;     // of a CTA, a power of two: they take different tiles along k
   int cluster = 1;      // CTAs of a cluster: likewise
@@ -58,8 +54,6 @@ struct Tiling {
 //
 // At the end, the accumulators take its place.
 struct Memory {
-  static constexpr int kXRowBytes = 2 * kPanelRowBytes;
-
   int x_rows;  // in small tasks, only rows that exist take room
   int warp_bytes;
   int slice_bytes;
@@ -72,7 +66,7 @@ struct Memory {
                                                                   : static_cast<int>(m)),
         warp_bytes(
             static_cast<int>(round_up(layout.shared_slab_bytes / kBandStrips * kWarpStrips, 128))),
-        slice_bytes(x_rows * kXRowBytes + tiling.slice_warps * warp_bytes),
+        slice_bytes(x_rows * kTileRowBytes + tiling.slice_warps * warp_bytes),
         stage_bytes(tiling.k_slices * slice_bytes),
         ring_bytes(kStages * stage_bytes),
         total_bytes(std::max(layout.table_bytes + std::max(ring_bytes, accumulator_bytes(tiling)),
@@ -87,6 +81,7 @@ struct Memory {
 // The grid is (the scheduler's n_tasks, cluster, its m_tasks), and a CTA is (32, slice_warps,
 // k_slices).
 struct Args {
+  HeadStart head_start;
   Product product;
   Scheduler scheduler;
   Tiling tiling;
@@ -109,8 +104,12 @@ struct Args {
         rounds(static_cast<int>(ceil_div(product.layout.tiles, tiling.k_ways()))),
         round_bytes(product.layout.slab_at(0, tiling.k_ways())),
         round_record_bytes(product.layout.per_channel ? 0 : round_bytes),
-        round_x_bytes(tiling.k_ways() * Memory::kXRowBytes),
-        step_x_bytes(int64_t{4} * tiling.slice_warps * product.x.row_stride * 2) {}
+        round_x_bytes(tiling.k_ways() * kTileRowBytes),
+        step_x_bytes(int64_t{4} * tiling.slice_warps * product.x.row_stride * 2) {
+    if (routes.pieces == 0 && scheduler.m_tasks() <= 2 && tiling.cluster == 1) {
+      head_start = {product.layout, payload, tiling.task_strips(), 2 * tiling.k_slices};
+    }
+  }
 };
 
 template <typename Format>

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "kernels/formats/storage.cuh"
 #include "kernels/gemm/mma/launch.h"
+#include "kernels/gemm/mma/x_tile.cuh"
 #include "kernels/ptx/copy.cuh"
 
 namespace qk::cuda::mma {
@@ -25,28 +27,19 @@ struct Place {
         first_strip(task.first_strip + min(warp * kWarpStrips, task.strips - kWarpStrips)),
         first_tile(static_cast<int>(blockIdx.y) * args.tiling.k_slices + slice),
         x_at(slice * args.memory.slice_bytes),
-        codes_at(x_at + args.memory.x_rows * Memory::kXRowBytes + warp * args.memory.warp_bytes),
+        codes_at(x_at + args.memory.x_rows * kTileRowBytes + warp * args.memory.warp_bytes),
         lane_codes_at(kept(codes_at + lane * lane_stride)) {}
 
-  // The lane's first codes, and the record, of one of the warp's strips.
-  [[nodiscard]] __device__ const uint8_t *codes(const uint8_t *stage, int strip,
-                                                int tile_bytes) const {
-    return stage + lane_codes_at + strip * tile_bytes;
-  }
-  [[nodiscard]] __device__ const uint8_t *record(const uint8_t *stage, int strip, int tile_bytes,
-                                                 const TileLayout &layout) const {
-    return stage + codes_at + kWarpStrips * tile_bytes + strip * layout.record_bytes;
+  template <int kBits>
+  __device__ void load_codes(LaneCodes<kBits> (&codes)[kWarpStrips], const uint8_t *stage) const {
+#pragma unroll
+    for (int strip = 0; strip < kWarpStrips; ++strip) {
+      codes[strip].load(stage + lane_codes_at + strip * tile_bytes(kBits));
+    }
   }
 
-  // The offset of one of the first panel's pieces of x. Neighbouring rows swap its halves, so that
-  // four pieces of each of two rows also fall in different banks.
-  [[nodiscard]] __device__ uint32_t x_piece_at(uint32_t row, uint32_t piece) const {
-    return x_at + row * Memory::kXRowBytes + (piece ^ (row % 2 * 4 + row % 8 / 2)) * kLaneBytes;
-  }
-  // From a piece of steps 0 and 1 to the same for an even step and the one after it.
-  static __device__ const uint8_t *x_at_step(const uint8_t *stage, uint32_t row_at, int step) {
-    const int byte = step * kStepColumns * 2;
-    return stage + (row_at ^ byte % kPanelRowBytes) + byte / kPanelRowBytes * kPanelRowBytes;
+  [[nodiscard]] __device__ Stage operands(const uint8_t *stage, int bits) const {
+    return {stage + x_at, stage + codes_at + kWarpStrips * tile_bytes(bits)};
   }
 };
 

@@ -4,7 +4,8 @@
 
 #include "kernels/formats/scaled_decoder.cuh"
 #include "kernels/gemm/epilogue.cuh"
-#include "kernels/gemm/mma/place.cuh"
+#include "kernels/gemm/mma/launch.h"
+#include "kernels/gemm/mma/x_tile.cuh"
 #include "kernels/ptx/mma.cuh"
 
 namespace qk::cuda::mma {
@@ -15,34 +16,30 @@ class ScaledAccumulators {
   static constexpr int kTogether = 4;  // patches, so that no mma waits for the one before
 
  public:
+  using Codes = LaneCodes<Config::kBits>[kWarpStrips];
+
   // Reads the payload.
-  __device__ ScaledAccumulators(const Args &args, const Place &place)
-      : layout_(args.product.layout),
-        place_(place),
-        places_(layout_, place.lane / 4),
-        x_at_(place.x_piece_at(place.lane % 8, place.lane / 8)),
-        decoders_{{place.task.payload, places_, place.first_strip, place.lane},
-                  {place.task.payload, places_, place.first_strip + 1, place.lane}} {}
+  __device__ ScaledAccumulators(const Product &product, const Task &task, int first_strip, int lane)
+      : layout_(product.layout),
+        places_(layout_, lane / 4),
+        x_at_(x_piece_at(lane % 8, lane / 8)),
+        decoders_{{task.payload, places_, first_strip, lane},
+                  {task.payload, places_, first_strip + 1, lane}} {}
 
   // Rows past m hold whatever was in shared memory, and spoil only their own accumulators.
-  __device__ void add_tile(const uint8_t *stage) {
-    LaneCodes<Config::kBits> codes[kWarpStrips];
-#pragma unroll
-    for (int strip = 0; strip < kWarpStrips; ++strip) {
-      codes[strip].load(place_.codes(stage, strip, Config::kTileBytes));
-    }
+  __device__ void add_tile(const Codes &codes, const Stage &stage) {
 #pragma unroll
     for (int step = 0; step < kTileSteps; step += 2) {
       const Fragment weights[2][kWarpStrips] = {
           {decode(stage, codes, 0, step), decode(stage, codes, 1, step)},
           {decode(stage, codes, 0, step + 1), decode(stage, codes, 1, step + 1)}};
-      const uint8_t *rows = Place::x_at_step(stage, x_at_, step);
+      const uint8_t *rows = x_at_step(stage.x, x_at_, step);
 #pragma unroll
       for (int first = 0; first < Config::kPatches; first += kTogether) {
         Pair x[kTogether][4];
 #pragma unroll
         for (int i = 0; i < kTogether; ++i) {
-          load_matrices(x[i], rows + (first + i) * kPatchXRows * Memory::kXRowBytes);
+          load_matrices(x[i], rows + (first + i) * kPatchXRows * kTileRowBytes);
         }
         multiply(first, weights[0], x, 0);
         multiply(first, weights[1], x, 2);
@@ -68,15 +65,13 @@ class ScaledAccumulators {
     }
   }
 
-  template <typename Codes>
-  __device__ Fragment decode(const uint8_t *stage, const Codes &codes, int strip, int step) {
-    const LaneRecord<typename Config::Format> record(
-        places_, place_.record(stage, strip, Config::kTileBytes, layout_));
+  __device__ Fragment decode(const Stage &stage, const Codes &codes, int strip, int step) {
+    const LaneRecord<typename Config::Format> record(places_,
+                                                     stage.records + strip * layout_.record_bytes);
     return decoders_[strip].decode(record, codes[strip], step);
   }
 
   const TileLayout &layout_;
-  const Place &place_;
   LanePlaces places_;
   uint32_t x_at_;
   ScaledDecoder<Config, true> decoders_[kWarpStrips];

@@ -25,11 +25,15 @@ template <typename Config>
 __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
     multiply(const __grid_constant__ Args args) {
   constexpr int kConsumerRegisters = budget_for(Config::kXRows).consumer_registers;
+  const int warp = static_cast<int>(uniform(threadIdx.x / kWarpSize));
+  const int lane = static_cast<int>(threadIdx.x % kWarpSize);
+  if (threadIdx.x == kWarpSize) {
+    prefetch_tensor_map(&args.x_map);
+  }
+  args.head_start.prefetch(warp, lane);
   const uint32_t shared = shared_address(Config::shared_memory());
   const Ring x(shared, args.memory.x);
   const Ring weights(shared, args.memory.weights);
-  const int warp = static_cast<int>(uniform(threadIdx.x / kWarpSize));
-  const int lane = static_cast<int>(threadIdx.x % kWarpSize);
   const int consumer_warps = args.slice_warps << args.slice_shift;
   if (warp == 0) {
     x.init(lane, args.slice_warps * (is_paired<Config>(args) ? 2 : kWarpSize));

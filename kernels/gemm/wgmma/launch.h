@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/gemm/head_start.h"
 #include "kernels/gemm/product.h"
 #include "kernels/gemm/scheduler.h"
 
@@ -113,8 +114,7 @@ struct Memory {
 
 // The grid is (CTAs, cluster).
 struct Args {
-  // A CUtensorMap of x, whose box is box_rows of a panel.
-  alignas(128) std::array<uint64_t, 16> x_map{};
+  HeadStart head_start;
   Product product;
   Tiling tiling;
   Scheduler scheduler;
@@ -125,6 +125,8 @@ struct Args {
   // Where k is not split, an addend in Output::kPairs comes through the ring of x.
   int addend_panels = 0;  // of each task
   int addend_rows = 0;
+  // CUtensorMaps. The box of x is box_rows of a panel.
+  alignas(128) std::array<uint64_t, 16> x_map{};
   alignas(128) std::array<uint64_t, 16> addend_map{};
 
   // x too is cut evenly, and not into whole tasks and a remainder, because TMA is several times
@@ -142,7 +144,12 @@ struct Args {
         slice_warps(tiling.task_bands(product.layout) * kBandStrips),
         slice_shift(std::countr_zero(static_cast<unsigned>(tiling.k_slices))),
         box_rows(tiling.paired ? static_cast<int>(round_up(scheduler.most_x_rows(), 16)) / 2
-                               : scheduler.most_x_rows()) {}
+                               : scheduler.most_x_rows()) {
+    if (routes.pieces == 0 && scheduler.m_tasks() <= 2) {
+      head_start = {product.layout, payload, slice_warps,
+                    std::min(tiling.weight_stages, 4 * tiling.k_slices), tiling.cluster};
+    }
+  }
 };
 
 template <typename Format>

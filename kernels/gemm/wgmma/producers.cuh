@@ -4,6 +4,7 @@
 #include "kernels/gemm/wgmma/place.cuh"
 #include "kernels/gemm/wgmma/ring.cuh"
 #include "kernels/ptx/grid.cuh"
+#include "kernels/ptx/prefetch.cuh"
 
 namespace qk::cuda::wgmma {
 
@@ -53,7 +54,6 @@ __device__ __forceinline__ void produce_x(const Args &args, Ring ring) {
   const TileRange tiles(args.product.layout);
   const bool paired = is_paired<Config>(args);
   const int box_bytes = args.box_rows * kPanelRowBytes;
-  prefetch_tensor_map(&args.x_map);
   wait_for_previous_kernel();
   allow_next_kernel();
 #pragma unroll 1

@@ -25,7 +25,7 @@ void add_mma_tilings(DeviceLimits device, const GroupedProblem &problem, int row
   WeightFormat stacked = problem.format;
   stacked.n = std::min(round_up(stacked.n, kBandRows) * std::max<int64_t>(std::llround(pieces), 1),
                        kMaxDimension);
-  for (const Tiling &tiling : candidate_tilings(device, stacked, rows, problem.exact)) {
+  for (const Tiling &tiling : candidate_tilings(device, stacked, rows, {.exact = problem.exact})) {
     const int most_rows = std::visit([](const auto &any) { return any.x_rows; }, tiling);
     tilings.push_back(
         {tiling, std::min(rows, most_rows), estimate_cycles(device, stacked, rows, tiling)});

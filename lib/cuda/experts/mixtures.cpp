@@ -24,7 +24,6 @@ GemmSummary CudaMixtures::summarize(const PackedExperts &experts, const MoeCall 
 }
 
 void CudaMixtures::run(const PackedExperts &experts, const MoeCall &given, qk_stream stream) {
-  fail(QK_UNSUPPORTED, "a product on a GPU takes no activation, which experts need");
   const DeviceScope scope(device_.index);
   MoeCall call = given;
   call.fault = device_.fault_record(call.fault, stream);

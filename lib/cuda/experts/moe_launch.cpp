@@ -112,9 +112,10 @@ class ChunkLaunch {
                         .routing = call_.routing,
                         .choices_per_x_row = Divisor(is_up ? call_.top_k : 1)};
     // By the time that down starts, up has waited for the routing and for any writer of the block.
-    enqueue_product(weights.first,
-                    {TileLayout(weights.first.format), !is_up, x, epilogue_of(product)},
-                    step.chosen.tiling, launcher_, routes);
+    enqueue_product(
+        weights.first,
+        {TileLayout(weights.first.format), !is_up, x, epilogue_of(weights.first.format, product)},
+        step.chosen.tiling, launcher_, routes);
   }
 
   void combine(const Matrix &outputs) const {

@@ -41,14 +41,7 @@ bool sorting_pays(const DeviceLimits &device, const MoeProblem &problem, const L
 }
 
 std::string describe(const GroupedStep &step) {
-  const TileLayout layout(step.problem.format);
-  if (const auto *tiling = std::get_if<wgmma::Tiling>(&step.chosen.tiling)) {
-    return concat(tiling->paired ? "paired " : "wgmma ", tiling->task_bands(layout) * kBandRows,
-                  "x", tiling->x_rows, " in ", tiling->ctas, " CTAs");
-  }
-  const auto &tiling = std::get<mma::Tiling>(step.chosen.tiling);
-  return concat("mma ", tiling.task_strips() * kStripRows, "x", step.chosen.piece_rows,
-                ", k split ", tiling.k_slices, "x", tiling.cluster);
+  return name_of(step.chosen.tiling, TileLayout(step.problem.format));
 }
 
 }  // namespace

@@ -105,19 +105,34 @@ struct Work {
 };
 
 Work work_of(const DeviceLimits &device, const TileLayout &layout, int64_t m,
+             const gemv::Tiling &tiling) {
+  return {.costs = kMmaCosts,
+          .x_rows = tiling.x_rows,
+          .k_slices = tiling.k_slices,
+          .cluster = 1,
+          .strips = tiling.task_strips(layout),
+          .working_warps = tiling.warps(),
+          .resident = device.resident_ctas(
+              gemv::Memory(layout, tiling, m, false).total_bytes, tiling.warps(),
+              gemv::max_registers(tiling.x_rows, layout.bits, layout.mode)),
+          .ring_tiles = 2,
+          .tasks = tiling.tasks(layout, m),
+          .x_rows_read = std::min<int64_t>(m, tiling.x_rows)};
+}
+
+Work work_of(const DeviceLimits &device, const TileLayout &layout, int64_t m,
              const mma::Tiling &tiling) {
-  return {
-      .costs = kMmaCosts,
-      .x_rows = tiling.x_rows,
-      .k_slices = tiling.k_slices,
-      .cluster = tiling.cluster,
-      .strips = tiling.task_strips(),
-      .working_warps = tiling.warps(),
-      .resident = device.resident_ctas(mma::Memory(layout, tiling, m).total_bytes, tiling.warps(),
-                                       mma::max_registers(tiling.x_rows, layout.mode)),
-      .ring_tiles = mma::kStages - 1,
-      .tasks = tiling.tasks(layout, m),
-      .x_rows_read = std::min<int64_t>(m, tiling.x_rows)};
+  return {.costs = kMmaCosts,
+          .x_rows = tiling.x_rows,
+          .k_slices = tiling.k_slices,
+          .cluster = tiling.cluster,
+          .strips = tiling.task_strips(),
+          .working_warps = tiling.warps(),
+          .resident = device.resident_ctas(mma::Memory(layout, tiling, m).total_bytes,
+                                           tiling.warps(), mma::max_registers(tiling.x_rows)),
+          .ring_tiles = mma::kStages - 1,
+          .tasks = tiling.tasks(layout, m),
+          .x_rows_read = std::min<int64_t>(m, tiling.x_rows)};
 }
 
 Work work_of(const DeviceLimits &device, const TileLayout &layout, int64_t m,
@@ -217,7 +232,7 @@ double estimate(const DeviceLimits &device, const FormatTraits &traits, const Ti
 }  // namespace
 
 double estimate_cycles(const DeviceLimits &device, const WeightFormat &format, int64_t m,
-                       const Tiling &tiling) {
+                       const Tiling &tiling, bool /*has_norm*/) {
   const TileLayout layout(format);
   return std::visit(
       [&](const auto &chosen) {

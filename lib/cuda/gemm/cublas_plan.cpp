@@ -54,7 +54,7 @@ void CublasPlan::enqueue_chunk(const PackedWeights &weights, const Chunk &chunk,
   if (!direct_) {
     const void *gains = static_cast<const char *>(weights.payload) +
                         TileLayout(weights.format).gain_at(chunk.first_column);
-    enqueue_finishing({.epilogue = epilogue_of(call),
+    enqueue_finishing({.epilogue = epilogue_of(weights.format, call),
                        .sums = sums,
                        .gains = with_gains_ ? static_cast<const float *>(gains) : nullptr},
                       {launcher.stream, false, nullptr});

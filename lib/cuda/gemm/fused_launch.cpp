@@ -29,7 +29,7 @@ void describe_panels(const Matrix &x, int rows, void *map) {
 
 namespace {
 
-// Launches the kernel of either family.
+// Launches the kernel of any family.
 struct Enqueue {
   const FormatKernels &kernels;
   const uint8_t *payload;
@@ -39,6 +39,16 @@ struct Enqueue {
 
   [[nodiscard]] Variant variant(int x_rows) const {
     return {product.x.type, product.layout.mode, x_rows};
+  }
+
+  void operator()(const gemv::Tiling &tiling) const {
+    const gemv::Args args(product, payload, tiling, routes);
+    const Launch launch{.grid = dim3(args.scheduler.n_tasks(), 1, args.scheduler.m_tasks()),
+                        .block = dim3(kWarpSize, tiling.k_slices, tiling.slice_warps),
+                        .cluster = {},
+                        .shared_bytes = args.memory.total_bytes,
+                        .dependent = launcher.dependent};
+    launch_kernel(find_kernel(kernels.gemv, variant(tiling.x_rows)), launch, launcher.stream, args);
   }
 
   void operator()(const mma::Tiling &tiling) const {
@@ -81,11 +91,20 @@ struct Enqueue {
 
 }  // namespace
 
-void enqueue_staging(const PackedWeights &weights, const Matrix &x, const Matrix &staged,
-                     const Launcher &launcher) {
+void enqueue_staging(const PackedWeights &weights, const Matrix &x, const Norm &norm,
+                     const Matrix &staged, const Launcher &launcher) {
   constexpr int64_t kLeastSharedRows = 32;  // with a CTA for each, fewer leave the card idle
   constexpr int64_t kMostSharedBytes = 96 << 10;
   const StagingArgs args{x, weights.column_map, weights.early_reads, staged};
+  if (norm.is_present()) {
+    const int64_t threads =
+        std::min<int64_t>(round_up(ceil_div(x.columns, kStagedColumns), kWarpSize), 512);
+    const bool in_runs = has_aligned_rows(x) && x.columns % kStagedColumns == 0 &&
+                         is_aligned(norm.gain, kInputAlignment);
+    launch_kernel(normalizing_kernel(), {dim3(x.rows), dim3(threads), {}, 0, launcher.dependent},
+                  launcher.stream, {args, norm, in_runs});
+    return;
+  }
   const int64_t row_bytes = x.columns * size_of(x.type);
   if (weights.column_map != nullptr && size_of(x.type) == 2 && x.rows >= kLeastSharedRows &&
       row_bytes <= kMostSharedBytes && has_aligned_rows(x)) {

@@ -6,8 +6,8 @@
 
 namespace qk::cuda {
 
-void enqueue_staging(const PackedWeights &weights, const Matrix &x, const Matrix &staged,
-                     const Launcher &launcher);
+void enqueue_staging(const PackedWeights &weights, const Matrix &x, const Norm &norm,
+                     const Matrix &staged, const Launcher &launcher);
 
 // With routes, the weights are the first expert's.
 void enqueue_product(const PackedWeights &weights, const Product &product, const Tiling &tiling,

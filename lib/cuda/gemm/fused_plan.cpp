@@ -1,11 +1,11 @@
 #include "lib/cuda/gemm/fused_plan.h"
 
 #include <algorithm>
-#include <limits>
+#include <utility>
 
 #include "kernels/gemm/staging.h"
 #include "lib/core/error.h"
-#include "lib/cuda/gemm/cost_model.h"
+#include "lib/cuda/gemm/choice.h"
 #include "lib/cuda/gemm/fused_launch.h"
 
 namespace qk::cuda {
@@ -18,31 +18,24 @@ int64_t staged_stride(const WeightFormat &format) {
   return round_up(format.stored_k, kStagedColumns);
 }
 
-Tiling cheapest_tiling(const DeviceLimits &device, const WeightFormat &format, int64_t m,
-                       bool exact) {
-  Tiling cheapest;
-  double least_cycles = std::numeric_limits<double>::infinity();
-  for (const Tiling &tiling : candidate_tilings(device, format, m, exact)) {
-    const double cycles = estimate_cycles(device, format, m, tiling);
-    if (cycles < least_cycles) {
-      least_cycles = cycles;
-      cheapest = tiling;
-    }
-  }
-  return cheapest;
+// With more rows, a launch of its own takes less time than a norm in every CTA.
+constexpr int64_t kMostFusedNormRows = 8;
+
+bool needs_staging(const Problem &problem, const Tiling *forced) {
+  const bool fuses_norm = problem.gain_aligned && !problem.batch_invariant &&
+                          (forced != nullptr ? std::holds_alternative<gemv::Tiling>(*forced)
+                                             : problem.m <= kMostFusedNormRows);
+  return !problem.x_aligned || problem.format.has_column_map || problem.x_type == DType::kFloat32 ||
+         (problem.has_norm && !fuses_norm);
 }
 
-std::string describe_kernel(const Problem &problem, const Tiling &any) {
-  const TileLayout layout(problem.format);
-  const std::string types = concat(" ", problem.format.traits().name, " ", problem.x_type, " ");
-  if (const auto *tiling = std::get_if<mma::Tiling>(&any)) {
-    return concat("mma", types, tiling->task_strips() * kStripRows, "x", tiling->x_rows,
-                  ", k split ", tiling->k_slices, "x", tiling->cluster);
+Norm norm_of(const GemmCall &call) {
+  const Matrix &gain = call.norm_gain;
+  if (gain.data == nullptr) {
+    return {};
   }
-  const auto &tiling = std::get<wgmma::Tiling>(any);
-  return concat("wgmma", types, tiling.task_bands(layout) * kBandRows, "x", tiling.x_rows,
-                ", k split ", tiling.k_slices, "x", tiling.cluster,
-                tiling.paired ? ", paired" : "");
+  return {gain.data, gain.type, size_of(gain.type), call.norm_eps,
+          1 / static_cast<double>(call.x.columns)};
 }
 
 }  // namespace
@@ -50,7 +43,7 @@ std::string describe_kernel(const Problem &problem, const Tiling &any) {
 FusedPlan::FusedPlan(const DeviceLimits &device, const Problem &problem, const Tiling *forced)
     : staged_rows(problem.x_type == DType::kFloat32 ? kTermRows : 1) {
   const bool has_terms = staged_rows > 1;
-  const bool stages = !problem.x_aligned || problem.format.has_column_map || has_terms;
+  const bool stages = needs_staging(problem, forced);
   chunk_rows = std::min(problem.m, kMaxLaunchRows);
   if (stages) {
     staged_row_stride = staged_stride(problem.format);
@@ -62,12 +55,19 @@ FusedPlan::FusedPlan(const DeviceLimits &device, const Problem &problem, const T
   // Scales for whole rows multiply only the finished accumulators, in every kernel.
   const bool exact = has_terms || (problem.needs_exact_weights() &&
                                    TileLayout(problem.format).mode != ScaleMode::kChannel);
-  tiling = forced != nullptr
-               ? *forced
-               : cheapest_tiling(device, problem.format, chunk_rows * staged_rows, exact);
-  summary = {.kernel = concat(stages ? "staging + " : "", describe_kernel(problem, tiling)),
-             .launches = ceil_div(problem.m, chunk_rows) * (stages ? 2 : 1),
-             .workspace_bytes = chunk_rows * staged_rows * staged_row_stride * 2};
+  const int64_t rows = chunk_rows * staged_rows;
+  if (forced != nullptr) {
+    tiling = *forced;
+  } else if (problem.batch_invariant) {
+    tiling = invariant_tiling(device, problem.format, rows, exact);
+  } else {
+    tiling = cheapest_tiling(device, problem.format, rows, {exact, problem.has_norm && !stages});
+  }
+  summary = {
+      .kernel = concat(stages ? "staging + " : "", name_of(tiling, TileLayout(problem.format)),
+                       ", ", problem.format.traits().name, " ", problem.x_type),
+      .launches = ceil_div(problem.m, chunk_rows) * (stages ? 2 : 1),
+      .workspace_bytes = chunk_rows * staged_rows * staged_row_stride * 2};
 }
 
 int64_t FusedPlan::workspace_bound(const WeightFormat &format, int64_t max_m) {
@@ -78,11 +78,12 @@ int64_t FusedPlan::workspace_bound(const WeightFormat &format, int64_t max_m) {
 void FusedPlan::enqueue_chunk(const PackedWeights &weights, const Chunk &chunk,
                               const Launcher &launcher) const {
   const GemmCall &call = chunk.call;
-  Product product{TileLayout(weights.format), weights.early_reads, call.x, epilogue_of(call)};
+  Product product{TileLayout(weights.format), weights.early_reads, call.x,
+                  epilogue_of(weights.format, call), norm_of(call)};
   if (staged_row_stride != 0) {
     product.x = {call.workspace, staged_rows > 1 ? DType::kBFloat16 : call.x.type,
                  call.x.rows * staged_rows, weights.format.stored_k, staged_row_stride};
-    enqueue_staging(weights, call.x, product.x, launcher);
+    enqueue_staging(weights, call.x, std::exchange(product.norm, {}), product.x, launcher);
   }
   enqueue_product(weights, product, tiling, launcher);
 }

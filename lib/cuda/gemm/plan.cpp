@@ -13,12 +13,15 @@ bool has_whole_pairs(const Matrix &matrix) {
          (matrix.columns % 2 == 0 && matrix.row_stride % 2 == 0 && is_aligned(matrix.data, 4));
 }
 
-Output output_of(const GemmCall &call) {
+Output output_of(const WeightFormat &format, const GemmCall &call) {
   if (call.x.type == DType::kFloat32) {
     return Output::kFromTerms;
   }
   if (call.y.type != call.x.type) {
     return Output::kGeneral;
+  }
+  if (call.activation.is_present()) {
+    return format.is_gated && call.addend.data == nullptr ? Output::kGated : Output::kGeneral;
   }
   if (has_whole_pairs(call.y) && has_whole_pairs(call.addend)) {
     return Output::kPairs;
@@ -28,14 +31,18 @@ Output output_of(const GemmCall &call) {
 
 }  // namespace
 
-Problem problem_of(const WeightFormat &format, const GemmCall &call) {
+Problem problem_of(const WeightFormat &format, const GemmCall &call, bool batch_invariant) {
   return {.format = format,
           .x_type = call.x.type,
           .m = call.x.rows,
           .x_aligned = has_aligned_rows(call.x),
           .y_type = call.y.type,
           .adds = call.bias.data != nullptr || call.addend.data != nullptr,
-          .transposed = call.transposed};
+          .transposed = call.transposed,
+          .has_norm = call.norm_gain.data != nullptr,
+          .gain_aligned = is_aligned(call.norm_gain.data, kInputAlignment),
+          .has_activation = call.activation.is_present(),
+          .batch_invariant = batch_invariant};
 }
 
 void Plan::enqueue(const PackedWeights &weights, const GemmCall &call,
@@ -56,8 +63,9 @@ bool has_aligned_rows(const Matrix &x) {
          (x.rows == 1 || (row_bytes % kInputAlignment == 0 && row_bytes < kMaxRowBytes));
 }
 
-Epilogue epilogue_of(const GemmCall &call) {
-  return {call.y, call.bias, call.addend, output_of(call)};
+Epilogue epilogue_of(const WeightFormat &format, const GemmCall &call) {
+  return {call.y,          call.bias,      call.addend, output_of(format, call),
+          format.is_gated, call.activation};
 }
 
 void enqueue_finishing(const FinishingArgs &args, const Launcher &launcher) {

@@ -20,6 +20,10 @@ struct Problem {
   DType y_type = x_type;
   bool adds = false;  // a bias or an addend
   bool transposed = false;
+  bool has_norm = false;
+  bool gain_aligned = false;  // as x
+  bool has_activation = false;
+  bool batch_invariant = false;
 
   // Whether weights must not be rounded to x's type after they are scaled.
   [[nodiscard]] bool needs_exact_weights() const {
@@ -29,7 +33,7 @@ struct Problem {
   bool operator==(const Problem &) const = default;
 };
 
-Problem problem_of(const WeightFormat &format, const GemmCall &call);
+Problem problem_of(const WeightFormat &format, const GemmCall &call, bool batch_invariant = false);
 
 // Where a plan's work goes.
 struct Launcher {
@@ -69,7 +73,7 @@ class Plan {
 // the end of the caller's buffer.
 bool has_aligned_rows(const Matrix &x);
 
-Epilogue epilogue_of(const GemmCall &call);
+Epilogue epilogue_of(const WeightFormat &format, const GemmCall &call);
 
 void enqueue_finishing(const FinishingArgs &args, const Launcher &launcher);
 

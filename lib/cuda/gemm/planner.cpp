@@ -20,7 +20,8 @@ std::shared_ptr<const Plan> make_plan(const Constraints &constraints, const Prob
   if (problem.transposed) {
     return std::make_shared<TransposedPlan>(constraints.device, problem);
   }
-  if (allows_cublas(constraints, problem.format, problem.m) && !problem.needs_exact_weights()) {
+  if (allows_cublas(constraints, problem.format, problem.m) && !problem.needs_exact_weights() &&
+      !problem.has_norm && !problem.has_activation) {
     return std::make_shared<CublasPlan>(problem);
   }
   return std::make_shared<FusedPlan>(constraints.device, problem, constraints.forced);

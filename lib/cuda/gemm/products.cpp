@@ -7,24 +7,13 @@
 #include "lib/cuda/weights/dequantize.h"
 
 namespace qk::cuda {
-namespace {
-
-void require_plain(const GemmCall &call) {
-  if (call.norm_gain.data != nullptr || call.activation.is_present()) {
-    fail(QK_UNSUPPORTED, "a product on a GPU takes neither a norm nor an activation");
-  }
-}
-
-}  // namespace
 
 CudaProducts::CudaProducts(Device &device, const Options &options)
     : device_(device),
       constraints_{device.limits, options.cublas_min_m, options.forced_tiling},
+      batch_invariant_(options.batch_invariant),
       loaded_(all_formats().size()),
       cublas_(options.cublas_min_m > 0 ? std::make_unique<Cublas>() : nullptr) {
-  if (options.batch_invariant) {
-    fail(QK_UNSUPPORTED, "a CUDA context cannot be batch-invariant");
-  }
   load_shared_kernels(device.limits);
 }
 
@@ -56,15 +45,13 @@ int64_t CudaProducts::max_workspace_bytes(const WeightFormat &format, int64_t ma
 }
 
 GemmSummary CudaProducts::summarize(const PackedWeights &weights, const GemmCall &call) const {
-  require_plain(call);
-  return plan_product(constraints_, problem_of(weights.format, call))->summary;
+  return plan_product(constraints_, problem_of(weights.format, call, batch_invariant_))->summary;
 }
 
 void CudaProducts::gemm(const PackedWeights &weights, const GemmCall &given, qk_stream stream) {
-  require_plain(given);
   const DeviceScope scope(device_.index);
   GemmCall call = given;
-  const auto plan = plan_product(constraints_, problem_of(weights.format, call));
+  const auto plan = plan_product(constraints_, problem_of(weights.format, call, batch_invariant_));
   const Pool::Buffer pooled =
       device_.provide_workspace(call, plan->summary.workspace_bytes, stream, kGemmWorkspaceQuery);
   plan->enqueue(weights, call, {stream, device_.dependent_launch, cublas_.get()});

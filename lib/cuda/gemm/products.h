@@ -36,6 +36,7 @@ class CudaProducts final : public Products {
  private:
   Device &device_;
   Constraints constraints_;
+  bool batch_invariant_;
   std::vector<std::atomic<bool>> loaded_;  // for each format
   std::unique_ptr<Cublas> cublas_;
 };

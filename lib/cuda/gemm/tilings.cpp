@@ -2,12 +2,39 @@
 
 #include <algorithm>
 
+#include "lib/core/error.h"
+
 namespace qk::cuda {
 namespace {
 
-// On Hopper both families are tried over this range of m, and only one outside it.
-constexpr int64_t kLeastWgmmaRows = 9;
+// Where a family has another beside it, it is tried only for these m.
+constexpr int64_t kMostGemvRows = 64;
+constexpr int64_t kLeastRingRows = 9;
 constexpr int64_t kMostMmaRows = 32;
+
+constexpr int kLeastWarps = 4;  // one for each scheduler
+
+void add_gemv_tilings(const DeviceLimits &device, const TileLayout &layout, int64_t m, int x_rows,
+                      const Needs &needs, std::vector<Tiling> &tilings) {
+  const int most_warps = gemv::max_warps(x_rows, layout);
+  for (const int k_slices : {1, 2, 4, 6, 8, 12, 16, 24, 32}) {
+    for (const int slice_warps : {1, 2, 4, 7, 8}) {
+      const gemv::Tiling tiling{x_rows, slice_warps, k_slices};
+      // Only tables and norms are work that the strips of a CTA share.
+      const bool shares = layout.table_bytes != 0 || needs.norm;
+      const int64_t tasks = tiling.tasks(layout, m);
+      const bool wasteful =
+          (tiling.warps() > (shares ? most_warps : 2 * kLeastWarps) && slice_warps > 2) ||
+          (std::popcount(unsigned(k_slices)) > 1 && most_warps % 3 != 0) ||
+          (m > 2 * x_rows && tasks > int64_t{4} * device.sm_count && !needs.any_m);
+      if (k_slices <= layout.tiles && tiling.warps() >= kLeastWarps &&
+          tiling.warps() <= most_warps && !wasteful &&
+          gemv::Memory(layout, tiling, m, needs.norm).total_bytes <= device.shared_bytes) {
+        tilings.emplace_back(tiling);
+      }
+    }
+  }
+}
 
 // CTAs start wherever there is room. With more room than the grid needs, the next kernel's CTAs
 // can start early, but they crowd some SMs while others idle. So a tiling asks for
@@ -29,15 +56,15 @@ void add_with_limited_room(const DeviceLimits &device, const TileLayout &layout,
 }
 
 void add_mma_tilings(const DeviceLimits &device, const TileLayout &layout, int64_t m, int x_rows,
-                     std::vector<Tiling> &tilings) {
-  constexpr int kLeastWarps = 4;  // one for each scheduler
+                     const Needs &needs, std::vector<Tiling> &tilings) {
   for (const int slice_warps : {1, 2, 3, 4, 6, 7, 8}) {
-    for (int k_slices = 1; k_slices * slice_warps <= mma::max_warps(x_rows); k_slices *= 2) {
+    for (int k_slices = 1; k_slices * slice_warps <= mma::kMaxWarps; k_slices *= 2) {
       for (int cluster = 1; cluster <= kMaxCluster && device.resident_clusters[cluster] > 0;
            cluster *= 2) {
         const mma::Tiling tiling{x_rows, slice_warps, k_slices, cluster};
         const bool needless_cluster =
-            cluster > 1 && tiling.tasks(layout, m) * cluster > int64_t{4} * device.sm_count;
+            cluster > 1 && !needs.any_m &&
+            tiling.tasks(layout, m) * cluster > int64_t{4} * device.sm_count;
         if (tiling.warps() >= kLeastWarps && tiling.k_ways() <= layout.tiles && !needless_cluster) {
           add_with_limited_room(device, layout, m, tiling, tilings);
         }
@@ -47,7 +74,7 @@ void add_mma_tilings(const DeviceLimits &device, const TileLayout &layout, int64
 }
 
 void add_wgmma_tilings(const DeviceLimits &device, const TileLayout &layout, int64_t m,
-                       wgmma::Tiling tiling, std::vector<Tiling> &tilings) {
+                       wgmma::Tiling tiling, const Needs &needs, std::vector<Tiling> &tilings) {
   const int64_t m_tasks = ceil_div(m, tiling.x_rows);
   const int together = tiling.paired ? 2 : 1;
   tiling.ctas = device.resident_clusters[tiling.cluster * together] * together;
@@ -65,7 +92,7 @@ void add_wgmma_tilings(const DeviceLimits &device, const TileLayout &layout, int
     tiling.n_tasks = static_cast<int>(
         std::clamp<int64_t>(waves * tiling.ctas / m_tasks, least_n_tasks, layout.bands) / together *
         together);
-    if (tiling.task_bands(layout) < bands || (tiling.splits_k() && waves > 2)) {
+    if (tiling.task_bands(layout) < bands || (tiling.splits_k() && waves > 2 && !needs.any_m)) {
       continue;
     }
     // With half the shared memory, the next kernel's CTAs can start beside this one's.
@@ -79,7 +106,10 @@ void add_wgmma_tilings(const DeviceLimits &device, const TileLayout &layout, int
 }
 
 // The sizes worth trying: none beyond the first that covers m, nor any far below m and the largest.
-std::vector<int> useful_x_rows(std::span<const int> sizes, int64_t m) {
+std::vector<int> useful_x_rows(std::span<const int> sizes, int64_t m, const Needs &needs) {
+  if (needs.any_m) {
+    return {sizes.begin(), sizes.end()};
+  }
   std::vector<int> useful;
   for (const int size : sizes) {
     if (int64_t{4} * size >= std::min<int64_t>(m, sizes.back())) {
@@ -109,36 +139,73 @@ bool size_rings(wgmma::Tiling &tiling, const TileLayout &layout, int shared_byte
          wgmma::Memory(layout, tiling).total_bytes <= shared_bytes;
 }
 
+Summation summation_of(const Tiling &any) {
+  using Kind = Summation::Kind;
+  if (const auto *tiling = std::get_if<gemv::Tiling>(&any)) {
+    return {Kind::kExact, tiling->k_slices};
+  }
+  if (const auto *tiling = std::get_if<mma::Tiling>(&any)) {
+    return {mma::scales_weights(tiling->x_rows) ? Kind::kScaled : Kind::kExact, tiling->k_ways()};
+  }
+  const auto &tiling = std::get<wgmma::Tiling>(any);
+  return {Kind::kWgmma, tiling.k_slices, tiling.cluster};
+}
+
+std::string name_of(const Tiling &any, const TileLayout &layout) {
+  const auto name = [](const char *family, int strips, const auto &tiling) {
+    return concat(family, " ", strips * kStripRows, "x", tiling.x_rows, " k", tiling.k_slices);
+  };
+  if (const auto *tiling = std::get_if<gemv::Tiling>(&any)) {
+    return name("gemv", tiling->task_strips(layout), *tiling);
+  }
+  if (const auto *tiling = std::get_if<mma::Tiling>(&any)) {
+    return concat(name("mma", tiling->task_strips(), *tiling), "x", tiling->cluster, " ",
+                  tiling->least_shared_bytes >> 10, "K");
+  }
+  const auto &tiling = std::get<wgmma::Tiling>(any);
+  return concat(name("wgmma", tiling.task_bands(layout) * kBandStrips, tiling), "x", tiling.cluster,
+                " ", wgmma::Memory(layout, tiling).total_bytes >> 10, "K",
+                tiling.paired ? " paired" : "");
+}
+
 std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const WeightFormat &format,
-                                      int64_t m, bool exact) {
+                                      int64_t m, const Needs &needs) {
   const TileLayout layout(format);
-  const auto mma_sizes = mma::x_row_sizes(format.traits());
+  const bool has_wgmma = device.has_wgmma && !needs.exact;
+  const bool has_rings = !needs.norm && (needs.any_m || m >= kLeastRingRows);
   std::vector<Tiling> tilings;
-  const bool has_wgmma = device.has_wgmma && !exact;
-  if (!has_wgmma || m <= kMostMmaRows) {
-    for (const int x_rows : useful_x_rows(mma_sizes, m)) {
-      // A CTA of 8 would decode the weights again for little work.
-      if (x_rows >= std::min<int64_t>(m, 16) && !(exact && mma::scales_weights(x_rows))) {
-        add_mma_tilings(device, layout, m, x_rows, tilings);
+  if (needs.any_m || m <= kMostGemvRows) {
+    for (const int x_rows : gemv::x_row_sizes(format.traits())) {
+      // Two strips a warp share a norm's work, which may pay for the rows that are not there.
+      if (needs.any_m ||
+          (x_rows == kPatchXRows ? m <= 2 * x_rows : m > (needs.norm ? 2 : kPatchXRows))) {
+        add_gemv_tilings(device, layout, m, x_rows, needs, tilings);
       }
     }
   }
-  if (has_wgmma && m >= kLeastWgmmaRows) {
-    for (const int x_rows : useful_x_rows(wgmma::x_row_sizes(format.traits()), m)) {
-      if (wgmma::can_pair(x_rows)) {
-        add_wgmma_tilings(device, layout, m, {.x_rows = x_rows, .paired = true}, tilings);
+  if (has_rings && (!has_wgmma || m <= kMostMmaRows || needs.any_m)) {
+    for (const int x_rows : useful_x_rows(mma::x_row_sizes(format.traits()), m, needs)) {
+      if (!(needs.exact && mma::scales_weights(x_rows))) {
+        add_mma_tilings(device, layout, m, x_rows, needs, tilings);
       }
-      const int most_slices = wgmma::stage_panels(x_rows) == 2 ? 2 : 1;
-      for (int k_slices = 1; k_slices <= most_slices; k_slices *= 2) {
+    }
+  }
+  if (has_rings && has_wgmma) {
+    for (const int x_rows : useful_x_rows(wgmma::x_row_sizes(format.traits()), m, needs)) {
+      if (wgmma::can_pair(x_rows)) {
+        add_wgmma_tilings(device, layout, m, {.x_rows = x_rows, .paired = true}, needs, tilings);
+      }
+      for (int k_slices = 1; k_slices <= max_k_slices(x_rows); k_slices *= 2) {
         for (int cluster = 1; cluster <= kMaxCluster; ++cluster) {
           add_wgmma_tilings(device, layout, m,
-                            {.x_rows = x_rows, .cluster = cluster, .k_slices = k_slices}, tilings);
+                            {.x_rows = x_rows, .cluster = cluster, .k_slices = k_slices}, needs,
+                            tilings);
         }
       }
     }
   }
   if (tilings.empty()) {
-    tilings.emplace_back(mma::Tiling{.x_rows = mma_sizes[1]});  // one warp, which fits any card
+    tilings.emplace_back(gemv::Tiling{});  // one warp, which fits any card
   }
   return tilings;
 }

@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <string>
 #include <variant>
 #include <vector>
 
+#include "kernels/gemm/gemv/launch.h"
 #include "kernels/gemm/mma/launch.h"
 #include "kernels/gemm/wgmma/launch.h"
 
@@ -63,14 +65,40 @@ inline int memory_bytes_per_cycle(int sm_count, int clock, int memory_clock, int
   return bytes > 0 ? static_cast<int>(bytes) : kUsualBytes * sm_count;
 }
 
-using Tiling = std::variant<mma::Tiling, wgmma::Tiling>;
+using Tiling = std::variant<gemv::Tiling, mma::Tiling, wgmma::Tiling>;
+
+// How a tiling rounds, and in what order it adds. Where these are equal, so are a row's bits.
+struct Summation {
+  enum class Kind { kExact, kScaled, kWgmma };
+
+  Kind kind;
+  int k_slices;  // on mma.sync, those of the whole cluster
+  int cluster = 1;
+
+  auto operator<=>(const Summation &) const = default;
+};
+
+// Of wgmma. Each needs stages of its own in both rings, which must be whole tiles.
+constexpr int max_k_slices(int x_rows) {
+  return wgmma::stage_panels(x_rows) == 1 ? 1 : (x_rows <= 32 ? 4 : 2);
+}
+
+Summation summation_of(const Tiling &tiling);
+
+// Each tiling of one problem has its own name.
+std::string name_of(const Tiling &tiling, const TileLayout &layout);
+
+struct Needs {
+  bool exact = false;  // no weight may be rounded
+  bool norm = false;   // within the product, which only gemv can do
+  bool any_m = false;  // keep those that are wasteful at this m, so that every m has the same
+};
 
 // Gives both rings about as many tiles, and the weights what is left. False if too few fit.
 bool size_rings(wgmma::Tiling &tiling, const TileLayout &layout, int shared_bytes);
 
 // All that fit the device and are not plainly wasteful, for one launch of m rows. Never empty.
-// With `exact`, only those that round no weight.
 std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const WeightFormat &format,
-                                      int64_t m, bool exact = false);
+                                      int64_t m, const Needs &needs = {});
 
 }  // namespace qk::cuda

@@ -140,18 +140,24 @@ void enqueue_in_float32(const PackedWeights &weights, const Matrix &x, const Mat
 
 }  // namespace
 
-TransposedPlan::TransposedPlan(const DeviceLimits &device, const Problem &problem) {
+TransposedPlan::TransposedPlan(DeviceLimits device, const Problem &problem) {
   constexpr int64_t kMaxLaunchRows = int64_t{1} << 15;  // so that a grid can have a CTA for each
   const WeightFormat &format = problem.format;
   const bool has_panels = !problem.needs_exact_weights();
   stages_ = has_panels && !problem.x_aligned;
+  // Only the family and the splits decide the order of a sum.
+  device.has_wgmma = device.has_wgmma && !problem.batch_invariant;
+  const int fixed_splits =
+      problem.batch_invariant ? choose_tiling(device, format, has_panels, kXRows[0]).splits : 0;
   const bool may_be_direct =
-      !format.has_column_map && !problem.adds &&
+      fixed_splits <= 1 && !format.has_column_map && !problem.adds &&
       (problem.y_type == problem.x_type || problem.y_type == DType::kFloat32);
   const int64_t row_bytes =
-      std::max(stages_ ? staged_row_bytes(format) : 1, may_be_direct ? 1 : sums_row_bytes(format));
+      std::max(stages_ ? staged_row_bytes(format) : 1,
+               may_be_direct ? 1 : std::max(fixed_splits, 1) * sums_row_bytes(format));
   chunk_rows = even_chunk_rows(problem.m, std::min(rows_fitting(row_bytes), kMaxLaunchRows));
   tiling = choose_tiling(device, format, has_panels, chunk_rows);
+  tiling.splits = problem.batch_invariant ? fixed_splits : tiling.splits;
   direct_ = may_be_direct && tiling.splits == 1;
   if (has_panels) {
     const int64_t m_tasks = ceil_div(chunk_rows, tiling.x_rows);
@@ -184,12 +190,12 @@ void TransposedPlan::enqueue_chunk(const PackedWeights &weights, const Chunk &ch
     if (stages_) {
       x.data = workspace;
       x.row_stride = staged_row_bytes(weights.format) / size_of(x.type);
-      enqueue_staging({}, call.x, x, launcher);  // a column map is about y here
+      enqueue_staging({}, call.x, {}, x, launcher);  // a column map is about y here
     }
     enqueue_on_tensor_cores(weights, x, panel_rows, out, tiling, launcher);
   }
   if (!direct_) {
-    enqueue_finishing({.epilogue = epilogue_of(call),
+    enqueue_finishing({.epilogue = epilogue_of(weights.format, call),
                        .sums = sums,
                        .splits = tiling.splits,
                        .split_stride = sums.rows * sums.row_stride,

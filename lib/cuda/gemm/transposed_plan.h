@@ -14,7 +14,7 @@ class TransposedPlan final : public Plan {
   // Of each. One row may exceed it.
   static constexpr int64_t kBudget = int64_t{64} << 20;
 
-  TransposedPlan(const DeviceLimits &device, const Problem &problem);
+  TransposedPlan(DeviceLimits device, const Problem &problem);
 
   // At least the workspace of any plan for up to max_m rows, with these or fewer stored columns.
   static int64_t workspace_bound(const WeightFormat &format, int64_t max_m);
