@@ -7,15 +7,19 @@
 #include "lib/checkpoint/rules/evidence.h"
 #include "lib/checkpoint/rules/rules.h"
 #include "lib/core/error.h"
+#include "lib/core/formats/code_type.h"
+#include "lib/import/ggml_types.h"
 
 namespace qk::checkpoint {
 namespace {
 
 constexpr int64_t kColumnsOfLatticeCode = 8;
 
-constexpr std::array<std::string_view, 12> kRoles = {
-    "codes", "bits",    "codebook_id", "scales", "group_size",  "resid_scale_override",
-    "zeros", "offsets", "g_idx",       "SU",     "fuse_scales", "SV"};
+constexpr auto kSigns =
+    std::to_array<std::string_view>({"codes", "bits", "codebook_id", "code_type", "ggml_type"});
+constexpr auto kOtherRoles =
+    std::to_array<std::string_view>({"scales", "group_size", "resid_scale_override", "zeros",
+                                     "offsets", "row_factors", "g_idx", "SU", "fuse_scales", "SV"});
 
 struct Codebook {
   int64_t id;  // QuIP#'s own number
@@ -49,6 +53,36 @@ Entry integer_layer(Module &module) {
   return module.layer(n, k, std::move(scheme), packing);
 }
 
+Entry float_layer(Module &module) {
+  const StoredTensor &codes = module.take("codes", {DType::kUInt8}, {kAnySize, kAnySize}, "[n, k]");
+  Packing packing{.layout = QK_LAYOUT_PLAIN, .code_type = take_integer(module, "code_type")};
+  std::string scheme = "qkernels, float codes";
+  if (packing.code_type != 0) {
+    const auto &traits = traits_of(scalar_format(packing.code_type, 0));
+    packing.bits = traits.bits;
+    scheme = concat("qkernels, ", traits.name);
+  }
+  packing.group_size = module.has("group_size") ? take_integer(module, "group_size") : 0;
+  module.take("scales");
+  module.take_if_there({"row_factors", "g_idx"});
+  return module.layer(codes.shape[0], codes.shape[1], std::move(scheme), packing);
+}
+
+// Its codes are the rows of a GGUF tensor, whose length only the type tells.
+Entry gguf_layer(Module &module) {
+  const Packing packing{.layout = QK_LAYOUT_GGUF, .ggml_type = take_integer(module, "ggml_type")};
+  const ggml::Type *type = ggml::find_type(packing.ggml_type);
+  require(type != nullptr && type->format != nullptr, module.name(), ".ggml_type is ",
+          packing.ggml_type, ", but must be a type that the library computes");
+  module.rename("codes", "weight");
+  const StoredTensor &rows =
+      module.take("weight", {DType::kUInt8}, {kAnySize, kAnySize}, "[n, bytes of a row]");
+  require(rows.shape[1] % type->bytes == 0, module.name(), ".codes has rows of ", rows.shape[1],
+          " bytes, but blocks of ", type->name, " have ", type->bytes);
+  return module.layer(rows.shape[0], rows.shape[1] / type->bytes * type->columns,
+                      concat("qkernels, ", type->name), packing);
+}
+
 Entry codebook_layer(Module &module) {
   const StoredTensor &codes =
       module.take("codes", {DType::kInt32}, {kAnySize, kAnySize}, "[n, k / 8]");
@@ -77,12 +111,18 @@ class State final : public Rules {
   // One of these names alone may be chance.
   [[nodiscard]] bool claims(const Module &module) const override {
     const auto is_there = [&](std::string_view role) { return module.has(role); };
-    return (module.has("codes") || module.has("bits") || module.has("codebook_id")) &&
-           std::ranges::count_if(kRoles, is_there) > 1;
+    const auto signs = std::ranges::count_if(kSigns, is_there);
+    return signs > 0 && signs + std::ranges::count_if(kOtherRoles, is_there) > 1;
   }
 
   Entry layer(Module &module) const override {
-    return module.has("codebook_id") ? codebook_layer(module) : integer_layer(module);
+    if (module.has("codebook_id")) {
+      return codebook_layer(module);
+    }
+    if (module.has("ggml_type")) {
+      return gguf_layer(module);
+    }
+    return module.has("code_type") ? float_layer(module) : integer_layer(module);
   }
 };
 

@@ -77,6 +77,8 @@ class StoredLayer:
         given = self._opened.arrays
         if (name := f"{self.name}.{role}") in given:
             return given[name]
+        if role == "weight" and self.layout == "gguf":
+            return given[f"{self.name}.codes"]
         if role == "weight_scale_inv":
             return given[f"{self.name}.scale"]
         experts, expert, projection = self.name.rsplit(".", 2)

@@ -27,7 +27,8 @@ def context(device: DeviceLike, *, batch_invariant: bool = False) -> Context:
 
 
 def from_numpy(array: NDArray[np.generic]) -> torch.Tensor:
-    """Shares the memory, also of bfloat16, which PyTorch does not know as a numpy type."""
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    """Shares the memory, also of the types that PyTorch does not know as numpy's."""
+    if array.dtype.name.startswith(("bfloat16", "float8")):
+        bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
+        return bits.view(getattr(torch, array.dtype.name))
     return torch.from_numpy(array)

@@ -15,7 +15,8 @@ from .._checkpoint.state import NAMES
 from .._errors import Error
 
 # Pairs of entries that tell a quantized layer from any other module.
-_SIGNS = {"scales": "codes", "codebook_id": "codes", "weight_shape": "weight_packed"}
+_SIGNS = dict.fromkeys(["scales", "codebook_id", "ggml_type"], "codes")
+_SIGNS["weight_shape"] = "weight_packed"
 
 
 @cache

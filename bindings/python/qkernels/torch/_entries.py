@@ -33,12 +33,15 @@ class Snapshot:
             self._state = module._state()
 
     def entries(self) -> dict[str, Tensor]:
-        entries: dict[str, Tensor] = {}
-        for name, tensor in self._state.items():
-            with torch.inference_mode(False):
-                entries[self._prefix + name] = entry = tensor.as_subclass(Entry)
-            entry._snapshot, entry._name = self, name
-        return entries
+        return {self._prefix + name: self._entry(name) for name in self._state}
+
+    def _entry(self, name: str) -> Tensor:
+        if self._state[name] is getattr(self._module(), "_bytes", None):  # a table's own rows
+            return self._state[name]
+        with torch.inference_mode(False):
+            entry = self._state[name].as_subclass(Entry)
+        entry._snapshot, entry._name = self, name
+        return entry
 
     def write_back(self, name: str, operands: list[Tensor]) -> None:
         if (module := self._module()) is None:

@@ -63,6 +63,7 @@ class Linear(QuantizedMatrix, nn.Linear):  # type: ignore[override]
         symmetric: bool = True,
         *,
         codebook: str | None = None,
+        format: str | None = None,
     ) -> Self:
         """Rounds a torch.nn.Linear, or a Conv1D of transformers, as `Context.quantize` does.
 
@@ -75,9 +76,11 @@ class Linear(QuantizedMatrix, nn.Linear):  # type: ignore[override]
         layer = cls._in_place_of(module, n, k, weight)
         if not weight.is_meta:
             ctx = context(weight.device)
-            weights = ctx.quantize(weight, bits, group_size, symmetric, codebook=codebook)
+            weights = ctx.quantize(
+                weight, bits, group_size, symmetric, codebook=codebook, format=format
+            )
             layer._take(layer._adopt(weights))
-        elif codebook is None:
+        elif codebook is None and format is None:
             fields = _code_fields(bits, group_size, None)
             layer._expect(Scheme(fields["bits"], fields["group_size"] or -1, symmetric))
         return layer

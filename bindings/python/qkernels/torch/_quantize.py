@@ -12,6 +12,7 @@ from torch import nn
 from .._checkpoint.experts import ROUTER
 from .._checkpoint.layer import naming
 from .._errors import Error
+from .._layouts import FORMATS, choice
 from .._names import ignored
 from ._attachments import hand_over_hooks, inherit, is_conv1d
 from ._embedding_bag import EmbeddingBag
@@ -32,23 +33,24 @@ class Recipe:
     symmetric: bool | None
     head_bits: int | None
     codebook: str | None
+    format: str | None
 
     def bits_of(self, is_head: bool) -> int:
-        bits = self.head_bits if is_head and self.head_bits is not None else self.bits
-        return 4 if bits is None else bits
+        if is_head and self.head_bits is not None:
+            return self.head_bits
+        usual = 4 if self.format is None else choice(self.format, "format", FORMATS).bits
+        return usual if self.bits is None else self.bits
 
     def apply(self, module: nn.Module, is_head: bool) -> QuantizedModule:
         bits = self.bits_of(is_head)
         if isinstance(module, nn.EmbeddingBag):
             return EmbeddingBag.from_float(module, bits)
-        if self.codebook is not None and not (is_head and self.head_bits is not None):
-            symmetric = self.symmetric is not False
-            return Linear.from_float(
-                module, self.bits, self.group_size, symmetric, codebook=self.codebook
-            )
+        kind = Experts if stacks_of(module) else Linear
+        if (self.codebook or self.format) and not (is_head and self.head_bits is not None):
+            scheme = self.bits, self.group_size, self.symmetric is not False
+            return kind.from_float(module, *scheme, codebook=self.codebook, format=self.format)
         group_size = 32 if self.group_size is None else self.group_size
         symmetric = bits == 8 if self.symmetric is None else self.symmetric
-        kind = Experts if stacks_of(module) else Linear
         return kind.from_float(module, bits, group_size, symmetric)
 
 
@@ -73,6 +75,7 @@ def quantize(
     *,
     head_bits: int | None = 8,
     codebook: str | None = None,
+    format: str | None = None,
     ignore: str | Iterable[str] = (),
 ) -> Model:
     """Replaces linear layers, experts and bags, but not adapters or routers. Returns the model.
@@ -82,7 +85,7 @@ def quantize(
     to leave in float, with * for any text. After an error, the model is as it was. On the meta
     device the new layers are empty, for `load_state_dict` to fill.
     """
-    recipe = Recipe(bits, group_size, symmetric, head_bits, codebook)
+    recipe = Recipe(bits, group_size, symmetric, head_bits, codebook, format)
     layers, heads = float_layers(model, ignore, codebook), heads_of(model)
     quantized: dict[nn.Module, nn.Module] = {}
     for name, module in layers.items():

@@ -56,11 +56,12 @@ class Config(QuantizationConfigMixin):  # type: ignore[misc]
         *,
         head_bits: int | None = 8,
         codebook: str | None = None,
+        format: str | None = None,
         ignore: str | Iterable[str] = (),
     ) -> None:
         self.quant_method = METHOD
         self.bits, self.group_size, self.symmetric = bits, group_size, symmetric
-        self.head_bits, self.codebook = head_bits, codebook
+        self.head_bits, self.codebook, self.format = head_bits, codebook, format
         self.ignore = [ignore] if isinstance(ignore, str) else list(ignore)
 
     @classmethod
@@ -69,7 +70,9 @@ class Config(QuantizationConfigMixin):  # type: ignore[misc]
         return super().from_dict(arguments, *args, **kwargs)
 
     def _sources(self, model: Any) -> dict[str, Source]:
-        recipe = Recipe(self.bits, self.group_size, self.symmetric, self.head_bits, self.codebook)
+        recipe = Recipe(
+            self.bits, self.group_size, self.symmetric, self.head_bits, self.codebook, self.format
+        )
         group_size = 32 if self.group_size is None else self.group_size
         heads = heads_of(model)
 

@@ -191,8 +191,8 @@ def test_an_empty_layer_is_never_saved(tmp_path):
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("build", [network, tiny])
 def test_writing_the_entries_changes_the_model(device, mode, build):
-    model, source = (quantize(build()).to(device) for _ in range(2))
     with mode():
+        model, source = (quantize(build()).to(device) for _ in range(2))
         for name, value in source.state_dict().items():
             model.state_dict()[name].copy_(value)
         tokens = torch.tensor([[1, 2]], device=device)
