@@ -9,6 +9,7 @@ from support import open_context
 
 HAS_TORCH = find_spec("torch") is not None
 collect_ignore = [] if HAS_TORCH else ["pytorch"]
+collect_ignore += [] if find_spec("vllm") else ["serving"]
 
 
 @pytest.fixture(scope="session", params=["cpu", "cpu-staged", "cuda:0"])

@@ -8,12 +8,12 @@ from torch import Tensor
 from torch._compile import _disable_dynamo
 
 from .._errors import Error
-from ._blocks import allocate, weights_on
+from ._blocks import weights_on
 from ._matmul import has_derivative, is_watched
 from ._operators import ops, require_beside
+from ._workspace import as_planned, workspace_for
 
 _NAME = "qkernels::fused_matmul"
-_ALIGNMENT = 16  # what a plan assumes of the operands
 
 
 def fused_matmul(
@@ -51,23 +51,17 @@ def _compute(
         m, x.dtype, out_dtype=y.dtype, norm=norm_gain is not None, activation=activation
     )
     return weights.matmul(
-        _aligned(x),
+        as_planned(x),
         bias,
         y,
-        addend=_aligned(addend),
-        workspace=allocate(plan.workspace_size, block.device) if plan.workspace_size else None,
-        norm_gain=_aligned(norm_gain),
+        addend=as_planned(addend),
+        workspace=workspace_for(plan, block.device),
+        norm_gain=as_planned(norm_gain),
         norm_eps=norm_eps,
         activation=activation,
         alpha=alpha,
         limit=limit,
     )
-
-
-def _aligned(tensor: Tensor | None) -> Tensor | None:
-    if tensor is None or (tensor.is_contiguous() and tensor.data_ptr() % _ALIGNMENT == 0):
-        return tensor
-    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 def _new_result(

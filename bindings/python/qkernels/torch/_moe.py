@@ -1,5 +1,6 @@
 """torch.ops.qkernels.moe, and the blocks of experts that it takes."""
 
+from math import prod
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from ._blocks import allocate, attach, handle_on
 from ._devices import context
 from ._faults import report_earlier_faults
 from ._operators import ops, require_beside
+from ._workspace import as_planned, workspace_for
 
 
 def experts_on(block: Tensor, batch_invariant: bool = False) -> Experts:
@@ -40,7 +42,12 @@ def compute(
         raise Error("quantized experts have no forward-mode derivative", Status.UNSUPPORTED)
     report_earlier_faults(block)
     y = _new_result(x, ids, weights, block, expert_map)
-    experts_on(block, batch_invariant)(x, ids, weights, y, expert_map)
+    experts, places = (
+        experts_on(block, batch_invariant),
+        0 if expert_map is None else len(expert_map),
+    )
+    plan = experts.plan(prod(ids.shape[:-1]), ids.shape[-1], x.dtype, map_length=places)
+    experts(as_planned(x), ids, weights, y, expert_map, workspace=workspace_for(plan, block.device))
     return y
 
 
