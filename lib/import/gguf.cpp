@@ -207,7 +207,7 @@ std::vector<uint8_t> export_gguf(const WeightFormat &format, const uint8_t *code
   for (int64_t index = 0; index < blocks; ++index) {
     uint8_t *block = &bytes[index * type.bytes];
     const auto write_float = [&](int at, DType float_type, float value) {
-      uint16_t bits = 0;
+      float bits = 0;  // room for any type
       store_entry(&bits, float_type, 0, value);
       std::memcpy(block + at, &bits, size_of(float_type));
     };

@@ -48,7 +48,7 @@ AnyWeights gguf_weights(qk_context *context, const ggml::Type &type, int64_t n, 
   const auto set_floats = [&](int at, double magnitude) {
     for (int64_t i = 0; i < n * k / type.columns; ++i) {
       const double sign = type.scale_type == DType::kFloat16 && random.one_in(8) ? -1 : 1;
-      uint16_t bits = 0;
+      float bits = 0;  // room for any type
       store_entry(&bits, type.scale_type, 0,
                   static_cast<float>(sign * magnitude * random.uniform(0.5, 2)));
       std::memcpy(&blocks.bytes[i * type.bytes + at], &bits, size_of(type.scale_type));
