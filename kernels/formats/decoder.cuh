@@ -32,6 +32,11 @@ class Decoder;
 template <typename Half>
 inline constexpr int kHeadroom = kIsFloat16<Half> ? 0 : 16;
 
+// Two ones, as small as that.
+template <typename Half>
+inline constexpr Pair kHeadroomOnes =
+    both(kIsFloat16<Half> ? 15 << 10 : (127 - kHeadroom<Half>) << 7);
+
 // Before a decoder's first step. Returns what its values are to be multiplied by.
 template <typename Format, typename Half, ColumnOrder kOrder>
 QK_HOST_DEVICE float set_up(Decoder<Format, Half, kOrder> &decoder, const TileLayout &layout) {

@@ -124,6 +124,30 @@ CUDA_FORMAT_TEST("every gemv kernel", "[kernels]") {
   check_family(forced, cuda::kernels_of(format_id).gemv, gemv_tiling, format_id);
 }
 
+CUDA_FORMAT_TEST("the gemv kernels' path for one row", "[kernels]") {
+  ForcedContext forced;
+  Random random(static_cast<int>(format_id));
+  for (int round = 0; round < 12 && traits_of(format_id).scale_modes.general; ++round) {
+    const bool fused = round % 3 == 0;
+    const auto [packed, reference, description] =
+        random_weights(&forced.context, format_id, ScaleMode::kGeneral, random, {.gated = fused});
+    const WeightFormat &format = packed->weights.packed().format;
+    const cuda::Variant variant{round % 2 == 0 ? DType::kFloat16 : DType::kBFloat16,
+                                ScaleMode::kGeneral, cuda::kPatchXRows};
+    auto tiling =
+        std::get<cuda::gemv::Tiling>(gemv_tiling(variant, format, random.one_in(2), random));
+    tiling.one_row = cuda::gemv::suits_one_row(format, cuda::TileLayout(format));
+    forced.tiling = tiling;
+    CallSpec call = call_for(format_id, variant, random);
+    call.m = 1;
+    call.x_mean = 0;
+    call.norm_gain_type = fused ? qk_dtype{QK_FLOAT32} : 0;
+    call.activation = fused ? qk_activation{QK_ACTIVATION_SILU} : 0;
+    INFO(description);
+    check_twice(&forced.context, packed.get(), reference, call);
+  }
+}
+
 CUDA_FORMAT_TEST("every mma.sync kernel", "[kernels]") {
   ForcedContext forced;
   check_family(forced, cuda::kernels_of(format_id).mma, mma_tiling, format_id);

@@ -39,10 +39,16 @@ inline int max_warps(int x_rows, const TileLayout &layout) {
   return 65536 / 4 / kWarpSize / max_registers(x_rows, layout.bits, layout.mode) * 4;
 }
 
+inline bool suits_one_row(const WeightFormat &format, const TileLayout &layout) {
+  return layout.mode == ScaleMode::kGeneral && format.traits().is_scalar() &&
+         !format.scales.has_zeros;
+}
+
 struct Tiling {
-  int x_rows = 8;       // one of kXRows
-  int slice_warps = 1;  // warps of a k-slice, which take different strips
-  int k_slices = 1;     // at most the tiles of a strip
+  int x_rows = 8;        // one of kXRows
+  int slice_warps = 1;   // warps of a k-slice, which take different strips
+  int k_slices = 1;      // at most the tiles of a strip
+  bool one_row = false;  // as one_row.cuh, which adds in an order of its own
 
   [[nodiscard]] QK_HOST_DEVICE int warps() const { return slice_warps * k_slices; }
   [[nodiscard]] int task_strips(const TileLayout &layout) const {
@@ -76,7 +82,8 @@ struct Memory {
   Memory(const TileLayout &layout, const Tiling &tiling, int64_t m, bool has_norm)
       : warps_at(has_norm ? kSumsBytes : 0),
         x_at(records_bytes(layout, tiling)),
-        gains_at(x_at + static_cast<int>(std::min<int64_t>(m, tiling.x_rows)) * kTileRowBytes),
+        gains_at(x_at + static_cast<int>(tiling.one_row ? 2 : std::min<int64_t>(m, tiling.x_rows)) *
+                            kTileRowBytes),
         stage_bytes(gains_at + (has_norm ? kGainsBytes + kLineBytes : 0)),
         warp_bytes(std::max(2 * stage_bytes, tiling.warp_patches(layout) * kPatchBytes)),
         total_bytes(layout.table_bytes + warps_at + tiling.warps() * warp_bytes) {}

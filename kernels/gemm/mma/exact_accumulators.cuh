@@ -145,7 +145,7 @@ class ExactAccumulators {
   // total += offset * sum of x, for each span. A product with ones gives those sums in
   template <typename Spans>
   __device__ void add_offsets(Spans spans, const Stage &stage) {
-    constexpr Pair kOnes = both(kIsFloat16<Half> ? 15 << 10 : (127 - kHeadroom<Half>) << 7);
+    constexpr Pair kOnes = kHeadroomOnes<Half>;
     Sums x_sums = {};
     Inputs x;
 #pragma unroll

@@ -14,12 +14,14 @@ constexpr int64_t kMostMmaRows = 32;
 
 constexpr int kLeastWarps = 4;  // one for each scheduler
 
-void add_gemv_tilings(const DeviceLimits &device, const TileLayout &layout, int64_t m, int x_rows,
+void add_gemv_tilings(const DeviceLimits &device, const WeightFormat &format, int64_t m, int x_rows,
                       const Needs &needs, std::vector<Tiling> &tilings) {
+  const TileLayout layout(format);
+  const bool one_row = m == 1 && !needs.any_m && gemv::suits_one_row(format, layout);
   const int most_warps = gemv::max_warps(x_rows, layout);
   for (const int k_slices : {1, 2, 4, 6, 8, 12, 16, 24, 32}) {
     for (const int slice_warps : {1, 2, 4, 7, 8}) {
-      const gemv::Tiling tiling{x_rows, slice_warps, k_slices};
+      const gemv::Tiling tiling{x_rows, slice_warps, k_slices, one_row};
       // Only tables and norms are work that the strips of a CTA share.
       const bool shares = layout.table_bytes != 0 || needs.norm;
       const int64_t tasks = tiling.tasks(layout, m);
@@ -179,7 +181,7 @@ std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const WeightFo
       // Two strips a warp share a norm's work, which may pay for the rows that are not there.
       if (needs.any_m ||
           (x_rows == kPatchXRows ? m <= 2 * x_rows : m > (needs.norm ? 2 : kPatchXRows))) {
-        add_gemv_tilings(device, layout, m, x_rows, needs, tilings);
+        add_gemv_tilings(device, format, m, x_rows, needs, tilings);
       }
     }
   }
