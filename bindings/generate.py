@@ -115,6 +115,8 @@ def _members(nodes: Sequence[Any], header: Header) -> Members:
 
 def _type(node: Any, header: Header) -> Type:
     match node:
+        case c_ast.PtrDecl(type=c_ast.FuncDecl()):  # the bindings only pass its address
+            return Pointer("void", const=True)
         case c_ast.PtrDecl(type=target):
             return Pointer(_type(target, header), "const" in target.quals)
         case c_ast.ArrayDecl(type=element, dim=length):

@@ -2,7 +2,7 @@
 
 set(QK_INSTRUCTION_SETS Portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND QK_INSTRUCTION_SETS Avx2)
+  list(APPEND QK_INSTRUCTION_SETS Avx2 Avx512)
 endif()
 
 # Compiles SOURCE once more, after some definitions, and adds that unit to the variable RESULT.
@@ -18,11 +18,7 @@ macro(qk_format type traits)
   list(APPEND formats ${type})
   list(APPEND includes "#include \"${traits}\"")
   set(names "#define QK_FORMAT qk::${type}\n#define QK_TRAITS_HEADER \"${traits}\"\n")
-  foreach(simd ${QK_INSTRUCTION_SETS})
-    string(TOLOWER ${simd} file)
-    qk_unit(units ${type}_${file} lib/cpu/simd/format_kernels.cpp
-      "${names}#define QK_SIMD ${simd}\n#define QK_SIMD_HEADER \"lib/cpu/simd/${file}.h\"\n")
-  endforeach()
+  string(APPEND each_format " X(${type})")
   if(QK_HAS_CUDA AND (NOT QK_CUDA_FORMATS OR ${type} IN_LIST QK_CUDA_FORMATS))
     list(APPEND cuda_formats ${type})
     qk_unit(units ${type}_weights kernels/units/weights.cu "${names}")
@@ -41,6 +37,21 @@ function(qk_add_formats name list_file)
     get_property(${variable} GLOBAL PROPERTY qk_${variable})
   endforeach()
   include(${list_file})
+  list(REMOVE_DUPLICATES includes)
+  list(JOIN includes "\n" traits_headers)
+
+  # One unit for all formats, which share decoders, and are each quicker to compile than the headers.
+  foreach(simd ${QK_INSTRUCTION_SETS})
+    string(TOLOWER ${simd} file)
+    qk_unit(units ${name}_${file} lib/cpu/simd/format_kernels.cpp "${traits_headers}
+#define QK_EACH_FORMAT(X)${each_format}
+#define QK_SIMD ${simd}
+#define QK_SIMD_HEADER \"lib/cpu/simd/${file}.h\"\n")
+    # Allocating registers loop by loop, GCC keeps constants in them and spills the sums.
+    list(GET units -1 unit)
+    set_source_files_properties(${unit} PROPERTIES
+      COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fira-region=one>)
+  endforeach()
 
   add_library(${name} STATIC ${PROJECT_SOURCE_DIR}/lib/formats.cpp ${units})
   target_link_libraries(${name} PUBLIC qkernels_options ${library})
@@ -55,12 +66,10 @@ function(qk_add_formats name list_file)
   foreach(variable formats cuda_formats includes library)
     set_property(GLOBAL PROPERTY qk_${variable} ${${variable}})
   endforeach()
-  list(REMOVE_DUPLICATES includes)
-  list(JOIN includes "\n" includes)
   list(JOIN formats ", " formats)
   list(JOIN cuda_formats ", " cuda_formats)
   file(CONFIGURE OUTPUT ${name}/format_list.h CONTENT [[
-@includes@
+@traits_headers@
 #define QK_FORMATS @formats@
 #define QK_CUDA_FORMATS @cuda_formats@
 ]])

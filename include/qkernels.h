@@ -109,15 +109,35 @@ enum {
   QK_CONTEXT_BATCH_INVARIANT = 2
 };
 
+enum {
+  QK_NO_SPIN = -1 /* the cpu_spin_microseconds of threads that sleep as soon as they are idle */
+};
+
+/* Does the work of the indices from `begin` up to `end`. */
+typedef void (*qk_loop_body)(int64_t begin, int64_t end, void *data);
+
+/* Calls body(a, b, data) for ranges that cover `begin` up to `end` once, each of `grain` indices or
+ * more, and returns when they all have. They may run on any threads, at once or in turn. */
+typedef void (*qk_parallel_for)(int64_t begin, int64_t end, int64_t grain, qk_loop_body body,
+                                void *data, void *user);
+
 typedef struct qk_context_options {
   uint32_t struct_size;
   qk_device_type device_type;
   int32_t device_index; /* the CUDA ordinal */
-  int32_t cpu_threads;  /* of a CPU context, up to 1024; 0: one for each CPU it may run on */
+  int32_t cpu_threads;  /* of a CPU context, up to 1024; 0: the CPUs it may use, within a quota */
   uint64_t flags;       /* QK_CONTEXT_* */
   /* From this m upward, a CUDA context dequantizes into the workspace and calls cuBLAS, which
    * qk_create then opens. 0: never. */
   int64_t cublas_min_m;
+  /* How long a CPU context's threads stay awake for more work: up to a second, or QK_NO_SPIN.
+   * 0: 200 microseconds. */
+  int64_t cpu_spin_microseconds;
+  /* NULL, or the caller's own threads, of which a CPU context then uses cpu_threads and starts
+   * none. It is called with cpu_parallel_user, by any thread that calls the library, for as long as
+   * the context or a handle made with it lives; but not in the child of a fork. */
+  qk_parallel_for cpu_parallel_for;
+  void *cpu_parallel_user;
 } qk_context_options;
 
 typedef struct qk_context_info {
@@ -631,6 +651,15 @@ enum {
   QK_ACTIVATION_RELU2 = 5       /* max(v, 0)^2 */
 };
 
+/* What x MAY be rounded to, with scales that the call works out, where that is faster. It is always
+ * safe to give, and qk_plan_gemm tells whether it is used. Weights are never rounded. 0: x is
+ * taken as it is. */
+typedef int64_t qk_x_precision;
+enum {
+  QK_X_PRECISION_FP8 = 1, /* E4M3 */
+  QK_X_PRECISION_INT8 = 2
+};
+
 /* Every pointer is to device memory. Rows are contiguous. With an m of 0, x and y may be NULL. */
 typedef struct qk_gemm_args {
   uint32_t struct_size;
@@ -661,6 +690,7 @@ typedef struct qk_gemm_args {
   /* For gated weights: first v becomes min(v, limit), and u is clamped to +-limit. It may be
    * infinite. 0: 7 with QK_ACTIVATION_SWIGLU_OAI, else none. */
   double limit;
+  qk_x_precision x_precision;
 } qk_gemm_args;
 
 /* Compute. y = activation(norm(x) * W^T + bias) + addend, summed in float32 and rounded once. The
@@ -686,9 +716,10 @@ QK_API qk_status qk_matvec_e8p(const qk_weights *weights, qk_dtype dtype, int64_
 
 typedef struct qk_gemm_plan {
   uint32_t struct_size;
-  int32_t launches;       /* kernels and cuBLAS calls that it enqueues; 0 on the CPU */
-  int64_t workspace_size; /* most calls need none */
-  char kernel[96];        /* for people to read; the names change between releases */
+  int32_t launches;           /* kernels and cuBLAS calls that it enqueues; 0 on the CPU */
+  int64_t workspace_size;     /* most calls need none */
+  char kernel[96];            /* for people to read; the names change between releases */
+  qk_x_precision x_precision; /* what x would be rounded to: that of the arguments, or 0 */
 } qk_gemm_plan;
 
 /* Fills `plan` with what qk_gemm would do. Pointers in `args` matter only for their alignment, and
@@ -1007,7 +1038,8 @@ typedef struct qk_moe_args {
   qk_fault *fault;    /* as in qk_embedding_bag_args */
   void *workspace;    /* these two as in qk_gemm_args */
   int64_t workspace_size;
-  uint64_t flags; /* QK_MOE_* */
+  uint64_t flags;             /* QK_MOE_* */
+  qk_x_precision x_precision; /* for the inputs of both products */
 } qk_moe_args;
 
 /* Compute. Row t of y is the addend plus the sum over j of weights[t, j] * expert[ids[t, j]](x[t]).

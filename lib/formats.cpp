@@ -38,6 +38,7 @@ const cpu::FormatKernels &cpu::format_kernels(FormatId id) {
 template const cpu::FormatKernels &cpu::format_kernels<cpu::Portable>(FormatId);
 #ifdef __x86_64__
 template const cpu::FormatKernels &cpu::format_kernels<cpu::Avx2>(FormatId);
+template const cpu::FormatKernels &cpu::format_kernels<cpu::Avx512>(FormatId);
 #endif
 
 #ifdef QK_HAS_CUDA

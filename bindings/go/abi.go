@@ -21,6 +21,7 @@ const (
 	_QK_DEVICE_CUDA                 = 2
 	_QK_CONTEXT_NO_DEPENDENT_LAUNCH = 1
 	_QK_CONTEXT_BATCH_INVARIANT     = 2
+	_QK_NO_SPIN                     = -1
 	_QK_FLOAT16                     = 1
 	_QK_BFLOAT16                    = 2
 	_QK_FLOAT32                     = 3
@@ -90,6 +91,8 @@ const (
 	_QK_ACTIVATION_GELU             = 3
 	_QK_ACTIVATION_SWIGLU_OAI       = 4
 	_QK_ACTIVATION_RELU2            = 5
+	_QK_X_PRECISION_FP8             = 1
+	_QK_X_PRECISION_INT8            = 2
 	_QK_ROWS_FUSED                  = 1
 	_QK_ROWS_TBE                    = 2
 	_QK_POOL_SUM                    = 0
@@ -110,12 +113,15 @@ const (
 )
 
 type qk_context_options struct {
-	struct_size  uint32
-	device_type  int32
-	device_index int32
-	cpu_threads  int32
-	flags        uint64
-	cublas_min_m int64
+	struct_size           uint32
+	device_type           int32
+	device_index          int32
+	cpu_threads           int32
+	flags                 uint64
+	cublas_min_m          int64
+	cpu_spin_microseconds int64
+	cpu_parallel_for      uintptr
+	cpu_parallel_user     uintptr
 }
 
 type qk_context_info struct {
@@ -269,6 +275,7 @@ type qk_gemm_args struct {
 	activation     int32
 	alpha          float64
 	limit          float64
+	x_precision    int64
 }
 
 type qk_gemm_plan struct {
@@ -276,6 +283,7 @@ type qk_gemm_plan struct {
 	launches       int32
 	workspace_size int64
 	kernel         [96]byte
+	x_precision    int64
 }
 
 type qk_hadamard_args struct {
@@ -403,6 +411,7 @@ type qk_moe_args struct {
 	workspace      uintptr
 	workspace_size int64
 	flags          uint64
+	x_precision    int64
 }
 
 var _qk_version = declare("qk_version")

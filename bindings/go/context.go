@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"sync/atomic"
+	"time"
 )
 
 // Device is where a context runs. The zero value is Auto.
@@ -12,7 +13,7 @@ type Device struct{ kind, index int32 }
 var (
 	// Auto is the GPU if there is one, else the CPU. A GPU that cannot be used is an error.
 	Auto = Device{kind: _QK_DEVICE_AUTO}
-	// CPU has a thread for each processor that the process may use.
+	// CPU is the host's processors.
 	CPU = Device{kind: _QK_DEVICE_CPU}
 )
 
@@ -43,20 +44,29 @@ type Context struct {
 }
 
 // NewContext opens a device, and loads the library if this is its first use.
-func NewContext(device Device) (*Context, error) { return openDevice(device, 0) }
+func NewContext(device Device) (*Context, error) { return NewContextWith(device, Options{}) }
 
-// NewBatchInvariantContext is NewContext for products in which the bits of a row depend on neither
-// the number of rows nor the others' values.
-func NewBatchInvariantContext(device Device) (*Context, error) {
-	return openDevice(device, _QK_CONTEXT_BATCH_INVARIANT)
+// Options say how a context works. The zero value is the default.
+type Options struct {
+	CPUThreads     int           // 0: one for each processor that the process may use
+	CPUSpin        time.Duration // how long those stay awake for more work; 0: 200 µs; negative: not at all
+	BatchInvariant bool          // the bits of a row of a product depend on neither m nor the other rows
 }
 
-func openDevice(device Device, flags uint64) (*Context, error) {
+// NewContextWith is NewContext with more choices.
+func NewContextWith(device Device, chosen Options) (*Context, error) {
 	if err := load(); err != nil {
 		return nil, err
 	}
 	options := qk_context_options{
-		struct_size: sizeOf[qk_context_options](), device_type: device.kind, device_index: device.index, flags: flags}
+		struct_size: sizeOf[qk_context_options](), device_type: device.kind, device_index: device.index,
+		cpu_threads: saturate(chosen.CPUThreads), cpu_spin_microseconds: chosen.CPUSpin.Microseconds()}
+	if chosen.CPUSpin != 0 && chosen.CPUSpin < time.Microsecond {
+		options.cpu_spin_microseconds = _QK_NO_SPIN
+	}
+	if chosen.BatchInvariant {
+		options.flags = _QK_CONTEXT_BATCH_INVARIANT
+	}
 	var handle uintptr
 	err := qk_create(&options, &handle)
 	if err != nil {

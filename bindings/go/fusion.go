@@ -12,6 +12,15 @@ const (
 	ReLU2     Activation = _QK_ACTIVATION_RELU2
 )
 
+// XPrecision is what x may be rounded to, where that is faster.
+type XPrecision int64
+
+// The zero value takes x as it is.
+const (
+	XFP8  XPrecision = _QK_X_PRECISION_FP8
+	XInt8 XPrecision = _QK_X_PRECISION_INT8
+)
+
 // Fusion is what GemmFused does around its product. The zero value is nothing.
 type Fusion[X Float] struct {
 	NormGain   *Buffer[X] // [K]: each row of x is taken as NormGain * x / sqrt(mean(x * x) + NormEps)
@@ -20,6 +29,7 @@ type Fusion[X Float] struct {
 	Alpha      float64    // of SwiGLUOAI; 0: 1.702
 	Limit      float64    // for gated weights: v is first held below it, and u within it; 0: 7 for SwiGLUOAI, else none
 	AddToY     bool       // adds the result to y, as to a residual
+	XPrecision XPrecision
 }
 
 // GemmFused enqueues y = activation(norm(x) * W^T + bias). Gated weights give y of [m, N / 2].
@@ -36,6 +46,7 @@ func GemmFused[X, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y], fusion 
 	}
 	args.norm_eps, args.activation = fusion.NormEps, int32(fusion.Activation)
 	args.alpha, args.limit = fusion.Alpha, fusion.Limit
+	args.x_precision = int64(fusion.XPrecision)
 	if fusion.AddToY {
 		args.addend = args.y
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	qk "qkernels"
 )
@@ -200,7 +201,7 @@ func TestANormAnActivationAndAResidualAreFused(t *testing.T) {
 		return []qk.Tensor{
 			qk.NewTensor("codes", plain.Codes[4*i:][:4], 1, 4), qk.NewTensor("scales", plain.Scales[2*i:][:2], 1, 2)}
 	}
-	c := must(qk.NewBatchInvariantContext(qk.Auto))
+	c := must(qk.NewContextWith(qk.Auto, qk.Options{BatchInvariant: true}))
 	defer c.Close()
 	gated := must(qk.ImportGated(c, qk.LayoutPlain, qk.Params{Bits: 4, GroupSize: 2}, row(0), row(1)))
 	defer gated.Close()
@@ -240,4 +241,24 @@ func TestFloatCodes(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestThreadsCanBeChosenAndXMayBeRounded(t *testing.T) {
+	c := must(qk.NewContextWith(qk.CPU, qk.Options{CPUThreads: 3, CPUSpin: -1}))
+	defer c.Close()
+	weights := must(qk.Pack(c, plain, format))
+	defer weights.Close()
+	x, y := must(qk.Upload(c, []float32{2, 2, 2, 2})), must(qk.Upload(c, []float32{0, 0}))
+	defer x.Close()
+	defer y.Close()
+	if err := qk.GemmFused(weights, x, nil, y, qk.Fusion[float32]{XPrecision: qk.XInt8}); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, halves(must(y.Read())...), halves(34, -8.5)...)
+
+	for _, options := range []qk.Options{{CPUThreads: 1025}, {CPUSpin: 2 * time.Second}} {
+		if _, err := qk.NewContextWith(qk.CPU, options); !errors.Is(err, qk.InvalidArgument) {
+			t.Errorf("got %v, want a refusal", err)
+		}
+	}
 }

@@ -18,3 +18,9 @@ endif()
 add_executable(engine engine.cpp)
 set_target_properties(engine PROPERTIES CXX_STANDARD 20 CUDA_STANDARD 20)
 target_link_libraries(engine PRIVATE qkernels::qkernels)
+
+# Without CUDA, the engine's loops and the library's share OpenMP's threads, if there is OpenMP.
+find_package(OpenMP COMPONENTS CXX)
+if(OpenMP_FOUND AND NOT CMAKE_CUDA_COMPILER)
+  target_link_libraries(engine PRIVATE OpenMP::OpenMP_CXX)
+endif()

@@ -12,6 +12,10 @@
 #include <utility>
 #include <vector>
 
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
 inline void require(bool condition, const std::string &complaint) {
   if (!condition) {
     throw std::runtime_error(complaint);
@@ -43,13 +47,28 @@ __global__ void for_each_kernel(int64_t count, Body body) {
 inline constexpr bool kHasCuda = false;
 #endif
 
+#ifdef _OPENMP
+// A qk_parallel_for. The library's own threads would spin against OpenMP's.
+inline void openmp_for(int64_t begin, int64_t end, int64_t /*grain*/, qk_loop_body body, void *data,
+                       void * /*user*/) {
+#pragma omp parallel for
+  for (int64_t i = begin; i < end; ++i) {
+    body(i, i + 1, data);
+  }
+}
+#endif
+
 // A context with one stream. It must outlive its buffers.
 class Device {
  public:
   explicit Device(qk_device_type type) {
     require(kHasCuda || type != QK_DEVICE_CUDA, "this engine was built without a CUDA compiler");
-    const qk_context_options options{.struct_size = sizeof options,
-                                     .device_type = kHasCuda ? type : QK_DEVICE_CPU};
+    qk_context_options options{.struct_size = sizeof options,
+                               .device_type = kHasCuda ? type : QK_DEVICE_CPU};
+#ifdef _OPENMP
+    options.cpu_threads = omp_get_max_threads();
+    options.cpu_parallel_for = openmp_for;
+#endif
     qk_context *context = nullptr;
     check(qk_create(&options, &context));
     context_.reset(context, qk_destroy);
@@ -92,6 +111,9 @@ class Device {
       for_each_kernel<<<(count + kThreads - 1) / kThreads, kThreads, 0, stream()>>>(count, body);
       return check(cudaGetLastError());
     }
+#endif
+#ifdef _OPENMP
+#pragma omp parallel for
 #endif
     for (int64_t i = 0; i < count; ++i) {
       body(i);

@@ -37,7 +37,8 @@ void flat_gemm(const qk_weights *weights, qk_dtype dtype, int64_t m, const void 
 
 void qk::api::write_plan(const GemmSummary &summary, qk_gemm_plan *plan) {
   const auto launches = static_cast<int32_t>(std::min<int64_t>(summary.launches, INT32_MAX));
-  qk_gemm_plan result{0, launches, summary.workspace_bytes, {}};
+  qk_gemm_plan result{
+      0, launches, summary.workspace_bytes, {}, static_cast<qk_x_precision>(summary.x_precision)};
   // The name ends with a zero even in a struct that ends inside it.
   constexpr size_t kNameAt = offsetof(qk_gemm_plan, kernel);
   const size_t size =

@@ -16,6 +16,7 @@
 #include "lib/core/job.h"
 #include "lib/core/matrix.h"
 #include "lib/core/weight_format.h"
+#include "lib/core/x_precision.h"
 
 namespace qk {
 
@@ -45,6 +46,7 @@ struct GemmCall {
   Matrix norm_gain{};
   float norm_eps = 0;  // positive, with a norm
   Activation activation{};
+  XPrecision x_precision = XPrecision::kExact;
 
   // The call that gives only these columns of y, if it is given only their weights.
   [[nodiscard]] GemmCall of_columns(int64_t first, int64_t count) const {
@@ -87,6 +89,7 @@ struct GemmSummary {
   std::string kernel;
   int64_t launches = 0;
   int64_t workspace_bytes = 0;
+  XPrecision x_precision = XPrecision::kExact;  // the one that is used
 };
 
 // Device memory for the work that is enqueued in one stream while this lives.

@@ -5,12 +5,15 @@ target_sources(qkernels_objects PRIVATE
   experts/mixtures.cpp
   fusion.cpp
   gemm.cpp
+  gemm_plan.cpp
   hadamard.cpp
+  instructions.cpp
   packing.cpp
   processor.cpp
   simd/avx2.cpp
   simd/avx512.cpp
   simd/portable.cpp
+  simd/round_x.cpp
   strips.cpp
   thread_pool.cpp
   unpacking.cpp

@@ -28,7 +28,9 @@ class OnThreads : public Interface {
 class CpuProducts final : public OnThreads<Products> {
  public:
   CpuProducts(ThreadPool &pool, const KernelSet &kernels, bool batch_invariant)
-      : OnThreads(pool, kernels), batch_invariant_(batch_invariant) {}
+      : OnThreads(pool, kernels),
+        // Callers on other CPUs may multiply at once, each on its own thread.
+        multiplier_(pool, kernels, batch_invariant, std::max(pool.threads(), usable_cpus())) {}
 
   void prepare(FormatId /*format*/, qk_stream /*stream*/) override {}
 
@@ -42,16 +44,16 @@ class CpuProducts final : public OnThreads<Products> {
 
   [[nodiscard]] GemmSummary summarize(const PackedWeights &weights,
                                       const GemmCall &call) const override {
-    const GemmPlan plan =
-        plan_gemm(weights.format, call.x.rows, call.transposed, pool_.threads(), batch_invariant_);
-    return {.kernel = concat(kernels_.name, plan.method == Method::kDirect ? " direct" : " blocked",
-                             call.transposed ? " transposed " : " ", weights.format.traits().name),
-            .workspace_bytes = fusion_workspace_bytes(weights.format, call)};
+    const Method method = multiplier_.plan(weights.format, call).method;
+    const char *name = std::array{" direct", " blocked", " int8-x"}[static_cast<int>(method)];
+    return {.kernel = concat(kernels_.name, name, call.transposed ? " transposed " : " ",
+                             weights.format.traits().name),
+            .workspace_bytes = fusion_workspace_bytes(weights.format, call),
+            .x_precision = method == Method::kInt8 ? XPrecision::kInt8 : XPrecision::kExact};
   }
   void gemm(const PackedWeights &weights, const GemmCall &call, qk_stream /*stream*/) override {
-    run_fused(pool_, kernels_, weights.format, call, [&](const GemmCall &plain) {
-      cpu::gemm(pool_, kernels_, weights, plain, batch_invariant_);
-    });
+    run_fused(pool_, kernels_, weights.format, call,
+              [&](const GemmCall &plain) { multiplier_.multiply(weights, plain); });
   }
 
   void dequantize(const PackedWeights &weights, const Matrix &out, qk_stream /*stream*/) override {
@@ -64,7 +66,7 @@ class CpuProducts final : public OnThreads<Products> {
   }
 
  private:
-  bool batch_invariant_;
+  Multiplier multiplier_;
 };
 
 struct CpuTransforms final : OnThreads<Transforms> {
@@ -88,11 +90,11 @@ struct CpuBags final : OnThreads<EmbeddingBags> {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(int threads, const KernelSet &kernels, bool batch_invariant)
-      : device_{QK_DEVICE_CPU, 0, threads, processor_name()},
-        kernels_(kernels),
-        pool_(threads),
-        products_(pool_, kernels_, batch_invariant) {}
+  explicit CpuBackend(const Options &options)
+      : kernels_(*kernels_for(options.instructions)),
+        pool_(options.threads),
+        device_{QK_DEVICE_CPU, 0, pool_.threads(), processor_name()},
+        products_(pool_, kernels_, options.batch_invariant) {}
 
   [[nodiscard]] const DeviceDescription &device() const override { return device_; }
 
@@ -125,9 +127,9 @@ class CpuBackend final : public Backend {
   [[nodiscard]] Mixtures &mixtures() const override { return mixtures_; }
 
  private:
-  DeviceDescription device_;
   const KernelSet &kernels_;
   ThreadPool pool_;
+  DeviceDescription device_;
   mutable CpuProducts products_;
   mutable CpuTransforms transforms_{pool_, kernels_};
   mutable CpuBags bags_{pool_, kernels_};
@@ -137,10 +139,7 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(const Options &options) {
-  const KernelSet *avx2 = options.instructions == Instructions::kBest ? avx2_kernels() : nullptr;
-  return std::make_unique<CpuBackend>(options.threads == 0 ? usable_cpus() : options.threads,
-                                      avx2 != nullptr ? *avx2 : portable_kernels(),
-                                      options.batch_invariant);
+  return std::make_unique<CpuBackend>(options);
 }
 
 }  // namespace qk::cpu

@@ -3,14 +3,14 @@
 #include <memory>
 
 #include "lib/core/backend.h"
+#include "lib/cpu/instructions.h"
+#include "lib/cpu/thread_pool.h"
 
 namespace qk::cpu {
 
-enum class Instructions { kBest, kPortable };
-
 struct Options {
-  int threads = 0;  // 0: one for each CPU that this process may run on
-  Instructions instructions = Instructions::kBest;
+  Threads threads{};
+  Instructions instructions = Instructions::kBest;  // which the processor must have
   bool batch_invariant = false;
 };
 

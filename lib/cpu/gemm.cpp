@@ -12,44 +12,31 @@
 namespace qk::cpu {
 namespace {
 
-constexpr int64_t kMaxTaskRows = 48;
-constexpr int64_t kRowMultiple = 6;  // the rows that a blocked kernel keeps in registers
-
-// Each of a task's two buffers. They are small because the stack may be the caller's.
-constexpr int64_t kBufferFloats = kMaxTaskRows * kMaxSpan;
-using Buffer = std::array<float, kBufferFloats>;
-
 constexpr float kHeadroom = 0x1p16F;  // more than a span of the largest codes adds up to
 
-constexpr int64_t kTasksPerThread = 4;     // so that a thread that is late or slow delays little
-constexpr int64_t kMinTaskWork = 1 << 16;  // multiplications; fewer do not pay for handing over
+// A longer chain of roundings in one lane would cost a transposed product accuracy.
+constexpr int64_t kMaxLaneInputs = 1024;
 
-struct Range {
-  int64_t first;
-  int64_t size;
+// Of a row of x or y, converted at a time.
+constexpr int64_t kRunFloats = 512;
+using Run = std::array<float, kRunFloats>;
+
+template <TaskLimits kLimits>
+struct alignas(64) Buffers {
+  union {
+    std::array<float, kLimits.rows * kMaxSpan> x;
+    std::array<Int8Group, kLimits.rows * kMaxSpan * sizeof(float) / sizeof(Int8Group)> int8_x;
+  };
+  alignas(64) std::array<float, kLimits.sums> sums;
 };
+static_assert(kStackLimits.rows * kMaxSpan == kMaxDirectFloats);
 
-// Piece `index` of 0..total, cut every `size`.
-Range piece(int64_t index, int64_t size, int64_t total) {
-  return {index * size, std::min(size, total - index * size)};
-}
-
-// Of a product, counting stored columns.
-struct Extents {
-  int64_t inputs;
-  int64_t outputs;
-};
-
-Extents extents_of(const WeightFormat &format, bool transposed) {
-  return transposed ? Extents{format.n, format.stored_k} : Extents{format.stored_k, format.n};
-}
-
-// Beyond this, decoding once is faster.
-int64_t max_direct_rows(const FormatTraits &traits, bool transposed) {
-  if (transposed) {
-    return 1;
+// Calls visit(piece) for the pieces of `whole`, cut every `size`.
+template <typename Visit>
+void for_each_piece(Range whole, int64_t size, const Visit &visit) {
+  for (int64_t first = whole.first; first < whole.end(); first += size) {
+    visit(Range{first, std::min(size, whole.end() - first)});
   }
-  return traits.decode_cost == DecodeCost::kLookups ? 4 : 8;
 }
 
 // With zeros for padding.
@@ -70,78 +57,126 @@ void scale(std::span<float> values, float factor) {
   }
 }
 
+SliceKernel kernel_of(const KernelSet &kernels, Method method, bool transposed) {
+  switch (method) {
+    case Method::kDirect:
+      return transposed ? kernels.transposed_direct : kernels.direct;
+    case Method::kBlocked:
+      return transposed ? kernels.transposed_blocked : kernels.blocked;
+    default:
+      return kernels.int8;
+  }
+}
+
 class Product {
  public:
   Product(const KernelSet &kernels, const PackedWeights &weights, const GemmCall &call,
-          const GemmPlan &plan)
+          Method method)
       : kernels_(kernels),
-        multiply_strip_(kernels.of_format(weights.format.id)
-                            .strip_kernel(weights.format, plan.method, call.transposed)),
+        method_(method),
+        kernel_(kernel_of(kernels, method, call.transposed)),
+        format_(kernels.of_format(weights.format.id).segments),
         strips_(weights),
         input_map_(call.transposed ? nullptr : weights.column_map),
         output_map_(call.transposed ? weights.column_map : nullptr),
         call_(call),
-        inputs_(round_up(extents_of(weights.format, call.transposed).inputs, kStepColumns)),
-        slice_inputs_(plan.slice_inputs),
-        is_direct_(plan.method == Method::kDirect) {}
+        inputs_(round_up(extents_of(weights.format, call.transposed).inputs, kStepColumns)) {}
 
-  void compute(Range rows, Range outputs) const {
-    alignas(64) Buffer x;
-    alignas(64) Buffer sums;
-    const int64_t stride = round_up(outputs.size, kStripRows);
-    const std::span totals(sums.data(), rows.size * stride);
-    multiply(rows, outputs, 1, x, totals);
-    // A direct kernel sums x times whole codes before it scales them, which large x can overflow.
-    if (is_direct_ && !are_finite(totals)) {
-      multiply(rows, outputs, 1 / kHeadroom, x, totals);
-      scale(totals, kHeadroom);
-    }
-
-    for (int64_t row = 0; row < rows.size; ++row) {
-      if (output_map_ == nullptr) {
-        store_y(rows.first + row, outputs, x, &sums[row * stride]);
-      } else {
-        scatter_y(rows.first + row, outputs, &sums[row * stride]);
-      }
+  void run_task(Range rows, Range outputs, Scratch &scratch) const {
+    const int64_t unit = output_unit(method_);
+    if (rows.size <= kStackLimits.rows &&
+        rows.size * round_up(outputs.size, unit) <= kStackLimits.sums) {
+      compute_on_stack(rows, outputs);
+    } else if (const Scratch::Loan loan = scratch.borrow()) {
+      auto *buffers = new (loan.get()) Buffers<kScratchLimits>;
+      compute(rows, outputs, {buffers->x.data(), buffers->int8_x.data(), buffers->sums.data()});
+    } else {
+      for_each_piece(rows, kStackLimits.rows, [&](Range some_rows) {
+        for_each_piece(outputs, kStackLimits.sums / some_rows.size / unit * unit,
+                       [&](Range some_outputs) { compute_on_stack(some_rows, some_outputs); });
+      });
     }
   }
 
  private:
-  // With x times `factor`.
-  void multiply(Range rows, Range outputs, float factor, Buffer &x, std::span<float> sums) const {
-    const int64_t stride = round_up(outputs.size, kStripRows);
-    std::ranges::fill(sums, 0.0F);
-    for (int64_t index = 0; index * slice_inputs_ < inputs_; ++index) {
-      const Range slice = piece(index, slice_inputs_, inputs_);
-      for (int64_t row = 0; row < rows.size; ++row) {
-        stage_x(rows.first + row, slice, &x[row * slice.size]);
-      }
-      if (factor != 1) {
-        scale(std::span(x).first(rows.size * slice.size), factor);
-      }
-      for (int64_t output = 0; output < stride; output += kStripRows) {
-        multiply_strip_({.weights = &strips_,
-                         .first_output = outputs.first + output,
-                         .first_input = slice.first,
-                         .inputs = slice.size,
-                         .x_rows = rows.size,
-                         .x = x.data(),
-                         .sums = &sums[output],
-                         .sums_stride = stride,
-                         .next_words = words_after(outputs, output, slice)});
-      }
+  // A view of Buffers.
+  struct Memory {
+    float *x;
+    Int8Group *int8_x;
+    float *sums;
+  };
+
+  [[gnu::noinline]] void compute_on_stack(Range rows, Range outputs) const {
+    Buffers<kStackLimits> buffers;
+    compute(rows, outputs, {buffers.x.data(), buffers.int8_x.data(), buffers.sums.data()});
+  }
+
+  void compute(Range rows, Range outputs, const Memory &memory) const {
+    const std::span sums(memory.sums, rows.size * round_up(outputs.size, kStripRows));
+    multiply(rows, outputs, 1, memory);
+    // A direct kernel sums x times whole codes before it scales them, which large x can overflow.
+    if (method_ == Method::kDirect && !are_finite(sums)) {
+      multiply(rows, outputs, 1 / kHeadroom, memory);
+      scale(sums, kHeadroom);
+    }
+
+    for (int64_t row = 0; row < rows.size; ++row) {
+      for_each_piece(outputs, kRunFloats, [&](Range run) {
+        float *gathered = memory.x;
+        for (int64_t i = 0; i < run.size; i += kStripRows) {
+          const int64_t output = run.first - outputs.first + i;
+          std::copy_n(&sums[output * rows.size + row * kStripRows], kStripRows, gathered + i);
+        }
+        if (output_map_ == nullptr) {
+          store_y(rows.first + row, run, gathered);
+        } else {
+          scatter_y(rows.first + row, run, gathered);
+        }
+      });
     }
   }
 
-  // What to prefetch while multiplying a slice for the 16 outputs from outputs.first + output.
-  [[nodiscard]] const uint32_t *words_after(Range outputs, int64_t output, Range slice) const {
-    const int64_t next_slice = slice.first + slice.size < inputs_ ? slice.first + slice.size : 0;
-    if (call_.transposed) {
-      return strips_.step(next_slice, outputs.first + output);
+  // As many as keep x in the first-level cache.
+  [[nodiscard]] int64_t slice_inputs(int64_t rows) const {
+    if (method_ == Method::kBlocked) {
+      return kMaxSpan;
     }
-    return output + kStripRows < outputs.size
-               ? strips_.step(outputs.first + output + kStripRows, slice.first)
-               : strips_.step(outputs.first, next_slice);
+    if (call_.transposed) {
+      return kMaxLaneInputs;
+    }
+    const auto span_bytes = static_cast<int64_t>(
+        method_ == Method::kInt8 ? kMaxSpan / int8_group_columns(strips_.format) * sizeof(Int8Group)
+                                 : kMaxSpan * sizeof(float));
+    const int64_t budget = kMaxDirectFloats * sizeof(float);
+    return std::max<int64_t>(budget / (rows * span_bytes), 1) * kMaxSpan;
+  }
+
+  // With x times `factor`.
+  void multiply(Range rows, Range outputs, float factor, const Memory &memory) const {
+    std::fill_n(memory.sums, rows.size * round_up(outputs.size, output_unit(method_)), 0.0F);
+    const int64_t stride = slice_inputs(rows.size);
+    for_each_piece({0, inputs_}, stride, [&](Range slice) {
+      for (int64_t row = 0; row < rows.size; ++row) {
+        if (method_ == Method::kInt8) {
+          round_x(rows.first + row, slice, memory.int8_x + row, rows.size);
+        } else {
+          stage_x(rows.first + row, slice, memory.x + row * stride);
+          if (factor != 1) {
+            scale(std::span(memory.x + row * stride, slice.size), factor);
+          }
+        }
+      }
+      kernel_({.weights = &strips_,
+               .format = format_,
+               .outputs = {outputs.first, round_up(outputs.size, kStripRows)},
+               .inputs = slice,
+               .next_input = slice.end() < inputs_ ? slice.end() : 0,
+               .rows = rows.size,
+               .x = memory.x,
+               .x_stride = stride,
+               .int8_x = memory.int8_x,
+               .sums = memory.sums});
+    });
   }
 
   // Some inputs of a row of x, with zeros where W is padded.
@@ -156,17 +191,26 @@ class Product {
     } else {
       // Gathers the bits, which leaves converting them to SIMD.
       std::array<uint16_t, kMaxSpan> gathered;
-      for (int64_t index = 0; index * kMaxSpan < slice.size; ++index) {
-        const Range run = piece(index, kMaxSpan, slice.size);
+      for_each_piece({0, slice.size}, kMaxSpan, [&](Range run) {
         gather(element(x, row, 0), input_map_ + slice.first + run.first, run.size, gathered.data());
         kernels_.widen(gathered.data(), x.type, run.size, staged + run.first);
-      }
+      });
     }
   }
 
-  void store_y(int64_t row, Range outputs, Buffer &scratch, float *sums) const {
-    add_row(call_.bias, 0, outputs, scratch, sums);
-    add_row(call_.addend, row, outputs, scratch, sums);
+  void round_x(int64_t row, Range slice, Int8Group *groups, int64_t stride) const {
+    const int64_t run_groups = kRunFloats / int8_group_columns(strips_.format);
+    for_each_piece(slice, kRunFloats, [&](Range run) {
+      alignas(64) Run staged;
+      stage_x(row, run, staged.data());
+      kernels_.round_x(staged.data(), run.size, strips_, groups, stride);
+      groups += run.end() < slice.end() ? run_groups * stride : 0;
+    });
+  }
+
+  void store_y(int64_t row, Range outputs, float *sums) const {
+    add_row(call_.bias, 0, outputs, sums);
+    add_row(call_.addend, row, outputs, sums);
     kernels_.narrow(sums, outputs.size, call_.y.type, element(call_.y, row, outputs.first));
   }
 
@@ -181,55 +225,58 @@ class Product {
     }
   }
 
-  void add_row(const Matrix &term, int64_t row, Range outputs, Buffer &scratch, float *sums) const {
+  void add_row(const Matrix &term, int64_t row, Range outputs, float *sums) const {
     if (term.data != nullptr) {
-      kernels_.widen(element(term, row, outputs.first), term.type, outputs.size, scratch.data());
-      std::transform(sums, sums + outputs.size, scratch.begin(), sums, std::plus{});
+      Run values;
+      kernels_.widen(element(term, row, outputs.first), term.type, outputs.size, values.data());
+      std::transform(sums, sums + outputs.size, values.begin(), sums, std::plus{});
     }
   }
 
   const KernelSet &kernels_;
-  StripKernel multiply_strip_;
+  Method method_;
+  SliceKernel kernel_;
+  SegmentKernels format_;
   Strips strips_;
   const int32_t *input_map_;
   const int32_t *output_map_;
   const GemmCall &call_;
   int64_t inputs_;
-  int64_t slice_inputs_;
-  bool is_direct_;
 };
+
+// Piece `index` of 0..total, cut every `size`.
+Range piece(int64_t index, int64_t size, int64_t total) {
+  return {index * size, std::min(size, total - index * size)};
+}
 
 }  // namespace
 
-GemmPlan plan_gemm(const WeightFormat &format, int64_t m, bool transposed, int threads,
-                   bool batch_invariant) {
-  const auto [inputs, outputs] = extents_of(format, transposed);
-  const int64_t row_blocks = ceil_div(m, kMaxTaskRows);
-  const int64_t rows = std::min(m, round_up(ceil_div(m, row_blocks), kRowMultiple));
+Multiplier::Multiplier(ThreadPool &pool, const KernelSet &kernels, bool batch_invariant,
+                       int scratch_buffers)
+    : pool_(pool),
+      kernels_(kernels),
+      batch_invariant_(batch_invariant),
+      scratch_(scratch_buffers, sizeof(Buffers<kScratchLimits>)) {}
 
-  const int64_t strips = ceil_div(outputs, kStripRows);
-  const int64_t to_balance = ceil_div(strips, ceil_div(threads * kTasksPerThread, row_blocks));
-  const int64_t to_pay = ceil_div(kMinTaskWork, rows * kStripRows * inputs);
-  const int64_t to_fit = kBufferFloats / (rows * kStripRows);
-  const bool direct = !batch_invariant && m <= max_direct_rows(format.traits(), transposed);
-  return {.method = direct ? Method::kDirect : Method::kBlocked,
-          .task_rows = rows,
-          .task_outputs = std::min(std::max(to_balance, to_pay), to_fit) * kStripRows,
-          .slice_inputs = transposed ? kMaxSpan : kBufferFloats / (rows * kMaxSpan) * kMaxSpan};
+GemmPlan Multiplier::plan(const WeightFormat &format, const GemmCall &call) const {
+  return plan_gemm(
+      format, {.m = call.x.rows,
+               .transposed = call.transposed,
+               .threads = pool_.threads(),
+               .batch_invariant = batch_invariant_,
+               .may_use_int8 = call.x_precision == XPrecision::kInt8 && kernels_.int8 != nullptr});
 }
 
-void gemm(ThreadPool &pool, const KernelSet &kernels, const PackedWeights &weights,
-          const GemmCall &call, bool batch_invariant) {
+void Multiplier::multiply(const PackedWeights &weights, const GemmCall &call) {
   const int64_t m = call.x.rows;
   const int64_t outputs = extents_of(weights.format, call.transposed).outputs;
-  const GemmPlan plan =
-      plan_gemm(weights.format, m, call.transposed, pool.threads(), batch_invariant);
-  const Product product(kernels, weights, call, plan);
+  const GemmPlan tasks = plan(weights.format, call);
+  const Product product(kernels_, weights, call, tasks.method);
   // Neighbouring tasks share their rows of x, which are then in the cache.
-  const int64_t across = ceil_div(outputs, plan.task_outputs);
-  pool.parallel_for(ceil_div(m, plan.task_rows) * across, [&](int64_t task) {
-    product.compute(piece(task / across, plan.task_rows, m),
-                    piece(task % across, plan.task_outputs, outputs));
+  const int64_t across = ceil_div(outputs, tasks.task_outputs);
+  pool_.parallel_for(ceil_div(m, tasks.task_rows) * across, [&](int64_t task) {
+    product.run_task(piece(task / across, tasks.task_rows, m),
+                     piece(task % across, tasks.task_outputs, outputs), scratch_);
   });
 }
 

@@ -1,41 +1,23 @@
 // The inner loops, which lib/cpu/simd/ compiles once for each instruction set.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "lib/core/embedding/bags.h"
 #include "lib/core/formats/quantize.h"
+#include "lib/cpu/slice_product.h"
 #include "lib/cpu/step_codes.h"
 
 namespace qk::cpu {
-
-enum class Method {
-  kDirect,   // decodes into registers, again for every few rows of x
-  kBlocked,  // decodes into the first-level cache, once for all rows of x
-};
-
-// sums += x * W^T or x * W, for 16 outputs. Those are rows of W, and the inputs its stored columns;
-// in a transposed product it is the other way round.
-struct StripProduct {
-  const Strips *weights;
-  int64_t first_output;  // a multiple of 16
-  int64_t first_input;   // a multiple of kMaxSpan
-  int64_t inputs;        // a multiple of 16; if transposed, at most kMaxSpan
-  int64_t x_rows;
-  const float *x;  // dense [x_rows, inputs]
-  float *sums;     // [x_rows, 16]
-  int64_t sums_stride;
-  const uint32_t *next_words;  // the first step of a later product, to prefetch
-};
-
-using StripKernel = void (*)(const StripProduct &product);
 
 // Pools one feature's bags for some rows of y. The first fault that it meets goes to `fault`.
 using BagKernel = void (*)(const Bags &bags, const Feature &feature, int first_row, int end_row,
                            qk_fault &fault);
 
+// All that is compiled for each format.
 struct FormatKernels {
-  StripKernel (*strip_kernel)(const WeightFormat &format, Method method, bool transposed);
+  SegmentKernels segments;
   int64_t (*quantize_group)(const QuantizeTask &task, int64_t row, int64_t group);  // or null
   // Those of step_codes.h.
   void (*write_codes)(const Strips &strips, int64_t row, int64_t column, const StepCodes &codes);
@@ -43,9 +25,10 @@ struct FormatKernels {
   StepWeights (*read_weights)(const Strips &strips, int64_t row, int64_t column);
 };
 
-// The build compiles simd/format_kernels.cpp for each instruction set and format.
+// The build compiles simd/format_kernels.cpp for each instruction set.
 struct Portable;
 struct Avx2;
+struct Avx512;
 
 template <typename Simd, typename Format>
 const FormatKernels &instantiate();
@@ -61,14 +44,24 @@ struct KernelSet {
   void (*widen)(const void *source, DType type, int64_t count, float *destination);
   void (*narrow)(const float *source, int64_t count, DType type, void *destination);
   BagKernel (*bag_kernel)(const RowFormat &format, Pooling pooling);
+
+  SliceKernel direct;
+  SliceKernel blocked;
+  SliceKernel transposed_direct;
+  SliceKernel transposed_blocked;
+  // Both null where int8 would be no faster.
+  SliceKernel int8 = nullptr;
+  // Rounds `count` floats, a multiple of 16, for these weights. The groups lie `stride` apart.
+  void (*round_x)(const float *x, int64_t count, const Strips &weights, Int8Group *groups,
+                  int64_t stride) = nullptr;
 };
 
-const KernelSet &portable_kernels();
-
-// Null unless the processor has AVX2, FMA and F16C.
-const KernelSet *avx2_kernels();
-
-// Null unless the processor also has AVX-512, and the rows are whole vectors of it.
-BagKernel avx512_bag_kernel(const RowFormat &format, Pooling pooling);
+extern const KernelSet kPortableKernels;
+#ifdef __x86_64__
+extern const KernelSet kAvx2Kernels;
+extern const KernelSet kAvxVnniKernels;
+extern const KernelSet kAvx512Kernels;
+extern const KernelSet kAvx512VnniKernels;
+#endif
 
 }  // namespace qk::cpu

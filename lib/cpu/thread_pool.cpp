@@ -12,13 +12,11 @@
 #include <thread>
 
 #include "lib/core/error.h"
+#include "lib/cpu/processor.h"
 
 namespace qk::cpu {
 namespace {
 
-// Longer than an interpreter takes between two products. Waking a thread costs as much as a small
-// product does.
-constexpr std::chrono::microseconds kSpinTime{200};
 constexpr int kCacheLine = 64;
 
 void relax() {
@@ -31,12 +29,12 @@ void relax() {
 
 void give_way() { std::this_thread::yield(); }
 
-// Whether the condition came true within kSpinTime.
+// Whether the condition came true in that time.
 template <typename Condition>
-bool spin_until(const Condition &condition, void (*pause)()) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+bool spin_until(const Condition &condition, std::chrono::microseconds time, void (*pause)()) {
+  const auto deadline = std::chrono::steady_clock::now() + time;
   while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) {
+    if (std::chrono::steady_clock::now() >= deadline) {
       return false;
     }
     pause();
@@ -63,11 +61,22 @@ struct ThreadPool::Loop {
     }
     return index < count;
   }
+
+  // A qk_loop_body. The host's threads get their own modes back.
+  static void take_turn(int64_t /*begin*/, int64_t /*end*/, void *data) noexcept {
+    auto &loop = *static_cast<Loop *>(data);
+    std::fenv_t hosts_modes;
+    std::fegetenv(&hosts_modes);
+    std::fesetenv(&loop.float_modes);
+    while (loop.run_next_task()) {
+    }
+    std::fesetenv(&hosts_modes);
+  }
 };
 
 class alignas(kCacheLine) ThreadPool::Worker {
  public:
-  Worker() : thread_([this] { serve(); }) {}
+  explicit Worker(std::chrono::microseconds spin) : spin_(spin), thread_([this] { serve(); }) {}
   ~Worker() {
     stopping_ = true;
     wake();
@@ -108,7 +117,7 @@ class alignas(kCacheLine) ThreadPool::Worker {
 
   void await_news() {
     const auto has_news = [this] { return mailbox_ != nullptr || stopping_; };
-    while (!spin_until(has_news, give_way)) {
+    while (!spin_until(has_news, spin_, give_way)) {
       std::unique_lock lock(mutex_);
       asleep_ = true;
       // Spins again after any wake-up: if the invitation is already gone, another will soon come.
@@ -136,18 +145,22 @@ class alignas(kCacheLine) ThreadPool::Worker {
   std::atomic<void *> mailbox_ = nullptr;  // null: idle; a Loop: invited; this worker: at work
   std::atomic<bool> asleep_ = false;
   std::atomic<bool> stopping_ = false;
+  std::chrono::microseconds spin_;
   std::mutex mutex_;
   std::condition_variable alarm_;
   std::thread thread_;
 };
 
-ThreadPool::ThreadPool(int threads) : process_(getpid()) {
+ThreadPool::ThreadPool(const Threads &threads) : threads_(threads), process_(getpid()) {
+  if (threads_.count == 0) {
+    threads_.count = usable_cpus();
+  }
   try {
-    while (this->threads() < threads) {
-      workers_.push_back(std::make_unique<Worker>());
+    while (threads.parallel_for == nullptr && std::ssize(workers_) + 1 < threads_.count) {
+      workers_.push_back(std::make_unique<Worker>(threads.spin));
     }
   } catch (const std::system_error &error) {
-    fail(QK_OUT_OF_MEMORY, "cannot start ", threads, " threads: ", error.what());
+    fail(QK_OUT_OF_MEMORY, "cannot start ", threads_.count, " threads: ", error.what());
   }
 }
 
@@ -161,7 +174,7 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::run(int64_t count, const void *closure, Invoke invoke) {
-  if (count <= 1 || workers_.empty() || getpid() != process_) {
+  if (count <= 1 || threads() == 1 || getpid() != process_) {
     for (int64_t index = 0; index < count; ++index) {
       invoke(closure, index);
     }
@@ -170,9 +183,20 @@ void ThreadPool::run(int64_t count, const void *closure, Invoke invoke) {
 
   Loop loop{count, closure, invoke};
   std::fegetenv(&loop.float_modes);
+  if (threads_.parallel_for == nullptr) {
+    run_on_workers(loop);
+    return;
+  }
+  threads_.parallel_for(0, std::min<int64_t>(count, threads()), 1, &Loop::take_turn, &loop,
+                        threads_.user);
+  while (loop.run_next_task()) {  // none is left, unless the host failed
+  }
+}
+
+void ThreadPool::run_on_workers(Loop &loop) {
   do {
     // Before every task, since workers come free as other callers finish.
-    const int64_t wanted = std::min<int64_t>(threads(), count - loop.next) - 1 - loop.helpers;
+    const int64_t wanted = std::min<int64_t>(threads(), loop.count - loop.next) - 1 - loop.helpers;
     int invited = 0;
     for (size_t i = 0; i < workers_.size() && invited < wanted; ++i) {
       invited += workers_[i]->invite(loop) ? 1 : 0;
@@ -186,7 +210,7 @@ void ThreadPool::run(int64_t count, const void *closure, Invoke invoke) {
     worker->uninvite(loop);
   }
   const auto finished = [&] { return loop.helpers == 0; };
-  if (!spin_until(finished, relax)) {
+  if (!spin_until(finished, threads_.spin, relax)) {
     while (!finished()) {
       give_way();  // a helper may be waiting for this very CPU
     }

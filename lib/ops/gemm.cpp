@@ -51,7 +51,8 @@ GemmCall describe_call(const WeightFormat &format, const qk_gemm_args &args) {
           .transposed = transposed,
           .norm_gain = operand("norm_gain", args.norm_gain, gain_type, 1, inputs, 0),
           .norm_eps = read_norm_eps(args),
-          .activation = read_activation(args.activation, args.alpha, args.limit, format.is_gated)};
+          .activation = read_activation(args.activation, args.alpha, args.limit, format.is_gated),
+          .x_precision = read_x_precision(args.x_precision)};
 }
 
 void require_usable_memory(const Weights &weights, const GemmCall &call, qk_stream stream) {
@@ -85,6 +86,13 @@ void require_usable_memory(const Weights &weights, const GemmCall &call, qk_stre
 }
 
 }  // namespace
+
+XPrecision read_x_precision(qk_x_precision precision) {
+  require(precision == 0 || precision == QK_X_PRECISION_FP8 || precision == QK_X_PRECISION_INT8,
+          "x_precision is ", precision,
+          ", but must be 0, QK_X_PRECISION_FP8 or QK_X_PRECISION_INT8");
+  return static_cast<XPrecision>(precision);
+}
 
 void gemm(const Weights &weights, const qk_gemm_args &args, qk_stream stream) {
   const GemmCall call = describe_call(weights.packed().format, args);

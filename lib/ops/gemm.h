@@ -8,6 +8,8 @@
 
 namespace qk {
 
+XPrecision read_x_precision(qk_x_precision precision);
+
 void gemm(const Weights &weights, const qk_gemm_args &args, qk_stream stream);
 
 GemmSummary summarize_gemm(const Weights &weights, qk_gemm_args args);

@@ -49,7 +49,7 @@ TEST_CASE("the vectorized quantizers agree with quantize_group", "[cpu][quantize
   }
   for (const auto instructions : {Instructions::kBest, Instructions::kPortable}) {
     Results results;
-    const auto backend = make_backend({3, instructions});
+    const auto backend = make_backend({{.count = 3}, instructions});
     CHECK_FALSE(
         backend->start_job(nullptr)->quantizer().quantize(results.task(weight, bits, asymmetric)));
     CHECK((results == expected));
@@ -64,7 +64,7 @@ TEST_CASE("threads report the first value that cannot be quantized", "[cpu][quan
     weight.set(row, 0, INFINITY);
   }
   Results results;
-  const auto backend = make_backend({.threads = 4});
+  const auto backend = make_backend({.threads = {.count = 4}});
   const Position first = backend->start_job(nullptr)
                              ->quantizer()
                              .quantize(results.task(weight, 4, false))

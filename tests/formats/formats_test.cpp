@@ -32,12 +32,13 @@ double distance(const HostMatrix &values, const PlainWeights &expected) {
   return worst;
 }
 
-void check_format(qk_context *context, FormatId format) {
+void check_format(qk_context *context, FormatId format, int rounds = 10,
+                  const AnyShape &shape = {}) {
   Random random(static_cast<int>(format));
   // The others have files of tests to themselves.
-  for (int round = 0; round < (traits_of(format).has_byte_scales ? 10 : 1); ++round) {
+  for (int round = 0; round < (traits_of(format).has_byte_scales ? rounds : 1); ++round) {
     const auto [packed, reference, description] =
-        random_weights(context, format, ScaleMode::kGeneral, random);
+        random_weights(context, format, ScaleMode::kGeneral, random, shape);
     INFO(description);
     REQUIRE(distance(dequantize(context, packed.get()), reference) < 0x1p-21);
     for (const CallSpec &call :
@@ -50,8 +51,11 @@ void check_format(qk_context *context, FormatId format) {
 
 FORMAT_TEST("weights dequantize and multiply", "[formats]") { check_format(context, format_id); }
 
-TEST_CASE("the portable kernels take a table of values", "[cpu][formats]") {
-  check_format(cpu_context(2, Instructions::kPortable).get(), id_of<Uneven4>());
+TEST_CASE("each instruction set multiplies every format", "[cpu][formats]") {
+  const auto context = cpu_context(2, each_instruction_set());
+  for (int id = 0; id < std::ssize(all_formats()); ++id) {
+    check_format(context.get(), FormatId{id}, 3, {.n = 40});
+  }
 }
 
 TEST_CASE("a format's codes dequantize to its values", "[formats]") {

@@ -57,15 +57,15 @@ BACKEND_TEST("random tables and bags are pooled", "[embedding]") {
   }
 }
 
-TEST_CASE("random tables and bags are pooled by the portable kernels", "[embedding][cpu]") {
-  const OwnedContext context = cpu_context(3, Instructions::kPortable);
+TEST_CASE("random tables and bags are pooled with each instruction set", "[embedding][cpu]") {
+  const OwnedContext context = cpu_context(3, each_instruction_set());
   for (uint64_t seed = 0; seed < 100; ++seed) {
     check_random_call(context.get(), seed);
   }
 }
 
 TEST_CASE("the CPU pools rows of any number of registers, bag after bag", "[embedding][cpu]") {
-  const OwnedContext context = cpu_context(1);
+  const OwnedContext context = cpu_context(1, each_instruction_set());
   Random random(1);
   // Enough positions for a task to move its window of rows, between bags and inside them.
   Lengths lengths(250);

@@ -19,6 +19,7 @@ DEVICE_CPU = 1
 DEVICE_CUDA = 2
 CONTEXT_NO_DEPENDENT_LAUNCH = 1
 CONTEXT_BATCH_INVARIANT = 2
+NO_SPIN = -1
 FLOAT16 = 1
 BFLOAT16 = 2
 FLOAT32 = 3
@@ -88,6 +89,8 @@ ACTIVATION_GELU_TANH = 2
 ACTIVATION_GELU = 3
 ACTIVATION_SWIGLU_OAI = 4
 ACTIVATION_RELU2 = 5
+X_PRECISION_FP8 = 1
+X_PRECISION_INT8 = 2
 ROWS_FUSED = 1
 ROWS_TBE = 2
 POOL_SUM = 0
@@ -122,6 +125,9 @@ class ContextOptions(Struct):
         ("cpu_threads", c.c_int32),
         ("flags", c.c_uint64),
         ("cublas_min_m", c.c_int64),
+        ("cpu_spin_microseconds", c.c_int64),
+        ("cpu_parallel_for", c.c_void_p),
+        ("cpu_parallel_user", c.c_void_p),
     )
 
 
@@ -299,6 +305,7 @@ class GemmArgs(Struct):
         ("activation", c.c_int32),
         ("alpha", c.c_double),
         ("limit", c.c_double),
+        ("x_precision", c.c_int64),
     )
 
 
@@ -308,6 +315,7 @@ class GemmPlan(Struct):
         ("launches", c.c_int32),
         ("workspace_size", c.c_int64),
         ("kernel", c.c_char * 96),
+        ("x_precision", c.c_int64),
     )
 
 
@@ -453,6 +461,7 @@ class MoeArgs(Struct):
         ("workspace", c.c_void_p),
         ("workspace_size", c.c_int64),
         ("flags", c.c_uint64),
+        ("x_precision", c.c_int64),
     )
 
 

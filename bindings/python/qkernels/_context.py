@@ -23,11 +23,22 @@ from ._parts import Part, Sources, Tensors, as_parts
 from ._weights import Weights, attach
 
 
+def _spin_field(microseconds: int | None) -> int:
+    if microseconds is None:
+        return 0
+    if integer(microseconds, "spin_microseconds") < 0:
+        raise Error(f"spin_microseconds is {microseconds}, but must not be negative")
+    return microseconds or _abi.NO_SPIN
+
+
 class Context(MakesExperts):
     """A device: "cpu", "cuda:0", or None for the GPU if there is one.
 
-    `threads` is for the CPU, where 0 means one for each CPU that the process may use. Without
-    `dependent_launch`, no GPU kernel starts before the one ahead of it has finished. From
+    `threads` is for the CPU, where 0 means one for each CPU that the process may use. They stay
+    awake for `spin_microseconds` after their work, by default 200. With `parallel_for`, the address
+    of a C function of type qk_parallel_for, they are that function's threads.
+
+    Without `dependent_launch`, no GPU kernel starts before the one ahead of it has finished. From
     `cublas_min_m` rows upward, a GPU dequantizes and calls cuBLAS; 0 means never. With
     `batch_invariant`, the bits of a row of a product depend on neither the number of rows nor the
     others' values. Any number of threads may share a context and its weights.
@@ -38,18 +49,24 @@ class Context(MakesExperts):
         device: str | None = None,
         *,
         threads: int = 0,
+        spin_microseconds: int | None = None,
+        parallel_for: int | None = None,
         dependent_launch: bool = True,
         cublas_min_m: int = 0,
         batch_invariant: bool = False,
     ) -> None:
         flags = 0 if dependent_launch else _abi.CONTEXT_NO_DEPENDENT_LAUNCH
         flags |= _abi.CONTEXT_BATCH_INVARIANT if batch_invariant else 0
-        self._device = Device(
-            device,
-            integer(threads, "threads", bits=32),
-            flags,
-            integer(cublas_min_m, "cublas_min_m"),
+        options = _abi.ContextOptions(
+            cpu_threads=integer(threads, "threads", bits=32),
+            flags=flags,
+            cublas_min_m=integer(cublas_min_m, "cublas_min_m"),
+            cpu_spin_microseconds=_spin_field(spin_microseconds),
+            cpu_parallel_for=None
+            if parallel_for is None
+            else integer(parallel_for, "parallel_for"),
         )
+        self._device = Device(device, options)
 
     @property
     def device(self) -> str:

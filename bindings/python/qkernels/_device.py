@@ -27,9 +27,9 @@ def _parse(device: object) -> tuple[int, int]:
 
 
 class Device:
-    def __init__(self, device: object, cpu_threads: int, flags: int, cublas_min_m: int) -> None:
+    def __init__(self, device: object, options: _abi.ContextOptions) -> None:
         pointer = c_void_p()
-        options = _abi.ContextOptions(*_parse(device), cpu_threads, flags, cublas_min_m)
+        options.device_type, options.device_index = _parse(device)
         check(library.qk_create(options, pointer))
         self.context = Handle(pointer, library.qk_destroy)
 

@@ -13,9 +13,15 @@ from ._arrays.transfer import Transfer
 from ._arrays.view import Array, Shape, View
 from ._device import Device
 from ._errors import Error, positive
+from ._layouts import choice
 from ._library import Handle, check, library
 
 USUAL_NORM_EPS = 1e-6
+X_PRECISIONS = {"fp8": _abi.X_PRECISION_FP8, "int8": _abi.X_PRECISION_INT8}
+
+
+def x_precision_code(name: str | None) -> int:
+    return 0 if name is None else choice(name, "x_precision", X_PRECISIONS)
 
 
 class Product:
@@ -33,6 +39,7 @@ class Product:
         "_x",
         "_y",
         "result",
+        "x_precision",
     )
 
     def __init__(
@@ -51,6 +58,7 @@ class Product:
         n, k = shape[::-1] if transpose else shape
         self._flags = _abi.GEMM_TRANSPOSED if transpose else 0
         self._stream = stream
+        self.x_precision = 0
         self._gain: View | None = None
         self._activation: tuple[int, float, float] | None = None
         self._x = view_of(x, "x", stream)
@@ -125,6 +133,8 @@ class Product:
         )
         if self._flags:
             args.flags = self._flags
+        if self.x_precision:
+            args.x_precision = self.x_precision
         if bias:
             args.bias, args.bias_type = bias.address, bias.dtype
         if addend:

@@ -22,7 +22,7 @@ from ._format import Format, from_struct, to_struct
 from ._gather import gather_rows
 from ._layouts import CODE_TYPES, CODEBOOKS, GGML_TYPES, name_of
 from ._library import Handle, check, library
-from ._matmul import USUAL_NORM_EPS, Product
+from ._matmul import USUAL_NORM_EPS, Product, x_precision_code
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Plan:
     kernel: str
     launches: int
     workspace_size: int
+    x_precision: str | None = None  # what x would be rounded to
 
 
 class Weights:
@@ -111,6 +112,7 @@ class Weights:
         activation: str | None = None,
         alpha: float | None = None,
         limit: float | None = None,
+        x_precision: str | None = None,
     ) -> Array:
         """activation(norm(x) @ W.T + bias) + addend, summed in float32 and rounded once.
 
@@ -123,6 +125,8 @@ class Weights:
         where eps is `norm_eps`, or 1e-6. The `activation` is "silu", "gelu_tanh", "gelu", "relu2"
         or "swiglu_oai". Gated weights need one, and give f(gate) * up, [..., N / 2]. `alpha` and
         `limit` are as in docs/fusion.md.
+
+        An `x_precision` of "int8" or "fp8" permits rounding x to that, where it is faster.
         """
         chosen = choose_stream(stream, x, out, addend, bias, workspace, norm_gain)
         product = Product(
@@ -141,6 +145,8 @@ class Weights:
             product.normalize(norm_gain, norm_eps)
         if activation is not None or alpha is not None or limit is not None:
             product.activate(activation, alpha, limit)
+        if x_precision is not None:
+            product.x_precision = x_precision_code(x_precision)
         product.run(self._device, self._attached)
         return product.result
 
@@ -170,6 +176,7 @@ class Weights:
         transpose: bool = False,
         norm: bool = False,
         activation: str | None = None,
+        x_precision: str | None = None,
     ) -> Plan:
         """What `matmul` would do with m rows of this type, if its arrays are dense and aligned."""
         x_type = float_type(dtype, "dtype")
@@ -178,9 +185,11 @@ class Weights:
         args.flags = _abi.GEMM_TRANSPOSED if transpose else 0
         args.norm_eps = USUAL_NORM_EPS if norm else 0
         args.activation, args.alpha, args.limit = activation_fields(activation, None, None)
+        args.x_precision = x_precision_code(x_precision)
         handle = self._attached.handle()
         check(library.qk_plan_gemm(handle.address, args, plan))
-        return Plan(plan.kernel.decode(), plan.launches, plan.workspace_size)
+        used = x_precision if plan.x_precision else None
+        return Plan(plan.kernel.decode(), plan.launches, plan.workspace_size, used)
 
     def dequantize(
         self, dtype: DTypeLike | None = None, out: Array | None = None, stream: Stream | None = None

@@ -1,4 +1,5 @@
 import copy
+import ctypes
 import gc
 import pickle
 import subprocess
@@ -30,6 +31,27 @@ def test_the_default_is_the_gpu_if_there_is_one():
 
 def test_threads_can_be_chosen():
     assert qkernels.Context("cpu", threads=3).processors == 3
+    assert qkernels.Context("cpu", threads=2, spin_microseconds=0).processors == 2
+    for spin in (-1, 2_000_000, 0.5):
+        with refused("spin_microseconds"):
+            qkernels.Context("cpu", spin_microseconds=spin)
+
+
+def test_a_context_runs_on_the_callers_loop(rng):
+    index, address, loops = ctypes.c_int64, ctypes.c_void_p, []
+    body_type = ctypes.CFUNCTYPE(None, index, index, address)
+
+    @ctypes.CFUNCTYPE(None, index, index, index, body_type, address, address)
+    def in_turn(begin, end, grain, body, data, user):
+        loops.append((begin, end))
+        body(begin, end, data)
+
+    ctx = qkernels.Context("cpu", threads=3, parallel_for=ctypes.cast(in_turn, address).value)
+    weights, x = ctx.quantize(normal(rng, 512, 256)), normal(rng, 20, 256)
+    loops.clear()
+    y = weights.matmul(x)
+    assert loops == [(0, 3)]
+    assert_product(y, x, weights.dequantize())
 
 
 @pytest.mark.parametrize("device", ["gpu", "cuda:", "cuda:-1", "cpu:0", 0, "cuda:4294967296"])

@@ -77,6 +77,14 @@ def test_the_sum_its_terms_and_an_addend(ctx, layer, routed):
     assert_near(y, x + terms.sum(1))
 
 
+def test_experts_may_round_x(ctx, layer, routed):
+    experts = ctx.pack_experts("plain", **layer, **PARAMS)
+    exact, y = experts(*routed), experts(*routed, x_precision="int8")
+    used = experts.plan(7, 3, "float32", x_precision="int8").x_precision
+    assert used == (None if np.array_equal(y, exact) else "int8")
+    assert_near(y, exact, 3e-2)
+
+
 def test_gate_and_up_come_apart_in_halves_or_interleaved(ctx, layer, routed):
     def joined(join):
         pairs = zip(layer["gate"], layer["up"], strict=True)

@@ -159,3 +159,15 @@ def test_a_transposed_product_takes_n_columns(ctx, rng):
     weights, _ = random_weights(ctx, rng)
     with refused("last dimension to be 24 when transposed"):
         weights.matmul(zeros(96), transpose=True)
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_x_is_rounded_only_if_that_is_permitted_and_planned(ctx, rng, precision):
+    weights, x = random_weights(ctx, rng)[0], normal(rng, 5, 96).astype(np.float32)
+    exact, y = weights.matmul(x), weights.matmul(x, x_precision=precision)
+    used = weights.plan(5, "float32", x_precision=precision).x_precision
+    assert used == (None if np.array_equal(y, exact) else precision)
+    assert np.linalg.norm(y - exact) < 1e-2 * np.linalg.norm(exact)
+    assert weights.plan(5).x_precision is None
+    with refused("x_precision"):
+        weights.matmul(x, x_precision="int4")

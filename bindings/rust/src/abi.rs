@@ -16,6 +16,7 @@ pub const QK_DEVICE_CPU: i32 = 1;
 pub const QK_DEVICE_CUDA: i32 = 2;
 pub const QK_CONTEXT_NO_DEPENDENT_LAUNCH: u64 = 1;
 pub const QK_CONTEXT_BATCH_INVARIANT: u64 = 2;
+pub const QK_NO_SPIN: i64 = -1;
 pub const QK_FLOAT16: i32 = 1;
 pub const QK_BFLOAT16: i32 = 2;
 pub const QK_FLOAT32: i32 = 3;
@@ -85,6 +86,8 @@ pub const QK_ACTIVATION_GELU_TANH: i32 = 2;
 pub const QK_ACTIVATION_GELU: i32 = 3;
 pub const QK_ACTIVATION_SWIGLU_OAI: i32 = 4;
 pub const QK_ACTIVATION_RELU2: i32 = 5;
+pub const QK_X_PRECISION_FP8: i64 = 1;
+pub const QK_X_PRECISION_INT8: i64 = 2;
 pub const QK_ROWS_FUSED: i32 = 1;
 pub const QK_ROWS_TBE: i32 = 2;
 pub const QK_POOL_SUM: i32 = 0;
@@ -111,6 +114,8 @@ pub type qk_experts = c_void;
 pub type qk_status = i32;
 pub type qk_stream = *mut c_void;
 pub type qk_device_type = i32;
+pub type qk_loop_body = *const c_void;
+pub type qk_parallel_for = *const c_void;
 pub type qk_dtype = i32;
 pub type qk_layout = i32;
 pub type qk_code_type = i32;
@@ -120,6 +125,7 @@ pub type qk_codebook = i32;
 pub type qk_setting_kind = i32;
 pub type qk_entry_kind = i32;
 pub type qk_activation = i32;
+pub type qk_x_precision = i64;
 pub type qk_row_layout = i32;
 pub type qk_pooling = i32;
 pub type qk_fault_kind = i32;
@@ -133,6 +139,9 @@ sized_structs! {
         cpu_threads: i32,
         flags: u64,
         cublas_min_m: i64,
+        cpu_spin_microseconds: i64,
+        cpu_parallel_for: *const c_void,
+        cpu_parallel_user: *mut c_void,
     }
     qk_context_info {
         struct_size: u32,
@@ -274,12 +283,14 @@ sized_structs! {
         activation: i32,
         alpha: f64,
         limit: f64,
+        x_precision: i64,
     }
     qk_gemm_plan {
         struct_size: u32,
         launches: i32,
         workspace_size: i64,
         kernel: [c_char; 96],
+        x_precision: i64,
     }
     qk_hadamard_args {
         struct_size: u32,
@@ -398,6 +409,7 @@ sized_structs! {
         workspace: *mut c_void,
         workspace_size: i64,
         flags: u64,
+        x_precision: i64,
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::library::text;
 use crate::{Result, api, sys};
@@ -12,10 +13,21 @@ pub enum Device {
     /// The GPU if there is one, else the CPU. A GPU that cannot be used is an error.
     #[default]
     Auto,
-    /// The CPU, with a thread for each processor that the process may use.
+    /// The CPU.
     Cpu,
     /// The CUDA device of this ordinal.
     Cuda(u16),
+}
+
+/// How a context works.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Options {
+    /// The threads of a CPU context. 0: one for each processor that the process may use.
+    pub cpu_threads: u16,
+    /// How long those stay awake for more work, up to a second. `None` is 200 microseconds.
+    pub cpu_spin: Option<Duration>,
+    /// The bits of a row of a product depend on neither `m` nor the other rows.
+    pub batch_invariant: bool,
 }
 
 /// A device, on which weights and buffers are made. Clones share it, and so may threads.
@@ -42,22 +54,28 @@ impl Drop for Handle {
 impl Context {
     /// Opens a device, and loads the library if this is its first use.
     pub fn new(device: Device) -> Result<Self> {
-        Self::open(device, 0)
+        Self::with_options(device, Options::default())
     }
 
-    /// Likewise, for products in which a row's bits depend on neither `m` nor the other rows.
-    pub fn batch_invariant(device: Device) -> Result<Self> {
-        Self::open(device, sys::QK_CONTEXT_BATCH_INVARIANT)
-    }
-
-    fn open(device: Device, flags: u64) -> Result<Self> {
+    /// Likewise, with more choices.
+    pub fn with_options(device: Device, options: Options) -> Result<Self> {
         let (device_type, device_index) = match device {
             Device::Auto => (sys::QK_DEVICE_AUTO, 0),
             Device::Cpu => (sys::QK_DEVICE_CPU, 0),
             Device::Cuda(index) => (sys::QK_DEVICE_CUDA, index.into()),
         };
-        let options =
-            sys::qk_context_options { device_type, device_index, flags, ..Default::default() };
+        let options = sys::qk_context_options {
+            device_type,
+            device_index,
+            cpu_threads: options.cpu_threads.into(),
+            cpu_spin_microseconds: match options.cpu_spin.map(|spin| spin.as_micros()) {
+                None => 0,
+                Some(0) => sys::QK_NO_SPIN,
+                Some(microseconds) => microseconds.try_into().unwrap_or(i64::MAX),
+            },
+            flags: if options.batch_invariant { sys::QK_CONTEXT_BATCH_INVARIANT } else { 0 },
+            ..Default::default()
+        };
         let (api, mut raw) = (api()?, null_mut());
         // SAFETY: both pointers are to locals.
         api.check(unsafe { (api.qk_create)(&options, &mut raw) })?;

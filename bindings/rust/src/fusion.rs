@@ -31,6 +31,16 @@ pub struct Norm<'a, X: Float> {
     pub eps: f64,
 }
 
+/// What `x` may be rounded to, where that is faster.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum XPrecision {
+    /// E4M3.
+    Fp8,
+    /// Signed bytes.
+    Int8,
+}
+
 /// What [`gemm_fused`](Weights::gemm_fused) does around its product. The default is nothing.
 #[derive(Clone, Copy)]
 pub struct Fusion<'a, X: Float> {
@@ -43,11 +53,13 @@ pub struct Fusion<'a, X: Float> {
     pub limit: Option<f64>,
     /// Adds the result to `y`, as to a residual.
     pub add_to_y: bool,
+    /// Permits rounding `x`.
+    pub x_precision: Option<XPrecision>,
 }
 
 impl<X: Float> Default for Fusion<'_, X> {
     fn default() -> Self {
-        Self { norm: None, activation: None, limit: None, add_to_y: false }
+        Self { norm: None, activation: None, limit: None, add_to_y: false, x_precision: None }
     }
 }
 
@@ -96,6 +108,11 @@ impl Weights {
         if fusion.add_to_y {
             args.addend = args.y;
         }
+        args.x_precision = match fusion.x_precision {
+            None => 0,
+            Some(XPrecision::Fp8) => sys::QK_X_PRECISION_FP8,
+            Some(XPrecision::Int8) => sys::QK_X_PRECISION_INT8,
+        };
         // SAFETY: every pointer is to a buffer of the shape that the product needs.
         unsafe { self.submit(&args) }
     }

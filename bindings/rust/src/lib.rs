@@ -14,11 +14,11 @@ mod weights;
 
 pub use buffer::Buffer;
 pub use checkpoint::{Checkpoint, Entry, Setting};
-pub use context::{Context, Device};
+pub use context::{Context, Device, Options};
 pub use element::{Bf16, Element, F16, Float, Index};
 pub use error::{Error, Result, Status};
 pub use experts::{Expert, Experts, Mixture, Routing};
-pub use fusion::{Activation, Fusion, Norm};
+pub use fusion::{Activation, Fusion, Norm, XPrecision};
 pub use layouts::{Codebook, GgmlType, Layout, Tensor, ZeroRule};
 pub use library::{api, version};
 pub use weights::{FloatFormat, Format, Groups, Plain, Weights};

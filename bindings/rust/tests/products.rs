@@ -1,8 +1,10 @@
 //! Known values, on the GPU if there is one and on the CPU.
 
+use std::time::Duration;
+
 use qkernels::{
     Activation, Bf16, Context, Device, F16, FloatFormat, Format, Fusion, Groups, Layout, Norm,
-    Plain, Result, Status, Tensor, Weights, ZeroRule,
+    Options, Plain, Result, Status, Tensor, Weights, XPrecision, ZeroRule,
 };
 
 const FORMAT: Format = Format { n: 2, k: 4, bits: 4, groups: Groups::Of(2) };
@@ -203,7 +205,8 @@ fn a_norm_an_activation_and_a_residual_are_fused() -> Result<()> {
             Tensor::new(c"scales", &SCALES[2 * i..][..2], &[1, 2])?,
         ])
     };
-    for context in [Context::batch_invariant(Device::Auto)?, Context::new(Device::Cpu)?] {
+    let invariant = Options { batch_invariant: true, ..Default::default() };
+    for context in [Context::with_options(Device::Auto, invariant)?, Context::new(Device::Cpu)?] {
         let layout = Layout::Plain { bits: 4, groups: FORMAT.groups };
         let gated = context.import_gated(layout, &row(0)?, &row(1)?)?;
         assert!(gated.is_gated());
@@ -215,6 +218,7 @@ fn a_norm_an_activation_and_a_residual_are_fused() -> Result<()> {
             activation: Some(Activation::Relu2),
             limit: None,
             add_to_y: true,
+            x_precision: None,
         };
         gated.gemm_fused(&x, Some(&bias), &mut y, fusion)?;
         assert!((y.to_vec()?[0] - 118.0).abs() < 1e-3);
@@ -230,5 +234,23 @@ fn a_norm_an_activation_and_a_residual_are_fused() -> Result<()> {
             "gain",
         );
     }
+    Ok(())
+}
+
+#[test]
+fn threads_can_be_chosen_and_x_may_be_rounded() -> Result<()> {
+    let options = Options { cpu_threads: 3, cpu_spin: Some(Duration::ZERO), ..Default::default() };
+    let context = Context::with_options(Device::Cpu, options)?;
+    let weights =
+        context.pack(Plain { codes: &CODES, scales: &SCALES, ..Default::default() }, FORMAT)?;
+    let (x, mut y) = (context.upload(&[127.0f32; 4])?, context.upload(&[0.0f32; 2])?);
+    let fusion = Fusion { x_precision: Some(XPrecision::Int8), ..Default::default() };
+    weights.gemm_fused(&x, None, &mut y, fusion)?;
+    assert_eq!(y.to_vec()?, [127.0 * 17.0, 127.0 * -4.25]);
+
+    let too_many = Options { cpu_threads: 1025, ..options };
+    assert_refused(Context::with_options(Device::Cpu, too_many), "cpu_threads is 1025");
+    let too_long = Options { cpu_spin: Some(Duration::from_secs(2)), ..options };
+    assert_refused(Context::with_options(Device::Cpu, too_long), "is 2000000");
     Ok(())
 }

@@ -10,6 +10,7 @@
 #include "lib/core/experts/routing.h"
 #include "lib/core/matrix.h"
 #include "lib/core/weight_format.h"
+#include "lib/core/x_precision.h"
 
 namespace qk {
 
@@ -53,6 +54,7 @@ struct MoeCall {
   void *workspace = nullptr;  // as in GemmCall
   int64_t workspace_bytes = 0;
   int64_t first_choice = 0;  // of a chunk, in the caller's ids
+  XPrecision x_precision = XPrecision::kExact;
 
   [[nodiscard]] int64_t choices() const { return x.rows * top_k; }
 

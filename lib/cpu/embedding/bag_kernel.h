@@ -206,9 +206,9 @@ BagKernel bag_kernel_for(int bits) {
 
 template <typename Simd>
 BagKernel bag_kernel(const RowFormat &format, Pooling pooling) {
-  if constexpr (requires { Simd::wider_bag_kernel(format, pooling); }) {
-    if (const BagKernel wider = Simd::wider_bag_kernel(format, pooling)) {
-      return wider;
+  if constexpr (requires { Simd::narrower_kernels(); }) {
+    if (format.dim % Simd::kLanes != 0) {
+      return Simd::narrower_kernels().bag_kernel(format, pooling);
     }
   }
   return pooling == Pooling::kMax ? bag_kernel_for<Simd, true>(format.bits)

@@ -76,8 +76,11 @@ int64_t CpuMixtures::max_workspace_bytes(const WeightFormat & /*up*/, const Weig
 
 GemmSummary CpuMixtures::summarize(const PackedExperts &experts, const MoeCall &call) const {
   const WeightFormat &down = experts.down.first.format;
+  const GemmCall product{
+      .x = call.x, .y = {}, .bias = {}, .addend = {}, .x_precision = call.x_precision};
   return {.kernel = concat(kernels_.name, " experts ", down.traits().name),
-          .workspace_bytes = chunk_tokens(down, call) * token_bytes(down, call.top_k)};
+          .workspace_bytes = chunk_tokens(down, call) * token_bytes(down, call.top_k),
+          .x_precision = products_.summarize(experts.down.first, product).x_precision};
 }
 
 void CpuMixtures::run(const PackedExperts &experts, const MoeCall &call, qk_stream /*stream*/) {
@@ -129,12 +132,16 @@ void CpuMixtures::run_expert(const PackedExperts &experts, int expert, const Moe
                   .y = between,
                   .bias = experts.up.biases.slice(expert, 1),
                   .addend = {},
-                  .activation = experts.activation},
+                  .activation = experts.activation,
+                  .x_precision = call.x_precision},
                  nullptr);
-  products_.gemm(
-      experts.down.of(expert),
-      {.x = between, .y = rows, .bias = experts.down.biases.slice(expert, 1), .addend = {}},
-      nullptr);
+  products_.gemm(experts.down.of(expert),
+                 {.x = between,
+                  .y = rows,
+                  .bias = experts.down.biases.slice(expert, 1),
+                  .addend = {},
+                  .x_precision = call.x_precision},
+                 nullptr);
 }
 
 void CpuMixtures::combine(const MoeCall &call, const Sorting &sorting, const Matrix &rows,

@@ -1,23 +1,16 @@
 #include "lib/cpu/simd/avx2.h"
 
+#include "lib/cpu/simd/round_x.h"
+
 #ifdef __x86_64__
 
-#include <cpuid.h>
+namespace qk::cpu {
 
-const qk::cpu::KernelSet *qk::cpu::avx2_kernels() {
-  // Older versions of Clang cannot ask for F16C by name.
-  unsigned eax = 0;
-  unsigned ebx = 0;
-  unsigned ecx = 0;
-  unsigned edx = 0;
-  const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-  const bool supported =
-      has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  return supported ? &kKernelSet<Avx2> : nullptr;
-}
+constinit const KernelSet kAvx2Kernels =
+    make_kernel_set<Avx2>("avx2", &int8_kernel<Avx2, Avx2Dot>, &avx2_round_x);
+constinit const KernelSet kAvxVnniKernels =
+    make_kernel_set<Avx2>("avx-vnni", &int8_kernel<Avx2, AvxVnniDot>, &avx2_round_x);
 
-#else
-
-const qk::cpu::KernelSet *qk::cpu::avx2_kernels() { return nullptr; }
+}  // namespace qk::cpu
 
 #endif

@@ -1,73 +1,106 @@
-// A StripProduct for many rows of x, where the FMAs are most of the work. Some columns of the strip
-// are decoded once, into the first-level cache, and then multiplied as any float matrix would be:
+// A SliceProduct for many rows of x, where the FMAs are most of the work. Two strips are decoded
+// once, into the first-level cache, and then multiplied as any float matrix would be:
 //
-//   codes -> weights -> a buffer -> times one element of x -> sums of a row block -> product.sums
+//   codes -> weights -> a panel -> times one element of x -> sums of a row block -> product.sums
+//
+// Each sum adds its terms in the same order whatever the rows, so it is batch-invariant.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <utility>
 
 #include "lib/cpu/simd/row_blocks.h"
-#include "lib/cpu/simd/strip_reader.h"
+#include "lib/cpu/simd/segment_reader.h"
 
 namespace qk::cpu {
 
-inline constexpr int kBufferInputs = kMaxSpan;
-using Decoded = std::array<float, kBufferInputs * kStripRows>;
+inline constexpr int kStripFloats = kMaxSpan * kStripRows;
 
-// Inputs begin..end of the product, one after another.
-template <typename Simd, typename Decoder>
-[[gnu::flatten, gnu::noinline]] void decode_buffer(const StripProduct &product, int64_t begin,
-                                                   int64_t end, float *__restrict buffer) {
-  const StripReader<Simd, Decoder> reader(product);
-  for (int64_t column = begin; column < end;) {
-    const auto span = reader.span_at(column);
-    const int64_t run_end = std::min(column + reader.run_columns(), end);
-    for (; column < run_end; column += kStepColumns) {
-      auto step = reader.step_at(column);
-      QK_UNROLL
-      for (int i = 0; i < kStepColumns; ++i, buffer += kStripRows) {
-        span.weights(step, i).store(buffer);
-      }
-    }
-  }
-}
+// [output / 16][input][16]
+struct alignas(64) Panel : std::array<float, kPanelOutputs * kMaxSpan> {};
 
 template <typename Simd, int kRows>
-[[gnu::flatten, gnu::noinline]] void multiply_buffer(const StripProduct &product, int64_t first_row,
-                                                     int64_t begin, int64_t end,
-                                                     const float *buffer) {
+[[gnu::flatten, gnu::noinline]] void multiply_block(const float *weights, const float *x,
+                                                    int64_t inputs, float *sums,
+                                                    int64_t strip_stride) {
   using Values = Column<Simd>;
-  const float *x = product.x + first_row * product.inputs;
-  std::array<Values, kRows> sums{};
-  for (int64_t column = begin; column < end; ++column, buffer += kStripRows) {
-    const Values w = Values::load(buffer);
+  constexpr int kStrips = Simd::kBlockedStrips;
+  constexpr int kUnrolled = kStrips == 1 ? 4 : 2;
+  std::array<std::array<Values, kStrips>, kRows> totals{};
+  QK_UNROLL
+  for (int row = 0; row < kRows; ++row) {
     QK_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      sums[row] = multiply_add(w, Values::broadcast(x[row * product.inputs + column]), sums[row]);
+    for (int strip = 0; strip < kStrips; ++strip) {
+      __builtin_prefetch(sums + strip * strip_stride + row * kStripRows);
+    }
+  }
+  const float *next_x = x + kRows * kMaxSpan;
+  for (const float *end = x + inputs; x < end; next_x += kUnrolled * kRows) {
+    QK_UNROLL
+    for (int i = 0; i < kUnrolled * kRows; i += 16) {
+      __builtin_prefetch(next_x + i);
+    }
+    QK_UNROLL
+    for (int i = 0; i < kUnrolled; ++i, ++x, weights += kStripRows) {
+      std::array<Values, kStrips> w;
+      QK_UNROLL
+      for (int strip = 0; strip < kStrips; ++strip) {
+        w[strip] = Values::load(weights + strip * kStripFloats);
+      }
+      QK_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        const Values input = Values::broadcast(x[row * kMaxSpan]);
+        QK_UNROLL
+        for (int strip = 0; strip < kStrips; ++strip) {
+          totals[row][strip] = multiply_add(w[strip], input, totals[row][strip]);
+        }
+      }
     }
   }
   QK_UNROLL
   for (int row = 0; row < kRows; ++row) {
-    sums[row].add_to(product.sums + (first_row + row) * product.sums_stride);
+    QK_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) {
+      totals[row][strip].add_to(sums + strip * strip_stride + row * kStripRows);
+    }
   }
 }
 
+// The panel's outputs begin at `output`. Where it has only one strip, the other may be multiplied
+// too, into sums that nobody reads.
 template <typename Simd>
-void multiply_rows(const StripProduct &product, int64_t begin, int64_t end, const Decoded &buffer) {
-  for_each_row_block<Simd::kBlockedRows>(product.x_rows, [&]<int kRows>(int64_t row) {
-    multiply_buffer<Simd, kRows>(product, row, begin, end, buffer.data());
+void multiply_panel(const SliceProduct &product, int64_t output, const Panel &panel) {
+  const int64_t outputs = std::min<int64_t>(kPanelOutputs, product.outputs.size - output);
+  for_each_row_block<Simd::kBlockedRows>(product.rows, [&]<int kRows>(int64_t row) {
+    for (int64_t i = 0; i < outputs; i += Simd::kBlockedStrips * kStripRows) {
+      multiply_block<Simd, kRows>(
+          &panel[i * kMaxSpan], product.x + row * kMaxSpan, product.inputs.size,
+          product.sums_at(output + i) + row * kStripRows, product.rows * kStripRows);
+    }
   });
 }
 
-template <typename Simd, typename Decoder>
-void blocked_kernel(const StripProduct &product) {
-  alignas(64) Decoded buffer;
-  for (int64_t begin = 0; begin < product.inputs; begin += kBufferInputs) {
-    const int64_t end = std::min(begin + kBufferInputs, product.inputs);
-    decode_buffer<Simd, Decoder>(product, begin, end, buffer.data());
-    multiply_rows<Simd>(product, begin, end, buffer);
+template <typename Simd>
+void blocked_kernel(const SliceProduct &product) {
+  const auto [outputs, inputs] = std::pair(product.outputs, product.inputs);
+  SegmentReader<Simd> reader(*product.weights);
+  Panel panel;
+  if (outputs.size < kPanelOutputs) {
+    std::fill(panel.begin() + kStripFloats, panel.end(), 0.0F);
+  }
+  for (int64_t output = 0; output < outputs.size; output += kPanelOutputs) {
+    for (int64_t i = 0; i < std::min<int64_t>(kPanelOutputs, outputs.size - output);
+         i += kStripRows) {
+      const int64_t row = outputs.first + output + i;
+      const Position next = output + kPanelOutputs < outputs.size
+                                ? Position{row + kPanelOutputs, inputs.first}
+                                : Position{outputs.first + i, product.next_input};
+      product.format.decode(reader.read({row, inputs.first}, inputs.size, next),
+                            &panel[i * kMaxSpan]);
+    }
+    multiply_panel<Simd>(product, output, panel);
   }
 }
 

@@ -7,19 +7,68 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 
 #include "lib/cpu/simd/column.h"
+#include "lib/cpu/slice_product.h"
 
 namespace qk::cpu {
 
-// A half of the rows of register `index`, in the low bits of each lane. Anything may lie above it.
+// A whole word of the rows of register `index`.
+template <typename Simd>
+typename Simd::Words load_word(const uint32_t *step, int index, int word) {
+  return load_vector<typename Simd::Words>(step + word * kStripRows + index * Simd::kLanes);
+}
+
+// A half of those rows, in the low bits of each lane. Anything may lie above it.
 template <typename Simd, int kBits>
 typename Simd::Words load_half(const uint32_t *step, int index, int half) {
+  using Words = typename Simd::Words;
   const int first = half_index(kBits, index * Simd::kLanes, half);
-  typename Simd::Words words;
-  std::memcpy(&words, step + first / 2, sizeof words);
-  return words >> first % 2 * kHalfBits;
+  if constexpr (Simd::kLanes == kStripRows) {
+    if (half == kBits / 2 * 2) {  // two of the register's rows share each word
+      return Simd::repeat_half(step + first / 2) >>
+             Words{0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1} * kHalfBits;
+    }
+  }
+  return load_vector<Words>(step + first / 2) >> first % 2 * kHalfBits;
+}
+
+// The last code of a step at three bits.
+template <typename Simd>
+typename Simd::Words load_top_bits(const uint32_t *step, int index) {
+  const auto word = load_word<Simd>(step, index, 0);
+  return (word >> 15 & 1) | (word >> 30 & 2) | (load_half<Simd, 3>(step, index, 2) >> 13 & 4);
+}
+
+// Integer codes, one a byte, in the order of quad_column().
+template <typename Simd, int kBits>
+typename Simd::Words load_quad(const uint32_t *step, int index, int quad) {
+  constexpr uint32_t kEachByte = 0x01010101;
+  const auto word = [=](int number) { return load_word<Simd>(step, index, number); };
+  const auto odd_half = [=] { return load_half<Simd, kBits>(step, index, kBits - 1) & 0xffff; };
+  if constexpr (kBits == 8) {
+    return word(quad);
+  } else if constexpr (kBits == 2) {
+    return word(0) >> 2 * quad & 3 * kEachByte;
+  } else if constexpr (kBits == 3) {
+    constexpr uint32_t kEachHalf = 0x00010001;
+    if (quad == 3) {
+      return (word(0) >> 12 & 7 * kEachHalf) | (odd_half() >> 4 & 0x700) |
+             load_top_bits<Simd>(step, index) << 24;
+    }
+    const auto pairs = quad < 2 ? word(0) >> 6 * quad : odd_half() | (odd_half() >> 6) << 16;
+    return (pairs & 7 * kEachHalf) | (pairs << 5 & 0x700 * kEachHalf);
+  } else {
+    const auto low = word(quad / 2) >> 4 * (quad % 2) & 15 * kEachByte;
+    if constexpr (kBits == 5) {
+      return low | ((odd_half() | odd_half() << 12) << (4 - quad) & 0x10 * kEachByte);
+    } else if constexpr (kBits == 6) {
+      return low | ((quad < 3 ? word(2) << (4 - 2 * quad) : word(2) >> 2) & 0x30 * kEachByte);
+    } else {
+      static_assert(kBits == 4);
+      return low;
+    }
+  }
 }
 
 template <typename Simd, int kWidth, int kStepLog2 = 0>

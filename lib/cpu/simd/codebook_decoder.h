@@ -5,6 +5,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 
 #include "lib/core/formats/e8p.h"
@@ -26,13 +27,12 @@ class CodebookDecoder {
     std::array<Words, Values::kRegisters> residuals{};
   };
 
-  CodebookDecoder(const Strips &weights, int64_t /*index*/)
-      : residual_scale_(weights.format.residual_scale()) {}
+  CodebookDecoder(const Segment &segment, int /*run*/) : residual_scale_(segment.residual_scale) {}
 
   static Step read(const uint32_t *words) { return {words}; }
 
-  static Values scales(const WeightFormat &format, const Values &stored) {
-    return kTraits.has_residual() ? stored / format.residual_scale() : stored;
+  [[nodiscard]] Values scales(const Values &stored) const {
+    return kTraits.has_residual() ? stored / residual_scale_ : stored;
   }
 
   [[nodiscard]] Values decode(Step &step, int column) const {
@@ -55,9 +55,30 @@ class CodebookDecoder {
   static constexpr float kValueZero = 3.75F;
   static constexpr float kResidualZero = kTraits.residual_bits == 8 ? 4 : kValueZero;
 
+  // The flips of a byte are those of its bits, XORed. So a few tables that each fit a register can
+  // stand in for the one in memory.
+  static constexpr int kIndexBits = std::countr_zero(unsigned{Simd::kLanes});
+  static constexpr auto kFlipsOfBits = [] {
+    std::array<std::array<uint32_t, Simd::kLanes>, ceil_div(8, kIndexBits)> tables{};
+    for (size_t i = 0; i < tables.size() * Simd::kLanes; ++i) {
+      const size_t table = i / Simd::kLanes;
+      tables[table][i % Simd::kLanes] =
+          e8p::kTables.flips[i % Simd::kLanes << table * kIndexBits & 255];
+    }
+    return tables;
+  }();
+
   static Words word_of(Words code) {
-    return Simd::look_up(e8p::kTables.shapes, code >> 8 & 255) ^
-           Simd::look_up(e8p::kTables.flips, code & 255);
+    Words word = Simd::look_up(e8p::kTables.shapes, code >> 8 & 255);
+    if constexpr (requires { Simd::pick(word, code); }) {
+      QK_UNROLL
+      for (size_t i = 0; i < kFlipsOfBits.size(); ++i) {
+        word ^= Simd::pick(load_vector<Words>(&kFlipsOfBits[i]), code >> i * kIndexBits);
+      }
+      return word;
+    } else {
+      return word ^ Simd::look_up(e8p::kTables.flips, code & 255);
+    }
   }
 
   static void expand(Step &step, int entry) {

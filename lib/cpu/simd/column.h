@@ -2,17 +2,23 @@
 //
 // This folder's headers hold only templates, over a `Simd` that describes an instruction set:
 //
-//   Floats, Words     a register of kLanes floats or uint32_t, as a GCC and Clang vector type
-//   kDirectRows       rows of x whose sums a direct kernel can keep in registers
-//   kBlockedRows      the same for a blocked kernel
-//   kBagRegisters     registers of sums in a pass over embedding rows; a power of two
-//   multiply_add      a * b + c, fused or not
-//   load_bytes, load_bfloat16, load_float16, store_float16      kLanes elements, at any alignment
-//   look_up           a table's word for each lane's index
-//   transpose         kLanes registers, in place
-//   load_affine16     a row's float16 scale and bias
-//   pick, repeat      only with 16 lanes: lane `index % 16` of a register; two words in every pair
-//   wider_bag_kernel  optional: another instruction set's kernel to prefer, or null
+//   Floats, Words, Ints    a register of kLanes floats, uint32_t or int32_t, as a vector type
+//   kDirectRows            rows of x whose sums a direct kernel can keep in registers
+//   kBlockedRows           the same for a blocked kernel, with kBlockedStrips strips
+//   kBagRegisters          registers of sums in a pass over embedding rows; a power of two
+//   multiply_add           a * b + c, fused or not
+//   load_bytes, load_signed_bytes, load_bfloat16, load_float16, store_float16
+//                          kLanes elements, at any alignment
+//   look_up                a table's word for each lane's index
+//   transpose              kLanes registers, in place
+//   load_affine16          a row's float16 scale and bias
+//
+// Not every instruction set has these:
+//
+//   pick                   lane `index % kLanes` of a register
+//   widen_halves           the two float16 of each word, as two registers
+//   look_up_bytes, transpose_bytes, zip      within each 16 bytes; see table_decoder.h
+//   repeat, repeat_half    two words, or half a register, as often as they fit
 #pragma once
 
 #include <array>
@@ -25,6 +31,19 @@
 #define QK_UNROLL _Pragma("GCC unroll 16")
 
 namespace qk::cpu {
+
+// Always inlined, since instruction sets share some types of vector, and must not share code.
+template <typename Vector>
+[[gnu::always_inline]] inline Vector load_vector(const void *source) {
+  Vector vector;
+  std::memcpy(&vector, source, sizeof vector);
+  return vector;
+}
+
+template <typename Vector>
+[[gnu::always_inline]] inline void store_vector(Vector vector, void *destination) {
+  std::memcpy(destination, &vector, sizeof vector);
+}
 
 template <typename Simd>
 struct Column {
@@ -49,15 +68,7 @@ struct Column {
   }
 
   static Column load(const float *source) {
-    return of([=](int i) {
-      Floats floats;
-      std::memcpy(&floats, source + i * Simd::kLanes, sizeof floats);
-      return floats;
-    });
-  }
-
-  static Column load(const uint8_t *source) {
-    return of([=](int i) { return Simd::load_bytes(source + i * Simd::kLanes); });
+    return of([=](int i) { return load_vector<Floats>(source + i * Simd::kLanes); });
   }
 
   static Column load(const void *data, DType type, int64_t index) {
@@ -73,8 +84,7 @@ struct Column {
   void store(float *destination) const {
     QK_UNROLL
     for (int i = 0; i < kRegisters; ++i) {
-      const Floats floats = registers[i];
-      std::memcpy(destination + i * Simd::kLanes, &floats, sizeof floats);
+      store_vector(registers[i], destination + i * Simd::kLanes);
     }
   }
 
@@ -86,6 +96,14 @@ struct Column {
 
   Column operator+(const Column &other) const {
     return of([&](int i) { return registers[i] + other.registers[i]; });
+  }
+
+  Column operator-(const Column &other) const {
+    return of([&](int i) { return registers[i] - other.registers[i]; });
+  }
+
+  Column operator*(const Column &other) const {
+    return of([&](int i) { return registers[i] * other.registers[i]; });
   }
 };
 

@@ -1,65 +1,82 @@
-// A StripProduct for few rows of x, where decoding is most of the work. Weights never leave the
-// registers, and the scale multiplies the sums once a run instead of every weight:
+// A SliceProduct for few rows of x, through the format's own multiply().
 //
-//   codes -> q - z -> times one element of x -> sums of a run -> times the scale -> product.sums
-//
-// Weights with offsets are decoded whole. Adding offset * sum(x) to each run would be cheaper, but
-// inaccurate wherever an offset cancels a scaled code.
+// That leaves out the offsets, which add offset * sum(x) for each run. Where an offset cancels a
+// scaled code, two large sums would cancel too, and leave their errors. So each offset first gives
+// as many whole steps as it can to the zero point. What remains is no larger than any weight.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <utility>
 
-#include "lib/cpu/simd/row_blocks.h"
-#include "lib/cpu/simd/strip_reader.h"
+#include "lib/cpu/simd/segment_reader.h"
 
 namespace qk::cpu {
 
-// The product comes by value, so that the compiler knows that storing sums cannot change it.
-template <typename Simd, typename Decoder, bool kOffsets, int kRows>
-[[gnu::flatten, gnu::noinline]] void direct_rows(const StripProduct product, int64_t first_row) {
-  using Values = Column<Simd>;
-  // Very few rows take turns between two sums, or each FMA would wait for the one before.
-  constexpr int kChains = 2 * kRows <= Simd::kDirectRows ? 2 : 1;
-  const StripReader<Simd, Decoder> reader(product);
-  const int64_t run = reader.run_columns();
-  const float *x = product.x + first_row * product.inputs;
-
-  // Apart from product.sums, so that no chain of roundings grows with the number of runs in k.
-  std::array<Values, kRows> totals{};
-  for (int64_t begin = 0; begin < product.inputs; begin += run) {
-    const int64_t end = std::min(begin + run, product.inputs);
-    const auto span = reader.span_at(begin);
-    std::array<std::array<Values, kChains>, kRows> sums{};
-    for (int64_t column = begin; column < end; column += kStepColumns) {
-      auto step = reader.step_at(column);
-      QK_UNROLL
-      for (int i = 0; i < kStepColumns; ++i) {
-        const Values w = kOffsets ? span.weights(step, i) : span.decoder.decode(step, i);
-        QK_UNROLL
-        for (int row = 0; row < kRows; ++row) {
-          Values &sum = sums[row][i % kChains];
-          sum = multiply_add(w, Values::broadcast(x[row * product.inputs + column + i]), sum);
-        }
-      }
-    }
-    QK_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      const Values sum = kChains == 1 ? sums[row].front() : sums[row].front() + sums[row].back();
-      totals[row] = kOffsets ? sum + totals[row] : multiply_add(sum, span.scales, totals[row]);
-    }
-  }
-  QK_UNROLL
-  for (int row = 0; row < kRows; ++row) {
-    totals[row].add_to(product.sums + (first_row + row) * product.sums_stride);
+template <typename Simd>
+void move_offsets_to_zeros(Segment &segment, int bits) {
+  using Floats = typename Simd::Floats;
+  const Floats last_code = static_cast<float>((1 << bits) - 1) - Floats{};
+  const Floats default_zero = segment.default_zero - Floats{};
+  const bool has_zeros = std::exchange(segment.has_zeros, true);
+  for (int i = 0, end = segment.runs * kStripRows; i < end; i += Simd::kLanes) {
+    const auto scale = load_vector<Floats>(&segment.scales[i]);
+    const auto offset = load_vector<Floats>(&segment.offsets[i]);
+    const auto zero = has_zeros ? load_vector<Floats>(&segment.zeros[i]) : default_zero;
+    Floats moved = zero - offset / scale;
+    moved = moved > 0 ? moved : Floats{};  // also for the NaN of 0 / 0
+    moved = moved < last_code ? moved : last_code;
+    moved = moved + 0x1p23F - 0x1p23F;
+    store_vector(moved, &segment.zeros[i]);
+    store_vector(Simd::multiply_add(scale, moved - zero, offset), &segment.offsets[i]);
   }
 }
 
-template <typename Simd, typename Decoder, bool kOffsets>
-void direct_kernel(const StripProduct &product) {
-  for_each_row_block<Simd::kDirectRows>(product.x_rows, [&]<int kRows>(int64_t row) {
-    direct_rows<Simd, Decoder, kOffsets, kRows>(product, row);
+template <typename Simd>
+float sum_of(const float *x, int64_t count) {
+  typename Simd::Floats lanes{};
+  for (int64_t i = 0; i < count; i += Simd::kLanes) {
+    lanes += load_vector<typename Simd::Floats>(x + i);
+  }
+  float sum = 0;
+  QK_UNROLL
+  for (int lane = 0; lane < Simd::kLanes; ++lane) {
+    sum += lanes[lane];
+  }
+  return sum;
+}
+
+template <typename Simd>
+[[gnu::flatten]] void direct_kernel(const SliceProduct &product) {
+  using Values = Column<Simd>;
+  const int64_t rows = product.rows;
+  const int run_inputs = run_columns(product.weights->format);
+  std::array<float, kMaxDirectFloats / kMinSpan> x_sums;  // [run][row]
+  if (product.weights->format.scales.has_offsets()) {
+    float *sum = x_sums.data();
+    for (int64_t input = 0; input < product.inputs.size; input += run_inputs) {
+      const int64_t count = std::min<int64_t>(run_inputs, product.inputs.size - input);
+      for (int64_t row = 0; row < rows; ++row) {
+        *sum++ = sum_of<Simd>(product.x + row * product.x_stride + input, count);
+      }
+    }
+  }
+
+  for_each_segment<Simd>(product, [&](Segment &segment, int64_t output, int64_t input) {
+    float *sums = product.sums_at(output);
+    if (segment.has_offsets) {
+      move_offsets_to_zeros<Simd>(segment, product.weights->bits);
+      const float *run_sums = &x_sums[input / run_inputs * rows];
+      for (int64_t row = 0; row < rows; ++row) {
+        Values total{};
+        for (int run = 0; run < segment.runs; ++run) {
+          total = multiply_add(Values::load(&segment.offsets[run * kStripRows]),
+                               Values::broadcast(run_sums[run * rows + row]), total);
+        }
+        total.add_to(sums + row * kStripRows);
+      }
+    }
+    product.format.multiply(segment, product.x + input, product.x_stride, rows, sums);
   });
 }
 

@@ -10,28 +10,19 @@
 #include "lib/cpu/simd/codebook_decoder.h"
 #include "lib/cpu/simd/convert.h"
 #include "lib/cpu/simd/direct_kernel.h"
+#include "lib/cpu/simd/int8_kernel.h"
 #include "lib/cpu/simd/integer_decoder.h"
+#include "lib/cpu/simd/segment_kernels.h"
 #include "lib/cpu/simd/table_decoder.h"
 #include "lib/cpu/simd/transposed_kernels.h"
 
 namespace qk::cpu {
 
 template <typename Simd, typename Format>
-StripKernel strip_kernel(const WeightFormat &format, Method method, bool transposed) {
-  constexpr FormatTraits kTraits = Format::kTraits;
-  using Decoder =
-      std::conditional_t<kTraits.has_zero_point, IntegerDecoder<Simd, Format>,
-                         std::conditional_t<kTraits.is_scalar(), TableDecoder<Simd, Format>,
-                                            CodebookDecoder<Simd, Format>>>;
-  if (method == Method::kBlocked) {
-    return transposed ? &transposed_blocked_kernel<Simd, Decoder> : &blocked_kernel<Simd, Decoder>;
-  }
-  if (transposed) {
-    return &transposed_direct_kernel<Simd, Decoder>;
-  }
-  return format.scales.has_offsets() ? &direct_kernel<Simd, Decoder, kTraits.has_zero_point>
-                                     : &direct_kernel<Simd, Decoder, false>;
-}
+using DecoderOf =
+    std::conditional_t<Format::kTraits.has_zero_point, IntegerDecoder<Simd, Format::kTraits.bits>,
+                       std::conditional_t<Format::kTraits.is_scalar(), TableDecoder<Simd, Format>,
+                                          CodebookDecoder<Simd, Format>>>;
 
 // The shared quantizer, inlined whole so that it is compiled for this instruction set.
 template <typename Simd, typename Format>
@@ -48,12 +39,33 @@ template <typename Simd, typename Format>
 inline constexpr auto kQuantizer<Simd, Format> = &inlined_quantize_group<Simd, Format>;
 
 template <typename Simd, typename Format>
-inline constexpr FormatKernels kFormatKernels{&strip_kernel<Simd, Format>, kQuantizer<Simd, Format>,
-                                              &write_codes<Format>, &read_codes<Format>,
-                                              &read_weights<Format>};
+FormatKernels make_format_kernels() {
+  using Decoder = DecoderOf<Simd, Format>;
+  const SegmentKernels segments{&decode_segment<Simd, Decoder>, &multiply_segment<Simd, Decoder>};
+  if constexpr (requires { Simd::narrower_kernels(); }) {
+    FormatKernels kernels = Simd::narrower_kernels().of_format(id_of<Format>());
+    kernels.segments = segments;
+    return kernels;
+  } else {
+    return {segments, kQuantizer<Simd, Format>, &write_codes<Format>, &read_codes<Format>,
+            &read_weights<Format>};
+  }
+}
 
 template <typename Simd>
-inline constexpr KernelSet kKernelSet{Simd::kName, &format_kernels<Simd>, &widen<Simd>,
-                                      &narrow<Simd>, &bag_kernel<Simd>};
+constexpr KernelSet make_kernel_set(const char *name, SliceKernel int8 = nullptr,
+                                    decltype(KernelSet::round_x) round_x = nullptr) {
+  return {name,
+          &format_kernels<Simd>,
+          &widen<Simd>,
+          &narrow<Simd>,
+          &bag_kernel<Simd>,
+          &direct_kernel<Simd>,
+          &blocked_kernel<Simd>,
+          &transposed_direct_kernel<Simd>,
+          &transposed_blocked_kernel<Simd>,
+          int8,
+          round_x};
+}
 
 }  // namespace qk::cpu

@@ -1,68 +1,59 @@
-// Integer codes to the exact float q - z. strip_reader.h says what a decoder does.
+// Integer codes to the exact float q - z. segment_kernels.h says what a decoder does.
 #pragma once
 
 #include <array>
 #include <cstdint>
 
 #include "lib/cpu/simd/code_bits.h"
-#include "lib/cpu/step_codes.h"
 
 namespace qk::cpu {
 
-template <typename Simd, typename Format>
+template <typename Simd, int kWidth>
 class IntegerDecoder {
  public:
   using Values = Column<Simd>;
   using Step = const uint32_t *;
-  static constexpr FormatTraits kTraits = Format::kTraits;
-  static constexpr int kBits = kTraits.bits;
+  static constexpr int kBits = kWidth;
 
-  IntegerDecoder(const Strips &weights, int64_t index) {
-    const auto zeros = weights.format.scales.has_zeros
-                           ? Values::load(weights.planes[kZeros] + index)
-                           : Values::broadcast(static_cast<float>(weights.default_zero));
+  IntegerDecoder(const Segment &segment, int run) {
+    const auto zeros = segment.has_zeros ? Values::load(&segment.zeros[run * kStripRows])
+                                         : Values::broadcast(segment.default_zero);
     QK_UNROLL
     for (int place = 0; place < kPlaces; ++place) {
-      biased_zeros_[place] = zeros + Values::broadcast(converter_.power(place * kBits));
+      biased_zeros_[place] = zeros + Values::broadcast(converter_.power(place * kPitch));
     }
   }
 
   static Step read(const uint32_t *words) { return words; }
 
-  static Values scales(const WeightFormat & /*format*/, const Values &stored) { return stored; }
+  static Values scales(const Values &stored) { return stored; }
 
   [[nodiscard]] Values decode(Step step, int column) const {
-    const int place = column % kPlaces;
-    const int shift = (column % kPerHalf - place) * kBits;
+    const int place = (kIsInTwoFields ? column / 2 : column) % kPlaces;
     return Values::of([&](int i) {
-      const auto codes = kIsSplit ? joined_bits(step, i, column)
-                         : column < kPerHalf * kBits
-                             ? load_half<Simd, kBits>(step, i, column / kPerHalf) >> shift
-                             : top_bits(step, i);
-      return converter_.biased(codes, place * kBits) - biased_zeros_[place].registers[i];
+      return converter_.biased(codes(step, i, column), place * kPitch) -
+             biased_zeros_[place].registers[i];
     });
   }
 
  private:
-  static constexpr bool kIsSplit = kBits == 5 || kBits == 6;
-  static constexpr int kPerHalf = kHalfBits / kBits;
+  static constexpr bool kIsInTwoFields = kBits == 5 || kBits == 6;  // which a quad joins
+  static constexpr int kPitch = kIsInTwoFields ? 8 : kBits;
+  static constexpr int kPerHalf = kHalfBits / kPitch;
   // Codes that one shift serves. Each place needs registers, and eight would not find them.
-  static constexpr int kPlaces = kIsSplit ? 1 : (kBits == 2 ? kPerHalf / 2 : kPerHalf);
+  static constexpr int kPlaces = kBits == 2 ? kPerHalf / 2 : kPerHalf;
 
-  static typename Simd::Words joined_bits(Step step, int index, int column) {
-    const int high = step_detail::high_bit_of(kBits, column);
-    return (load_half<Simd, kBits>(step, index, column / 4) >> column % 4 * 4 & 15) |
-           load_half<Simd, kBits>(step, index, high / kHalfBits) >> high % kHalfBits << 4;
-  }
-
-  // The last code at three bits.
-  static typename Simd::Words top_bits(Step step, int index) {
-    typename Simd::Words code{};
-    QK_UNROLL
-    for (int bit = 0; bit < kBits; ++bit) {
-      code |= load_half<Simd, kBits>(step, index, bit) >> (kHalfBits - 1 - bit) & 1U << bit;
+  // With that of `column` at its place.
+  static typename Simd::Words codes(Step step, int index, int column) {
+    if constexpr (kIsInTwoFields) {
+      return load_quad<Simd, kBits>(step, index, column / 8 * 2 + column % 2) >>
+             column % 8 / 4 * kHalfBits;
+    } else {
+      const int shift = (column % kPerHalf - column % kPlaces) * kBits;
+      return column < kPerHalf * kBits
+                 ? load_half<Simd, kBits>(step, index, column / kPerHalf) >> shift
+                 : load_top_bits<Simd>(step, index);
     }
-    return code;
   }
 
   FieldConverter<Simd, kBits> converter_;

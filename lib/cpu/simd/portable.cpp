@@ -1,3 +1,4 @@
 #include "lib/cpu/simd/portable.h"
 
-const qk::cpu::KernelSet &qk::cpu::portable_kernels() { return kKernelSet<Portable>; }
+constinit const qk::cpu::KernelSet qk::cpu::kPortableKernels =
+    make_kernel_set<Portable>("portable");

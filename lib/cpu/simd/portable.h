@@ -10,18 +10,23 @@
 namespace qk::cpu {
 
 struct Portable {
-  static constexpr const char *kName = "portable";
   static constexpr int kLanes = 4;
   static constexpr int kDirectRows = 2;
   static constexpr int kBlockedRows = 3;
+  static constexpr int kBlockedStrips = 1;
   static constexpr int kBagRegisters = 8;
   using Floats = float __attribute__((vector_size(16)));
   using Words = uint32_t __attribute__((vector_size(16)));
+  using Ints = int32_t __attribute__((vector_size(16)));
 
   static Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 
   static Floats load_bytes(const uint8_t *source) {
     return load_each(source, [](uint8_t byte) { return static_cast<float>(byte); });
+  }
+  static Ints load_signed_bytes(const uint8_t *source) {
+    const auto *bytes = reinterpret_cast<const int8_t *>(source);
+    return Ints{bytes[0], bytes[1], bytes[2], bytes[3]};
   }
   static Floats load_bfloat16(const uint16_t *source) {
     return load_each(source, bfloat16_to_float);

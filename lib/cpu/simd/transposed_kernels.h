@@ -1,100 +1,108 @@
-// A transposed StripProduct: a step from each of up to eight strips. Lanes are now inputs.
+// A transposed SliceProduct: some columns from each of many strips. Lanes are now inputs.
 //
-//   direct    weights -> times 16 elements of x -> a register of sums a column -> transposed, added
-//   blocked   weights -> transposed -> a buffer, as the other blocked kernel multiplies it
+//   direct    weights -> times 16 elements of x -> 16 sums for each column -> transposed, added
+//   blocked   weights -> transposed -> a panel, as the other blocked kernel multiplies it
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <utility>
 
 #include "lib/cpu/simd/blocked_kernel.h"
 
 namespace qk::cpu {
 
-// Calls visit(column, weights) for each column of the step whose rows begin at `input`.
-template <typename Simd, typename Decoder, typename Visit>
-void decode_step(const StripProduct &product, int64_t input, const Visit &visit) {
-  const Strips &strips = *product.weights;
-  const StripReader<Simd, Decoder> reader(
-      strips, {product.first_input + input, product.first_output},
-      product.next_words + (strips.step(input, 0) - strips.words));
-  const auto span = reader.span_at(0);
-  auto step = reader.step_at(0);
-  QK_UNROLL
-  for (int column = 0; column < kStepColumns; ++column) {
-    visit(column, span.weights(step, column));
+// Calls visit(row, column, that row's floats from that column on) for each register of a step that
+// lies [column][row].
+template <typename Simd, typename Visit>
+void transpose_step(const float *step, const Visit &visit) {
+  using Floats = typename Simd::Floats;
+  for (int row = 0; row < kStripRows; row += Simd::kLanes) {
+    for (int column = 0; column < kStepColumns; column += Simd::kLanes) {
+      std::array<Floats, Simd::kLanes> square;
+      QK_UNROLL
+      for (int i = 0; i < Simd::kLanes; ++i) {
+        square[i] = load_vector<Floats>(step + (column + i) * kStripRows + row);
+      }
+      Simd::transpose(square);
+      QK_UNROLL
+      for (int i = 0; i < Simd::kLanes; ++i) {
+        visit(row + i, column, square[i]);
+      }
+    }
   }
 }
 
-// A register for each column of a step, cut into squares that Simd::transpose takes.
+// For one row of x.
 template <typename Simd>
-class Squares {
- public:
-  using Floats = typename Simd::Floats;
-
-  Floats &operator[](int column) { return squares_[column / Simd::kLanes][column % Simd::kLanes]; }
-
-  // Calls visit(lane, that lane of every column) for each lane. It spoils the registers.
-  template <typename Visit>
-  void for_each_lane(const Visit &visit) {
-    QK_UNROLL
-    for (auto &square : squares_) {
-      Simd::transpose(square);
-    }
-    QK_UNROLL
-    for (int lane = 0; lane < Simd::kLanes; ++lane) {
-      visit(lane, Column<Simd>::of([&](int i) { return squares_[i][lane]; }));
-    }
-  }
-
- private:
-  std::array<std::array<Floats, Simd::kLanes>, Column<Simd>::kRegisters> squares_;
-};
-
-template <typename Simd, typename Decoder>
-[[gnu::flatten]] void transposed_direct_kernel(const StripProduct &product) {
+[[gnu::flatten]] void transposed_direct_kernel(const SliceProduct &product) {
   using Values = Column<Simd>;
-  for (int64_t row = 0; row < product.x_rows; ++row) {
-    Squares<Simd> sums{};
-    for (int64_t input = 0; input < product.inputs; input += kStripRows) {
-      const Values x = Values::load(product.x + row * product.inputs + input);
-      decode_step<Simd, Decoder>(product, input, [&](int column, const Values &w) {
-        QK_UNROLL
-        for (int i = 0; i < Values::kRegisters; ++i) {
-          sums[column] = Simd::multiply_add(w.registers[i], x.registers[i], sums[column]);
-        }
+  using Floats = typename Simd::Floats;
+  constexpr int kRowsAhead = 2 * kStripRows;
+  const auto [outputs, inputs] = std::pair(product.outputs, product.inputs);
+  SegmentReader<Simd> reader(*product.weights);
+  alignas(64) std::array<float, kStripFloats> weights;
+  alignas(64) std::array<float, kStripFloats> lane_sums;
+  for (int64_t output = 0; output < outputs.size; output += kMaxSpan) {
+    const int64_t column = outputs.first + output;
+    const int64_t columns = std::min<int64_t>(kMaxSpan, outputs.size - output);
+    std::fill_n(lane_sums.begin(), columns * kStripRows, 0.0F);
+    for (int64_t input = 0; input < inputs.size; input += kStripRows) {
+      const int64_t row = inputs.first + input;
+      const Position next = {std::min(row + kRowsAhead, inputs.end() - kStripRows), column};
+      product.format.decode(reader.read({row, column}, columns, next), weights.data());
+      const Values x = Values::load(product.x + input);
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < columns * kStripRows; i += kStripRows) {
+        multiply_add(Values::load(&weights[i]), x, Values::load(&lane_sums[i]))
+            .store(&lane_sums[i]);
+      }
+    }
+    for (int64_t step = 0; step < columns; step += kStepColumns) {
+      float *sums = product.sums_at(output + step);
+      transpose_step<Simd>(&lane_sums[step * kStripRows], [&](int /*row*/, int i, Floats part) {
+        store_vector(load_vector<Floats>(sums + i) + part, sums + i);
       });
     }
-    Values total{};
-    sums.for_each_lane([&](int /*lane*/, const Values &part) { total = total + part; });
-    total.add_to(product.sums + row * product.sums_stride);
   }
 }
 
-template <typename Simd, typename Decoder>
-[[gnu::flatten, gnu::noinline]] void decode_transposed_buffer(const StripProduct &product,
-                                                              float *__restrict buffer) {
-  using Values = Column<Simd>;
-  for (int64_t input = 0; input < product.inputs; input += kStripRows) {
-    std::array<Squares<Simd>, Values::kRegisters> parts;
-    decode_step<Simd, Decoder>(product, input, [&](int column, const Values &w) {
-      QK_UNROLL
-      for (int i = 0; i < Values::kRegisters; ++i) {
-        parts[i][column] = w.registers[i];
-      }
-    });
-    for (Squares<Simd> &part : parts) {
-      part.for_each_lane([&](int lane, const Values &w) { w.store(buffer + lane * kStepColumns); });
-      buffer += Simd::kLanes * kStepColumns;
+template <typename Simd>
+[[gnu::flatten, gnu::noinline]] void decode_transposed_panel(const SliceProduct &product,
+                                                             SegmentReader<Simd> &reader,
+                                                             int64_t output, Panel &panel) {
+  const auto [outputs, inputs] = std::pair(product.outputs, product.inputs);
+  const int64_t column = outputs.first + output;
+  const int64_t columns = std::min<int64_t>(kPanelOutputs, outputs.size - output);
+  alignas(64) std::array<float, kPanelOutputs * kStripRows> weights;
+  for (int64_t input = 0; input < inputs.size; input += kStripRows) {
+    const Position next = output + kPanelOutputs < outputs.size
+                              ? Position{inputs.first + input, column + kPanelOutputs}
+                              : Position{product.next_input + input, outputs.first};
+    product.format.decode(reader.read({inputs.first + input, column}, columns, next),
+                          weights.data());
+    for (int64_t step = 0; step < columns; step += kStepColumns) {
+      float *to = &panel[step * kMaxSpan + input * kStepColumns];
+      transpose_step<Simd>(&weights[step * kStripRows],
+                           [&](int row, int i, typename Simd::Floats floats) {
+                             store_vector(floats, to + row * kStepColumns + i);
+                           });
     }
   }
 }
 
-template <typename Simd, typename Decoder>
-void transposed_blocked_kernel(const StripProduct &product) {
-  alignas(64) Decoded buffer;
-  decode_transposed_buffer<Simd, Decoder>(product, buffer.data());
-  multiply_rows<Simd>(product, 0, product.inputs, buffer);
+template <typename Simd>
+void transposed_blocked_kernel(const SliceProduct &product) {
+  SegmentReader<Simd> reader(*product.weights);
+  Panel panel;
+  if (product.outputs.size < kPanelOutputs) {
+    std::fill(panel.begin() + kStripFloats, panel.end(), 0.0F);
+  }
+  for (int64_t output = 0; output < product.outputs.size; output += kPanelOutputs) {
+    decode_transposed_panel<Simd>(product, reader, output, panel);
+    multiply_panel<Simd>(product, output, panel);
+  }
 }
 
 }  // namespace qk::cpu

@@ -5,6 +5,7 @@
 
 #include "lib/core/error.h"
 #include "lib/ops/experts/experts.h"
+#include "lib/ops/gemm.h"
 #include "lib/ops/operands.h"
 
 namespace qk {
@@ -49,7 +50,8 @@ MoeCall describe_call(const PackedExperts &experts, const qk_moe_args &args) {
           .summed = summed,
           .fault = args.fault,
           .workspace = args.workspace,
-          .workspace_bytes = args.workspace_size};
+          .workspace_bytes = args.workspace_size,
+          .x_precision = read_x_precision(args.x_precision)};
 }
 
 void require_usable_memory(const Experts &experts, const MoeCall &call, int64_t map_length,

@@ -28,6 +28,7 @@ std::vector<BadInput> bad_options() {
   return {QK_BAD(a.gemm.y_type = QK_INT32, "y_type is int32"),
           QK_BAD(a.gemm.bias_type = kUnknown, "bias_type is 99"),
           QK_BAD(a.gemm.flags = kUnknownFlag, "flags is"),
+          QK_BAD(a.gemm.x_precision = QK_INT8, "x_precision is 5"),
           QK_BAD(a.gemm.x_stride = 255, "x_stride is 255", "256"),
           QK_BAD(a.gemm.x_stride = INT64_MAX, "x_stride", "too large"),
           QK_BAD(a.gemm.y_stride = 63, "y_stride is 63", "64"),

@@ -34,6 +34,7 @@ class Call:
         self._addend: View | None = None
         self._map: View | None = None
         self._workspace: View | None = None
+        self.x_precision = 0
 
     def add(self, addend: Array) -> None:
         self._addend = floats(addend, "addend", self._y_shape, self._stream)
@@ -104,5 +105,6 @@ class Call:
             args.expert_map, args.map_length = places.address, places.shape[0]
         if self._workspace:
             args.workspace, args.workspace_size = self._workspace.address, self._workspace.nbytes
+        args.x_precision = self.x_precision
         args.fault = transfer.fault_record()
         return args

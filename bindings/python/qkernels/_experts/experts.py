@@ -16,6 +16,7 @@ from .._device import Device
 from .._errors import Error, integer
 from .._layouts import choice
 from .._library import Handle, check, library
+from .._matmul import x_precision_code
 from .._weights import Plan, Weights
 from .call import Call
 from .format import ExpertsFormat, declaration, format_of
@@ -99,6 +100,7 @@ class Experts:
         summed: bool = True,
         out_dtype: DTypeLike | None = None,
         workspace: Array | None = None,
+        x_precision: str | None = None,
         stream: Stream | None = None,
     ) -> Array:
         """addend + the sum over j of weights[..., j] * expert[ids[..., j]](x).
@@ -116,10 +118,17 @@ class Experts:
             call.map_ids(expert_map)
         if workspace is not None:
             call.work_in(self._device, workspace)
+        call.x_precision = x_precision_code(x_precision)
         return call.run(self._device, self._attached, out, out_dtype)
 
     def plan(
-        self, tokens: int, top_k: int, dtype: DTypeLike = "float16", *, map_length: int = 0
+        self,
+        tokens: int,
+        top_k: int,
+        dtype: DTypeLike = "float16",
+        *,
+        map_length: int = 0,
+        x_precision: str | None = None,
     ) -> Plan:
         """What a call would do, if its arrays are dense and aligned."""
         args = _abi.MoeArgs(
@@ -128,10 +137,12 @@ class Experts:
             top_k=integer(top_k, "top_k", bits=32),
             tokens=integer(tokens, "tokens"),
             map_length=integer(map_length, "map_length"),
+            x_precision=x_precision_code(x_precision),
         )
         handle, plan = self._attached.handle(), _abi.GemmPlan()
         check(library.qk_plan_moe(handle.address, args, plan))
-        return Plan(plan.kernel.decode(), plan.launches, plan.workspace_size)
+        used = x_precision if plan.x_precision else None
+        return Plan(plan.kernel.decode(), plan.launches, plan.workspace_size, used)
 
     def pack(self, index: int, layout: str, *, stream: Stream | None = None, **expert: Any) -> None:
         """Packs one expert into its place, or changes nothing.

@@ -1,0 +1,184 @@
+// Makes a Segment of the planes, whatever their types and levels.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <utility>
+
+#include "lib/cpu/simd/column.h"
+#include "lib/cpu/slice_product.h"
+
+namespace qk::cpu {
+
+// A register of a plane's entries. Packing has refused NaNs.
+template <typename Simd, DType kType>
+typename Simd::Floats load_entries(const uint8_t *source) {
+  using Floats = typename Simd::Floats;
+  using Words = typename Simd::Words;
+  if constexpr (kType == DType::kFloat32) {
+    return load_vector<Floats>(source);
+  } else if constexpr (kType == DType::kFloat16) {
+    return Simd::load_float16(reinterpret_cast<const uint16_t *>(source));
+  } else if constexpr (kType == DType::kBFloat16) {
+    return Simd::load_bfloat16(reinterpret_cast<const uint16_t *>(source));
+  } else if constexpr (kType == DType::kUInt8) {
+    return Simd::load_bytes(source);
+  } else if constexpr (kType == DType::kFloat8E8M0) {
+    const Words bytes = reinterpret_cast<Words>(Simd::load_signed_bytes(source)) & 255;
+    return reinterpret_cast<Floats>(bytes == 0 ? Words{} + (1 << 22) : bytes << 23);
+  } else {
+    // E4M3, read as a normal number. One with an exponent of 0 is less: twice that, less 2^-6.
+    const auto bytes = reinterpret_cast<Words>(Simd::load_signed_bytes(source));
+    const auto normal = reinterpret_cast<Floats>(((bytes & 127) << 20) + ((127 - 7) << 23));
+    const Floats subnormal = normal + normal - 0x1p-6F;
+    const Floats magnitude = subnormal < normal ? subnormal : normal;
+    return reinterpret_cast<Floats>(reinterpret_cast<Words>(magnitude) | (bytes & 1U << 31));
+  }
+}
+
+template <typename Simd>
+class SegmentReader {
+ public:
+  using Values = Column<Simd>;
+
+  explicit SegmentReader(const Strips &strips) : strips_(strips), scales_(strips.format.scales) {
+    segment_.run_columns = run_columns(strips.format);
+    segment_.default_zero = static_cast<float>(strips.default_zero);
+    segment_.residual_scale = strips.format.residual_scale();
+  }
+
+  // It is good until the next call. `next` is where a segment that is soon needed begins.
+  Segment &read(Position first, int64_t columns, Position next) {
+    first_ = first;
+    next_ = next;
+    segment_.columns = static_cast<int>(columns);
+    segment_.runs =
+        ((segment_.columns - 1) >> std::countr_zero(unsigned(segment_.run_columns))) + 1;
+    segment_.words = strips_.step(first.row, first.column);
+    segment_.next_words = strips_.step(next.row, next.column);
+    segment_.has_zeros = scales_.has_zeros;
+    segment_.has_offsets = scales_.has_offsets();
+    if (scales_.has_super_scales) {
+      strips_.has_nibbles ? read_two_levels<true>() : read_two_levels<false>();
+    } else {
+      read_floats(kScales, scales_.type, segment_.scales);
+      if (segment_.has_offsets) {
+        read_floats(kOffsets, scales_.offset_type, segment_.offsets);
+      }
+    }
+    if (segment_.has_zeros) {
+      read_plane<DType::kUInt8>(kZeros, segment_.zeros);
+    }
+    return segment_;
+  }
+
+ private:
+  // The entries of the segment's strip in one plane.
+  template <DType kType>
+  class Entries {
+   public:
+    Entries(const SegmentReader &reader, Plane plane) : shift_(reader.strips_.shifts[plane]) {
+      const auto offset = [&](int64_t row, int64_t column) {
+        return reader.strips_.index(plane, row, column) * kBytes;
+      };
+      const auto [first, next] = std::pair(reader.first_, reader.next_);
+      strip_ = reader.strips_.planes[plane] + offset(first.row, 0);
+      ahead_ = offset(next.row, next.column) - offset(first.row, first.column);
+    }
+
+    // It prefetches as a StepReader does.
+    [[nodiscard]] const uint8_t *address(int64_t column) const {
+      const uint8_t *entries = strip_ + (column >> shift_) * kStripRows * kBytes;
+      prefetch(entries + ahead_);
+      return entries;
+    }
+
+    [[nodiscard]] Values at(int64_t column) const {
+      const uint8_t *entries = address(column);
+      return Values::of(
+          [&](int i) { return load_entries<Simd, kType>(entries + i * Simd::kLanes * kBytes); });
+    }
+
+   private:
+    static constexpr int64_t kBytes = size_of(kType);
+
+    int shift_;
+    const uint8_t *strip_;
+    int64_t ahead_;
+  };
+
+  void read_floats(Plane plane, DType type, Segment::Entries &to) {
+    [&]<DType... kTypes>() {
+      ((type == kTypes ? read_plane<kTypes>(plane, to) : void()), ...);
+    }.template operator()<DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kFloat8E4M3,
+                          DType::kFloat8E8M0>();
+    if (scales_.has_row_factors) {
+      const Values factors = Entries<DType::kFloat32>(*this, kRowFactors).at(0);
+      for (int i = 0, end = segment_.runs * kStripRows; i < end; i += kStripRows) {
+        (Values::load(&to[i]) * factors).store(&to[i]);
+      }
+    }
+  }
+
+  template <DType kType>
+  [[gnu::flatten, gnu::noinline]] void read_plane(Plane plane, Segment::Entries &to) {
+    const Entries<kType> entries(*this, plane);
+    const int run_columns = segment_.run_columns;
+    int64_t column = first_.column;
+    for (int i = 0, end = segment_.runs * kStripRows; i < end; i += kStripRows) {
+      entries.at(column).store(&to[i]);
+      column += run_columns;
+    }
+  }
+
+  template <bool kNibbles>
+  [[gnu::flatten, gnu::noinline]] void read_two_levels() {
+    for (int plane = kScales; plane <= (segment_.has_offsets ? kOffsets : kScales); ++plane) {
+      const Entries<DType::kInt8> bytes(*this, Plane(plane));
+      const Entries<DType::kFloat16> supers(*this, Plane(kSuperScales + plane));
+      float *to = (plane == kScales ? segment_.scales : segment_.offsets).data();
+      const int run_columns = segment_.run_columns;
+      for (int64_t column = first_.column, end = column + segment_.columns; column < end;) {
+        const Values super = supers.at(column);
+        const int64_t super_end = std::min((column | (kSuperColumns - 1)) + 1, end);
+        for (; column < super_end; column += run_columns, to += kStripRows) {
+          const uint8_t *from = bytes.address(column);
+          const Values small = Values::of([&](int i) {
+            const auto lanes = Simd::load_signed_bytes(from + i * Simd::kLanes);
+            return __builtin_convertvector(kNibbles ? lanes >> 4 * plane & 15 : lanes,
+                                           typename Simd::Floats);
+          });
+          (small * super).store(to);
+        }
+      }
+    }
+  }
+
+  Segment segment_;
+  const Strips &strips_;
+  ScaleFormat scales_;
+  Position first_{};
+  Position next_{};
+};
+
+// Calls visit(segment, output, input) for a slice that is not transposed, a strip after another.
+// Those two count from the slice's first.
+template <typename Simd, typename Visit>
+void for_each_segment(const SliceProduct &product, const Visit &visit) {
+  const auto [outputs, inputs] = std::pair(product.outputs, product.inputs);
+  SegmentReader<Simd> reader(*product.weights);
+  for (int64_t row = outputs.first; row < outputs.end(); row += kStripRows) {
+    const Position next_strip = row + kStripRows < outputs.end()
+                                    ? Position{row + kStripRows, inputs.first}
+                                    : Position{outputs.first, product.next_input};
+    for (int64_t column = inputs.first; column < inputs.end(); column += kSegmentColumns) {
+      const int64_t end = std::min(column + kSegmentColumns, inputs.end());
+      const Position next = end < inputs.end() ? Position{row, end} : next_strip;
+      visit(reader.read({row, column}, end - column, next), row - outputs.first,
+            column - inputs.first);
+    }
+  }
+}
+
+}  // namespace qk::cpu
