@@ -5,7 +5,8 @@
 //   choose_table(index)            in place of that, if it has a value_table; returns its unit
 //   decode(words, step, pass)      for the steps of a tile, in order
 //   set_zeros(zeros)               if the format has zero points
-//   load_tables(thread, threads)   if it has table_bytes; the CTA then meets at a barrier
+//   kUsualSpanSteps                if not, and it has every tile size: such spans get code of their
+//   own load_tables(thread, threads)   if it has table_bytes; the CTA then meets at a barrier
 //
 // Pass 0 gives the values. With a residual, pass 1 gives that. For a format that is not exact in 16
 // bits, passes 1 and 2 give what the ones before have left, so that three bfloat16 add up to it.

@@ -38,6 +38,7 @@ class Decoder<Format, Half, kOrder> {
 
  public:
   static constexpr float kUnit = 1 << kUnitLog2;
+  static constexpr int kUsualSpanSteps = kBits == 8 ? 8 : 2;
 
   template <typename Words>
   [[nodiscard]] QK_HOST_DEVICE Fragment decode(const Words &stored, int step, int /*pass*/) const {

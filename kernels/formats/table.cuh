@@ -68,6 +68,8 @@ static __constant__ const OperandTables<__nv_bfloat16> kBFloat16Tables =
 template <typename Half, ColumnOrder kOrder>
 class Decoder<NF4, Half, kOrder> {
  public:
+  static constexpr int kUsualSpanSteps = 4;
+
   QK_HOST_DEVICE float choose_table(int index) {
     index_ = index;
     values_ = table().passes[0];

@@ -89,6 +89,15 @@ class ExactAccumulators {
       add_spans(WholeTile{}, stage, codes, pass);
     } else if constexpr (Format::kTraits.few_tile_sizes) {
       add_spans(any, stage, codes, pass);
+    } else if constexpr (!kHasZeroPoint) {
+      constexpr int kUsual = StripDecoder::kUsualSpanSteps;
+      if (span_steps < kUsual) {
+        add_spans(QuadSpans<1>{layout_.span_shift}, stage, codes, pass);
+      } else if constexpr (kUsual == kTileSteps) {
+        add_spans(WholeTile{}, stage, codes, pass);
+      } else {
+        add_spans(QuadSpans<kUsual>{layout_.span_shift}, stage, codes, pass);
+      }
     } else if constexpr (!Format::kTraits.scale_modes.tile) {  // long groups are rare
       span_steps == 2 && layout_.scale_pairs.bytes == sizeof(Pair) && !layout_.has_zeros
           ? add_spans(KnownSpans<2>{}, stage, codes, pass)
@@ -97,9 +106,9 @@ class ExactAccumulators {
       add_spans(WholeTile{}, stage, codes, pass);
     } else if (span_steps == 1 || layout_.scale_pairs.bytes != sizeof(Pair)) {
       add_spans(any, stage, codes, pass);
-    } else if (kHasZeroPoint && layout_.has_zeros) {
-      span_steps == 2 ? add_spans(KnownSpans<2, kHasZeroPoint>{}, stage, codes, pass)
-                      : add_spans(KnownSpans<4, kHasZeroPoint>{}, stage, codes, pass);
+    } else if (layout_.has_zeros) {
+      span_steps == 2 ? add_spans(KnownSpans<2, true>{}, stage, codes, pass)
+                      : add_spans(KnownSpans<4, true>{}, stage, codes, pass);
     } else {
       span_steps == 2 ? add_spans(KnownSpans<2>{}, stage, codes, pass)
                       : add_spans(KnownSpans<4>{}, stage, codes, pass);
@@ -117,6 +126,7 @@ class ExactAccumulators {
   __device__ void add_spans(Spans spans, const Stage &stage, const Codes &codes, int pass) {
     const float factor = pass == 0 || !kHasResidual ? 1 : residual_factor_;
     Sums span_sums[kWarpStrips] = {};
+    Spans strips[] = {spans, spans};  // some keep what they have read
     Inputs x;
 #pragma unroll
     for (int step = 0; step < kTileSteps; ++step) {
@@ -124,7 +134,7 @@ class ExactAccumulators {
       if (!kPerChannel && spans.start_at(step)) {
 #pragma unroll
         for (int strip = 0; strip < kWarpStrips; ++strip) {
-          scales_[strip] = spans.start(decoders_[strip], record(stage, strip), step);
+          scales_[strip] = strips[strip].start(decoders_[strip], record(stage, strip), step);
         }
       }
 #pragma unroll

@@ -52,6 +52,31 @@ struct KnownSpans {
   }
 };
 
+// Spans of at least kSteps, with any one level of scales and no zero points. The lanes of a quad
+// have the same rows, so each reads the scales of one quarter of a tile, and they share them.
+template <int kSteps>
+struct QuadSpans {
+  int shift;  // as in TileLayout
+  float2 quarter[kQuarterSteps] = {};
+
+  static __device__ bool start_at(int step) { return step % kSteps == 0; }
+
+  // For the spans of one strip, in order.
+  template <typename Decoder, typename Format>
+  __device__ float2 start(Decoder & /*decoder*/, const LaneRecord<Format> &record, int step) {
+    if (step == 0) {
+      const auto first = static_cast<int>(threadIdx.x % kQuarters * kQuarterSteps);
+#pragma unroll
+      for (int i = 0; i < kQuarterSteps; i += kSteps) {
+        quarter[i] = record.one_level_scales((first + i) >> shift);
+      }
+    }
+    const float2 own = quarter[step % kQuarterSteps];
+    return {__shfl_sync(~0U, own.x, step / kQuarterSteps, kQuarters),
+            __shfl_sync(~0U, own.y, step / kQuarterSteps, kQuarters)};
+  }
+};
+
 // Two-level scales, whose zero point is 0 if they have offsets.
 template <typename Format>
 struct TwoLevelSpans : KnownSpans<Format::kTraits.two_level.span_columns / kStepColumns> {
