@@ -31,6 +31,10 @@ class ScaledDecoder {
   using Half = typename Config::Half;
   static constexpr bool kShifts =
       Config::kMode == ScaleMode::kGeneral && Format::kTraits.has_zero_point;
+  // The errors of an uneven table times 128 mantissas do not average out. A second term dithers
+  // them.
+  static constexpr bool kSplitsScales = Config::kMode == ScaleMode::kGeneral &&
+                                        !Format::kTraits.exact_in_16_bits && !kIsFloat16<Half>;
   static constexpr int kPrepared = kEveryStep ? kQuarterSteps : 1;
 
  public:
@@ -114,6 +118,9 @@ class ScaledDecoder {
       const Span &prepared = prepared_[step % kPrepared];
       const auto take = [quad_lane](Pair pair) { return __shfl_sync(~0U, pair, quad_lane, 4); };
       span_.scales = take(prepared.scales);
+      if constexpr (kSplitsScales) {
+        span_.scale_rests = take(prepared.scale_rests);
+      }
       if constexpr (kShifts) {
         span_.offsets = take(prepared.offsets);
         const Pair zeros = take(prepared.lifted_zeros);
@@ -128,6 +135,7 @@ class ScaledDecoder {
   // Each is for the lane's even row in its low half, and its odd row in its high half.
   struct Span {
     Pair scales;
+    Pair scale_rests;
     Pair offsets;
     Pair lifted_zeros;
   };
@@ -138,7 +146,11 @@ class ScaledDecoder {
 
   [[nodiscard]] __device__ Span prepare(const LaneRecord<Format> &record, int index) const {
     const float2 scales = gained(record.scales(index));
-    Span span{narrow<Half>(scales.x * unit_, scales.y * unit_), 0, 0};
+    Span span{narrow<Half>(scales.x * unit_, scales.y * unit_), 0, 0, 0};
+    if constexpr (kSplitsScales) {
+      const float2 rounded = widen(span.scales, kTypeOf<Half>);
+      span.scale_rests = narrow<Half>(scales.x * unit_ - rounded.x, scales.y * unit_ - rounded.y);
+    }
     if constexpr (kShifts) {
       uint32_t zeros =
           layout_.has_zeros ? record.zeros(index) : Decoder<Format, Half>::kDefaultZeros;
@@ -183,6 +195,9 @@ class ScaledDecoder {
       if constexpr (kShifts) {
         fragment.pairs[i] = times_plus<Half>(fragment.pairs[i], of_row(span_.scales, i % 2),
                                              of_row(span_.offsets, i % 2));
+      } else if constexpr (kSplitsScales) {
+        const Pair rest = times<Half>(fragment.pairs[i], of_row(span_.scale_rests, i % 2));
+        fragment.pairs[i] = times_plus<Half>(fragment.pairs[i], of_row(span_.scales, i % 2), rest);
       } else if constexpr (Config::kMode != ScaleMode::kChannel) {
         fragment.pairs[i] = times<Half>(fragment.pairs[i], of_row(span_.scales, i % 2));
       }

@@ -49,6 +49,12 @@ struct WeightFormat {
   [[nodiscard]] int bits() const { return traits().bits; }
   [[nodiscard]] float residual_scale() const { return bit_cast<float>(residual_scale_bits); }
 
+  // A scaled weight that is rounded is off by the same amount wherever its group has its code. With
+  // an uneven table those errors do not cancel, and over a long group x with a mean adds them up.
+  [[nodiscard]] bool repeats_rounding_errors() const {
+    return !traits().exact_in_16_bits && (scales.span_columns == 0 || scales.span_columns > 64);
+  }
+
   [[nodiscard]] int64_t stored_row(int64_t row) const {
     return is_gated ? stored_gated_row(row, n) : row;
   }

@@ -109,6 +109,9 @@ void check_family(ForcedContext &forced, const cuda::Family<Args> &family, MakeT
           variant, format,
           split && (forced.limits.has_clusters || std::is_same_v<Args, cuda::gemv::Args>), random);
       CallSpec call = call_for(id, variant, random);
+      if (format.repeats_rounding_errors()) {
+        call.x_mean = 0;  // the planner keeps such weights from the kernels that round them
+      }
       if (fused) {
         call.norm_gain_type = random.pick<qk_dtype>({0, QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32});
         call.activation = random.pick<qk_activation>({QK_ACTIVATION_SILU, QK_ACTIVATION_GELU});

@@ -187,6 +187,15 @@ def test_x_with_a_mean_keeps_the_bounds(ctx, rng, format):
     assert_products(weights, weights.dequantize(), rng, mean=4)
 
 
+@pytest.mark.parametrize("group_size", [64, 1024])
+def test_nf4_keeps_the_norm_bound_with_many_rows(ctx, rng, group_size):
+    weights = ctx.quantize(0.02 * normal(rng, 1024, 1024), format="nf4", group_size=group_size)
+    x = (rng.standard_normal((96, 1024)) + 4).astype("bfloat16")
+    exact = x.astype(np.float64) @ weights.dequantize().T
+    error = np.linalg.norm(weights.matmul(x).astype(np.float64) - exact)
+    assert error <= NORM_TOLERANCES["bfloat16"] * np.linalg.norm(exact)
+
+
 def test_matrices_can_share_a_global_scale(ctx, rng):
     weight = normal(rng, 8, 64)
     factors = [

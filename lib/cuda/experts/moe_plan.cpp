@@ -81,13 +81,14 @@ MoePlan::MoePlan(const DeviceLimits &device, const MoeProblem &given, const Forc
   const bool sorted = up.stages || down.stages || problem.batch_invariant ||
                       forced.sorts.value_or(sorting_pays(device, problem, load));
   for (const auto &[step, format] : {std::pair(&up, problem.up), {&down, problem.down}}) {
-    step->problem = {
-        .format = format,
-        .load = load,
-        .x_rows = has_terms ? kTermRows : 1,
-        .exact = has_terms || (problem.x_type == DType::kFloat16 && format.has_wide_scales),
-        .sorted = sorted,
-        .batch_invariant = problem.batch_invariant};
+    step->problem = {.format = format,
+                     .load = load,
+                     .x_rows = has_terms ? kTermRows : 1,
+                     .exact = has_terms ||
+                              (problem.x_type == DType::kFloat16 && format.has_wide_scales) ||
+                              format.repeats_rounding_errors(),
+                     .sorted = sorted,
+                     .batch_invariant = problem.batch_invariant};
     const std::vector<GroupedTiling> tilings = grouped_tilings(device, step->problem);
     step->chosen = tilings[(step == &up ? forced.up : forced.down) % tilings.size()];
   }

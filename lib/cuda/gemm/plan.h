@@ -27,7 +27,8 @@ struct Problem {
 
   // Whether weights must not be rounded to x's type after they are scaled.
   [[nodiscard]] bool needs_exact_weights() const {
-    return x_type == DType::kFloat32 || (x_type == DType::kFloat16 && format.has_wide_scales);
+    return x_type == DType::kFloat32 || (x_type == DType::kFloat16 && format.has_wide_scales) ||
+           (!transposed && format.repeats_rounding_errors());
   }
 
   bool operator==(const Problem &) const = default;
