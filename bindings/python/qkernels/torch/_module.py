@@ -16,6 +16,7 @@ from ._distributed_checkpoint import watch_planner
 from ._entries import Snapshot, note_loaded
 from ._read_only import ReadOnly, unchangeable
 from ._saving import watch_saving
+from ._watched import watch_collectives
 
 
 class QuantizedModule(nn.Module, ABC):
@@ -153,6 +154,7 @@ class QuantizedModule(nn.Module, ABC):
     ) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         watch_planner()
+        watch_collectives()
         if self._bytes is not None:
             destination.update(Snapshot(self, prefix).entries())
         elif _accelerate_is_filling():

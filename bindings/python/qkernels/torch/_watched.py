@@ -1,6 +1,7 @@
 """Copies of packed values. A write to one would be lost, unless somebody acted on it."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 import torch
@@ -67,3 +68,24 @@ def _receive(function: Callable[[], Any], watched: list[Watched]) -> tuple[Any, 
     if isinstance(result := function(), torch.distributed.Work):
         result.wait()
     return result, [tensor for tensor, values in before if not tensor.equal(values)]
+
+
+@cache
+def watch_collectives() -> None:
+    """Before PyTorch 2.13, these do not tell a subclass of Tensor that they write it."""
+    if torch.distributed.is_available() and torch.__version__ < "2.13":
+        for name in ("broadcast", "scatter", "recv"):
+            group = torch.distributed.ProcessGroup
+            setattr(group, name, _telling(getattr(group, name)))
+
+
+def _telling(method: Callable[..., Any]) -> Callable[..., Any]:
+    def receive(*args: Any, **kwargs: Any) -> Any:
+        if not (watched := [leaf for leaf in tree_leaves(args) if isinstance(leaf, Watched)]):
+            return method(*args, **kwargs)
+        work, written = _receive(lambda: method(*args, **kwargs), watched)
+        for tensor in written:
+            tensor._written([])
+        return work
+
+    return receive
