@@ -73,6 +73,15 @@ class Decoder<NF4, Half, kOrder> {
   QK_HOST_DEVICE float choose_table(int index) {
     index_ = index;
     values_ = table().passes[0];
+#ifdef __CUDA_ARCH__
+    // A prmt cannot take its first source from a uniform register, and the compiler would copy it
+    // from there for every lookup. So it must not know that all lanes agree.
+    const uint32_t zero = threadIdx.x < blockDim.x ? 0 : 1;
+    for (auto &words : values_.words) {
+      words[0] += zero;
+      words[2] += zero;
+    }
+#endif
     return table().unit;
   }
 
