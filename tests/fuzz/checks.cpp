@@ -74,6 +74,7 @@ std::vector<qk_tensor> unpacked_outputs(Arena &arena, const qk_weights_format &f
     add("scales", format.scale_type, {n, format.groups});
     add("zeros", format.zero_type, {n, format.groups});
     add("offsets", format.offset_type, {n, format.groups});
+    add("row_factors", format.has_row_factors == 1 ? QK_FLOAT32 : 0, {n, 1});
     add("g_idx", format.group_size == 0 ? QK_INT32 : 0, {k});
   }
   return tensors;
@@ -109,6 +110,7 @@ void expect_sound(Arena &arena, const qk_weights *weights) {
   args.group_size = format.group_size;
   args.codebook = format.codebook;
   args.residual_scale = format.residual_scale;
+  args.code_type = format.code_type;
   args.flags = format.flags;
   offer_block(arena, args, bound);
   qk_weights *again = nullptr;

@@ -27,6 +27,8 @@ void spoil_params(Choices &choices, qk_pack_args &args) {
   args.layout = choices.number(args.layout);
   args.bits = choices.number(args.bits);
   args.group_size = choices.number(args.group_size);
+  args.group_rows = choices.number(args.group_rows);
+  args.code_type = choices.number(args.code_type);
   args.zero_rule = choices.number(args.zero_rule);
   args.codebook = choices.number(args.codebook);
   if (choices.spoils()) {
@@ -57,7 +59,9 @@ int64_t expect_same_as_whole(Arena &arena, qk_pack_args args, const qk_part &par
   args.block_size = 0;
   qk_weights *weights = nullptr;
   if (qk_pack_weights(context(), arena.place(args), nullptr, &weights) != QK_OK) {
-    expect(std::string_view(qk_last_error()).find("codes[") != std::string_view::npos,
+    const std::string_view error = qk_last_error();
+    expect(error.find("codes[") != std::string_view::npos ||
+               error.find("a NaN in e4m3") != std::string_view::npos,
            "only a bad code is overlooked outside a shard");
     return 0;
   }

@@ -1,6 +1,8 @@
 #include "tests/fuzz/layouts.h"
 
 #include "lib/core/arithmetic.h"
+#include "lib/core/error.h"
+#include "lib/core/formats/table.h"
 #include "tests/fuzz/checks.h"
 
 namespace qk::fuzz {
@@ -98,6 +100,55 @@ class Writer {
     }
   }
 
+  void bytes(bool is_fp8) {
+    const int64_t n = rows(1);
+    const Shape grid{ceil_div(n, scheme_.args.group_rows), groups_};
+    is_fp8 ? finite_e4m3("weight", {n, k_}) : bits("weight", QK_INT8, {n, k_});
+    floats("weight_scale", grid);
+    if (!is_fp8 && choices_.coin()) {
+      bits("weight_zero_point", QK_INT8, grid);
+    }
+  }
+
+  void mxfp4() {
+    const int64_t n = rows(1);
+    bits("blocks", QK_UINT8, choices_.coin() ? Shape{n, groups_, 16} : Shape{n, k_ / 2});
+    add("scales", QK_UINT8, {n, groups_}, [&](int64_t) { return 120 + choices_.noise(8); });
+  }
+
+  void nvfp4() {
+    const int64_t n = rows(1);
+    bits("weight", QK_UINT8, {n, k_ / 2});
+    finite_e4m3("weight_scale", {n, groups_});
+    add(choices_.among({"weight_scale_2", "weight_global_scale"}), QK_FLOAT32, {1},
+        [&](int64_t) { return 2 + choices_.noise(); });
+  }
+
+  void bitsandbytes() {
+    const int64_t n = rows(1);
+    const int64_t block = scheme_.args.group_size;
+    const int64_t blocks = ceil_div(n * k_, block);
+    const bool is_nested = choices_.coin();
+    const std::string state =
+        concat(R"({"quant_type": "nf4", "shape": [)", n, ",", k_, R"(], "blocksize": )", block,
+               is_nested ? R"(, "nested_blocksize": 3, "nested_offset": 0.1})" : "}");
+    const Values small = [&](int64_t) { return choices_.noise() / 8; };
+    const Values any = [&](int64_t) { return choices_.noise(256); };
+    result.tensors.push_back(arena_.input("weight", QK_UINT8, {ceil_div(n * k_, 2)}, any,
+                                          Arena::Strides::kContiguousRows));
+    add("weight.quant_state.bitsandbytes__nf4", QK_UINT8, {std::ssize(state)},
+        [&](int64_t i) { return state[i % state.size()]; });
+    add("weight.quant_map", QK_FLOAT32, {kTableCodes},
+        [](int64_t i) { return NF4::value(i % kTableCodes); });
+    if (is_nested) {
+      bits("weight.absmax", QK_UINT8, {blocks});
+      add("weight.nested_absmax", QK_FLOAT32, {ceil_div(blocks, 3)}, small);
+      add("weight.nested_quant_map", QK_FLOAT32, {256}, small);
+    } else {
+      add("weight.absmax", QK_FLOAT32, {blocks}, small);
+    }
+  }
+
   void bias() {
     if (scheme_.args.layout != QK_LAYOUT_PLAIN && choices_.among({false, false, true})) {
       floats("bias", {result.n});
@@ -139,6 +190,11 @@ class Writer {
   void below(const char *name, qk_dtype type, const Shape &shape, int64_t end) {
     add(name, type, shape, [&](int64_t) { return choices_.noise(end); });
   }
+  // No more than 2, so that products stay within float16.
+  void finite_e4m3(const char *name, const Shape &shape) {
+    add(name, QK_UINT8, shape,
+        [&](int64_t) { return choices_.noise(65) + 128 * choices_.noise(2); });
+  }
   void integers(const char *name, const std::vector<int64_t> &values) {
     add(name, choices_.index_type(), {std::ssize(values)},
         [&](int64_t i) { return values[i % values.size()]; });
@@ -157,18 +213,23 @@ class Writer {
   int64_t groups_ = scheme_.groups;
 };
 
-// Any size of group, a short last one, and perhaps a g_idx. The layout packs `multiple` columns.
-void choose_free_groups(Choices &choices, Scheme &scheme, int64_t multiple) {
+// Any size of group, and a short last one. The layout packs `multiple` columns.
+void choose_groups(Choices &choices, Scheme &scheme, int64_t multiple) {
   const int64_t k = scheme.k = round_up(choices.between(1, 200), multiple);
   const auto size = choices.among<int64_t>({QK_PER_CHANNEL, 16, 32, 128, choices.between(1, 100)});
   scheme.args.group_size = size;
   scheme.groups = size == QK_PER_CHANNEL ? 1 : ceil_div(k, size);
-  if (choices.coin()) {
+}
+
+// The same, and perhaps a g_idx.
+void choose_free_groups(Choices &choices, Scheme &scheme, int64_t multiple) {
+  choose_groups(choices, scheme, multiple);
+  if (const int64_t k = scheme.k; choices.coin()) {
     const bool sorted = choices.coin();
     for (int64_t column = 0; column < k; ++column) {
       scheme.g_idx.push_back(sorted ? column * scheme.groups / k : choices.noise(scheme.groups));
     }
-    scheme.args.group_size = choices.coin() ? size : 0;
+    scheme.args.group_size = choices.coin() ? scheme.args.group_size : 0;
   }
 }
 
@@ -191,7 +252,8 @@ void choose_codebook(Choices &choices, Scheme &scheme) {
 Scheme choose_scheme(Choices &choices) {
   Scheme scheme{choices.sized<qk_pack_args>(), choices.among({2, 3, 4, 8}), 0, 1, {}, false};
   qk_pack_args &args = scheme.args;
-  args.layout = static_cast<qk_layout>(choices.between(QK_LAYOUT_PLAIN, QK_LAYOUT_QUIP));
+  args.layout = static_cast<qk_layout>(choices.between(QK_LAYOUT_PLAIN, QK_LAYOUT_BITSANDBYTES));
+  args.layout = args.layout == QK_LAYOUT_GGUF ? QK_LAYOUT_PLAIN : args.layout;
   const int64_t word_columns = scheme.bits == 3 ? 32 : 32 / scheme.bits;
   switch (args.layout) {
     case QK_LAYOUT_PLAIN:
@@ -221,6 +283,22 @@ Scheme choose_scheme(Choices &choices) {
       break;
     case QK_LAYOUT_QUIP:
       choose_codebook(choices, scheme);
+      break;
+    case QK_LAYOUT_FP8:
+    case QK_LAYOUT_INT8:
+      scheme.bits = 8;
+      args.group_rows = choices.among({1, 3, 128});
+      choose_groups(choices, scheme, 1);
+      break;
+    case QK_LAYOUT_MXFP4:
+    case QK_LAYOUT_NVFP4:
+      scheme.bits = 4;
+      choose_equal_groups(choices, scheme, args.layout == QK_LAYOUT_MXFP4 ? 32 : 16);
+      break;
+    case QK_LAYOUT_BITSANDBYTES:
+      scheme.bits = 4;
+      choose_groups(choices, scheme, choices.among({1, 16, 64}));
+      args.group_size = choices.among({64, 128});
       break;
     default:
       scheme.bits = 8;
@@ -253,6 +331,19 @@ StoredMatrix choose_matrix(Arena &arena, const Scheme &scheme) {
       break;
     case QK_LAYOUT_QUIP:
       writer.quip();
+      break;
+    case QK_LAYOUT_FP8:
+    case QK_LAYOUT_INT8:
+      writer.bytes(layout == QK_LAYOUT_FP8);
+      break;
+    case QK_LAYOUT_MXFP4:
+      writer.mxfp4();
+      break;
+    case QK_LAYOUT_NVFP4:
+      writer.nvfp4();
+      break;
+    case QK_LAYOUT_BITSANDBYTES:
+      writer.bitsandbytes();
       break;
     default:
       writer.allspark(layout == QK_LAYOUT_ALLSPARK_N32K16);

@@ -21,7 +21,9 @@ class Bitsandbytes final : public Rules {
     const StoredTensor &json = module.take(is_fp4 ? QuantState::kFp4Name : QuantState::kNf4Name,
                                            {DType::kUInt8}, {kAnySize}, "text");
     const auto text = module.text(json);
-    require(text.has_value(), json.name, " needs its data, which tells the layer's shape");
+    if (!text) {
+      fail(QK_INVALID_ARGUMENT, json.name, " needs its data, which tells the layer's shape");
+    }
     const QuantState state(*text, json.name);
 
     const StoredTensor &weight = module.take("weight");
