@@ -4,6 +4,9 @@
 #include <cstring>
 #include <span>
 
+#include "lib/core/formats/integer.h"
+#include "lib/cpu/step_codes.h"
+
 namespace qk::cpu {
 namespace {
 
@@ -63,13 +66,16 @@ WordPacker::WordPacker(const CodeSource &source, const Strips &strips)
                                       : 0) {
   const int bits = strips.bits;
   const std::span column_bit(source.column_bit, strips.format.stored_k);
-  if (!strips.format.traits().is_scalar() || kWordBits % bits != 0 ||
-      kWordBits % source.field_bits != 0 || source.high_bits != 0 ||
+  if (!strips.format.traits().is_scalar() || (kWordBits % bits != 0 && source.high_bits == 0) ||
+      kWordBits % source.field_bits != 0 ||
       !all_begin_at_multiples(column_bit, source.field_bits)) {
     return;
   }
   const bool is_as_stored = source.field_bits == bits && source.flipped_bits == 0;
-  if (is_as_stored && fill_words_in_order(column_bit, bits)) {
+  if (source.high_bits != 0) {
+    method_ = Method::kJoin;
+    bits == 3 ? plan_join<Int3>() : (bits == 5 ? plan_join<Int5>() : plan_join<Int6>());
+  } else if (is_as_stored && fill_words_in_order(column_bit, bits)) {
     for (size_t column = 0; column < column_bit.size(); column += kWordBits / bits) {
       line_bytes_.push_back(byte_of_word(column_bit[column]));
     }
@@ -79,30 +85,62 @@ WordPacker::WordPacker(const CodeSource &source, const Strips &strips)
     method_ = Method::kShuffle;
     plan_shuffle();
   }
-  const int64_t last_column_bit = std::ranges::max(column_bit);
+  const int64_t last_column_bit =
+      method_ == Method::kJoin ? 8 * line_bytes_.back() : std::ranges::max(column_bit);
   for (int64_t row = first_row_; row + kStripRows <= source.rows && suits(row, last_column_bit);
        row += kStripRows) {
     ++strip_count_;
   }
 }
 
-// Padding reads a line of code 0, after those that are loaded.
-void WordPacker::plan_shuffle() {
-  const std::span column_bit(source_.column_bit, strips_.format.stored_k);
-  for (const int64_t bit : column_bit) {
-    if (bit != kPadding) {
-      line_bytes_.push_back(byte_of_word(bit));
+void WordPacker::choose_lines() {
+  for (const int64_t *table : {source_.column_bit, source_.high_column_bit}) {
+    for (const int64_t bit : std::span(table, table == nullptr ? 0 : strips_.format.stored_k)) {
+      if (bit != kPadding) {
+        line_bytes_.push_back(byte_of_word(bit));
+      }
     }
   }
   std::ranges::sort(line_bytes_);
   line_bytes_.erase(std::unique(line_bytes_.begin(), line_bytes_.end()), line_bytes_.end());
-  fields_.assign(padded_columns(strips_.format), {static_cast<int32_t>(line_bytes_.size()), 0});
-  for (size_t column = 0; column < column_bit.size(); ++column) {
-    if (const int64_t bit = column_bit[column]; bit != kPadding) {
-      const auto line = std::ranges::lower_bound(line_bytes_, byte_of_word(bit));
-      fields_[column] = {static_cast<int32_t>(line - line_bytes_.begin()),
-                         static_cast<int32_t>(bit % kWordBits)};
-    }
+}
+
+// Padding reads a line of code 0, after those that are loaded.
+WordPacker::Field WordPacker::field_at(int64_t column_bit) const {
+  if (column_bit == kPadding) {
+    return {static_cast<int32_t>(line_bytes_.size()), 0};
+  }
+  const auto line = std::ranges::lower_bound(line_bytes_, byte_of_word(column_bit));
+  return {static_cast<int32_t>(line - line_bytes_.begin()),
+          static_cast<int32_t>(column_bit % kWordBits)};
+}
+
+void WordPacker::plan_shuffle() {
+  choose_lines();
+  for (int64_t column = 0; column < padded_columns(strips_.format); ++column) {
+    fields_.push_back(
+        field_at(column < strips_.format.stored_k ? source_.column_bit[column] : kPadding));
+  }
+}
+
+// A move for each overlap between a piece of the source's codes and one of ours.
+template <typename Format>
+void WordPacker::plan_join() {
+  choose_lines();
+  for (int64_t step = 0; step < strips_.format.stored_k; step += kStepColumns) {
+    step_detail::for_each_field<Format>([&](step_detail::Field ours) {
+      const auto add = [&](const int64_t *table, int code_bit, int width) {
+        const int first = std::max(code_bit, ours.code_bit);
+        const int end = std::min(code_bit + width, ours.code_bit + ours.width);
+        if (const int64_t column = step + ours.column; first < end) {
+          Field from = field_at(column < strips_.format.stored_k ? table[column] : kPadding);
+          from.shift += first - code_bit;
+          moves_.push_back({from, (1U << (end - first)) - 1, ours.row_bit + first - ours.code_bit});
+        }
+      };
+      add(source_.column_bit, 0, source_.field_bits);
+      add(source_.high_column_bit, source_.field_bits, source_.high_bits);
+    });
   }
 }
 
@@ -111,13 +149,15 @@ bool WordPacker::suits(int64_t first_row, int64_t last_column_bit) const {
   const int64_t *row_bit = source_.row_bit;
   for (int64_t row = first_row; row < first_row + kStripRows; ++row) {
     const int64_t bit = row_bit[row];
-    bool placed = bit % kWordBits == 0;
+    bool placed = bit % 8 == 0;
+    int64_t first_byte = bit / 8;
     if (method_ == Method::kTranspose) {  // each word has its rows as the one before it does
       placed = row < first_row_ + kNibbles
                    ? bit % 4 == 0 && byte_of_word(bit) == byte_of_word(row_bit[first_row_])
                    : bit == row_bit[row - kNibbles] + kWordBits;
+      first_byte = byte_of_word(bit);
     }
-    if (!placed || byte_of_word(bit + last_column_bit + kWordBits) > source_.data_bytes) {
+    if (!placed || first_byte + byte_of_word(last_column_bit + kWordBits) > source_.data_bytes) {
       return false;
     }
   }
@@ -125,7 +165,8 @@ bool WordPacker::suits(int64_t first_row, int64_t last_column_bit) const {
 }
 
 int64_t WordPacker::scratch_lines() const {
-  const int64_t loaded = method_ == Method::kShuffle ? std::ssize(line_bytes_) + 1 : 0;
+  const int64_t loaded =
+      method_ == Method::kShuffle || method_ == Method::kJoin ? std::ssize(line_bytes_) + 1 : 0;
   const int64_t to_spread = source_.row_step == 1 ? 0 : row_words_;
   return std::min<int64_t>(strip_count_, kBandStrips) * (loaded + to_spread);
 }
@@ -135,6 +176,15 @@ void WordPacker::pack_band(int64_t band_index, Line *scratch) const {
   const int64_t row = first_row_ + first_strip * kStripRows;
   const Band band{source_.row_bit + row,
                   static_cast<int>(std::min<int64_t>(kBandStrips, strip_count_ - first_strip))};
+  if (method_ == Method::kJoin) {
+    const int64_t stride = std::ssize(line_bytes_) + 1;
+    load_lines(band, scratch, stride);
+    for (int64_t strip = 0; strip < band.strips; ++strip) {
+      scratch[(strip + 1) * stride - 1] = {};
+      join(scratch + strip * stride, row + strip * kStripRows);
+    }
+    return;
+  }
   if (source_.row_step == 1) {
     pack_lines(band, reinterpret_cast<Line *>(strips_.step(source_.first_row + row, 0)), scratch);
     return;
@@ -177,7 +227,7 @@ void WordPacker::load_lines(const Band &band, Line *lines, int64_t strip_stride)
       std::array<const uint8_t *, kStripRows> rows{};
       bool adjacent = true;
       for (int lane = 0; lane < kStripRows; ++lane) {
-        rows[lane] = source_.data + byte_of_word(band.row_bit[strip * kStripRows + lane]);
+        rows[lane] = source_.data + band.row_bit[strip * kStripRows + lane] / 8;
         adjacent = adjacent && rows[lane] - rows[0] == lane * int64_t{sizeof(uint32_t)};
       }
       for (int64_t index = first; index < end; ++index) {
@@ -209,6 +259,31 @@ void WordPacker::shuffle(const Line *lines, Line *packed) const {
       }
     }
     packed[word] = result;
+  }
+}
+
+// It stores halves and not lines, since an odd half shares its word with another row.
+void WordPacker::join(const Line *lines, int64_t first_row) const {
+  constexpr int kMostHalves = 6;
+  const int64_t step_moves = std::ssize(moves_) / strips_.steps;
+  for (int64_t step = 0; step < strips_.steps; ++step) {
+    std::array<Line, kMostHalves> halves{};
+    for (const auto [from, mask, row_bit] :
+         std::span(moves_).subspan(step * step_moves, step_moves)) {
+      const Line words = lines[from.line];
+      for (int lane = 0; lane < kStripRows; ++lane) {
+        halves[row_bit / kHalfBits][lane] |= (words[lane] >> from.shift & mask)
+                                             << row_bit % kHalfBits;
+      }
+    }
+    for (int lane = 0; lane < kStripRows; ++lane) {
+      const int64_t row = source_.stored_row(first_row + lane);
+      auto *to = reinterpret_cast<std::byte *>(strips_.step(row, step * kStepColumns));
+      for (int half = 0; half < strips_.bits; ++half) {
+        const int index = half_index(strips_.bits, static_cast<int>(row % kStripRows), half);
+        std::memcpy(to + index * sizeof(uint16_t), &halves[half][lane], sizeof(uint16_t));
+      }
+    }
   }
 }
 

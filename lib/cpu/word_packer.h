@@ -1,5 +1,5 @@
 // Packs codes a word at a time, where a source allows it. That is many times quicker than reading
-// them one by one, and serves the usual checkpoints of 2, 4 and 8 bits.
+// them one by one, and serves the usual checkpoints of 2, 4 and 8 bits, and GGUF's.
 #pragma once
 
 #include <array>
@@ -37,6 +37,7 @@ class WordPacker {
     kCopy,       // the source has the very words that are wanted, as in GPTQ
     kShuffle,    // its words hold other codes of the same row, as in activation order
     kTranspose,  // its words hold 4-bit codes of eight rows, as in AWQ
+    kJoin,       // its codes are in two pieces, as in GGUF at 3, 5 and 6 bits
   };
 
   struct Band {
@@ -50,13 +51,25 @@ class WordPacker {
     int32_t shift;
   };
 
+  // Some bits of a code, and where they go among a row's halves of a step.
+  struct Move {
+    Field from;
+    uint32_t mask;
+    int32_t row_bit;
+  };
+
+  void choose_lines();
+  [[nodiscard]] Field field_at(int64_t column_bit) const;
   void plan_shuffle();
+  template <typename Format>
+  void plan_join();
   [[nodiscard]] bool suits(int64_t first_row, int64_t last_column_bit) const;
 
   void pack_lines(const Band &band, Line *packed, Line *scratch) const;
   void load_lines(const Band &band, Line *lines, int64_t strip_stride) const;
   template <int kBits>
   void shuffle(const Line *lines, Line *packed) const;
+  void join(const Line *lines, int64_t first_row) const;
   void transpose(const Band &band, Line *packed) const;
 
   const CodeSource &source_;
@@ -67,6 +80,7 @@ class WordPacker {
   Method method_ = Method::kCopy;
   std::vector<int64_t> line_bytes_;  // from a row's first word to each one that is loaded
   std::vector<Field> fields_;
+  std::vector<Move> moves_;  // equally many for each step
 };
 
 }  // namespace qk::cpu

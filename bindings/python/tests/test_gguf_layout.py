@@ -100,7 +100,7 @@ def test_shards_of_any_rows_and_columns_stack(ctx, rng, name, columns):
 
 @each_type
 def test_gated_weights_keep_their_blocks(ctx, rng, name):
-    gate, up = (random_blocks(rng, name, 21, 512) for _ in range(2))
+    gate, up = (random_blocks(rng, name, 37, 768) for _ in range(2))
     mlp = ctx.pack_weights("gguf", [{"weight": gate}, {"weight": up}], gated=True, ggml_type=name)
     np.testing.assert_array_equal(mlp.unpack()[1]["weight"], np.vstack([gate, up]))
     np.testing.assert_array_equal(mlp.dequantize(), matrix_of(np.vstack([gate, up]), name))
@@ -112,6 +112,14 @@ def test_blocks_may_lie_in_any_way(ctx, rng, name, arrangement):
     blocks = random_blocks(rng, name, 35, 512)
     weights = pack(ctx, ARRANGEMENTS[arrangement](blocks), name)
     np.testing.assert_array_equal(weights.dequantize(), matrix_of(blocks, name))
+
+
+@pytest.mark.parametrize("name", [name for name in TYPES if name.startswith("Q")])
+def test_x_may_be_rounded_to_int8(rng, name):
+    blocks, x = random_blocks(rng, name, 83, 768), normal(rng, 16, 768, dtype="float32")
+    exact = x.astype(np.float64) @ matrix_of(blocks, name).T
+    y = pack(open_context("cpu"), blocks, name).matmul(x, x_precision="int8")
+    assert np.linalg.norm(y - exact) < 1e-2 * np.linalg.norm(exact)
 
 
 def test_bad_blocks_are_refused(rng):
