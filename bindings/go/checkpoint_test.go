@@ -60,6 +60,28 @@ func TestLayersMultiplyAfterTheCheckpointIsClosed(t *testing.T) {
 	})
 }
 
+func TestAGGUFFileOpensAndItsBlocksImport(t *testing.T) {
+	// One block of Q8_0: a scale of 0.5, and 32 codes of -3.
+	block := append([]byte{0x00, 0x38}, bytes.Repeat([]byte{0xfd}, 32)...)
+	var file bytes.Buffer
+	for _, field := range []any{[]byte("GGUF"), uint32(3), []uint64{1, 0, 9}, []byte("up.weight"), uint32(2),
+		[]uint64{32, 1}, uint32(qk.GGMLQ8_0), make([]byte, 31), block} {
+		binary.Write(&file, binary.LittleEndian, field)
+	}
+	path := filepath.Join(t.TempDir(), "model.gguf")
+	if err := os.WriteFile(path, file.Bytes(), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	c, checkpoint := must(qk.NewContext(qk.CPU)), must(qk.OpenCheckpoint(path))
+	defer c.Close()
+	defer checkpoint.Close()
+	imported := must(qk.Import(c, qk.LayoutGGUF, qk.Params{GGMLType: qk.GGMLQ8_0}, qk.NewTensor("weight", block, 1, 34)))
+	for _, up := range []*qk.Weights{must(checkpoint.Pack(c, "up")), imported} {
+		expect(t, must(qk.MatMul[float32](up, append(make([]float32, 31), 2))), -3)
+		up.Close()
+	}
+}
+
 func TestACheckpointTellsWhatItHas(t *testing.T) {
 	checkpoint := openFolder(t)
 	var listed []string

@@ -39,6 +39,28 @@ fn folder(name: &str) -> PathBuf {
 }
 
 #[test]
+fn a_gguf_file_opens_and_its_blocks_import() -> Result<()> {
+    // One block of Q8_0: a scale of 0.5, and 32 codes of -3.
+    let block = [&F16::from_f32(0.5).0.to_le_bytes()[..], &[0xfd; 32]].concat();
+    let words = |values: &[u64]| values.iter().flat_map(|v| v.to_le_bytes()).collect::<Vec<_>>();
+    let (start, name) = (b"GGUF\x03\0\0\0", b"up.weight\x02\0\0\0");
+    let mut file = [&start[..], &words(&[1, 0, 9]), name, &words(&[32, 1]), &[8]].concat();
+    file.resize(96, 0);
+    file.extend(&block);
+    let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("model.gguf");
+    fs::write(&path, file).unwrap();
+
+    let context = Context::new(Device::Auto)?;
+    let layout = qkernels::Layout::Gguf { ggml_type: qkernels::GgmlType::Q8_0 };
+    let tensor = qkernels::Tensor::new(c"weight", &block, &[1, 34])?;
+    for up in [Checkpoint::open(path)?.pack(&context, &["up"])?, context.import(layout, &[tensor])?]
+    {
+        assert_eq!(up.matmul::<f32, f32>(&[1.0; 32])?, [-48.0]);
+    }
+    Ok(())
+}
+
+#[test]
 fn layers_multiply_after_the_checkpoint_is_closed() -> Result<()> {
     for device in [Device::Auto, Device::Cpu] {
         let (context, checkpoint) = (Context::new(device)?, Checkpoint::open(folder("layers"))?);

@@ -44,6 +44,8 @@ std::vector<BadInput> bad_sources() {
              QK_BAD(a.pack.layout = kUnknown, "layout is 99"),
              QK_BAD(a.pack.zero_rule = kUnknown, "zero_rule is 99"),
              QK_BAD(a.pack.residual_scale = 2, "residual_scale is 2"),
+             QK_BAD(a.pack.ggml_type = QK_GGML_Q4_0, "ggml_type is 2"),
+             QK_BAD(a.format.ggml_type = kUnknown, "ggml_type is 99"),
              QK_BAD(a.pack.group_rows = 2, "group_rows is 2"),
              QK_BAD(a.format.code_type = kUnknown, "code_type is 99"),
              QK_BAD(a.format.has_row_factors = 1, "has_row_factors is 1"),
