@@ -4,7 +4,8 @@
 #   make test   runs the C++ and the Python tests on every backend present
 #
 # GPU kernels are slow to compile, so both build them for this machine's card alone. Without one,
-# the demo builds none, and the tests build Hopper's. CMAKE_ARGS go to CMake, and override that.
+# the demo builds none, and the tests build one format's for Hopper. CMAKE_ARGS go to CMake, and
+# override that.
 
 PYTHON ?= python3
 
@@ -12,7 +13,7 @@ build := build/release
 bin := .venv/bin
 has_gpu := $(filter GPU,$(shell nvidia-smi --list-gpus 2>/dev/null))
 configure := $(bin)/cmake -S . -B $(build) -G Ninja \
-  -DQK_CUDA_ARCHITECTURES=$(if $(has_gpu),native,90a-real)
+  -DQK_CUDA_ARCHITECTURES=$(if $(has_gpu),native,90a-real) -DQK_CUDA_FORMATS=$(if $(has_gpu),,Int4)
 
 export PATH := $(CURDIR)/$(bin):$(PATH)
 export PYTHONPATH := $(CURDIR)/bindings/python

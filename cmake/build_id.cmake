@@ -10,7 +10,10 @@ if(NOT CMAKE_SCRIPT_MODE_FILE)
   add_custom_command(OUTPUT build_id.cpp DEPENDS ${hashed} ${CMAKE_CURRENT_LIST_FILE} VERBATIM
     COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER_ID}-${CMAKE_CXX_COMPILER_VERSION}
       -P ${CMAKE_CURRENT_LIST_FILE})
-  target_sources(qkernels_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
+  # A target with a generated source compiles nothing until all that it links has been built.
+  add_library(qkernels_build_id STATIC ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
+  target_link_libraries(qkernels_build_id PRIVATE qkernels_options)
+  target_link_libraries(qkernels_objects PUBLIC qkernels_build_id)
   return()
 endif()
 

@@ -27,6 +27,8 @@ macro(qk_format type traits)
       qk_unit(units ${type}_mma kernels/units/mma.cu "${names}")
       qk_unit(wgmma_units ${type}_wgmma kernels/units/wgmma.cu "${names}")
     endif()
+  elseif(QK_HAS_CUDA)
+    qk_add_sample(${type} "${names}" ${ARGN})
   endif()
 endmacro()
 

@@ -34,6 +34,17 @@ struct Config {
   }
 };
 
+#ifdef QK_SAMPLE
+// For cmake/samples.cmake: the smallest task and the largest, each in one type.
+template <typename Format, auto kSizesOf, ScaleModes kModes, typename Visit>
+void for_each_config(Visit visit) {
+  constexpr ScaleMode kMode =
+      kModes.general ? ScaleMode::kGeneral : (kModes.tile ? ScaleMode::kTile : ScaleMode::kChannel);
+  visit.template operator()<Config<Format, __half, kMode, kSizesOf(Format::kTraits).front()>>();
+  visit.template
+  operator()<Config<Format, __nv_bfloat16, kMode, kSizesOf(Format::kTraits).back()>>();
+}
+#else
 // Calls visit<Config>() for both 16-bit types, each of kModes and each of kSizesOf(the traits).
 template <typename Format, auto kSizesOf, ScaleModes kModes, typename Visit>
 void for_each_config(Visit visit) {
@@ -52,5 +63,6 @@ void for_each_config(Visit visit) {
     (visit_modes.template operator()<kSizesOf(Format::kTraits)[kIndex]>(), ...);
   }(std::make_index_sequence<kSizesOf(Format::kTraits).size()>());
 }
+#endif
 
 }  // namespace qk::cuda

@@ -15,49 +15,56 @@ constexpr bool kHasWgmma = true;
 constexpr bool kHasWgmma = false;
 #endif
 
-template <typename Args>
-void require_built(const Family<Args> &family, ScaleMode mode, int x_rows) {
-  for (const DType type : {DType::kFloat16, DType::kBFloat16}) {
-    REQUIRE_NOTHROW(find_kernel(family, {type, mode, x_rows}));
-  }
+// Calls visit(a family of FormatKernels, the variants that the planner may ask of it).
+template <typename Visit>
+void for_each_family(const FormatTraits &traits, const Visit &visit) {
+  const auto variants_of = [](ScaleModes modes, std::span<const int> sizes) {
+    std::vector<Variant> variants;
+    for (const auto mode : {ScaleMode::kChannel, ScaleMode::kTile, ScaleMode::kGeneral}) {
+      for (const int x_rows : modes.has(mode) ? sizes : std::span<const int>()) {
+        variants.push_back({DType::kFloat16, mode, x_rows});
+        variants.push_back({DType::kBFloat16, mode, x_rows});
+      }
+    }
+    return variants;
+  };
+  const ScaleModes modes = traits.scale_modes;
+  visit(&FormatKernels::gemv, variants_of(modes, gemv::x_row_sizes(traits)));
+  visit(&FormatKernels::mma, variants_of(modes, mma::x_row_sizes(traits)));
+  visit(&FormatKernels::wgmma,
+        variants_of(kHasWgmma ? modes : ScaleModes{}, wgmma::x_row_sizes(traits)));
+  std::vector<Variant> backward = variants_of(transposed::kModes, transposed::x_row_sizes(traits));
+  std::erase_if(backward, [](const Variant &variant) {
+    return !kHasWgmma && transposed::uses_wgmma(variant.x_rows);
+  });
+  visit(&FormatKernels::transposed, backward);
 }
 
-TEST_CASE("every variant that can be planned was built", "[planner]") {
+TEST_CASE("a format that is built has just the variants that can be planned", "[planner]") {
+  int built = 0;
   for (int id = 0; id < std::ssize(all_formats()); ++id) {
-    const FormatTraits &traits = all_formats()[id];
-    const FormatKernels &kernels = kernels_of(FormatId{id});
-    CAPTURE(traits.name);
-    for (const auto mode : {ScaleMode::kChannel, ScaleMode::kTile, ScaleMode::kGeneral}) {
-      if (!traits.scale_modes.has(mode)) {
-        continue;
-      }
-      for (const int x_rows : gemv::x_row_sizes(traits)) {
-        require_built(kernels.gemv, mode, x_rows);
-      }
-      for (const int x_rows : mma::x_row_sizes(traits)) {
-        require_built(kernels.mma, mode, x_rows);
-      }
-      for (const int x_rows : kHasWgmma ? wgmma::x_row_sizes(traits) : std::span<const int>()) {
-        require_built(kernels.wgmma, mode, x_rows);
-      }
-    }
-    for (const int x_rows : transposed::x_row_sizes(traits)) {
-      if (kHasWgmma || !transposed::uses_wgmma(x_rows)) {
-        require_built(kernels.transposed, ScaleMode::kGeneral, x_rows);
-      }
+    if (const FormatKernels *kernels = built_kernels(FormatId{id})) {
+      CAPTURE(all_formats()[id].name);
+      ++built;
+      for_each_family(all_formats()[id], [&](auto family, const std::vector<Variant> &variants) {
+        CHECK((kernels->*family).size() == variants.size());
+        for (const Variant &variant : variants) {
+          REQUIRE_NOTHROW(find_kernel(kernels->*family, variant));
+        }
+      });
     }
   }
+  CHECK(built > 0);
 }
 
 // Each costs build time, size and loading. docs/architecture.md has the budget.
 TEST_CASE("the library has no more product kernels than it should", "[planner]") {
   size_t count = 0;
   for (int index = 0; index < std::ssize(all_formats()); ++index) {
-    const bool borrows = all_formats()[index].value_table > 0;
-    if (const FormatId id{index}; !borrows && id != id_of<Uneven4>()) {
-      const FormatKernels &kernels = kernels_of(id);
-      count += kernels.gemv.size() + kernels.mma.size() + kernels.wgmma.size() +
-               kernels.transposed.size();
+    const FormatTraits &traits = all_formats()[index];
+    if (const bool borrows = traits.value_table > 0;
+        !borrows && FormatId{index} != id_of<Uneven4>()) {
+      for_each_family(traits, [&](auto, const auto &variants) { count += variants.size(); });
     }
   }
   CHECK(count == (kHasWgmma ? 642 : 280));

@@ -193,7 +193,7 @@ BACKEND_TEST("the norm is right for any finite x", "[fusion]") {
     const std::function<double(int64_t)> rows[] = {
         [&](int64_t column) { return usual.at(0, column) < 0 ? -top : top; },
         [&](int64_t column) { return usual.at(0, column) * top / 3; },
-        [&](int64_t column) { return column == 999 ? top : usual.at(0, column); },
+        [&](int64_t column) { return column == 999 ? top : usual.at(0, column) * top * 1e-6; },
         [&](int64_t column) { return usual.at(0, column) * 3e-3; },  // where eps counts
         [&](int64_t column) { return usual.at(0, column) * 1e-6; },  // subnormal in float16
         [](int64_t) { return 0.0; }};
