@@ -1,7 +1,6 @@
 #include "lib/checkpoint/gguf_file.h"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 
 #include "lib/checkpoint/files.h"
@@ -32,7 +31,8 @@ class GgufReader {
       result_.tensors.push_back(read_tensor());
       offsets.push_back(take<uint64_t>());
     }
-    file_->evict(file_->bytes().data(), position());
+    const std::string_view header = file_->bytes().substr(0, position());
+    file_->evict(header.data(), header.size());
     place_tensors(offsets);
     return std::move(result_);
   }
@@ -93,7 +93,7 @@ class GgufReader {
   Number take() {
     Number number{};
     expect(rest_.size() >= sizeof number, "it ends inside its header");
-    std::memcpy(&number, rest_.data(), sizeof number);
+    rest_.copy(reinterpret_cast<char *>(&number), sizeof number);
     rest_.remove_prefix(sizeof number);
     return number;
   }

@@ -10,7 +10,7 @@ from ggml_blocks import TYPES, matrix_of, random_blocks
 from gguf_files import Tensor, gguf_bytes, quantized, write_gguf
 from qkernels import Checkpoint, Status
 from qkernels._command.main import main
-from support import BFLOAT16, assert_product, normal, open_context, refused
+from support import BFLOAT16, assert_product, normal, open_context, refused, run_examples
 from vectors import assert_expected, each_vector, load
 
 IQ2_XS = Tensor(17, (2, 256), bytes(2 * 74))
@@ -94,6 +94,11 @@ def test_stacked_experts_pack_into_one_layer(ctx, rng, tmp_path, types):
     for m in (1, 20):
         error = experts(x[:m], ids[:m], shares[:m]) - expected[:m]
         assert np.linalg.norm(error) < 2e-3 * np.linalg.norm(expected[:m])
+
+
+def test_the_manuals_examples_run(rng, tmp_path, tensors):
+    path = write_gguf(tmp_path / "a.gguf", {}, tensors | {"output_norm.weight": FLOATS})
+    run_examples("gguf.md", qkernels=qkernels, FILE=path, blocks=random_blocks(rng, "Q4_K", 2, 256))
 
 
 def test_metadata_of_every_type_is_the_config(tmp_path):
