@@ -15,6 +15,13 @@ __device__ __forceinline__ float reciprocal_of_power(float power_of_two) {
   return bit_cast<float>(2 * bit_cast<uint32_t>(1.0F) - bit_cast<uint32_t>(power_of_two));
 }
 
+// One instruction. A subnormal counts as 0.
+__device__ __forceinline__ float rough_reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
 // From the gain in the table, which is for float16. bfloat16 has the range of float32, so its
 // weights stay as they are unless they lie near an end of it: with a gain, large x would overflow.
 template <typename Half>
@@ -35,6 +42,8 @@ class ScaledDecoder {
   // them.
   static constexpr bool kSplitsScales = Config::kMode == ScaleMode::kGeneral &&
                                         !Format::kTraits.exact_in_16_bits && !kIsFloat16<Half>;
+  static constexpr TwoLevel kTwoLevel = Format::kTraits.two_level;
+  static constexpr int kTwoLevelShift = kTwoLevel.span_columns > kStepColumns ? 1 : 0;
   static constexpr int kPrepared = kEveryStep ? kQuarterSteps : 1;
 
  public:
@@ -105,6 +114,21 @@ class ScaledDecoder {
   // The four lanes of a quad have the same rows. In the general mode, where a span takes some work
   // to prepare, each of them does that for another quarter of a tile, and they share the results.
   __device__ void prepare_quarter(const LaneRecord<Format> &record, int quarter) {
+    if constexpr (kTwoLevel.exists() && (kEveryStep || kTwoLevelShift > 0)) {
+      if (layout_.scales.has_super_scales) {
+        const TwoLevelScales<Format> levels = record.two_level();
+#pragma unroll
+        for (int i = 0; i < kPrepared; ++i) {
+          const int index = (kQuarterSteps * quarter + i) >> kTwoLevelShift;
+          const float2 scales = gained(levels.scales(index));
+          prepared_[i] = span_of(scales);
+          if constexpr (kTwoLevel.has_offsets) {
+            centre(prepared_[i], scales, {}, gained(levels.offsets(index)));
+          }
+        }
+        return;
+      }
+    }
 #pragma unroll
     for (int i = 0; i < kPrepared; ++i) {
       prepared_[i] = prepare(record, (kQuarterSteps * quarter + i) >> layout_.span_shift);
@@ -145,36 +169,56 @@ class ScaledDecoder {
   }
 
   [[nodiscard]] __device__ Span prepare(const LaneRecord<Format> &record, int index) const {
-    const float2 scales = gained(record.scales(index));
+    const float2 scales = gained(record.one_level_scales(index));
+    Span span = span_of(scales);
+    if constexpr (kShifts) {
+      if (layout_.scales.has_offsets()) {
+        const uint32_t zeros =
+            layout_.has_zeros ? record.zeros(index) : Decoder<Format, Half>::kDefaultZeros;
+        centre(span, scales, {static_cast<float>(zeros & 0xff), static_cast<float>(zeros >> 8)},
+               gained(record.offsets(index)));
+      } else if (layout_.has_zeros) {
+        span.lifted_zeros = lifted(record.zeros(index));
+      }
+    }
+    return span;
+  }
+
+  // With the default zero points, and no offsets.
+  [[nodiscard]] __device__ Span span_of(float2 scales) const {
     Span span{narrow<Half>(scales.x * unit_, scales.y * unit_), 0, 0, 0};
     if constexpr (kSplitsScales) {
       const float2 rounded = widen(span.scales, kTypeOf<Half>);
       span.scale_rests = narrow<Half>(scales.x * unit_ - rounded.x, scales.y * unit_ - rounded.y);
     }
     if constexpr (kShifts) {
-      uint32_t zeros =
-          layout_.has_zeros ? record.zeros(index) : Decoder<Format, Half>::kDefaultZeros;
-      if (layout_.scales.has_offsets()) {
-        float2 offsets = gained(record.offsets(index));
-        zeros = centre(zeros & 0xff, scales.x, offsets.x) | centre(zeros >> 8, scales.y, offsets.y)
-                                                                << 8;
-        span.offsets = narrow<Half>(offsets.x, offsets.y);
-      }
-      Decoder<Format, Half> lifter;
-      lifter.set_zeros(zeros);
-      span.lifted_zeros = __byte_perm(lifter.lifted_zeros[0], lifter.lifted_zeros[1], 0x7610);
+      span.lifted_zeros = lifted(Decoder<Format, Half>::kDefaultZeros);
     }
     return span;
   }
 
-  // Moves the zero point to the code whose weight is nearest 0, and keeps what is left of the
-  // offset. Otherwise a small weight could be the difference of two large rounded terms.
-  static __device__ uint32_t centre(uint32_t zero, float scale, float &offset) {
-    constexpr float kTopCode = (1 << Config::kBits) - 1;
-    const auto from = static_cast<float>(zero);
-    const float to = fminf(fmaxf(rintf(from - __fdividef(offset, scale)), 0), kTopCode);  // NaN: 0
-    offset = fmaf(to - from, scale, offset);
-    return static_cast<uint32_t>(to);
+  static __device__ Pair lifted(uint32_t zeros) {
+    Decoder<Format, Half> lifter;
+    lifter.set_zeros(zeros);
+    return __byte_perm(lifter.lifted_zeros[0], lifter.lifted_zeros[1], 0x7610);
+  }
+
+  // Moves each zero point to the code whose weight is nearest 0, and keeps what is left of the
+  // offset. Otherwise a small weight could be the difference of two large rounded terms. Any code
+  // gives the right weights, so the quotient may be rough; a NaN saturates to 0.
+  static __device__ void centre(Span &span, float2 scales, float2 zeros, float2 offsets) {
+    const auto move = [](float scale, float zero, float &offset) {
+      constexpr float kTop = (1 << Config::kBits) - 1;
+      const float share =
+          __saturatef(fmaf(offset * (-1 / kTop), rough_reciprocal(scale), zero * (1 / kTop)));
+      const float code = fmaf(share, kTop, 0x1p23F) - 0x1p23F;
+      offset = fmaf(code - zero, scale, offset);
+      return code;
+    };
+    const Pair codes =
+        narrow<Half>(move(scales.x, zeros.x, offsets.x), move(scales.y, zeros.y, offsets.y));
+    span.lifted_zeros = times_plus<Half>(codes, kHeadroomOnes<Half>, lifted(0));
+    span.offsets = narrow<Half>(offsets.x, offsets.y);
   }
 
   // In both halves. The instruction that uses it does this for free.

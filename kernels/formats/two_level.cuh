@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/formats/tile_layout.h"
+#include "kernels/ptx/bits.cuh"
 #include "kernels/ptx/pair.cuh"
 
 namespace qk::cuda {
@@ -66,12 +67,13 @@ class TwoLevelScales {
     constexpr int kOnesBit = 15;
     constexpr uint32_t kSign = kHasOffsets ? 0 : 1 << (kBits - 1);
     constexpr uint32_t kLifted0 = (127 + 23 - kOnesBit) << 23 | kSign << kOnesBit;
-    const auto times = [=](uint64_t field, float super) {
-      const uint32_t bits = (static_cast<uint32_t>(field) & ((1 << kBits) - 1)) << kOnesBit;
-      return fmaf(bit_cast<float>(bits ^ kLifted0), super, -bit_cast<float>(kLifted0) * super);
+    const auto times = [=](int shift, float super) {
+      const uint32_t lifted =
+          splice(static_cast<uint32_t>(fields) << shift, ((1 << kBits) - 1) << kOnesBit, kLifted0);
+      return fmaf(bit_cast<float>(lifted), super, -bit_cast<float>(kLifted0) * super);
     };
     const float2 wide = __half22float2(bit_cast<__half2>(supers));
-    return {times(fields, wide.x), times(fields >> kBits, wide.y)};
+    return {times(kOnesBit, wide.x), times(kOnesBit - kBits, wide.y)};
   }
 
   uint32_t words_[kShape.head_words + kShape.tail_words];

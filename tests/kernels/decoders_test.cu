@@ -39,7 +39,18 @@ template <typename Format, typename Half>
 int count_wrong(const Codes &codes, const std::vector<uint4> &tile, int even_zero, int odd_zero) {
   Decoder<Format, Half> decoder;
   decoder.set_zeros(even_zero | odd_zero << 8);
+  // ScaledDecoder lifts a zero point by adding it to the lifted 0.
+  Decoder<Format, Half> at_0;
+  at_0.set_zeros(0);
   int wrong = 0;
+  for (int odd = 0; odd < 2; ++odd) {
+    const float step = load_float(&decoder.lifted_zeros[odd], kTypeOf<Half>, odd) -
+                       load_float(&at_0.lifted_zeros[odd], kTypeOf<Half>, odd);
+    wrong +=
+        step * Decoder<Format, Half>::kUnit == static_cast<float>(odd == 0 ? even_zero : odd_zero)
+            ? 0
+            : 1;
+  }
   for (int lane = 0; lane < kWarpSize; ++lane) {
     LaneCodes<Format::kTraits.bits> lane_codes{};
     lane_codes.load(reinterpret_cast<const uint8_t *>(tile.data()) +
