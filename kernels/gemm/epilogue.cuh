@@ -129,23 +129,7 @@ class LaneOutput {
         write_halves(y, with_bias(patch_at(i)));
       }
     } else {
-      // The other cases are too long to repeat for each patch, so these go through local memory.
-      float4 patches[kPatches];
-#pragma unroll
-      for (int i = 0; i < kPatches; ++i) {
-        patches[i] = patch_at(i);
-      }
-      if (epilogue_.output == Output::kGated) {
-#pragma unroll 2
-        for (const float4 &patch : patches) {
-          write_gated(y, with_bias(patch));
-        }
-      } else {
-#pragma unroll 1
-        for (const float4 &patch : patches) {
-          write_general(with_bias(patch));
-        }
-      }
+      write_in_turns<kPatches>(y, patch_at);
     }
   }
 
@@ -231,9 +215,53 @@ class LaneOutput {
     rows.advance();
   }
 
+  // For the cases that are too long to repeat for every patch. Each turn of the loop branches to
+  // fetch its own few, since an index would send them all through local memory.
+  template <int kPatches, typename PatchAt>
+  __device__ void write_in_turns(Rows &y, PatchAt patch_at) {
+    constexpr int kTogether = kPatches > 16 ? 4 : 2;  // as registers allow
+    static_assert(kPatches % kTogether == 0);
+#pragma unroll 1
+    for (int first = 0; first < kPatches; first += kTogether) {
+      float4 patches[kTogether];
+      fetch_patches<0, kPatches>(patches, first, patch_at);
+      if (epilogue_.output == Output::kGated) {
+#pragma unroll
+        for (const float4 &patch : patches) {
+          write_gated(y, with_bias(patch));
+        }
+        continue;
+      }
+#pragma unroll 1
+      for (int left = kTogether; left > 0; --left) {
+        write_general(with_bias(patches[0]));
+#pragma unroll
+        for (int i = 1; i < kTogether; ++i) {
+          patches[i - 1] = patches[i];
+        }
+      }
+    }
+  }
+
+  template <int kBegin, int kEnd, int kTogether, typename PatchAt>
+  static __device__ void fetch_patches(float4 (&patches)[kTogether], int first, PatchAt patch_at) {
+    constexpr int kMiddle = kBegin + (kEnd - kBegin) / kTogether / 2 * kTogether;
+    if constexpr (kMiddle == kBegin) {
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) {
+        patches[i] = patch_at(kBegin + i);
+      }
+    } else if (first < kMiddle) {
+      fetch_patches<kBegin, kMiddle>(patches, first, patch_at);
+    } else {
+      fetch_patches<kMiddle, kEnd>(patches, first, patch_at);
+    }
+  }
+
   __device__ void write_gated(Rows &rows, const float4 &y) const {
     const Activation &activation = epilogue_.activation;
-    const Pair pair = narrow<Half>(activate(activation, y.x, y.z), activate(activation, y.y, y.w));
+    const Pair pair =
+        narrow<Half>(activate<true>(activation, y.x, y.z), activate<true>(activation, y.y, y.w));
     store_if(rows.left > 0, rows.at, static_cast<uint16_t>(pair));
     store_if(rows.left > 1, rows.at + rows.stride, static_cast<uint16_t>(pair >> 16));
     rows.advance();

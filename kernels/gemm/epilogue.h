@@ -14,7 +14,7 @@ namespace qk::cuda {
 enum class Output : int32_t {
   kPairs,   // its pairs of elements are whole and aligned, and so are those of any addend
   kHalves,  // they are not, and there is no addend
-  kGated,   // the weights are gated, and there is no addend
+  kGated,   // the weights are gated, the activation is cubic, and there is no addend
   kGeneral,
   kFromTerms,  // likewise, but x has kTermRows rows for each of y
 };

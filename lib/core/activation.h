@@ -20,6 +20,10 @@ struct Activation {
   float limit = INFINITY;  // another only for gated weights
 
   [[nodiscard]] QK_HOST_DEVICE bool is_present() const { return kind != ActivationKind::kNone; }
+  // Whether the sigmoid's argument is at most a cubic.
+  [[nodiscard]] bool is_cubic() const {
+    return is_present() && kind != ActivationKind::kGelu && kind != ActivationKind::kRelu2;
+  }
 };
 
 // The normal distribution function is within 3e-8 of sigmoid(v * this), by a minimax fit.
@@ -35,30 +39,48 @@ QK_HOST_DEVICE float gelu_slope(float v) {
 
 QK_HOST_DEVICE float times_sigmoid(float v, float argument) {
 #ifdef __CUDA_ARCH__
-  return __fdividef(v, 1 + __expf(-argument));
+  // The intrinsics would spend six more instructions on subnormals, which the 1 swamps.
+  float exponential;
+  float sigmoid;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(exponential) : "f"(argument * -1.442695F));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1 + exponential));
+  return v * sigmoid;
 #else
   return v / (1 + std::exp(-argument));
 #endif
 }
 
-// For weights that are not gated. The activation is present.
+QK_HOST_DEVICE float at_most(float v, float limit) {
+#ifdef __CUDA_ARCH__
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(v) : "f"(limit));
+  return v;
+#else
+  return v > limit ? limit : v;
+#endif
+}
+
+// For weights that are not gated. The activation is present. Knowing that it is cubic gives the
+// same bits from half the instructions.
+template <bool kIsCubic = false>
 QK_HOST_DEVICE float activate(const Activation &activation, float v) {
   constexpr float kTanhSlope = 1.5957691F;  // sqrt(8 / pi)
   const bool is_tanh = activation.kind == ActivationKind::kGeluTanh;
   const float linear = is_tanh ? kTanhSlope : activation.alpha;
   const float cubic = is_tanh ? 0.044715F * kTanhSlope : 0;
   const float exact = gelu_slope(v);
-  const float slope = activation.kind == ActivationKind::kGelu ? exact : linear + cubic * v * v;
+  const float slope =
+      !kIsCubic && activation.kind == ActivationKind::kGelu ? exact : linear + cubic * v * v;
   const float smooth = times_sigmoid(v, v * slope);
-  return activation.kind == ActivationKind::kRelu2 ? (v < 0 ? 0 : v * v) : smooth;
+  return !kIsCubic && activation.kind == ActivationKind::kRelu2 ? (v < 0 ? 0 : v * v) : smooth;
 }
 
 // For gated weights. The activation is present.
+template <bool kIsCubic = false>
 QK_HOST_DEVICE float activate(const Activation &activation, float gate, float up) {
   const float limit = activation.limit;
   const float shift = activation.kind == ActivationKind::kSwigluOai ? 1 : 0;
-  const float clamped_up = up > limit ? limit : (up < -limit ? -limit : up);
-  return activate(activation, gate > limit ? limit : gate) * (clamped_up + shift);
+  const float clamped_up = -at_most(-at_most(up, limit), limit);
+  return activate<kIsCubic>(activation, at_most(gate, limit)) * (clamped_up + shift);
 }
 
 }  // namespace qk

@@ -21,7 +21,9 @@ Output output_of(const WeightFormat &format, const GemmCall &call) {
     return Output::kGeneral;
   }
   if (call.activation.is_present()) {
-    return format.is_gated && call.addend.data == nullptr ? Output::kGated : Output::kGeneral;
+    return format.is_gated && call.activation.is_cubic() && call.addend.data == nullptr
+               ? Output::kGated
+               : Output::kGeneral;
   }
   if (has_whole_pairs(call.y) && has_whole_pairs(call.addend)) {
     return Output::kPairs;
