@@ -18,8 +18,8 @@ namespace {
 template <typename Report>
 void sweep(const cuda::DeviceLimits &device, const cuda::MoeProblem &problem,
            cuda::ForcedMoe &forced, const Report &report) {
-  constexpr double kWorstTimed = 1.4;  // times as long as the best should take
-  constexpr int kMostTimed = 10;       // of a family
+  constexpr double kWorstTimed = 1.25;  // times as long as the best should take
+  constexpr int kMostTimed = 8;         // of a family
   constexpr int64_t kMostUnsorted = 64;
   for (const bool sorts : {false, true}) {
     forced = {.sorts = sorts};
@@ -32,7 +32,7 @@ void sweep(const cuda::DeviceLimits &device, const cuda::MoeProblem &problem,
       std::array<int, std::variant_size_v<cuda::Tiling>> timed{};
       for (size_t i = 0; i < tilings.size(); ++i) {
         const int earlier = timed[tilings[i].tiling.index()]++;
-        if (earlier < 2 ||
+        if (earlier < 3 ||
             (earlier < kMostTimed && tilings[i].cycles < kWorstTimed * tilings[0].cycles)) {
           forced = {.sorts = sorts, .up = is_up ? i : 0, .down = is_up ? 0 : i};
           report(concat(is_up ? "up " : "down ", std::llround(tilings[i].cycles), " cycles"));

@@ -228,7 +228,8 @@ double MoeWorkload::time(const Routings &routings) const {
 
 qk_gemm_plan MoeWorkload::plan(int64_t tokens) const {
   const qk_moe_args args = arguments(tokens);
-  qk_gemm_plan plan{.struct_size = sizeof plan};
+  qk_gemm_plan plan{};
+  plan.struct_size = sizeof plan;
   check_status(qk_plan_moe(experts(), &args, &plan));
   return plan;
 }
@@ -243,19 +244,22 @@ int64_t MoeWorkload::bare_bytes() const {
 }
 
 double MoeWorkload::size_ratio() const {
-  qk_experts_info info{.struct_size = sizeof info};
+  qk_experts_info info{};
+  info.struct_size = sizeof info;
   check_status(qk_get_experts_info(experts(), &info));
   return static_cast<double>(info.block_size) / static_cast<double>(bare_bytes());
 }
 
 qk_moe_args MoeWorkload::arguments(int64_t tokens) const {
-  return {.struct_size = sizeof(qk_moe_args),
-          .x_type = options_.type,
-          .id_type = QK_INT32,
-          .top_k = static_cast<int32_t>(layer_.top_k),
-          .tokens = tokens,
-          .x = x_.data(),
-          .y = y_.get()};
+  qk_moe_args args{};
+  args.struct_size = sizeof args;
+  args.x_type = options_.type;
+  args.id_type = QK_INT32;
+  args.top_k = static_cast<int32_t>(layer_.top_k);
+  args.tokens = tokens;
+  args.x = x_.data();
+  args.y = y_.get();
+  return args;
 }
 
 void MoeWorkload::check_result(const Routings &routings, int call) const {

@@ -29,7 +29,7 @@ struct PlainExperts {
   [[nodiscard]] OwnedExperts pack(qk_context *context) const;
 
   // In double precision.
-  [[nodiscard]] std::vector<double> output(int expert, const std::vector<double> &x) const;
+  [[nodiscard]] std::vector<double> output(int index, const std::vector<double> &x) const;
 
   struct Expert {
     PlainWeights up;

@@ -19,17 +19,19 @@ double chance_of_choice(const Load &load) {
 }
 
 // With a CTA for each task, this is a dense product with every piece's weights stacked.
-void add_mma_tilings(DeviceLimits device, const GroupedProblem &problem, int rows, double pieces,
-                     std::vector<GroupedTiling> &tilings) {
+std::vector<GroupedTiling> stacked_tilings(DeviceLimits device, const GroupedProblem &problem,
+                                           int rows, double pieces) {
   device.has_wgmma = false;
   WeightFormat stacked = problem.format;
   stacked.n = std::min(round_up(stacked.n, kBandRows) * std::max<int64_t>(std::llround(pieces), 1),
                        kMaxDimension);
+  std::vector<GroupedTiling> tilings;
   for (const Tiling &tiling : candidate_tilings(device, stacked, rows, {.exact = problem.exact})) {
     const int most_rows = std::visit([](const auto &any) { return any.x_rows; }, tiling);
     tilings.push_back(
         {tiling, std::min(rows, most_rows), estimate_cycles(device, stacked, rows, tiling)});
   }
+  return tilings;
 }
 
 // What sorting is expected to make, for pieces of up to some rows.
@@ -37,33 +39,49 @@ struct Pieces {
   double touched;
   double count = 0;
   double width = 0;  // the mean of their instructions'
+  double rows;       // likewise of their own
 
   Pieces(const GroupedProblem &problem, int most_rows) : touched(problem.load.touched()) {
     const Load::Counts counts = problem.load.counts();
     for (const int choices : counts) {
-      const int rows = choices * problem.x_rows;
-      const auto pieces = static_cast<int>(ceil_div(rows, most_rows));
-      const int size = Sweep::piece_rows_for(rows, pieces, most_rows);
-      const int last = static_cast<int>(round_up(rows - (pieces - 1) * size, wgmma::kWidthStep));
+      const int all = choices * problem.x_rows;
+      const auto pieces = static_cast<int>(ceil_div(all, most_rows));
+      const int size = Sweep::piece_rows_for(all, pieces, most_rows);
+      const int last = static_cast<int>(round_up(all - (pieces - 1) * size, wgmma::kWidthStep));
       const int least = wgmma::least_width(most_rows);
       count += pieces;
       width += (pieces - 1) * std::max(size, least) + std::max(last, least);
     }
     width /= count;
     count *= touched / real(std::ssize(counts));
+    rows = problem.load.choices() * problem.x_rows / count;
   }
 };
 
-// The slowest of reading the weights, the busiest SM's instructions, and one CTA's chain of tasks.
+// In cycles, fitted to `qkernels_bench_experts --sweep` on an H100.
+constexpr double kLaunch = 3400;
+constexpr double kL2Byte = 1e-5;  // for the whole card
+
+// The slowest of reading the weights, the busiest SM's instructions, and one CTA's chain of tiles.
+double slowest(const DeviceLimits &device, const TileLayout &layout, const Pieces &pieces,
+               double issue, double chain) {
+  constexpr double kReach = 0.9;  // of the card's bandwidth
+  constexpr double kSharpness = 12;
+  const double memory =
+      pieces.touched * real(layout.table_at) / device.memory_bytes_per_cycle / kReach;
+  return std::pow(
+      std::pow(memory, kSharpness) + std::pow(issue, kSharpness) + std::pow(chain, kSharpness),
+      1 / kSharpness);
+}
+
 double persistent_cycles(const DeviceLimits &device, const TileLayout &layout, const Pieces &pieces,
                          const wgmma::Tiling &tiling) {
-  constexpr double kDecode = 270;     // for a scheduler, of a strip's tile
-  constexpr double kRow = 3.9;        // to multiply that by a row of x
-  constexpr double kRound = 500;      // from one of a warp's tiles to its next, beyond multiplying
+  constexpr double kRow = 4.9;        // to multiply a band's tile by a row of x
+  constexpr double kRound = 220;      // for each of a CTA's tiles, however many bands it has
+  constexpr double kLoneRound = 600;  // from one of a warp's tiles to its next, beyond multiplying
   constexpr double kTask = 1000;      // to begin and end one
   constexpr double kWrite = 4;        // a band, for a row of x
-  constexpr double kL2Byte = 2.3e-5;  // for the whole card
-  constexpr double kLaunch = 3400;
+  const double decoding = layout.mode == ScaleMode::kGeneral ? 310 : 265;
   const double tasks = pieces.count * tiling.n_tasks;
   const double bands = real(layout.bands) / tiling.n_tasks;
   const double sharers = std::ceil(real(tiling.ctas) / device.sm_count);
@@ -71,15 +89,42 @@ double persistent_cycles(const DeviceLimits &device, const TileLayout &layout, c
   const double multiplying = kRow * pieces.width;
   const double ending = kTask + kWrite * bands * tiling.x_rows;
 
-  const double memory =
-      pieces.touched * real(layout.table_at) / device.memory_bytes_per_cycle / 0.9;
-  const double issue = busiest(device.sm_count) *
-                       (bands * layout.tiles * std::hypot(kDecode, multiplying) + ending / sharers);
-  const double chain = busiest(tiling.ctas) * (layout.tiles * (kRound + multiplying) + ending);
-  const double x_bytes = tasks * tiling.x_rows * layout.tiles * 2 * kTileColumns;
+  const double issue =
+      busiest(device.sm_count) *
+      (layout.tiles * (kRound + bands * std::hypot(decoding, multiplying)) + ending / sharers);
+  const double chain = busiest(tiling.ctas) * (layout.tiles * (kLoneRound + multiplying) + ending);
+  const double x_bytes = tasks * tiling.x_rows * layout.tiles * kTileRowBytes;
   const double l2_bytes = pieces.count * real(layout.table_at) + x_bytes / (tiling.paired ? 2 : 1);
-  return kLaunch + kL2Byte * l2_bytes +
-         std::pow(std::pow(memory, 6) + std::pow(issue, 6) + std::pow(chain, 6), 1.0 / 6);
+  return kLaunch + kL2Byte * l2_bytes + slowest(device, layout, pieces, issue, chain);
+}
+
+// On the same scale. The number of CTAs varies with the routing, so no last wave is reliably full.
+double gemv_cycles(const DeviceLimits &device, const TileLayout &layout, const Pieces &pieces,
+                   const gemv::Tiling &tiling) {
+  constexpr double kRound = 1000;  // from one of a warp's tiles to its next, on an idle card
+  constexpr double kSetUp = 250;   // of a warp
+  constexpr double kBarrier = 20;  // more, for each warp of its CTA
+  const double tile = (layout.mode == ScaleMode::kGeneral ? 470 : 300) + 7 * tiling.x_rows;
+  const double tasks = pieces.count * real(tiling.tasks(layout, 1));
+  const double rounds = real(ceil_div(layout.tiles, tiling.k_slices));
+  const double strips = real(tiling.task_strips(layout)) / tiling.slice_warps;
+  const double issue = tasks * tiling.warps() / (kSchedulers * device.sm_count) *
+                       (rounds * strips * tile + kSetUp + kBarrier * tiling.warps());
+  const double x_bytes = tasks * pieces.rows * layout.tiles * kTileRowBytes;
+  const double chain = rounds * kRound;
+  return kLaunch + kL2Byte * (pieces.count * real(layout.table_at) + 2 * x_bytes) +
+         slowest(device, layout, pieces, issue, chain) + chain / 2;
+}
+
+void add_rivals(const DeviceLimits &device, const GroupedProblem &problem, int rows,
+                std::vector<GroupedTiling> &tilings) {
+  for (GroupedTiling rival : stacked_tilings(device, problem, rows, 1)) {
+    if (const auto *tiling = std::get_if<gemv::Tiling>(&rival.tiling)) {
+      rival.cycles = gemv_cycles(device, TileLayout(problem.format),
+                                 Pieces(problem, rival.piece_rows), *tiling);
+      tilings.push_back(rival);
+    }
+  }
 }
 
 // None splits k, so all give the same bits. Small tasks, in several CTAs on each SM, end together.
@@ -150,13 +195,13 @@ std::vector<GroupedTiling> grouped_tilings(const DeviceLimits &device,
       static_cast<int>(round_up(int64_t{load.counts().back()} * problem.x_rows, kPatchXRows)),
       kMostRows);
   if (!problem.sorted) {
-    add_mma_tilings(device, problem, 1, load.choices(), tilings);
-  } else if (problem.batch_invariant) {
-    if (tilings.empty()) {
-      add_mma_tilings(device, problem, kInvariantRows, load.experts, tilings);
-    }
-  } else if (tilings.empty() || rows <= kRivalRows) {
-    add_mma_tilings(device, problem, rows, Pieces(problem, rows).count, tilings);
+    tilings = stacked_tilings(device, problem, 1, load.choices());
+  } else if (tilings.empty()) {
+    tilings = problem.batch_invariant
+                  ? stacked_tilings(device, problem, kInvariantRows, load.experts)
+                  : stacked_tilings(device, problem, rows, Pieces(problem, rows).count);
+  } else if (!problem.batch_invariant && rows <= kRivalRows) {
+    add_rivals(device, problem, rows, tilings);
   }
   std::ranges::stable_sort(tilings, {}, &GroupedTiling::cycles);
   return tilings;

@@ -44,8 +44,9 @@ Weights Experts::weights_of(int index, qk_projection projection) const {
 }
 
 void Experts::note_empty() {
-  const auto count = static_cast<size_t>(packed_.count);
-  gaps_.reset(new Gaps{std::vector<std::atomic<bool>>(count), count});
+  gaps_ = std::make_unique<Gaps>();
+  gaps_->is_packed = std::vector<std::atomic<bool>>(packed_.count);
+  gaps_->count = gaps_->is_packed.size();
 }
 
 void Experts::note_packed(int index) {
@@ -73,8 +74,10 @@ void Experts::note_use(qk_stream stream) const {
 }
 
 ExpertsHeader declared_header(const Backend &backend, const ExpertsRequest &request) {
-  require(request.up_format && request.down_format, request.up_format ? "down_format" : "up_format",
-          " is NULL, but there are no tensors to tell the format");
+  if (!request.up_format || !request.down_format) {
+    fail(QK_INVALID_ARGUMENT, request.up_format ? "down_format" : "up_format",
+         " is NULL, but there are no tensors to tell the format");
+  }
   return make_experts_header(request.settings, described_header(backend, *request.up_format),
                              described_header(backend, *request.down_format));
 }
