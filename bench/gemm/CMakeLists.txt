@@ -7,5 +7,8 @@ foreach(program bench sweep)
   target_link_libraries(qkernels_${program} PRIVATE qkernels_bench_workload qkernels_objects)
 endforeach()
 
+add_executable(qkernels_fit fit.cpp)
+target_link_libraries(qkernels_fit PRIVATE qkernels_objects)
+
 add_executable(qkernels_bench_decoder decoder_layer.cu)
 target_link_libraries(qkernels_bench_decoder PRIVATE qkernels_bench_workload qkernels_objects)

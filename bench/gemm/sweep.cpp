@@ -21,13 +21,15 @@ struct Candidate {
 
 // The model is trusted only to rule out the hopeless, and less so between families.
 std::vector<Candidate> worth_timing(const cuda::DeviceLimits &device, const WeightFormat &format,
-                                    int64_t m, bool norm) {
-  constexpr double kWorstInFamily = 1.4;
+                                    int64_t m, int gain_size) {
+  constexpr double kWorstInFamily = 1.5;
   constexpr double kWorst = 2;
   constexpr int kMostOfFamily = 16;
   std::vector<Candidate> ranked;
-  for (const cuda::Tiling &tiling : cuda::candidate_tilings(device, format, m, {.norm = norm})) {
-    ranked.push_back({tiling, cuda::estimate_cycles(device, format, m, tiling, norm)});
+  for (const cuda::Tiling &tiling :
+       cuda::candidate_tilings(device, format, m, {.gain_size = gain_size})) {
+    ranked.push_back(
+        {tiling, cuda::estimate_cycles(cuda::work_of(device, format, m, tiling, gain_size))});
   }
   std::ranges::stable_sort(ranked, {}, &Candidate::cycles);
   std::vector<Candidate> chosen;
@@ -52,6 +54,7 @@ void run(const Options &options) {
   cuda::DeviceLimits device = cuda::query_limits(0);
   device.has_wgmma = device.has_wgmma && options.wgmma;
 
+  const int gain_size = options.norm ? size_of(DType{options.type}) : 0;
   std::cout << std::fixed << std::setprecision(2);
   for (const int64_t bits : options.widths) {
     for (const Shape shape : options.shapes) {
@@ -59,8 +62,8 @@ void run(const Options &options) {
       const WeightFormat &format = workload.weights()->weights.packed().format;
       for (const int64_t m : options.batches) {
         std::cout << format.traits().name << ' ' << format.scales.span_columns << ' ' << shape.n
-                  << ' ' << shape.k << ' ' << m << ' ' << options.norm << ' ' << options.wgmma;
-        for (const auto &[tiling, cycles] : worth_timing(device, format, m, options.norm)) {
+                  << ' ' << shape.k << ' ' << m << ' ' << gain_size << ' ' << options.wgmma;
+        for (const auto &[tiling, cycles] : worth_timing(device, format, m, gain_size)) {
           forced = tiling;
           std::cout << ',' << cuda::name_of(tiling, cuda::TileLayout(format)) << ','
                     << workload.time(m);

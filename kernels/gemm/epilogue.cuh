@@ -89,8 +89,6 @@ class LaneOutput {
     }
   }
 
-  [[nodiscard]] __device__ bool is_empty() const { return rows_ <= 0; }
-
   // For a few patches, which sum_patches(float4 (&)[kPatches]) adds up while their addends travel.
   template <int kPatches, typename SumPatches>
   __device__ void write_summed(SumPatches sum_patches) {
@@ -103,9 +101,10 @@ class LaneOutput {
         next = load_addends(addend);
       }
     }
+    Rows y = rows_of(epilogue_.y);
+    asm volatile("" : "+l"(y.at), "+l"(y.stride));  // so that this is not left until after the sum
     float4 patches[kPatches] = {};
     sum_patches(patches);
-    Rows y = rows_of(epilogue_.y);
 #pragma unroll
     for (int i = 0; i < kPatches; ++i) {
       in_pairs ? write_pairs(y, with_addends(with_bias(patches[i]), addends[i]))

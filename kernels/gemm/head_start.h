@@ -19,14 +19,15 @@ class HeadStart {
  public:
   HeadStart() = default;
 
-  // The first `tiles` tiles of every band, from each of `ranges` equal ranges of k. A CTA asks for
+  // At most `tiles` tiles of every band, from each of `ranges` equal ranges of k. A CTA asks for
   // the shares of `cta_strips` strips, in the range blockIdx.y. It need not be the one to use them.
   HeadStart(const TileLayout &layout, const uint8_t *payload, int cta_strips, int tiles,
             int ranges = 1)
       : payload_(payload),
         band_bytes_(layout.slab_at(1, 0)),
         range_bytes_(layout.slab_at(0, layout.tiles / ranges)),
-        share_bytes_(std::min(tiles, layout.tiles / ranges) * layout.slab_bytes / kBandStrips),
+        share_bytes_(std::min(tiles, layout.tiles / ranges / kParts) * layout.slab_bytes /
+                     kBandStrips),
         cta_strips_(share_bytes_ == 0 ? 0 : cta_strips),
         strips_(layout.bands * kBandStrips) {}
 
@@ -45,6 +46,9 @@ class HeadStart {
 #endif
 
  private:
+  // With more than an eighth of a small matrix queued, x and the first tiles wait behind the rest.
+  static constexpr int kParts = 8;
+
   const uint8_t *payload_ = nullptr;
   int64_t band_bytes_ = 0;
   int64_t range_bytes_ = 0;

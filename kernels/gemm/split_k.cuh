@@ -26,21 +26,26 @@ struct SplitK {
     constexpr int kTogether =
         Config::kPatches > 2 && Config::kPatches % 2 == 0 ? 2 : 1;  // for more loads in flight
     const int ctas = static_cast<int>(gridDim.y);
-    if (ctas == 1) {
-      sync_threads(warps * kWarpSize);
-    } else {
-      cluster_sync();
-    }
+    // The first output is set up while the cluster's barrier completes.
+    bool has_waited = ctas == 1;
+    ctas == 1 ? sync_threads(warps * kWarpSize) : cluster_arrive();
+    const auto wait = [&] {
+      if (!has_waited) {
+        cluster_wait();
+        has_waited = true;
+      }
+    };
 #pragma unroll 1
     for (int item = (warp * ctas + blockIdx.y) * kTogether; item < strips * Config::kPatches;
          item += warps * ctas * kTogether) {
       const int strip = item / Config::kPatches;
       const int index = item % Config::kPatches;
-      LaneOutput<typename Config::Half> output(epilogue, task, strip, index * kPatchXRows, lane);
-      if (output.is_empty()) {
+      if (index * kPatchXRows >= task.x_rows) {
         continue;
       }
+      LaneOutput<typename Config::Half> output(epilogue, task, strip, index * kPatchXRows, lane);
       output.template write_summed<kTogether>([&](float4(&totals)[kTogether]) {
+        wait();
 #pragma unroll 4
         for (int slice = 0; slice < ctas << slice_shift; ++slice) {
           const float4 *part = patch(slice & ((1 << slice_shift) - 1), strip, index) + lane;
@@ -53,6 +58,7 @@ struct SplitK {
     }
     if (ctas > 1) {
       __syncwarp();
+      wait();
       cluster_rendezvous();
     }
   }

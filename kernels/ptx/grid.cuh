@@ -25,11 +25,23 @@ __device__ __forceinline__ void allow_next_kernel() {
 #endif
 }
 
-// A barrier for every thread of the cluster, after which they see each other's shared memory.
-__device__ __forceinline__ void cluster_sync() {
+// The halves of a barrier for every thread of the cluster, after which they see each other's shared
+// memory.
+__device__ __forceinline__ void cluster_arrive() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
+  asm volatile("barrier.cluster.arrive.release;" ::: "memory");
 #endif
+}
+
+__device__ __forceinline__ void cluster_wait() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.wait.acquire;" ::: "memory");
+#endif
+}
+
+__device__ __forceinline__ void cluster_sync() {
+  cluster_arrive();
+  cluster_wait();
 }
 
 // The same barrier with no ordering of memory: enough to keep a CTA alive while others read it.

@@ -48,10 +48,8 @@ Problem random_problem(test::Random &random) {
 
 bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t m,
                 const gemv::Tiling &tiling) {
-  return gemv::Memory(layout, tiling, m, false).total_bytes <= device.shared_bytes &&
-         tiling.warps() * kWarpSize *
-                 gemv::max_registers(tiling.x_rows, layout.bits, layout.mode) <=
-             65536 &&
+  return gemv::Memory(layout, tiling, m, 0).total_bytes <= device.shared_bytes &&
+         tiling.warps() * kWarpSize * gemv::max_registers(tiling.x_rows, layout) <= 65536 &&
          tiling.k_slices <= layout.tiles && ceil_div(m, tiling.x_rows) <= 65535;
 }
 
@@ -125,9 +123,12 @@ TEST_CASE("a norm takes no launch of its own up to eight rows", "[planner]") {
   for (const DeviceLimits &device : {kH100, kA100, kL4}) {
     for (int id = 0; id < std::ssize(all_formats()); ++id) {
       for (const int64_t m : {1, 8, 9}) {
-        Problem problem{format_of(FormatId{id}, 1000, 28672, 0), DType::kFloat16, m, true};
-        problem.has_norm = problem.gain_aligned = problem.has_activation = true;
+        Problem problem{format_of(FormatId{id}, 1000, 2048, 0), DType::kFloat16, m, true};
+        problem.gain_size = 4;
+        problem.gain_aligned = problem.has_activation = true;
         CHECK(FusedPlan(device, problem).summary.launches == (m <= 8 ? 1 : 2));
+        problem.format = format_of(FormatId{id}, 1000, 1 << 20, 0);  // too long for shared memory
+        CHECK(FusedPlan(device, problem).summary.launches == 2);
       }
     }
   }

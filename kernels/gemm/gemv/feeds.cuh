@@ -52,6 +52,13 @@ class WeightFeed {
     }
   }
 
+  // Starts to bring the codes that load_next() will take into L2.
+  __device__ void prefetch_next() const {
+    if (lane_at_ == 0) {
+      prefetch_bulk(codes_, kStrips * Config::kTileBytes);
+    }
+  }
+
  private:
   const Args &args_;
   uint32_t lane_at_;
@@ -59,40 +66,29 @@ class WeightFeed {
   const uint8_t *records_;
 };
 
-// A lane's runs of a tile of x: the same columns of every other row.
-struct LaneRuns {
-  uint32_t first_row;
-  uint32_t index;  // of the run in its row
-
-  __device__ explicit LaneRuns(uint32_t lane) : first_row(lane / 16), index(lane % 16) {}
-
-  // From the offset of the first run to that in row first_row + 2 * i.
-  static __device__ uint32_t at(uint32_t first_at, uint32_t i) {
-    return (first_at ^ i % 4 * kLaneBytes) + 2 * i * kTileRowBytes;
-  }
-};
-
-// x comes through L1, since the SM's other warps want the same columns.
+// A lane copies the same run of every other row. They come through L1, since the SM's other warps
+// want the same columns.
 template <int kRows>
 class InputFeed {
  public:
   __device__ InputFeed(const Args &args, const Task &task, uint32_t tile, uint32_t lane)
       : args_(args), rows_(task.x_rows) {
-    const LaneRuns runs(lane);
+    const uint32_t row = lane / 16;
+    const uint32_t run = lane % 16;
     const Matrix &x = args.product.x;
-    const uint32_t column = tile * kTileColumns + runs.index * kRun;
-    to_ = kept(args.memory.x_at + mma::x_piece_at(runs.first_row, runs.index));
-    own_rows_ = task.x_rows - static_cast<int>(runs.first_row);
+    const uint32_t column = tile * kTileColumns + run * kRun;
+    to_ = kept(mma::x_piece_at(row, run));
+    own_rows_ = task.x_rows - static_cast<int>(row);
     columns_left_ = static_cast<int>(x.columns - column);
-    from_ = static_cast<const uint16_t *>(x.data) + column +
-            (task.first_x_row + runs.first_row) * x.row_stride;
+    from_ =
+        static_cast<const uint16_t *>(x.data) + column + (task.first_x_row + row) * x.row_stride;
   }
 
   // Columns past the edge become zeros, which cancel whatever the padded codes decode to.
-  __device__ void copy_next(uint8_t *stage) {
+  __device__ void copy_next(uint8_t *tile) {
     const bool in_bounds = columns_left_ > 0;
     if (own_rows_ > 0) {
-      copy16_cached_or_zero(stage + to_, from_, in_bounds);
+      copy16_cached_or_zero(tile + to_, from_, in_bounds);
     }
     if (kRows > kPatchXRows || rows_ > 2) {
       const uint16_t *from = from_;
@@ -100,7 +96,8 @@ class InputFeed {
       for (int i = 1; i < kRows / 2; ++i) {
         from += 2 * args_.product.x.row_stride;
         if (2 * i < own_rows_) {
-          copy16_cached_or_zero(stage + LaneRuns::at(to_, i), from, in_bounds);
+          copy16_cached_or_zero(tile + (to_ ^ i % 4 * kLaneBytes) + 2 * i * kTileRowBytes, from,
+                                in_bounds);
         }
       }
     }

@@ -26,17 +26,17 @@ QK_HOST_DEVICE constexpr int warp_strips(int x_rows, int bits) {
   return x_rows > kPatchXRows || bits == 2 ? 2 : 1;
 }
 
-// Of a thread. Each is the most with which some number of warps fits on a scheduler.
-QK_HOST_DEVICE constexpr int max_registers(int x_rows, int bits, ScaleMode mode) {
+// Of a thread: the fewest with which the usual loops spill nothing, rounded up to a whole number of
+// warps. A spill would wait in L1 behind the loads of weights.
+QK_HOST_DEVICE constexpr int max_registers(int x_rows, int bits, ScaleMode mode, bool has_tables) {
   if (x_rows > kPatchXRows) {
-    return bits > 4 ? 168 : 128;
+    return mode != ScaleMode::kGeneral && !has_tables && bits <= 4 ? 128 : 168;
   }
-  return bits > 4 || (bits == 2 && mode != ScaleMode::kTile) ? 80 : 64;
+  return bits != 2 && !has_tables && (mode == ScaleMode::kChannel || bits <= 4) ? 64 : 80;
 }
 
-// Of a CTA.
-inline int max_warps(int x_rows, const TileLayout &layout) {
-  return 65536 / 4 / kWarpSize / max_registers(x_rows, layout.bits, layout.mode) * 4;
+inline int max_registers(int x_rows, const TileLayout &layout) {
+  return max_registers(x_rows, layout.bits, layout.mode, layout.table_bytes != 0);
 }
 
 inline bool suits_one_row(const WeightFormat &format, const TileLayout &layout) {
@@ -62,37 +62,37 @@ struct Tiling {
   }
 };
 
-// A CTA's shared memory is the decoder's tables, a norm's sums, and then two stages for each warp:
+// A CTA's shared memory, after the decoder's tables:
 //
-//   records[strips] | x[rows][128 columns] | a norm's gains[128] and factors[rows]
+//   accumulators[slice_warps][patches][k_slices] | records[warps][2 stages][strips]
+//   | x[warps][rows][128 columns]
 //
-// At the end, the warp's accumulators take their place.
+// With a norm, x has every tile, and then come the gain and the sums of squares.
 struct Memory {
   static constexpr int kLineBytes = 128;
-  static constexpr int kSumsBytes = kWarpSize * sizeof(double);
-  static constexpr int kGainsBytes = kTileColumns * sizeof(float);
 
-  int warps_at;
+  int records_at;
+  int stage_bytes;  // of a warp's records
   int x_at;
-  int gains_at;
-  int stage_bytes;
-  int warp_bytes;
-  int total_bytes;
+  int x_tile_bytes;
+  int64_t gains_at;
+  int64_t sums_at;
+  int64_t total_bytes;
 
-  Memory(const TileLayout &layout, const Tiling &tiling, int64_t m, bool has_norm)
-      : warps_at(has_norm ? kSumsBytes : 0),
-        x_at(records_bytes(layout, tiling)),
-        gains_at(x_at + static_cast<int>(tiling.one_row ? 2 : std::min<int64_t>(m, tiling.x_rows)) *
-                            kTileRowBytes),
-        stage_bytes(gains_at + (has_norm ? kGainsBytes + kLineBytes : 0)),
-        warp_bytes(std::max(2 * stage_bytes, tiling.warp_patches(layout) * kPatchBytes)),
-        total_bytes(layout.table_bytes + warps_at + tiling.warps() * warp_bytes) {}
-
- private:
-  static int records_bytes(const TileLayout &layout, const Tiling &tiling) {
-    const int bytes = warp_strips(tiling.x_rows, layout.bits) * layout.record_bytes;
-    return layout.mode == ScaleMode::kChannel ? 0 : static_cast<int>(round_up(bytes, kLineBytes));
-  }
+  Memory(const TileLayout &layout, const Tiling &tiling, int64_t m, int gain_size)
+      : records_at(tiling.warps() * tiling.warp_patches(layout) * kPatchBytes),
+        stage_bytes(
+            layout.mode == ScaleMode::kChannel
+                ? 0
+                : static_cast<int>(round_up(
+                      warp_strips(tiling.x_rows, layout.bits) * layout.record_bytes, kLineBytes))),
+        x_at(records_at + tiling.warps() * 2 * stage_bytes),
+        x_tile_bytes(static_cast<int>(tiling.one_row ? 2 : std::min<int64_t>(m, tiling.x_rows)) *
+                     kTileRowBytes),
+        gains_at(x_at + int64_t{gain_size == 0 ? tiling.warps() : layout.tiles} * x_tile_bytes),
+        sums_at(gains_at + int64_t{layout.tiles} * kTileColumns * gain_size),
+        total_bytes(layout.table_bytes + sums_at +
+                    (gain_size == 0 ? 0 : kWarpSize * int{sizeof(double)})) {}
 };
 
 // The grid is (the scheduler's n_tasks, 1, its m_tasks), and a CTA is (32, k_slices, slice_warps).
@@ -103,18 +103,20 @@ struct Args {
   uint32_t round_bytes;         // from one of a warp's slabs to its next
   uint32_t round_record_bytes;  // likewise for its records
   uint32_t round_columns;
+  uint32_t threads;
   int64_t band_bytes;
   Product product;
   Scheduler scheduler;
-  int row_shift;  // 2^this warps share the norm's sum of a row
+  int row_shift;  // 2^this warps share a row of a norm
 
   Args(const Product &operands, const uint8_t *payload, const Tiling &chosen, const Routes &routes)
       : tiling(chosen),
         memory(operands.layout, tiling, routes.pieces == 0 ? operands.x.rows : routes.piece_rows,
-               operands.norm.is_present()),
+               operands.norm.gain_size),
         round_bytes(tiling.k_slices * operands.layout.slab_bytes),
         round_record_bytes(operands.layout.per_channel ? 0 : round_bytes),
         round_columns(tiling.k_slices * kTileColumns),
+        threads(tiling.warps() * kWarpSize),
         band_bytes(operands.layout.slab_at(1, 0)),
         product(operands),
         scheduler(

@@ -11,6 +11,15 @@
 
 namespace qk::cuda::gemv {
 
+// By a whole warp: of every `every`th of some tiles of x, which lie `step` bytes apart.
+__device__ __forceinline__ void clear_second_rows(uint8_t *x, int step, int tiles, int every,
+                                                  int lane) {
+#pragma unroll 1
+  for (int tile = 0; tile < tiles; tile += every, x += step) {
+    reinterpret_cast<uint2 *>(x + kTileRowBytes)[lane] = {};
+  }
+}
+
 template <typename Config, int kStrips>
 class OneRowAccumulators {
   using Format = typename Config::Format;

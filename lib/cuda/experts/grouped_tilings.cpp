@@ -28,8 +28,8 @@ std::vector<GroupedTiling> stacked_tilings(DeviceLimits device, const GroupedPro
   std::vector<GroupedTiling> tilings;
   for (const Tiling &tiling : candidate_tilings(device, stacked, rows, {.exact = problem.exact})) {
     const int most_rows = std::visit([](const auto &any) { return any.x_rows; }, tiling);
-    tilings.push_back(
-        {tiling, std::min(rows, most_rows), estimate_cycles(device, stacked, rows, tiling)});
+    tilings.push_back({tiling, std::min(rows, most_rows),
+                       estimate_cycles(work_of(device, stacked, rows, tiling))});
   }
   return tilings;
 }

@@ -20,7 +20,8 @@ Choices cheapest_of_each_summation(const DeviceLimits &device, const WeightForma
                                    int64_t m, const Needs &needs) {
   Choices choices;
   for (const Tiling &tiling : candidate_tilings(device, format, m, needs)) {
-    const Choice choice{tiling, estimate_cycles(device, format, m, tiling, needs.norm)};
+    const Choice choice{tiling,
+                        estimate_cycles(work_of(device, format, m, tiling, needs.gain_size))};
     Choice &cheapest = choices.try_emplace(summation_of(tiling), choice).first->second;
     cheapest = choice.cycles < cheapest.cycles ? choice : cheapest;
   }

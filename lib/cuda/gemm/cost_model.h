@@ -2,12 +2,38 @@
 
 #include <cstdint>
 
+#include "lib/cuda/gemm/costs.h"
 #include "lib/cuda/gemm/tilings.h"
 
 namespace qk::cuda {
 
-// About how many cycles one launch of m rows takes. It is good for ranking tilings, and no more.
-double estimate_cycles(const DeviceLimits &device, const WeightFormat &format, int64_t m,
-                       const Tiling &tiling, bool has_norm = false);
+// How much of each thing one launch does, which the costs then weigh.
+struct Work {
+  FamilyCosts Costs::*family;
+  DecodeCost decode_cost;
+  double passes;         // over each tile
+  double further_spans;  // in a tile
+  double x_rows;         // that a tile is multiplied by
+  double memory_cycles;  // to read the weights once
+  double l2_bytes;
+  // On the SM with the most work.
+  double scheduler_tiles;
+  double scheduler_warps;  // at one time
+  double started_warps;
+  double shared_runs;
+  double waves;
+  double rounds;       // of a wave
+  double round_trips;  // to DRAM, in a wave, beyond those that the rounds hide
+  double sums_kilobytes;
+  int cluster;
+  bool paired;
+};
+
+// For m rows, with a norm within the product if gain_size is not 0.
+Work work_of(const DeviceLimits &device, const WeightFormat &format, int64_t m,
+             const Tiling &tiling, int gain_size = 0);
+
+// It is good for ranking tilings, and no more.
+double estimate_cycles(const Work &work, const Costs &costs = {});
 
 }  // namespace qk::cuda

@@ -46,7 +46,7 @@ struct Enqueue {
     const Launch launch{.grid = dim3(args.scheduler.n_tasks(), 1, args.scheduler.m_tasks()),
                         .block = dim3(kWarpSize, tiling.k_slices, tiling.slice_warps),
                         .cluster = {},
-                        .shared_bytes = args.memory.total_bytes,
+                        .shared_bytes = static_cast<int>(args.memory.total_bytes),
                         .dependent = launcher.dependent};
     launch_kernel(find_kernel(kernels.gemv, variant(tiling.x_rows)), launch, launcher.stream, args);
   }

@@ -21,12 +21,15 @@ int64_t staged_stride(const WeightFormat &format) {
 // With more rows, a launch of its own takes less time than a norm in every CTA.
 constexpr int64_t kMostFusedNormRows = 8;
 
-bool needs_staging(const Problem &problem, const Tiling *forced) {
-  const bool fuses_norm = problem.gain_aligned && !problem.batch_invariant &&
-                          (forced != nullptr ? std::holds_alternative<gemv::Tiling>(*forced)
-                                             : problem.m <= kMostFusedNormRows);
-  return !problem.x_aligned || problem.format.has_column_map || problem.x_type == DType::kFloat32 ||
-         (problem.has_norm && !fuses_norm);
+bool can_fuse_norm(const DeviceLimits &device, const Problem &problem, const Tiling *forced) {
+  if (!problem.gain_aligned || problem.batch_invariant) {
+    return false;
+  }
+  return forced != nullptr ? std::holds_alternative<gemv::Tiling>(*forced)
+                           : problem.m <= kMostFusedNormRows &&
+                                 !candidate_tilings(device, problem.format, problem.m,
+                                                    {.gain_size = problem.gain_size})
+                                      .empty();
 }
 
 Norm norm_of(const GemmCall &call) {
@@ -43,7 +46,8 @@ Norm norm_of(const GemmCall &call) {
 FusedPlan::FusedPlan(const DeviceLimits &device, const Problem &problem, const Tiling *forced)
     : staged_rows(problem.x_type == DType::kFloat32 ? kTermRows : 1) {
   const bool has_terms = staged_rows > 1;
-  const bool stages = needs_staging(problem, forced);
+  const bool stages = !problem.x_aligned || problem.format.has_column_map || has_terms ||
+                      (problem.gain_size != 0 && !can_fuse_norm(device, problem, forced));
   chunk_rows = std::min(problem.m, kMaxLaunchRows);
   if (stages) {
     staged_row_stride = staged_stride(problem.format);
@@ -61,7 +65,7 @@ FusedPlan::FusedPlan(const DeviceLimits &device, const Problem &problem, const T
   } else if (problem.batch_invariant) {
     tiling = invariant_tiling(device, problem.format, rows, exact);
   } else {
-    tiling = cheapest_tiling(device, problem.format, rows, {exact, problem.has_norm && !stages});
+    tiling = cheapest_tiling(device, problem.format, rows, {exact, stages ? 0 : problem.gain_size});
   }
   summary = {
       .kernel = concat(stages ? "staging + " : "", name_of(tiling, TileLayout(problem.format)),

@@ -41,7 +41,7 @@ Problem problem_of(const WeightFormat &format, const GemmCall &call, bool batch_
           .y_type = call.y.type,
           .adds = call.bias.data != nullptr || call.addend.data != nullptr,
           .transposed = call.transposed,
-          .has_norm = call.norm_gain.data != nullptr,
+          .gain_size = call.norm_gain.data != nullptr ? size_of(call.norm_gain.type) : 0,
           .gain_aligned = is_aligned(call.norm_gain.data, kInputAlignment),
           .has_activation = call.activation.is_present(),
           .batch_invariant = batch_invariant};

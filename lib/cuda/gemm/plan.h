@@ -20,7 +20,7 @@ struct Problem {
   DType y_type = x_type;
   bool adds = false;  // a bias or an addend
   bool transposed = false;
-  bool has_norm = false;
+  int gain_size = 0;          // in bytes; 0 if there is no norm
   bool gain_aligned = false;  // as x
   bool has_activation = false;
   bool batch_invariant = false;

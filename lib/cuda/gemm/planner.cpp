@@ -21,7 +21,7 @@ std::shared_ptr<const Plan> make_plan(const Constraints &constraints, const Prob
     return std::make_shared<TransposedPlan>(constraints.device, problem);
   }
   if (allows_cublas(constraints, problem.format, problem.m) && !problem.needs_exact_weights() &&
-      !problem.has_norm && !problem.has_activation) {
+      problem.gain_size == 0 && !problem.has_activation) {
     return std::make_shared<CublasPlan>(problem);
   }
   return std::make_shared<FusedPlan>(constraints.device, problem, constraints.forced);

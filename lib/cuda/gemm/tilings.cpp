@@ -1,6 +1,7 @@
 #include "lib/cuda/gemm/tilings.h"
 
 #include <algorithm>
+#include <set>
 
 #include "lib/core/error.h"
 
@@ -9,29 +10,38 @@ namespace {
 
 // Where a family has another beside it, it is tried only for these m.
 constexpr int64_t kMostGemvRows = 64;
-constexpr int64_t kLeastRingRows = 9;
+constexpr int64_t kLeastRingRows = 9;  // or 2, where spans are short
 constexpr int64_t kMostMmaRows = 32;
 
 constexpr int kLeastWarps = 4;  // one for each scheduler
+
+// Small CTAs fill the card best. But the strips of a CTA share the work of a norm or of tables.
+std::set<int> useful_slice_warps(const DeviceLimits &device, const TileLayout &layout, int x_rows,
+                                 const Needs &needs) {
+  std::set<int> useful = {1, 2, 4};
+  if (layout.table_bytes != 0 || needs.gain_size != 0) {
+    const int64_t warps = gemv::Tiling{x_rows}.tasks(layout, 1);
+    useful.insert(8);
+    for (const int ctas : {1, 2}) {  // on each SM
+      useful.insert(static_cast<int>(ceil_div(warps, int64_t{ctas} * device.sm_count)));
+    }
+  }
+  return useful;
+}
 
 void add_gemv_tilings(const DeviceLimits &device, const WeightFormat &format, int64_t m, int x_rows,
                       const Needs &needs, std::vector<Tiling> &tilings) {
   const TileLayout layout(format);
   const bool one_row = m == 1 && !needs.any_m && gemv::suits_one_row(format, layout);
-  const int most_warps = gemv::max_warps(x_rows, layout);
-  for (const int k_slices : {1, 2, 4, 6, 8, 12, 16, 24, 32}) {
-    for (const int slice_warps : {1, 2, 4, 7, 8}) {
+  const int most_warps = DeviceLimits::resident_warps(gemv::max_registers(x_rows, layout));
+  for (const int slice_warps : useful_slice_warps(device, layout, x_rows, needs)) {
+    for (const int k_slices : {1, 2, 4, 6, 8, 12, 16, 24, 32}) {
       const gemv::Tiling tiling{x_rows, slice_warps, k_slices, one_row};
-      // Only tables and norms are work that the strips of a CTA share.
-      const bool shares = layout.table_bytes != 0 || needs.norm;
-      const int64_t tasks = tiling.tasks(layout, m);
-      const bool wasteful =
-          (tiling.warps() > (shares ? most_warps : 2 * kLeastWarps) && slice_warps > 2) ||
-          (std::popcount(unsigned(k_slices)) > 1 && most_warps % 3 != 0) ||
-          (m > 2 * x_rows && tasks > int64_t{4} * device.sm_count && !needs.any_m);
+      const bool is_uneven = k_slices % 3 == 0 && most_warps % 3 != 0;
+      const bool rereads = m > 2 * x_rows && tiling.tasks(layout, m) > int64_t{4} * device.sm_count;
       if (k_slices <= layout.tiles && tiling.warps() >= kLeastWarps &&
-          tiling.warps() <= most_warps && !wasteful &&
-          gemv::Memory(layout, tiling, m, needs.norm).total_bytes <= device.shared_bytes) {
+          tiling.warps() <= most_warps && !is_uneven && (needs.any_m || !rereads) &&
+          gemv::Memory(layout, tiling, m, needs.gain_size).total_bytes <= device.shared_bytes) {
         tilings.emplace_back(tiling);
       }
     }
@@ -174,13 +184,13 @@ std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const WeightFo
                                       int64_t m, const Needs &needs) {
   const TileLayout layout(format);
   const bool has_wgmma = device.has_wgmma && !needs.exact;
-  const bool has_rings = !needs.norm && (needs.any_m || m >= kLeastRingRows);
+  const bool has_rings =
+      needs.gain_size == 0 &&
+      (needs.any_m || m >= (layout.mode == ScaleMode::kGeneral ? 2 : kLeastRingRows));
   std::vector<Tiling> tilings;
   if (needs.any_m || m <= kMostGemvRows) {
     for (const int x_rows : gemv::x_row_sizes(format.traits())) {
-      // Two strips a warp share a norm's work, which may pay for the rows that are not there.
-      if (needs.any_m ||
-          (x_rows == kPatchXRows ? m <= 2 * x_rows : m > (needs.norm ? 2 : kPatchXRows))) {
+      if (needs.any_m || (x_rows == kPatchXRows ? m <= 2 * x_rows : m > kPatchXRows)) {
         add_gemv_tilings(device, format, m, x_rows, needs, tilings);
       }
     }
@@ -206,7 +216,7 @@ std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const WeightFo
       }
     }
   }
-  if (tilings.empty()) {
+  if (tilings.empty() && needs.gain_size == 0) {
     tilings.emplace_back(gemv::Tiling{});  // one warp, which fits any card
   }
   return tilings;

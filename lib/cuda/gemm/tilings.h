@@ -42,10 +42,13 @@ struct DeviceLimits {
     return shared_bytes_for(ctas) - 4 * kReservedBytes / ctas / kGranule * kGranule;
   }
 
+  [[nodiscard]] static int resident_warps(int registers) {
+    return kSchedulers * (kLaneRegisters / registers);
+  }
+
   // Counting registers too, for a CTA that fits.
   [[nodiscard]] int resident_ctas(int bytes, int warps, int registers) const {
-    const int most_warps = kSchedulers * (kLaneRegisters / registers);
-    return std::max(std::min(ctas_fitting(bytes), most_warps / warps), 1);
+    return std::max(std::min(ctas_fitting(bytes), resident_warps(registers) / warps), 1);
   }
 
   bool operator==(const DeviceLimits &) const = default;
@@ -90,14 +93,15 @@ std::string name_of(const Tiling &tiling, const TileLayout &layout);
 
 struct Needs {
   bool exact = false;  // no weight may be rounded
-  bool norm = false;   // within the product, which only gemv can do
+  int gain_size = 0;   // of a norm within the product, which only gemv can do
   bool any_m = false;  // keep those that are wasteful at this m, so that every m has the same
 };
 
 // Gives both rings about as many tiles, and the weights what is left. False if too few fit.
 bool size_rings(wgmma::Tiling &tiling, const TileLayout &layout, int shared_bytes);
 
-// All that fit the device and are not plainly wasteful, for one launch of m rows. Never empty.
+// All that fit the device and are not plainly wasteful, for one launch of m rows. Empty only if
+// there is no room for a norm.
 std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const WeightFormat &format,
                                       int64_t m, const Needs &needs = {});
 
