@@ -130,15 +130,18 @@ Routings::Routings(const Layer &layer, int64_t tokens, bool skewed)
       weights_(nullptr, cudaFree) {
   // The largest of independent logits are any k experts, with equal chances.
   std::mt19937 random(1);
-  std::vector<int32_t> all(layer.experts);
-  std::iota(all.begin(), all.end(), 0);
+  // With a skew, expert 0 takes every other token, and is not drawn.
+  const int first = skewed && layer.top_k < layer.experts ? 1 : 0;
+  std::vector<int32_t> all(layer.experts - first);
+  std::iota(all.begin(), all.end(), first);
   std::vector<int32_t> ids;
   for (int64_t token = 0; token < kCount * tokens; ++token) {
     for (int i = 0; i < layer.top_k; ++i) {
-      std::swap(all[i], all[std::uniform_int_distribution<int64_t>(i, layer.experts - 1)(random)]);
+      std::swap(all[i],
+                all[std::uniform_int_distribution<int64_t>(i, std::ssize(all) - 1)(random)]);
     }
     const auto chosen = ids.insert(ids.end(), all.begin(), all.begin() + layer.top_k);
-    if (skewed && token % 2 == 0 && std::find(chosen, ids.end(), 0) == ids.end()) {
+    if (first == 1 && token % 2 == 0) {
       *chosen = 0;
     }
   }
