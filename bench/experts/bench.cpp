@@ -19,7 +19,7 @@ template <typename Report>
 void sweep(const cuda::DeviceLimits &device, const cuda::MoeProblem &problem,
            cuda::ForcedMoe &forced, const Report &report) {
   constexpr double kWorstTimed = 1.25;  // times as long as the best should take
-  constexpr int kMostTimed = 8;         // of a family
+  constexpr int kMostTimed = 10;        // of a family
   constexpr int64_t kMostUnsorted = 64;
   for (const bool sorts : {false, true}) {
     forced = {.sorts = sorts};

@@ -145,9 +145,12 @@ void add_persistent_tilings(const DeviceLimits &device, const GroupedProblem &pr
             : device.resident_ctas(0, budget.threads(bands) / kWarpSize, budget.registers);
     for (int sharers = 1; sharers <= room; ++sharers) {
       tiling.ctas = device.resident_clusters[together] * together * sharers;
-      if (tiling.ctas > 0 && size_rings(tiling, layout, device.shared_bytes_for(sharers))) {
-        tilings.push_back(
-            {tiling, tiling.x_rows, persistent_cycles(device, layout, pieces, tiling)});
+      // With few rows, half the shared memory does as well, and leaves room for the next kernel.
+      for (int part = room == 1 && tiling.x_rows <= 32 ? 2 : sharers; part >= sharers; --part) {
+        if (tiling.ctas > 0 && size_rings(tiling, layout, device.shared_bytes_for(part))) {
+          tilings.push_back(
+              {tiling, tiling.x_rows, persistent_cycles(device, layout, pieces, tiling)});
+        }
       }
     }
   }
