@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from vllm import envs
 from vllm.model_executor.layers.fused_moe import FusedMoEMethodBase
 
 from qkernels import Error, Part, Status, StoredLayer
+from qkernels._checkpoint.experts import MIXTRAL_PROJECTIONS, PROJECTIONS
 from qkernels._checkpoint.layer import naming
 from qkernels.torch import context
 from qkernels.torch._blocks import adopt
@@ -18,22 +18,28 @@ from qkernels.torch._moe import pack_experts
 from ._folder import Folder
 from ._loading import Loading
 
-_PROJECTIONS = {"w1": "gate", "w3": "up", "w2": "down"}  # by vLLM's shard id
+_ROLES = {"w1": "gate", "w3": "up", "w2": "down"}  # by vLLM's shard id
 _ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "relu2")
 
 
 def sources_of(folder: Folder, layer: Any, prefix: str) -> dict[tuple[int, str], str]:
     """The folder's layer for each expert and shard id, or nothing if they are floats."""
     names = layer.ckpt_gate_proj_name, layer.ckpt_up_proj_name, layer.ckpt_down_proj_name
+    for known in (PROJECTIONS, MIXTRAL_PROJECTIONS):  # vLLM skips names that it does not expect
+        if folder.find(f"{prefix}.0.{known['gate']}") and not folder.find(f"{prefix}.0.{names[0]}"):
+            names = known["gate"], known["up"], known["down"]
+            layer.ckpt_gate_proj_name, layer.ckpt_up_proj_name, layer.ckpt_down_proj_name = names
     wanted = {
         (expert, shard_id): f"{prefix}.{expert}.{name}"
         for expert in range(layer.global_num_experts)
-        for shard_id, name in zip(_PROJECTIONS, names, strict=True)
+        for shard_id, name in zip(_ROLES, names, strict=True)
         if name is not None
     }
     found = {key: source for key, name in wanted.items() if (source := folder.find(name))}
     if found and (missing := wanted.keys() - found.keys()):
         raise Error(f"{wanted[min(missing)]} is not quantized, unlike others", Status.UNSUPPORTED)
+    if not found and (stranger := folder.first_under(prefix)):
+        raise Error(f"{stranger} is quantized, but is no expert's projection", Status.UNSUPPORTED)
     return found
 
 
@@ -45,7 +51,6 @@ class QkernelsMoEMethod(Loading, FusedMoEMethodBase):  # type: ignore[misc]
         self._own = {key: sources[key] for key in own}
         self._all = list(sources.values())
         self._start(folder, list(self._own.values()), layer)
-        self._batch_invariant = bool(envs.VLLM_BATCH_INVARIANT)
         with naming(layer.layer_name):
             self._settings = _settings_of(layer, folder.roles(self._sources[0]))
 
@@ -67,7 +72,7 @@ class QkernelsMoEMethod(Loading, FusedMoEMethodBase):  # type: ignore[misc]
         self, layer: Any, x: Tensor, topk_weights: Tensor, topk_ids: Tensor, *_: Any, **__: Any
     ) -> Any:
         return torch.ops.qkernels.moe(
-            x, topk_ids, topk_weights, layer.block, layer.expert_map, self._batch_invariant
+            x, topk_ids, topk_weights, layer.block, layer.expert_map, **self._options
         )
 
     def _load(
@@ -93,7 +98,7 @@ class QkernelsMoEMethod(Loading, FusedMoEMethodBase):  # type: ignore[misc]
                 raise Error(f"{source} has a format unlike the other experts'", Status.UNSUPPORTED)
             part = Part(one.read(), *((None, self._shard) if is_down else (self._shard, None)))
             is_gated = self.moe.is_act_and_mul or is_down
-            lists.setdefault(_PROJECTIONS[shard_id] if is_gated else "up", []).append(part)
+            lists.setdefault(_ROLES[shard_id] if is_gated else "up", []).append(part)
         (layout, params), (down_layout, down_params) = forms[False], forms[True]
         down_params = dict.fromkeys(params) | down_params | {"layout": down_layout}
         keywords = {**lists, **params, **self._settings, "down_params": down_params}

@@ -21,7 +21,10 @@ class Folder:
 
     def __init__(self, model: str, revision: str | None) -> None:
         path = Path(model) if Path(model).exists() else _download(model, revision)
-        self._checkpoint = Checkpoint(path)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* asks for quantized activations")
+            self._checkpoint = Checkpoint(path)
+        self.x_precision = _x_precision(self._checkpoint.config)
         self.layers = self._checkpoint.layers
         if not self.layers:
             raise Error(f"{model} has no quantized layer; run `qkernels quantize` on it")
@@ -43,6 +46,9 @@ class Folder:
     def find(self, prefix: str) -> str | None:
         """The quantized layer that vLLM knows by this name."""
         return self._in_vllm.get(prefix)
+
+    def first_under(self, prefix: str) -> str | None:
+        return next((name for name in self._in_vllm if name.startswith(f"{prefix}.")), None)
 
     def roles(self, layer: str) -> list[str]:
         return list(self._files[layer])
@@ -98,3 +104,14 @@ def _download(model: str, revision: str | None) -> Path:
         ignore_patterns="*/*",
     )
     return Path(snapshot)
+
+
+def _x_precision(config: Mapping[str, Any]) -> str | None:
+    """The 8-bit type to which the folder lets all of its layers round x."""
+    settings = config.get("quantization_config") or {}
+    if settings.get("quant_method") == "fp8" or settings.get("quant_algo") == "FP8":
+        return "fp8"
+    groups = (settings.get("config_groups") or {}).values()
+    schemes = [group.get("input_activations") or {} for group in groups]
+    kinds = {(scheme.get("type"), scheme.get("num_bits")) for scheme in schemes}
+    return {("float", 8): "fp8", ("int", 8): "int8"}.get(kinds.pop()) if len(kinds) == 1 else None

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from vllm import envs
 from vllm.model_executor.layers.linear import LinearMethodBase, QKVParallelLinear
 from vllm.model_executor.layers.vocab_parallel_embedding import VocabParallelEmbedding
 
@@ -29,7 +28,6 @@ class QkernelsLinearMethod(Loading, LinearMethodBase):  # type: ignore[misc]
 
     def __init__(self, folder: Folder, sources: Sequence[str], layer: nn.Module) -> None:
         self._start(folder, sources, layer)
-        self._options: dict[str, Any] = {"batch_invariant": bool(envs.VLLM_BATCH_INVARIANT)}
         self._widths: list[int] = []
 
     def create_weights(

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
+from vllm import envs
 from vllm.config import get_current_vllm_config
 from vllm.model_executor.layers.quantization.base_config import QuantizeMethodBase
 
@@ -37,6 +38,10 @@ class Loading(QuantizeMethodBase):  # type: ignore[misc]
         self._device = torch.empty(0).device
         self._is_dummy = get_current_vllm_config().load_config.load_format == "dummy"
         self._is_packed = False
+        self._options: dict[str, Any] = {  # of the operators
+            "x_precision": folder.x_precision,
+            "batch_invariant": bool(envs.VLLM_BATCH_INVARIANT),
+        }
         self._arrived: dict[tuple[str, str], Tensor] = {}
         self._expected = {(source, role) for source in sources for role in folder.roles(source)}
         # A layerwise reload counts the elements of parameters, and would find none to wait for.

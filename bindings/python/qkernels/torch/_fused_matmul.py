@@ -43,12 +43,18 @@ def _compute(
     activation: str | None = None,
     alpha: float | None = None,
     limit: float | None = None,
+    x_precision: str | None = None,
     batch_invariant: bool = False,
 ) -> Any:
     y = _new_result(x, block, bias, columns, addend, norm_gain)
     weights, m = weights_on(block, batch_invariant), prod(x.shape[:-1])
     plan = weights.plan(
-        m, x.dtype, out_dtype=y.dtype, norm=norm_gain is not None, activation=activation
+        m,
+        x.dtype,
+        out_dtype=y.dtype,
+        norm=norm_gain is not None,
+        activation=activation,
+        x_precision=x_precision,
     )
     return weights.matmul(
         as_planned(x),
@@ -61,6 +67,7 @@ def _compute(
         activation=activation,
         alpha=alpha,
         limit=limit,
+        x_precision=x_precision,
     )
 
 
@@ -108,7 +115,7 @@ torch.library.define(
     _NAME,
     "(Tensor x, Tensor block, Tensor? bias, SymInt columns, Tensor? addend=None,"
     " Tensor? norm_gain=None, *, float? norm_eps=None, str? activation=None, float? alpha=None,"
-    " float? limit=None, bool batch_invariant=False) -> Tensor",
+    " float? limit=None, str? x_precision=None, bool batch_invariant=False) -> Tensor",
     tags=torch.Tag.pt2_compliant_tag,
 )
 torch.library.impl(_NAME, "default", _disable_dynamo(_compute))

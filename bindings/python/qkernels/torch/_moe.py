@@ -37,17 +37,17 @@ def compute(
     block: Tensor,
     expert_map: Tensor | None = None,
     batch_invariant: bool = False,
+    x_precision: str | None = None,
 ) -> Tensor:
     if forward_ad._current_level >= 0:  # a custom operator would drop the tangents
         raise Error("quantized experts have no forward-mode derivative", Status.UNSUPPORTED)
     report_earlier_faults(block)
     y = _new_result(x, ids, weights, block, expert_map)
-    experts, places = (
-        experts_on(block, batch_invariant),
-        0 if expert_map is None else len(expert_map),
-    )
-    plan = experts.plan(prod(ids.shape[:-1]), ids.shape[-1], x.dtype, map_length=places)
-    experts(as_planned(x), ids, weights, y, expert_map, workspace=workspace_for(plan, block.device))
+    experts, (*tokens, top_k) = experts_on(block, batch_invariant), ids.shape
+    places = 0 if expert_map is None else len(expert_map)
+    plan = experts.plan(prod(tokens), top_k, x.dtype, map_length=places, x_precision=x_precision)
+    room = workspace_for(plan, block.device)
+    experts(as_planned(x), ids, weights, y, expert_map, workspace=room, x_precision=x_precision)
     return y
 
 
@@ -58,6 +58,7 @@ def _new_result(
     block: Tensor,
     expert_map: Tensor | None = None,
     batch_invariant: bool = False,
+    x_precision: str | None = None,
 ) -> Tensor:
     require_beside(block, x, ids, weights, expert_map)
     return x.new_empty(x.shape)
@@ -117,7 +118,7 @@ def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _backward(ctx: Any, y_gradient: Tensor) -> tuple[Tensor | None, ...]:
     x_gradient, weights_gradient = ops.moe_backward(y_gradient, *ctx.saved_tensors)
-    return x_gradient, None, weights_gradient, None, None, None
+    return x_gradient, None, weights_gradient, None, None, None, None
 
 
 _moe = torch.library.custom_op("qkernels::moe", compute, mutates_args=())

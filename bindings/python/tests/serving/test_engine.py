@@ -11,8 +11,9 @@ import torch
 import qkernels
 from engine_support import SIZES, count_ours, expected, generated
 from folders import Folder, compressed_tensors
+from qkernels import Weights
 from qkernels._command.main import main
-from qkernels.torch import _fused_matmul
+from qkernels.torch import context
 from support import open_context
 
 
@@ -84,15 +85,19 @@ def test_reloading_keeps_the_blocks(engine, folder, tmp_path, monkeypatch, mode,
         reload(folder.tensors)
 
 
-def test_compiled_and_batch_invariant(engine, folder, monkeypatch):
+def test_compiled_and_batch_invariant_with_a_folders_activations(engine, folder, monkeypatch):
     monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
     monkeypatch.setenv("VLLM_CPU_CI_ENV", "1")  # which spares inductor's half a minute of C++
     graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
-    llm = engine(path := folder.gptq(act_order=True).save(), enforce_eager=False)
-    with patch.object(_fused_matmul, "weights_on", wraps=_fused_matmul.weights_on) as handles:
-        assert generated(llm) == expected(path)
+    group = folder.compressed().settings["config_groups"]["group_0"]
+    group["input_activations"] = {"type": "float", "num_bits": 8, "dynamic": True}
+    llm = engine(path := folder.save(), enforce_eager=False)
+    with patch.object(Weights, "matmul", autospec=True, side_effect=Weights.matmul) as products:
+        tokens = generated(llm)
+    assert tokens == expected(path)
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > graphs
-    assert {call.args[1] for call in handles.call_args_list} == {True}
+    used = {(call.args[0]._device, call.kwargs["x_precision"]) for call in products.call_args_list}
+    assert used == {(context("cpu", batch_invariant=True)._device, "fp8")}
 
 
 def half_a_stack(folder):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 from engine_support import count_ours, expected, generated
 from qkernels._command.main import main
@@ -41,3 +42,14 @@ def test_experts_generate_and_reload(engine, tmp_path, ranks, splits_experts):
     assert generated(llm) == expected(first)
     llm.collective_rpc("reload_weights", kwargs={"weights_path": str(second)})
     assert generated(llm) == expected(second) != expected(first)
+
+
+def test_experts_under_other_names_than_vllm_expects(engine, tmp_path):
+    """As Granite's are. vLLM would skip their tensors, and leave its own uninitialized."""
+    path = write_mixture(tmp_path, 1)
+    text, file = expected(path), path / "model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in load_file(file).items()}
+    for old, new in {"gate_proj": "w1", "up_proj": "w3", "down_proj": "w2"}.items():
+        tensors = {name.replace(old, new): tensor for name, tensor in tensors.items()}
+    save_file(tensors, file)
+    assert generated(engine(path)) == text
