@@ -114,4 +114,4 @@ def _x_precision(config: Mapping[str, Any]) -> str | None:
     groups = (settings.get("config_groups") or {}).values()
     schemes = [group.get("input_activations") or {} for group in groups]
     kinds = {(scheme.get("type"), scheme.get("num_bits")) for scheme in schemes}
-    return {("float", 8): "fp8", ("int", 8): "int8"}.get(kinds.pop()) if len(kinds) == 1 else None
+    return "fp8" if kinds == {("float", 8)} else "int8" if kinds == {("int", 8)} else None

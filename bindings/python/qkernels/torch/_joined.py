@@ -40,9 +40,10 @@ class JoinedLinear(Linear):
         self._take(self._pack(self._state(), self._device, None))
 
     def _dequantized(self, dtype: torch.dtype) -> Tensor:
-        block = self._buffer()
-        floats: Tensor = ops.dequantize(block, self._block_rows, self.in_features, dtype)
-        return floats[self._rows].clone()
+        block = self._buffer()  # which is its own, if a tool has moved it
+        count, rows = getattr(self, "_block_rows", self.out_features), getattr(self, "_rows", ...)
+        floats: Tensor = ops.dequantize(block, count, self.in_features, dtype)
+        return floats[rows].clone()
 
     def _floats(self) -> Tensor:
         return self._dequantized(self.dtype)

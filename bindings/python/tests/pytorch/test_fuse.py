@@ -185,6 +185,12 @@ def test_adapters_before_and_after():
     assert distance(fused, model) < 1e-4
 
 
+def test_accelerate_dispatches_it(device, tmp_path):
+    model = make()
+    fused = need("accelerate").disk_offload(fused_copy(model), tmp_path, torch.device(device))
+    assert distance(fused, model) < 1e-4
+
+
 def test_training_needs_it_unfused():
     model = make()
     fused = fused_copy(model)
