@@ -152,6 +152,9 @@ class QuantizedModule(nn.Module, ABC):
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
+        is_unpacked = self._bytes is None and self._has_values() and not is_offloaded(self)
+        if is_unpacked and not _accelerate_is_calling():  # which may be about to offload them
+            self._settle()  # or its first call would part the entries from the module
         super()._save_to_state_dict(destination, prefix, keep_vars)
         watch_planner()
         watch_collectives()
@@ -233,6 +236,11 @@ class QuantizedModule(nn.Module, ABC):
 def is_offloaded(module: nn.Module) -> bool:
     """Whether accelerate fetches the module's parameters for each call."""
     return bool(getattr(getattr(module, "_hf_hook", None), "offload", False))
+
+
+def _accelerate_is_calling() -> bool:
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(None))
+    return any(name.startswith("accelerate.") for name in modules)
 
 
 def _accelerate_is_filling() -> bool:

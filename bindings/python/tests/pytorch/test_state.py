@@ -145,8 +145,11 @@ def test_accelerate_fills_and_dispatches_an_empty_model(tmp_path, places):
     with accelerate.init_empty_weights():
         empty = quantize(network())
     model = accelerate.load_checkpoint_and_dispatch(empty, file, places, offload_folder=tmp_path)
+    entries = [one.state_dict()["3.scales"] for one in (model, saved)]
     for _ in range(2):
         assert_same(model(indices), saved(indices))
+        for scales in entries:
+            scales.mul_(2)
     assert model[1].state_dict()["codes"].is_meta == ("1" in places)
 
 
