@@ -98,18 +98,40 @@ class Product {
     }
   }
 
+  // `rounded_x` is null, or has all the inputs of those rows.
+  [[gnu::noinline]] void compute_on_stack(Range rows, Range outputs,
+                                          const Int8Group *rounded_x = nullptr) const {
+    Buffers<kStackLimits> buffers;
+    compute(rows, outputs,
+            {buffers.x.data(), buffers.int8_x.data(), buffers.sums.data(), rounded_x});
+  }
+
+  // Where the groups from an input on begin, in int8 x of so many rows.
+  [[nodiscard]] int64_t group_index(int64_t input, int64_t rows) const {
+    return ceil_div(input, int8_group_columns(strips_.format)) * rows;
+  }
+
+  void round_x(Range rows, Range slice, Int8Group *groups) const {
+    for_each_piece(slice, kRunFloats, [&](Range run) {
+      Int8Group *first = groups + group_index(run.first - slice.first, rows.size);
+      for (int64_t row = 0; row < rows.size; ++row) {
+        alignas(64) Run staged;
+        stage_x(rows.first + row, run, staged.data());
+        kernels_.round_x(staged.data(), run.size, strips_, first + row, rows.size);
+      }
+    });
+  }
+
+  [[nodiscard]] int64_t inputs() const { return inputs_; }
+
  private:
   // A view of Buffers.
   struct Memory {
     float *x;
     Int8Group *int8_x;
     float *sums;
+    const Int8Group *rounded_x = nullptr;
   };
-
-  [[gnu::noinline]] void compute_on_stack(Range rows, Range outputs) const {
-    Buffers<kStackLimits> buffers;
-    compute(rows, outputs, {buffers.x.data(), buffers.int8_x.data(), buffers.sums.data()});
-  }
 
   void compute(Range rows, Range outputs, const Memory &memory) const {
     const std::span sums(memory.sums, rows.size * round_up(outputs.size, kStripRows));
@@ -156,10 +178,13 @@ class Product {
     std::fill_n(memory.sums, rows.size * round_up(outputs.size, output_unit(method_)), 0.0F);
     const int64_t stride = slice_inputs(rows.size);
     for_each_piece({0, inputs_}, stride, [&](Range slice) {
-      for (int64_t row = 0; row < rows.size; ++row) {
-        if (method_ == Method::kInt8) {
-          round_x(rows.first + row, slice, memory.int8_x + row, rows.size);
-        } else {
+      const Int8Group *int8_x = memory.int8_x;
+      if (memory.rounded_x != nullptr) {
+        int8_x = memory.rounded_x + group_index(slice.first, rows.size);
+      } else if (method_ == Method::kInt8) {
+        round_x(rows, slice, memory.int8_x);
+      } else {
+        for (int64_t row = 0; row < rows.size; ++row) {
           stage_x(rows.first + row, slice, memory.x + row * stride);
           if (factor != 1) {
             scale(std::span(memory.x + row * stride, slice.size), factor);
@@ -174,9 +199,19 @@ class Product {
                .rows = rows.size,
                .x = memory.x,
                .x_stride = stride,
-               .int8_x = memory.int8_x,
+               .int8_x = int8_x,
+               .next_x = x_after(rows, slice),
                .sums = memory.sums});
     });
+  }
+
+  [[nodiscard]] Matrix x_after(Range rows, Range slice) const {
+    if (method_ != Method::kBlocked || input_map_ != nullptr || slice.end() >= call_.x.columns) {
+      return {};
+    }
+    const int64_t columns = std::min(slice.size, call_.x.columns - slice.end());
+    return {element(call_.x, rows.first, slice.end()), call_.x.type, rows.size, columns,
+            call_.x.row_stride};
   }
 
   // Some inputs of a row of x, with zeros where W is padded.
@@ -196,16 +231,6 @@ class Product {
         kernels_.widen(gathered.data(), x.type, run.size, staged + run.first);
       });
     }
-  }
-
-  void round_x(int64_t row, Range slice, Int8Group *groups, int64_t stride) const {
-    const int64_t run_groups = kRunFloats / int8_group_columns(strips_.format);
-    for_each_piece(slice, kRunFloats, [&](Range run) {
-      alignas(64) Run staged;
-      stage_x(row, run, staged.data());
-      kernels_.round_x(staged.data(), run.size, strips_, groups, stride);
-      groups += run.end() < slice.end() ? run_groups * stride : 0;
-    });
   }
 
   void store_y(int64_t row, Range outputs, float *sums) const {
@@ -249,6 +274,36 @@ Range piece(int64_t index, int64_t size, int64_t total) {
   return {index * size, std::min(size, total - index * size)};
 }
 
+constexpr int64_t kScratchBytes = sizeof(Buffers<kScratchLimits>);
+
+// False, with nothing done, if there is no room for enough rows.
+bool multiply_with_shared_x(ThreadPool &pool, Scratch &scratch, const Product &product,
+                            const GemmPlan &plan, int64_t m, int64_t outputs) {
+  constexpr int64_t kRoundedInTask = 8 << 10;  // elements
+  constexpr int64_t kEnoughRows = 8;
+  const int64_t inputs = product.inputs();
+  const int64_t fitting =
+      kScratchBytes / int64_t{sizeof(Int8Group)} / product.group_index(inputs, 1);
+  const Scratch::Loan loan =
+      fitting >= std::min(m, kEnoughRows) ? scratch.borrow() : Scratch::Loan();
+  if (!loan) {
+    return false;
+  }
+  auto *groups = static_cast<Int8Group *>(loan.get());
+  const int64_t blocks = ceil_div(m, std::min(plan.task_rows, fitting));
+  for_each_piece({0, m}, ceil_div(m, blocks), [&](Range rows) {
+    const int64_t width = round_up(kRoundedInTask / rows.size, kMaxSpan);
+    pool.parallel_for(ceil_div(inputs, width), [&](int64_t task) {
+      product.round_x(rows, piece(task, width, inputs),
+                      groups + product.group_index(task * width, rows.size));
+    });
+    pool.parallel_for(ceil_div(outputs, plan.task_outputs), [&](int64_t task) {
+      product.compute_on_stack(rows, piece(task, plan.task_outputs, outputs), groups);
+    });
+  });
+  return true;
+}
+
 }  // namespace
 
 Multiplier::Multiplier(ThreadPool &pool, const KernelSet &kernels, bool batch_invariant,
@@ -256,13 +311,14 @@ Multiplier::Multiplier(ThreadPool &pool, const KernelSet &kernels, bool batch_in
     : pool_(pool),
       kernels_(kernels),
       batch_invariant_(batch_invariant),
-      scratch_(scratch_buffers, sizeof(Buffers<kScratchLimits>)) {}
+      scratch_(scratch_buffers, kScratchBytes) {}
 
 GemmPlan Multiplier::plan(const WeightFormat &format, const GemmCall &call) const {
   return plan_gemm(
       format, {.m = call.x.rows,
                .transposed = call.transposed,
                .threads = pool_.threads(),
+               .max_direct_rows = kernels_.max_direct_rows,
                .batch_invariant = batch_invariant_,
                .may_use_int8 = call.x_precision == XPrecision::kInt8 && kernels_.int8 != nullptr});
 }
@@ -272,6 +328,9 @@ void Multiplier::multiply(const PackedWeights &weights, const GemmCall &call) {
   const int64_t outputs = extents_of(weights.format, call.transposed).outputs;
   const GemmPlan tasks = plan(weights.format, call);
   const Product product(kernels_, weights, call, tasks.method);
+  if (tasks.shares_x && multiply_with_shared_x(pool_, scratch_, product, tasks, m, outputs)) {
+    return;
+  }
   // Neighbouring tasks share their rows of x, which are then in the cache.
   const int64_t across = ceil_div(outputs, tasks.task_outputs);
   pool_.parallel_for(ceil_div(m, tasks.task_rows) * across, [&](int64_t task) {

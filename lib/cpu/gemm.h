@@ -1,13 +1,14 @@
 // y = x * W^T + bias + addend, or x * W, cut into tasks for the threads.
 //
 // A task owns a rectangle of y and walks all the inputs for it, so no sum depends on the threads.
-// It has buffers of its own, which spares the call a workspace, allocations and barriers:
+// It has buffers of its own, which spares the call a workspace and allocations:
 //
 //   for each slice of the inputs:  x -> float32, or on to int8
 //                                  sums += slice of x * those weights
 //   sums + bias + addend -> rounded once -> y
 //
-// A column map gathers x or, in a transposed product, scatters y.
+// Where there is room, x is rounded to int8 beforehand, for all tasks. A column map gathers x or,
+// in a transposed product, scatters y.
 #pragma once
 
 #include "lib/core/backend.h"

@@ -26,12 +26,13 @@ struct TaskLimits {
 };
 
 inline constexpr TaskLimits kStackLimits{40, 3 << 10};  // small, since it may be the caller's
-inline constexpr TaskLimits kScratchLimits{256, 128 << 10};
+inline constexpr TaskLimits kScratchLimits{128, 128 << 10};
 
 struct GemmProblem {
   int64_t m;
   bool transposed = false;
   int threads = 1;
+  int max_direct_rows = 8;  // the instruction set's
   bool batch_invariant = false;
   bool may_use_int8 = false;  // the caller permits it, and the instruction set has such a kernel
 };
@@ -51,6 +52,9 @@ struct GemmPlan {
   Method method;
   int64_t task_rows;     // of x and y
   int64_t task_outputs;  // as SliceProduct needs them
+  // Rounding x costs as much as multiplying it for 80 outputs. With this, blocks of rows go one
+  // after another, and each is rounded once for all its tasks.
+  bool shares_x;
 };
 
 GemmPlan plan_gemm(const WeightFormat &format, const GemmProblem &problem);

@@ -45,6 +45,7 @@ struct KernelSet {
   void (*narrow)(const float *source, int64_t count, DType type, void *destination);
   BagKernel (*bag_kernel)(const RowFormat &format, Pooling pooling);
 
+  int max_direct_rows;  // beyond which decoding once is faster
   SliceKernel direct;
   SliceKernel blocked;
   SliceKernel transposed_direct;

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 
 #include "lib/core/matrix.h"
@@ -51,7 +52,8 @@ struct Segment {
 inline void prefetch(const void *address) { __builtin_prefetch(address, /*write=*/0, 2); }
 
 inline int steps_in(const Segment &segment, int run) {
-  return std::min(segment.run_columns, segment.columns - run * segment.run_columns) / kStepColumns;
+  const int left = segment.columns - run * segment.run_columns;
+  return std::min(segment.run_columns, left) >> std::countr_zero(unsigned{kStepColumns});
 }
 
 // It prefetches the next segment as it goes: the hardware cannot guess a jump to another strip, and
@@ -85,6 +87,8 @@ struct SegmentKernels {
   // sums [rows, 16] += x * W^T, leaving out the offsets.
   void (*multiply)(const Segment &segment, const float *x, int64_t x_stride, int64_t rows,
                    float *sums);
+  // sums [column][row] += x[row] * W[row][column].
+  void (*multiply_lanes)(const Segment &segment, const float *x, float *sums);
 };
 
 // Some inputs of a row of x, each close to scale * code: 32, or the 16 of a short run.
@@ -101,9 +105,16 @@ inline int int8_group_columns(const WeightFormat &format) {
   return run_columns(format) == kStepColumns ? kStepColumns : Int8Group::kMaxColumns;
 }
 
-// The zero point that the int8 kernel subtracts from codes. Any other becomes an offset.
+inline bool needs_int8_offsets(const ScaleFormat &scales) {
+  return scales.has_zeros || scales.has_offsets();
+}
+
+// The zero point that the int8 kernel subtracts from codes. The rest of theirs joins the offsets.
 inline int int8_zero(const Strips &weights) {
-  return weights.bits == 8 ? 128 : weights.default_zero;  // AVX2 multiplies whole bytes as signed
+  if (weights.bits == 8) {
+    return 128;  // AVX2 multiplies whole bytes as signed
+  }
+  return needs_int8_offsets(weights.format.scales) ? 0 : weights.default_zero;
 }
 
 // A *quad* is four integer codes of a step's row, which a few shifts and masks make the bytes of a
@@ -139,7 +150,8 @@ struct SliceProduct {
   const float *x;  // [rows, x_stride]; for a blocked kernel, that stride is kMaxSpan
   int64_t x_stride;
   const Int8Group *int8_x;  // [group][row], for the int8 kernel in place of x
-  float *sums;              // [output / 16][row][16], with room for whole panels
+  Matrix next_x;  // what the next slice will stage, for a blocked kernel to prefetch; or empty
+  float *sums;    // [output / 16][row][16], with room for whole panels
 
   // For the 16 outputs from `output`, which counts from the slice's first.
   [[nodiscard]] float *sums_at(int64_t output) const { return sums + output * rows; }

@@ -103,7 +103,7 @@ TEST_CASE("CPU tasks cover many slices and strips", "[cpu][gemm]") {
   check_products(context.get(), {.n = 20, .k = 13001}, calls);
   check_products(context.get(), {.n = 20, .k = 13001, .g_idx = GroupIndex::kUnequal}, calls);
   check_products(context.get(), {.n = 60001, .k = 17}, calls);
-  check_products(context.get(), {.n = 600, .k = 150}, in_both_directions({{.m = 515}}));
+  check_products(context.get(), {.n = 300, .k = 150}, in_both_directions({{.m = 260}}));
 }
 
 TEST_CASE("CPU kernels convert every type, at any alignment", "[cpu][gemm]") {

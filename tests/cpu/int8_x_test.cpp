@@ -87,7 +87,8 @@ TEST_CASE("int8 kernels are exact for x that int8 holds", "[cpu][int8]") {
     }
   }
   check({.n = 300, .k = 272, .group_size = 16}, 131);
-  check({.n = 20, .k = 20001}, 1);
+  check({.n = 20, .k = 100}, 131);  // too few outputs to share x
+  check({.n = 3, .k = 20001}, 30);  // more x than the scratch holds
   check({.n = 20, .k = 3001, .g_idx = GroupIndex::kUnequal}, 7);
 }
 

@@ -17,11 +17,11 @@ struct Avx2Dot {
   using Ints = int32_t __attribute__((vector_size(32)));
 
   template <int kBits, typename Words, size_t kQuads>
-  static Ints of(const std::array<Words, kQuads> &quads, const Int8Group &group) {
+  static Ints of(const std::array<Words, kQuads> &quads, const Int8Group &group, int32_t start) {
     // How many such pairs 16 bits can hold. Whole bytes need to be signed for even one.
     constexpr size_t kPairs =
         kBits == 8 ? 1 : std::min<size_t>(kQuads, INT16_MAX / (2 * 127 * ((1 << kBits) - 1)));
-    Ints sum = Ints{} + (kBits == 8 ? 0 : group.start);
+    Ints sum = Ints{} + (kBits == 8 ? 0 : start);
     __m256i pairs{};
     QK_UNROLL
     for (size_t i = 0; i < kQuads; ++i) {
@@ -45,8 +45,9 @@ struct Avx2Dot {
 // In assembly, since the intrinsic would need all the templates again, under another pragma.
 struct AvxVnniDot {
   template <int kBits, typename Words, size_t kQuads>
-  static Avx2Dot::Ints of(const std::array<Words, kQuads> &quads, const Int8Group &group) {
-    auto sum = Avx2Dot::Ints{} + group.start;
+  static Avx2Dot::Ints of(const std::array<Words, kQuads> &quads, const Int8Group &group,
+                          int32_t start) {
+    auto sum = Avx2Dot::Ints{} + start;
     QK_UNROLL
     for (size_t i = 0; i < kQuads; ++i) {
       asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(quads[i]), "x"(Words{} + group.quads[i]));

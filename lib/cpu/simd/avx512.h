@@ -100,8 +100,9 @@ struct Avx512 {
 // For int8_kernel.h. In assembly, as AvxVnniDot is.
 struct Avx512VnniDot {
   template <int kBits, size_t kQuads>
-  static Avx512::Ints of(const std::array<Avx512::Words, kQuads> &quads, const Int8Group &group) {
-    auto sum = Avx512::Ints{} + group.start;
+  static Avx512::Ints of(const std::array<Avx512::Words, kQuads> &quads, const Int8Group &group,
+                         int32_t start) {
+    auto sum = Avx512::Ints{} + start;
     QK_UNROLL
     for (size_t i = 0; i < kQuads; ++i) {
       asm("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(quads[i]), "m"(group.quads[i]));

@@ -21,13 +21,50 @@ inline constexpr int kStripFloats = kMaxSpan * kStripRows;
 // [output / 16][input][16]
 struct alignas(64) Panel : std::array<float, kPanelOutputs * kMaxSpan> {};
 
+// The same cache line of many rows.
+struct Lines {
+  const char *next;
+  int64_t stride;
+};
+
+// Staging x would wait for memory as long as 40 outputs take to multiply. So the first blocks of a
+// slice prefetch the next one's, a line in each pass of their loop.
+template <typename Simd>
+class NextX {
+ public:
+  static constexpr int kPassInputs = Simd::kBlockedStrips == 1 ? 4 : 2;
+
+  explicit NextX(const Matrix &x) : x_(x), stride_(x.row_stride * size_of(x.type)) {}
+
+  Lines for_a_block() {
+    constexpr int kLineBytes = 64;
+    const auto *first = static_cast<const char *>(x_.data);
+    if (row_ >= x_.rows) {
+      return {reinterpret_cast<const char *>(this), 0};
+    }
+    const Lines lines{first + row_ * stride_ + byte_, stride_};
+    byte_ += kLineBytes;
+    if (byte_ >= x_.columns * size_of(x_.type)) {
+      byte_ = 0;
+      row_ += kMaxSpan / kPassInputs;
+    }
+    return lines;
+  }
+
+ private:
+  Matrix x_;
+  int64_t stride_;
+  int64_t row_ = 0;
+  int64_t byte_ = 0;
+};
+
 template <typename Simd, int kRows>
 [[gnu::flatten, gnu::noinline]] void multiply_block(const float *weights, const float *x,
                                                     int64_t inputs, float *sums,
-                                                    int64_t strip_stride) {
+                                                    int64_t strip_stride, Lines next_x) {
   using Values = Column<Simd>;
   constexpr int kStrips = Simd::kBlockedStrips;
-  constexpr int kUnrolled = kStrips == 1 ? 4 : 2;
+  constexpr int kUnrolled = NextX<Simd>::kPassInputs;
   std::array<std::array<Values, kStrips>, kRows> totals{};
   QK_UNROLL
   for (int row = 0; row < kRows; ++row) {
@@ -36,11 +73,13 @@ template <typename Simd, int kRows>
       __builtin_prefetch(sums + strip * strip_stride + row * kStripRows);
     }
   }
-  const float *next_x = x + kRows * kMaxSpan;
-  for (const float *end = x + inputs; x < end; next_x += kUnrolled * kRows) {
+  const float *next_block = x + kRows * kMaxSpan;
+  for (const float *end = x + inputs; x < end; next_block += kUnrolled * kRows) {
+    prefetch(next_x.next);
+    next_x.next += next_x.stride;
     QK_UNROLL
     for (int i = 0; i < kUnrolled * kRows; i += 16) {
-      __builtin_prefetch(next_x + i);
+      __builtin_prefetch(next_block + i);
     }
     QK_UNROLL
     for (int i = 0; i < kUnrolled; ++i, ++x, weights += kStripRows) {
@@ -71,13 +110,15 @@ template <typename Simd, int kRows>
 // The panel's outputs begin at `output`. Where it has only one strip, the other may be multiplied
 // too, into sums that nobody reads.
 template <typename Simd>
-void multiply_panel(const SliceProduct &product, int64_t output, const Panel &panel) {
+void multiply_panel(const SliceProduct &product, int64_t output, const Panel &panel,
+                    NextX<Simd> &next_x) {
   const int64_t outputs = std::min<int64_t>(kPanelOutputs, product.outputs.size - output);
   for_each_row_block<Simd::kBlockedRows>(product.rows, [&]<int kRows>(int64_t row) {
     for (int64_t i = 0; i < outputs; i += Simd::kBlockedStrips * kStripRows) {
-      multiply_block<Simd, kRows>(
-          &panel[i * kMaxSpan], product.x + row * kMaxSpan, product.inputs.size,
-          product.sums_at(output + i) + row * kStripRows, product.rows * kStripRows);
+      multiply_block<Simd, kRows>(&panel[i * kMaxSpan], product.x + row * kMaxSpan,
+                                  product.inputs.size,
+                                  product.sums_at(output + i) + row * kStripRows,
+                                  product.rows * kStripRows, next_x.for_a_block());
     }
   });
 }
@@ -86,6 +127,7 @@ template <typename Simd>
 void blocked_kernel(const SliceProduct &product) {
   const auto [outputs, inputs] = std::pair(product.outputs, product.inputs);
   SegmentReader<Simd> reader(*product.weights);
+  NextX<Simd> next_x(product.next_x);
   Panel panel;
   if (outputs.size < kPanelOutputs) {
     std::fill(panel.begin() + kStripFloats, panel.end(), 0.0F);
@@ -100,7 +142,7 @@ void blocked_kernel(const SliceProduct &product) {
       product.format.decode(reader.read({row, inputs.first}, inputs.size, next),
                             &panel[i * kMaxSpan]);
     }
-    multiply_panel<Simd>(product, output, panel);
+    multiply_panel<Simd>(product, output, panel, next_x);
   }
 }
 

@@ -90,11 +90,6 @@ class FieldConverter {
   static constexpr int kExponentBias = 127;
 
   // If it knew the value, GCC would move the OR past each AND, where it is needed for every field.
-  static uint32_t hidden_from_optimizer(uint32_t value) {
-    asm("" : "+r"(value));
-    return value;
-  }
-
   uint32_t exponent_bits_ = hidden_from_optimizer(0xffU << kMantissaBits);
 };
 

@@ -7,6 +7,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <utility>
 
 #include "lib/core/formats/e8p.h"
 #include "lib/cpu/simd/code_bits.h"
@@ -27,7 +28,9 @@ class CodebookDecoder {
     std::array<Words, Values::kRegisters> residuals{};
   };
 
-  CodebookDecoder(const Segment &segment, int /*run*/) : residual_scale_(segment.residual_scale) {}
+  explicit CodebookDecoder(const Segment &segment) : residual_scale_(segment.residual_scale) {}
+
+  static void start_run(const Segment & /*segment*/, int /*run*/) {}
 
   static Step read(const uint32_t *words) { return {words}; }
 
@@ -68,28 +71,42 @@ class CodebookDecoder {
     return tables;
   }();
 
-  static Words word_of(Words code) {
-    Words word = Simd::look_up(e8p::kTables.shapes, code >> 8 & 255);
-    if constexpr (requires { Simd::pick(word, code); }) {
+  // A table's word for one byte of a half, in the rows of register `index`.
+  static Words look_up(const uint32_t *table, const uint32_t *step, int index, int half, int byte) {
+    if constexpr (Simd::kLanes == kStripRows) {
+      return Simd::look_up(table, load_half<Simd, kBits>(step, index, half) >> 8 * byte & 255);
+    } else {
+      // Loads of single bytes beat AVX2's gather, which many processors run as microcode.
+      const auto *bytes = reinterpret_cast<const uint8_t *>(step) +
+                          sizeof(uint16_t) * half_index(kBits, index * Simd::kLanes, half) + byte;
+      return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+        return Words{table[bytes[sizeof *step * kLane]]...};
+      }(std::make_integer_sequence<int, Simd::kLanes>());
+    }
+  }
+
+  static Words word_of(const uint32_t *step, int index, int half) {
+    Words word = look_up(e8p::kTables.shapes, step, index, half, 1);
+    if constexpr (requires { Simd::pick(word, word); }) {
+      const Words code = load_half<Simd, kBits>(step, index, half);
       QK_UNROLL
       for (size_t i = 0; i < kFlipsOfBits.size(); ++i) {
         word ^= Simd::pick(load_vector<Words>(&kFlipsOfBits[i]), code >> i * kIndexBits);
       }
       return word;
     } else {
-      return word ^ Simd::look_up(e8p::kTables.flips, code & 255);
+      return word ^ look_up(e8p::kTables.flips, step, index, half, 0);
     }
   }
 
   static void expand(Step &step, int entry) {
     QK_UNROLL
     for (int i = 0; i < Values::kRegisters; ++i) {
-      step.values[i] = word_of(load_half<Simd, kBits>(step.codes, i, entry));
+      step.values[i] = word_of(step.codes, i, entry);
       if constexpr (kTraits.residual_bits == 8) {
-        const Words bytes = load_half<Simd, kBits>(step.codes, i, 2);
-        step.residuals[i] = Simd::look_up(e8p::kTables.small_residuals, bytes >> 8 * entry & 255);
+        step.residuals[i] = look_up(e8p::kTables.small_residuals, step.codes, i, 2, entry);
       } else if constexpr (kTraits.residual_bits == 16) {
-        step.residuals[i] = word_of(load_half<Simd, kBits>(step.codes, i, 2 + entry));
+        step.residuals[i] = word_of(step.codes, i, 2 + entry);
       }
     }
   }

@@ -45,6 +45,12 @@ template <typename Vector>
   std::memcpy(destination, &vector, sizeof vector);
 }
 
+template <typename Scalar>
+static Scalar hidden_from_optimizer(Scalar value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
 template <typename Simd>
 struct Column {
   using Floats = typename Simd::Floats;

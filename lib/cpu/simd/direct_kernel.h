@@ -3,6 +3,8 @@
 // That leaves out the offsets, which add offset * sum(x) for each run. Where an offset cancels a
 // scaled code, two large sums would cancel too, and leave their errors. So each offset first gives
 // as many whole steps as it can to the zero point. What remains is no larger than any weight.
+// Two-level offsets are spared that: they are a group's least weight, and no larger than the
+// others.
 #pragma once
 
 #include <array>
@@ -50,9 +52,10 @@ template <typename Simd>
 [[gnu::flatten]] void direct_kernel(const SliceProduct &product) {
   using Values = Column<Simd>;
   const int64_t rows = product.rows;
+  const ScaleFormat &scales = product.weights->format.scales;
   const int run_inputs = run_columns(product.weights->format);
   std::array<float, kMaxDirectFloats / kMinSpan> x_sums;  // [run][row]
-  if (product.weights->format.scales.has_offsets()) {
+  if (scales.has_offsets()) {
     float *sum = x_sums.data();
     for (int64_t input = 0; input < product.inputs.size; input += run_inputs) {
       const int64_t count = std::min<int64_t>(run_inputs, product.inputs.size - input);
@@ -65,7 +68,9 @@ template <typename Simd>
   for_each_segment<Simd>(product, [&](Segment &segment, int64_t output, int64_t input) {
     float *sums = product.sums_at(output);
     if (segment.has_offsets) {
-      move_offsets_to_zeros<Simd>(segment, product.weights->bits);
+      if (!scales.has_super_scales) {
+        move_offsets_to_zeros<Simd>(segment, product.weights->bits);
+      }
       const float *run_sums = &x_sums[input / run_inputs * rows];
       for (int64_t row = 0; row < rows; ++row) {
         Values total{};

@@ -41,7 +41,8 @@ inline constexpr auto kQuantizer<Simd, Format> = &inlined_quantize_group<Simd, F
 template <typename Simd, typename Format>
 FormatKernels make_format_kernels() {
   using Decoder = DecoderOf<Simd, Format>;
-  const SegmentKernels segments{&decode_segment<Simd, Decoder>, &multiply_segment<Simd, Decoder>};
+  const SegmentKernels segments{&decode_segment<Simd, Decoder>, &multiply_segment<Simd, Decoder>,
+                                &multiply_lanes<Simd, Decoder>};
   if constexpr (requires { Simd::narrower_kernels(); }) {
     FormatKernels kernels = Simd::narrower_kernels().of_format(id_of<Format>());
     kernels.segments = segments;
@@ -60,6 +61,7 @@ constexpr KernelSet make_kernel_set(const char *name, SliceKernel int8 = nullptr
           &widen<Simd>,
           &narrow<Simd>,
           &bag_kernel<Simd>,
+          Simd::kLanes == kStripRows ? 4 : 8,
           &direct_kernel<Simd>,
           &blocked_kernel<Simd>,
           &transposed_direct_kernel<Simd>,

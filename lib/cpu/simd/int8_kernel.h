@@ -5,7 +5,8 @@
 //
 // Each sum adds its terms in the same order whatever the rows, so it is batch-invariant.
 //
-// `Dot::of<bits>(quads, group)` gives the sum of (q - int8_zero()) * x, exactly, in each lane.
+// `Dot::of<bits>(quads, group, start)` gives the sum of (q - int8_zero()) * x, exactly, in each
+// lane.
 #pragma once
 
 #include <array>
@@ -59,7 +60,9 @@ template <typename Simd, typename Dot, int kBits, int kSteps, bool kOffsets>
       const auto offsets = kOffsets ? load_vector<Floats>(&segment.offsets[entry]) : Floats{};
       float *sum = sums + index * Simd::kLanes;
       for (const Int8Group *group = x; group != x + rows; ++group, sum += kStripRows) {
-        const auto dot = __builtin_convertvector(Dot::template of<kBits>(quads, *group), Floats);
+        const int32_t start = kOffsets && kBits < 8 ? 0 : group->start;  // which spares a load
+        const auto dot =
+            __builtin_convertvector(Dot::template of<kBits>(quads, *group, start), Floats);
         Floats total = load_vector<Floats>(sum);
         if constexpr (kOffsets) {
           total = Simd::multiply_add(offsets, group->sum - Floats{}, total);
@@ -94,7 +97,7 @@ void int8_kernel(const SliceProduct &product) {
   const Strips &strips = *product.weights;
   const ScaleFormat &scales = strips.format.scales;
   const bool moves_zeros = scales.has_zeros || int8_zero(strips) != strips.default_zero;
-  const auto multiply = moves_zeros || scales.has_offsets()
+  const auto multiply = needs_int8_offsets(scales)
                             ? int8_kernel_of<Simd, Dot, true>(strips.bits, kWidths)
                             : int8_kernel_of<Simd, Dot, false>(strips.bits, kWidths);
   const int group_shift = std::countr_zero(unsigned(int8_group_columns(strips.format)));

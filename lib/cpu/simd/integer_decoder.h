@@ -15,12 +15,13 @@ class IntegerDecoder {
   using Step = const uint32_t *;
   static constexpr int kBits = kWidth;
 
-  IntegerDecoder(const Segment &segment, int run) {
-    const auto zeros = segment.has_zeros ? Values::load(&segment.zeros[run * kStripRows])
-                                         : Values::broadcast(segment.default_zero);
-    QK_UNROLL
-    for (int place = 0; place < kPlaces; ++place) {
-      biased_zeros_[place] = zeros + Values::broadcast(converter_.power(place * kPitch));
+  explicit IntegerDecoder(const Segment &segment) {
+    set_zeros(Values::broadcast(segment.default_zero));
+  }
+
+  void start_run(const Segment &segment, int run) {
+    if (segment.has_zeros) {
+      set_zeros(Values::load(&segment.zeros[run * kStripRows]));
     }
   }
 
@@ -42,6 +43,13 @@ class IntegerDecoder {
   static constexpr int kPerHalf = kHalfBits / kPitch;
   // Codes that one shift serves. Each place needs registers, and eight would not find them.
   static constexpr int kPlaces = kBits == 2 ? kPerHalf / 2 : kPerHalf;
+
+  void set_zeros(const Values &zeros) {
+    QK_UNROLL
+    for (int place = 0; place < kPlaces; ++place) {
+      biased_zeros_[place] = zeros + Values::broadcast(converter_.power(place * kPitch));
+    }
+  }
 
   // With that of `column` at its place.
   static typename Simd::Words codes(Step step, int index, int column) {

@@ -1,7 +1,8 @@
-// The two kernels that are compiled for each format. They differ only in their `Decoder`, which is
-// made for a run of a segment. It has:
+// The three kernels that are compiled for each format. They differ only in their `Decoder`, which
+// is made for a segment. It has:
 //
 //   kBits                   of a weight
+//   start_run(segment, run)
 //   read(words)             starts on a step
 //   decode(step, column)    the unscaled weights. Call it for each column in turn, in an unrolled
 //                           loop: the masks then are constants, and columns share their word
@@ -17,23 +18,43 @@
 
 namespace qk::cpu {
 
-template <typename Simd, typename Decoder>
-[[gnu::flatten]] void decode_segment(const Segment &segment, float *__restrict weights) {
+// Calls visit(weights) for each column in turn.
+template <typename Simd, typename Decoder, typename Visit>
+void for_each_column(const Segment &segment, const Visit &visit) {
   using Values = Column<Simd>;
   StepReader<Decoder::kBits> steps(segment);
+  Decoder decoder(segment);
   for (int run = 0; run < segment.runs; ++run) {
-    const Decoder decoder(segment, run);
+    decoder.start_run(segment, run);
     const Values scales = decoder.scales(Values::load(&segment.scales[run * kStripRows]));
     const Values offsets =
         segment.has_offsets ? Values::load(&segment.offsets[run * kStripRows]) : Values{};
     for (int left = steps_in(segment, run); left > 0; --left) {
       auto step = Decoder::read(steps.next());
       QK_UNROLL
-      for (int column = 0; column < kStepColumns; ++column, weights += kStripRows) {
-        multiply_add(decoder.decode(step, column), scales, offsets).store(weights);
+      for (int column = 0; column < kStepColumns; ++column) {
+        visit(multiply_add(decoder.decode(step, column), scales, offsets));
       }
     }
   }
+}
+
+template <typename Simd, typename Decoder>
+[[gnu::flatten]] void decode_segment(const Segment &segment, float *__restrict weights) {
+  for_each_column<Simd, Decoder>(segment, [&](const Column<Simd> &w) {
+    w.store(weights);
+    weights += kStripRows;
+  });
+}
+
+template <typename Simd, typename Decoder>
+[[gnu::flatten]] void multiply_lanes(const Segment &segment, const float *x,
+                                     float *__restrict sums) {
+  const auto inputs = Column<Simd>::load(x);
+  for_each_column<Simd, Decoder>(segment, [&](const Column<Simd> &w) {
+    multiply_add(w, inputs, Column<Simd>::load(sums)).store(sums);
+    sums += kStripRows;
+  });
 }
 
 // For few rows of x, where decoding is most of the work. Weights never leave the registers, and the
@@ -50,18 +71,24 @@ template <typename Simd, typename Decoder, int kRows>
   StepReader<Decoder::kBits> steps(segment);
   // Apart from `sums`, so that no chain of roundings grows with the number of runs in k.
   std::array<Values, kRows> totals{};
+  Decoder decoder(segment);
   for (int run = 0; run < segment.runs; ++run) {
-    const Decoder decoder(segment, run);
+    decoder.start_run(segment, run);
     std::array<std::array<Values, kChains>, kRows> chains{};
     for (int left = steps_in(segment, run); left > 0; --left, x += kStepColumns) {
       auto step = Decoder::read(steps.next());
+      std::array<const float *, kRows> rows;
+      QK_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        rows[row] = hidden_from_optimizer(x + row * x_stride);  // or each column gets a pointer
+      }
       QK_UNROLL
       for (int column = 0; column < kStepColumns; ++column) {
         const Values w = decoder.decode(step, column);
         QK_UNROLL
         for (int row = 0; row < kRows; ++row) {
           Values &sum = chains[row][column % kChains];
-          sum = multiply_add(w, Values::broadcast(x[row * x_stride + column]), sum);
+          sum = multiply_add(w, Values::broadcast(rows[row][column]), sum);
         }
       }
     }

@@ -23,7 +23,9 @@ class TableDecoder {
   using Step = const uint32_t *;
   static constexpr int kBits = Format::kTraits.bits;
 
-  TableDecoder(const Segment & /*segment*/, int /*run*/) {}
+  explicit TableDecoder(const Segment & /*segment*/) {}
+
+  static void start_run(const Segment & /*segment*/, int /*run*/) {}
 
   static Step read(const uint32_t *words) { return words; }
 

@@ -37,12 +37,10 @@ void transpose_step(const float *step, const Visit &visit) {
 // For one row of x.
 template <typename Simd>
 [[gnu::flatten]] void transposed_direct_kernel(const SliceProduct &product) {
-  using Values = Column<Simd>;
   using Floats = typename Simd::Floats;
-  constexpr int kRowsAhead = 2 * kStripRows;
+  constexpr int kRowsAhead = 4 * kStripRows;
   const auto [outputs, inputs] = std::pair(product.outputs, product.inputs);
   SegmentReader<Simd> reader(*product.weights);
-  alignas(64) std::array<float, kStripFloats> weights;
   alignas(64) std::array<float, kStripFloats> lane_sums;
   for (int64_t output = 0; output < outputs.size; output += kMaxSpan) {
     const int64_t column = outputs.first + output;
@@ -50,14 +48,9 @@ template <typename Simd>
     std::fill_n(lane_sums.begin(), columns * kStripRows, 0.0F);
     for (int64_t input = 0; input < inputs.size; input += kStripRows) {
       const int64_t row = inputs.first + input;
-      const Position next = {std::min(row + kRowsAhead, inputs.end() - kStripRows), column};
-      product.format.decode(reader.read({row, column}, columns, next), weights.data());
-      const Values x = Values::load(product.x + input);
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < columns * kStripRows; i += kStripRows) {
-        multiply_add(Values::load(&weights[i]), x, Values::load(&lane_sums[i]))
-            .store(&lane_sums[i]);
-      }
+      const Position next{std::min(row + kRowsAhead, inputs.end() - kStripRows), column};
+      product.format.multiply_lanes(reader.read({row, column}, columns, next), product.x + input,
+                                    lane_sums.data());
     }
     for (int64_t step = 0; step < columns; step += kStepColumns) {
       float *sums = product.sums_at(output + step);
@@ -95,13 +88,14 @@ template <typename Simd>
 template <typename Simd>
 void transposed_blocked_kernel(const SliceProduct &product) {
   SegmentReader<Simd> reader(*product.weights);
+  NextX<Simd> next_x(product.next_x);
   Panel panel;
   if (product.outputs.size < kPanelOutputs) {
     std::fill(panel.begin() + kStripFloats, panel.end(), 0.0F);
   }
   for (int64_t output = 0; output < product.outputs.size; output += kPanelOutputs) {
     decode_transposed_panel<Simd>(product, reader, output, panel);
-    multiply_panel<Simd>(product, output, panel);
+    multiply_panel<Simd>(product, output, panel, next_x);
   }
 }
 
