@@ -94,9 +94,9 @@ __device__ __forceinline__ void grow_registers() {
                : "r"(a.pairs[0]), "r"(a.pairs[1]), "r"(a.pairs[2]), "r"(a.pairs[3]), "l"(b))
 
 #define QK_WGMMA_CASE(n, count, inputs)     \
-  if constexpr (kN == n && kIsFloat16<Half>) { \
+  if constexpr (kN == (n) && kIsFloat16<Half>) { \
     QK_WGMMA("f16", n, count, inputs);      \
-  } else if constexpr (kN == n) {           \
+  } else if constexpr (kN == (n)) {           \
     QK_WGMMA("bf16", n, count, inputs);     \
   }
 

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "lib/core/arithmetic.h"
+#include "lib/core/error.h"
 
 namespace qk::cpu {
 namespace {
@@ -47,9 +48,10 @@ std::optional<int> cpu_quota(const std::string &root) {
       continue;
     }
     // A group's parents limit it too, and a container may see its own group as the topmost.
+    const std::string mount = concat(root, "/sys/fs/cgroup/", controllers);
     for (path += '/'; path.find('/') != std::string::npos;) {
       path.resize(path.rfind('/'));
-      least = std::min(least, quota_in(root + "/sys/fs/cgroup/" + controllers + path));
+      least = std::min(least, quota_in(mount + path));
     }
   }
   return least < INT_MAX ? std::optional(static_cast<int>(least)) : std::nullopt;

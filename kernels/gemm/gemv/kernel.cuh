@@ -171,6 +171,7 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kBits, Config:
                                   Config::kMode == ScaleMode::kGeneral &&
                                   Config::Format::kTraits.is_scalar();
   if (kMayHaveOneRow && args.tiling.one_row) {
+    // NOLINTNEXTLINE(bugprone-redundant-branch-condition): other kernels must not instantiate it
     if constexpr (kMayHaveOneRow) {
       sum_slice<Config, OneRowAccumulators<Config, kStrips>, 1>(args, task, place);
     }

@@ -44,6 +44,7 @@ inline constexpr ValueTable kValueTables[] = {
 
 #ifdef __CUDACC__
 template <int kIndex>
+// NOLINTNEXTLINE(bugprone-dynamic-static-initializers): it is a constant
 static __device__ const ValueTable kDeviceValueTable = kValueTables[kIndex];
 #endif
 

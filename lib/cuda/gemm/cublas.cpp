@@ -54,6 +54,7 @@ Cublas::Cublas() {
   cublas().set_math_mode(handle_, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has opened the library
 Cublas::~Cublas() { cublas().destroy(handle_); }
 
 void Cublas::multiply(const Matrix &x, const Matrix &w, const Matrix &y, void *workspace,

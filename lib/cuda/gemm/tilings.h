@@ -86,10 +86,10 @@ constexpr int max_k_slices(int x_rows) {
   return wgmma::stage_panels(x_rows) == 1 ? 1 : (x_rows <= 32 ? 4 : 2);
 }
 
-Summation summation_of(const Tiling &tiling);
+Summation summation_of(const Tiling &any);
 
 // Each tiling of one problem has its own name.
-std::string name_of(const Tiling &tiling, const TileLayout &layout);
+std::string name_of(const Tiling &any, const TileLayout &layout);
 
 struct Needs {
   bool exact = false;  // no weight may be rounded

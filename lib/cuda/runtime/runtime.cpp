@@ -40,6 +40,7 @@ DeviceScope::DeviceScope(int device) {
   }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has opened the driver
 DeviceScope::~DeviceScope() {
   if (switched_) {
     driver().set_current_context(static_cast<CUcontext>(previous_context_));
