@@ -244,7 +244,7 @@ BACKEND_TEST("a NaN or an infinity passes through a norm and a clamp to its own 
   }
 }
 
-BACKEND_TEST("a fused call with more rows than its workspace holds is right", "[fusion]") {
+BACKEND_TEST("a fused call with more rows than its workspace holds is right", "[fusion][heavy]") {
   check_product(context, {.n = 1 << 15, .k = 16, .group_size = 16, .gated = true},
                 {.m = 200,
                  .addend = Addend::kInPlace,
