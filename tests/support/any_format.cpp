@@ -82,12 +82,15 @@ class Planes {
         [&] { return magnitude * random_.uniform(0.5, 2) * (random_.one_in(8) ? -1 : 1); });
   }
 
-  void add_bytes(Plane plane) {
+  // Smaller for larger values, so that the product of a gate and up stays within float16.
+  void add_bytes(Plane plane, double largest_value) {
+    const int halvings = std::max(std::ilogb(largest_value / 4), 0);
     const DType type = random_.pick({DType::kFloat8E4M3, DType::kFloat8E8M0});
     add(plane, QK_UINT8, type, 1, [&] {
       const int64_t sign = random_.one_in(8) ? 128 : 0;
-      return static_cast<double>(type == DType::kFloat8E8M0 ? random_.integer(121, 127)
-                                                            : random_.integer(0, 60) + sign);
+      return static_cast<double>(type == DType::kFloat8E8M0
+                                     ? random_.integer(121, 127) - halvings
+                                     : random_.integer(0, 60 - 8 * halvings) + sign);
     });
   }
 
@@ -132,8 +135,8 @@ class Planes {
   PerPlane<Entries> planes_;
 };
 
-void add_byte_planes(Planes &planes, Random &random) {
-  planes.add_bytes(kScales);
+void add_byte_planes(Planes &planes, const FormatTraits &traits, Random &random) {
+  planes.add_bytes(kScales, traits.largest_value);
   if (random.one_in(2)) {
     planes.add_floats(kRowFactors, QK_FLOAT32, planes.groups(), 0.3);
   }
@@ -180,7 +183,7 @@ AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, 
   }
   Planes planes(spec, random);
   if (in_bytes) {
-    add_byte_planes(planes, random);
+    add_byte_planes(planes, traits, random);
   } else {
     planes.add_floats(kScales, spec.scale_type, 1, 0.1 / traits.largest_value);
   }
