@@ -118,8 +118,10 @@ def test_blocks_may_lie_in_any_way(ctx, rng, name, arrangement):
 def test_x_may_be_rounded_to_int8(rng, name):
     blocks, x = random_blocks(rng, name, 83, 768), normal(rng, 16, 768, dtype="float32")
     exact = x.astype(np.float64) @ matrix_of(blocks, name).T
-    y = pack(open_context("cpu"), blocks, name).matmul(x, x_precision="int8")
-    assert np.linalg.norm(y - exact) < 1e-2 * np.linalg.norm(exact)
+    weights = pack(open_context("cpu"), blocks, name)
+    error = np.linalg.norm(weights.matmul(x, x_precision="int8") - exact) / np.linalg.norm(exact)
+    is_rounded = "portable" not in weights.plan(16, "float32", x_precision="int8").kernel
+    assert (1e-4 if is_rounded else 0) < error < 1e-2
 
 
 def test_bad_blocks_are_refused(rng):
