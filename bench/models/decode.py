@@ -18,7 +18,6 @@ from torch import Tensor
 
 import qkernels.torch
 
-CACHED_TOKENS = 128
 TIMED_TOKENS = 32
 MODELS = ("float16", "quantized", "fused")
 
@@ -43,11 +42,11 @@ class Decoder:
             model = transformers.AutoModelForCausalLM.from_config(
                 config, dtype=torch.float16, attn_implementation=options.attention
             )
-            self._prompt = torch.randint(options.vocabulary, (1, CACHED_TOKENS))
+            self._prompt = torch.randint(options.vocabulary, (1, options.cached))
         if name != "float16":
             qkernels.torch.quantize(model, options.bits, 128, symmetric=True, head_bits=None)
         self._model: Any = model.eval()
-        self._cache = transformers.StaticCache(config, max_cache_len=CACHED_TOKENS + TIMED_TOKENS)
+        self._cache = transformers.StaticCache(config, max_cache_len=options.cached + TIMED_TOKENS)
         self._first_token = self._read_prompt()
         self._plain_logits = self._step(self._first_token)[1].float()
         if name == "fused" and (left := qkernels.torch.fuse(model)):
@@ -152,6 +151,7 @@ def parse_options() -> argparse.Namespace:
     option("--layers", type=int, default=32, help="default: %(default)s")
     option("--width", type=int, default=4096, help="a multiple of 512; default: %(default)s")
     option("--vocabulary", type=int, default=128256, help="default: %(default)s")
+    option("--cached", type=int, default=128, help="tokens; default: %(default)s")
     option("--attention", default="sdpa", help="attn_implementation; default: %(default)s")
     option("--eager", action="store_true", help="compile no model")
     option("--kernels", action="store_true", help="list the GPU's kernels in a step")

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as hooks
 
 from .._errors import Error, Status
+from ._attention import config_for_call, register_attention
 from ._blocks import is_captured
 from ._fused_matmul import fused_matmul
 from ._joined import JoinedLinear, join, shared_block
@@ -107,7 +108,8 @@ class _FusedLayer(nn.Module):
         qkv = _after_norm(norm, x, block, None, layers[0]._block_rows, None)
         # Joined biases would take a copy in each call, where a compiler adds these for nothing.
         q, k, v = (_plus_bias(qkv[..., layer._rows], layer.bias) for layer in layers)
-        return self._attention.forward(_Projected(attention, q, k, v, x), x, **kwargs)[0]
+        projected = _Projected(attention, q, k, v, x, kwargs["attention_mask"])
+        return self._attention.forward(projected, x, **kwargs)[0]
 
     def _feed_forward(self, x: Tensor) -> Any:
         mlp, norm = self.mlp, self.post_attention_layernorm
@@ -174,8 +176,10 @@ class _FusedLayer(nn.Module):
 class _Projected:
     """An attention module as its own forward is to see it, with the projections already made."""
 
-    def __init__(self, attention: Any, q: Tensor, k: Tensor, v: Tensor, residual: Tensor) -> None:
-        self._attention = attention
+    def __init__(
+        self, attention: Any, q: Tensor, k: Tensor, v: Tensor, residual: Tensor, mask: Tensor | None
+    ) -> None:
+        self._attention, self.config = attention, config_for_call(attention, residual, mask)
         self.q_proj, self.k_proj, self.v_proj = (lambda _: q), (lambda _: k), (lambda _: v)
         self.o_proj = lambda x: _plus_residual(attention.o_proj, x, residual)
 
@@ -267,6 +271,7 @@ def _family_of(kind: type) -> str | None:
 @cache
 def _fused_class(kind: Any) -> type:
     """It keeps the name, by which transformers knows the modules that must stay on one device."""
+    register_attention()
     source, family = sys.modules[kind.__module__], _family_of(kind)
     parts = {"_attention": "Attention", "_mlp": "MLP", "_norm": "RMSNorm"}
     known = {name: getattr(source, f"{family}{ending}") for name, ending in parts.items()}

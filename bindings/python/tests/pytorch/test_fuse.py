@@ -214,6 +214,29 @@ def test_generating_with_one_compiled_graph(device):
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == graphs + 1
 
 
+@pytest.mark.parametrize("family", ["Mistral", "Qwen3"])
+@torch.no_grad()
+def test_a_compiled_step_of_a_padded_batch_copies_no_cache(family):
+    def backend(graph, _inputs):
+        targets.extend(str(node.target) for node in graph.graph.nodes)
+        return graph
+
+    model, targets, results = make(family, num_hidden_layers=1, sliding_window=5), [], []
+    tokens, mask = torch.arange(14).view(2, 7), torch.ones(2, 7, dtype=torch.long)
+    mask[1, :4] = 0
+    fused = fused_copy(model)
+    for one, step in (
+        (model, model),
+        (fused, torch.compile(fused, backend=backend, fullgraph=True)),
+    ):
+        cache = transformers.StaticCache(model.config, max_cache_len=9)
+        one(tokens[:, :6], mask[:, :6], past_key_values=cache)
+        results.append(step(tokens[:, 6:], mask, past_key_values=cache).logits)
+    assert_close(*results, atol=1e-4, rtol=1e-4)
+    assert "softmax" in targets
+    assert not any("scaled_dot_product" in target for target in targets)
+
+
 def test_a_cuda_graph_sees_newly_loaded_weights(gpu):
     fused, other = fused_copy(make()).to(gpu), make().to(gpu)
     x = torch.randn(1, 3, 64, device=gpu)
