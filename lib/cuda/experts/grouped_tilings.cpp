@@ -59,8 +59,7 @@ struct Pieces {
 };
 
 // In cycles, fitted to `qkernels_bench_experts --sweep` on an H100.
-constexpr double kLaunch = 3400;
-constexpr double kL2Byte = 1e-5;  // for the whole card
+constexpr double kL2Byte = 2e-5;  // for the whole card
 
 // The slowest of reading the weights, the busiest SM's instructions, and one CTA's chain of tiles.
 double slowest(const DeviceLimits &device, const TileLayout &layout, const Pieces &pieces,
@@ -76,22 +75,25 @@ double slowest(const DeviceLimits &device, const TileLayout &layout, const Piece
 
 double persistent_cycles(const DeviceLimits &device, const TileLayout &layout, const Pieces &pieces,
                          const wgmma::Tiling &tiling) {
-  constexpr double kRow = 4.9;        // to multiply a band's tile by a row of x
-  constexpr double kRound = 220;      // for each of a CTA's tiles, however many bands it has
-  constexpr double kLoneRound = 600;  // from one of a warp's tiles to its next, beyond multiplying
-  constexpr double kTask = 1000;      // to begin and end one
-  constexpr double kWrite = 4;        // a band, for a row of x
-  const double decoding = layout.mode == ScaleMode::kGeneral ? 310 : 265;
+  constexpr double kDecode = 295;     // a band's tile
+  constexpr double kRow = 5.6;        // to multiply that by a row of x
+  constexpr double kRound = 150;      // for each of a CTA's tiles, however many bands it has
+  constexpr double kLoneRound = 680;  // from one of a warp's tiles to its next, beyond multiplying
+  constexpr double kTask = 1200;      // to begin and end one
+  constexpr double kPairing = 570;    // more
+  constexpr double kWrite = 3.7;      // a band, for a row of x
+  constexpr double kLaunch = 2600;    // more than gemv's
+  constexpr double kTail = 0.45;      // tasks that the busiest worker has above the mean
   const double tasks = pieces.count * tiling.n_tasks;
   const double bands = real(layout.bands) / tiling.n_tasks;
   const double sharers = std::ceil(real(tiling.ctas) / device.sm_count);
-  const auto busiest = [&](int workers) { return std::max(tasks / workers + 0.5, 1.0); };
+  const auto busiest = [&](int workers) { return std::max(tasks / workers + kTail, 1.0); };
   const double multiplying = kRow * pieces.width;
-  const double ending = kTask + kWrite * bands * tiling.x_rows;
+  const double ending = kTask + (tiling.paired ? kPairing : 0) + kWrite * bands * tiling.x_rows;
 
   const double issue =
       busiest(device.sm_count) *
-      (layout.tiles * (kRound + bands * std::hypot(decoding, multiplying)) + ending / sharers);
+      (layout.tiles * (kRound + bands * std::hypot(kDecode, multiplying)) + ending / sharers);
   const double chain = busiest(tiling.ctas) * (layout.tiles * (kLoneRound + multiplying) + ending);
   const double x_bytes = tasks * tiling.x_rows * layout.tiles * kTileRowBytes;
   const double l2_bytes = pieces.count * real(layout.table_at) + x_bytes / (tiling.paired ? 2 : 1);
@@ -101,19 +103,21 @@ double persistent_cycles(const DeviceLimits &device, const TileLayout &layout, c
 // On the same scale. The number of CTAs varies with the routing, so no last wave is reliably full.
 double gemv_cycles(const DeviceLimits &device, const TileLayout &layout, const Pieces &pieces,
                    const gemv::Tiling &tiling) {
-  constexpr double kRound = 1000;  // from one of a warp's tiles to its next, on an idle card
-  constexpr double kSetUp = 250;   // of a warp
-  constexpr double kBarrier = 20;  // more, for each warp of its CTA
-  const double tile = (layout.mode == ScaleMode::kGeneral ? 470 : 300) + 7 * tiling.x_rows;
+  constexpr double kDecode = 250;  // a strip's tile
+  constexpr double kRow = 12;      // to multiply that by a row of x
+  constexpr double kRound = 1700;  // from one of a warp's tiles to its next
+  constexpr double kSetUp = 100;   // of a warp
+  constexpr double kBarrier = 18;  // more, for each warp of its CTA
+  constexpr double kTail = 0.25;   // of a CTA's time, while the card runs dry
   const double tasks = pieces.count * real(tiling.tasks(layout, 1));
-  const double rounds = real(ceil_div(layout.tiles, tiling.k_slices));
-  const double strips = real(tiling.task_strips(layout)) / tiling.slice_warps;
-  const double issue = tasks * tiling.warps() / (kSchedulers * device.sm_count) *
-                       (rounds * strips * tile + kSetUp + kBarrier * tiling.warps());
+  const double task =
+      real(tiling.task_strips(layout)) * layout.tiles * (kDecode + kRow * tiling.x_rows) +
+      tiling.warps() * (kSetUp + kBarrier * tiling.warps());
+  const double issue = tasks * task / (kSchedulers * device.sm_count);
+  const double chain = real(ceil_div(layout.tiles, tiling.k_slices)) * kRound;
   const double x_bytes = tasks * pieces.rows * layout.tiles * kTileRowBytes;
-  const double chain = rounds * kRound;
-  return kLaunch + kL2Byte * (pieces.count * real(layout.table_at) + 2 * x_bytes) +
-         slowest(device, layout, pieces, issue, chain) + chain / 2;
+  return kL2Byte * (pieces.count * real(layout.table_at) + x_bytes) +
+         slowest(device, layout, pieces, issue, chain) + kTail * chain;
 }
 
 void add_rivals(const DeviceLimits &device, const GroupedProblem &problem, int rows,
@@ -145,12 +149,9 @@ void add_persistent_tilings(const DeviceLimits &device, const GroupedProblem &pr
             : device.resident_ctas(0, budget.threads(bands) / kWarpSize, budget.registers);
     for (int sharers = 1; sharers <= room; ++sharers) {
       tiling.ctas = device.resident_clusters[together] * together * sharers;
-      // With few rows, half the shared memory does as well, and leaves room for the next kernel.
-      for (int part = room == 1 && tiling.x_rows <= 32 ? 2 : sharers; part >= sharers; --part) {
-        if (tiling.ctas > 0 && size_rings(tiling, layout, device.shared_bytes_for(part))) {
-          tilings.push_back(
-              {tiling, tiling.x_rows, persistent_cycles(device, layout, pieces, tiling)});
-        }
+      if (tiling.ctas > 0 && size_rings(tiling, layout, device.shared_bytes_for(sharers))) {
+        tilings.push_back(
+            {tiling, tiling.x_rows, persistent_cycles(device, layout, pieces, tiling)});
       }
     }
   }

@@ -31,7 +31,7 @@ struct RowBytes {
 
 // Sorting costs a kernel, and saves reading an expert again for each further choice of it.
 bool sorting_pays(const DeviceLimits &device, const MoeProblem &problem, const Load &load) {
-  constexpr double kSortCycles = 6000;
+  constexpr double kSortCycles = 12000;
   constexpr int64_t kMostUnsorted = 256;  // choices, however small the experts are
   const auto bytes =
       static_cast<double>(TileLayout(problem.up).table_at + TileLayout(problem.down).table_at);
