@@ -23,6 +23,7 @@ import qkernels
 TYPES = {
     np.dtype(kind).name: np.dtype(kind) for kind in (np.float16, ml_dtypes.bfloat16, np.float32)
 }
+CODEBOOK_BITS = {"E8P12": 2, "E8P12RVQ3B": 3, "E8P12RVQ4B": 4}
 ERROR_BOUNDS = {"float16": 1e-3, "bfloat16": 5e-3, "float32": 1e-5}
 INT8_ERROR_BOUND = 1e-2
 ACCURACY_LEVELS = {None: 1, "int8": 4}  # ONNX Runtime's, for each x_precision
@@ -46,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--bits", type=int, default=4, help="width of a code")
     add("--group-size", type=int, default=128, help="-1: per channel")
     add("--asymmetric", action="store_true", help="with zero points")
-    add("--codebook", help="such as E8P12, in place of those three: its bare matrix")
+    add("--codebook", choices=CODEBOOK_BITS, help="in place of those three: its bare matrix")
     add("--transpose", action="store_true", help="x times W")
     add("--dtype", choices=TYPES, default="float32", help="of our x and y; a peer's are float32")
     add("--rotate-mib", type=int, default=256, help="size of each side's copies together")
@@ -141,12 +142,13 @@ def relative_error(y: Array, reference: Array) -> float:
 def make_copies(
     args: argparse.Namespace, context: qkernels.Context, method: Method
 ) -> list[qkernels.Weights]:
-    floats = np.random.default_rng(0).standard_normal((args.n, args.k), np.float32)
+    random = np.random.default_rng(0)
     if args.codebook:
-        layout, tensors, params = context.quantize(floats, codebook=args.codebook).unpack()
-        tensors = {name: tensors[name] for name in tensors.keys() & {"Qidxs", "codes"}}
-        weights = context.pack_weights(layout, tensors, **params)
+        shape = args.n, args.k * CODEBOOK_BITS[args.codebook] // 64
+        codes = random.integers(-(2**63), 2**63, shape)
+        weights = context.pack_weights("quip", {"Qidxs": codes}, codebook=args.codebook)
     else:
+        floats = random.standard_normal((args.n, args.k), np.float32)
         weights = context.quantize(
             floats, args.bits, args.group_size, not args.asymmetric, scale_dtype="float16"
         )

@@ -41,6 +41,7 @@ std::string processor_name() {
 std::optional<int> cpu_quota(const std::string &root) {
   int64_t least = INT_MAX;
   std::ifstream groups(root + "/proc/self/cgroup");
+  groups.exceptions(std::ios::badbit);
   for (std::string id, controllers, path; std::getline(groups, id, ':') &&
                                           std::getline(groups, controllers, ':') &&
                                           std::getline(groups, path);) {

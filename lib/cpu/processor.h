@@ -6,6 +6,8 @@
 
 namespace qk::cpu {
 
+inline constexpr int kCacheLine = 64;
+
 // The model's name, or "CPU" where the system gives none.
 std::string processor_name();
 

@@ -11,6 +11,7 @@
 #include <cstdint>
 
 #include "lib/core/matrix.h"
+#include "lib/cpu/processor.h"
 #include "lib/cpu/strips.h"
 
 namespace qk::cpu {

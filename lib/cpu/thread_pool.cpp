@@ -17,8 +17,6 @@
 namespace qk::cpu {
 namespace {
 
-constexpr int kCacheLine = 64;
-
 void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();

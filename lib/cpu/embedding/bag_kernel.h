@@ -15,6 +15,7 @@
 #include "lib/cpu/embedding/row_decoder.h"
 #include "lib/cpu/embedding/row_window.h"
 #include "lib/cpu/kernel_set.h"
+#include "lib/cpu/processor.h"
 #include "lib/cpu/simd/column.h"
 #include "lib/cpu/simd/convert.h"
 
@@ -63,7 +64,6 @@ class BagPooler {
   using Decoder = RowDecoder<Simd, kBits>;
   static constexpr int kLanes = Simd::kLanes;
   static constexpr int kVectorBytes = Decoder::kVectorBytes;
-  static constexpr int kCacheLine = 64;
   // Rows ahead, for each level of the cache.
   static constexpr int kFar = RowWindow::kAhead;
   static constexpr int kNear = 8;

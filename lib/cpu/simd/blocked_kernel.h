@@ -24,6 +24,7 @@ struct alignas(64) Panel : std::array<float, kPanelOutputs * kMaxSpan> {};
 // The same cache line of many rows.
 struct Lines {
   const char *next;
+  const char *last;
   int64_t stride;
 };
 
@@ -37,13 +38,13 @@ class NextX {
   explicit NextX(const Matrix &x) : x_(x), stride_(x.row_stride * size_of(x.type)) {}
 
   Lines for_a_block() {
-    constexpr int kLineBytes = 64;
-    const auto *first = static_cast<const char *>(x_.data);
     if (row_ >= x_.rows) {
-      return {reinterpret_cast<const char *>(this), 0};
+      const auto *nearby = reinterpret_cast<const char *>(this);
+      return {nearby, nearby, 0};
     }
-    const Lines lines{first + row_ * stride_ + byte_, stride_};
-    byte_ += kLineBytes;
+    const char *first = static_cast<const char *>(x_.data) + byte_;
+    const Lines lines{first + row_ * stride_, first + (x_.rows - 1) * stride_, stride_};
+    byte_ += kCacheLine;
     if (byte_ >= x_.columns * size_of(x_.type)) {
       byte_ = 0;
       row_ += kMaxSpan / kPassInputs;
@@ -75,7 +76,7 @@ template <typename Simd, int kRows>
   }
   const float *next_block = x + kRows * kMaxSpan;
   for (const float *end = x + inputs; x < end; next_block += kUnrolled * kRows) {
-    prefetch(next_x.next);
+    prefetch(std::min(next_x.next, next_x.last));
     next_x.next += next_x.stride;
     QK_UNROLL
     for (int i = 0; i < kUnrolled * kRows; i += 16) {

@@ -59,13 +59,9 @@ class SegmentReader {
     segment_.next_words = strips_.step(next.row, next.column);
     segment_.has_zeros = scales_.has_zeros;
     segment_.has_offsets = scales_.has_offsets();
-    if (scales_.has_super_scales) {
-      strips_.has_nibbles ? read_two_levels<true>() : read_two_levels<false>();
-    } else {
-      read_floats(kScales, scales_.type, segment_.scales);
-      if (segment_.has_offsets) {
-        read_floats(kOffsets, scales_.offset_type, segment_.offsets);
-      }
+    read_scaling(kScales, kSuperScales, scales_.type, segment_.scales);
+    if (segment_.has_offsets) {
+      read_scaling(kOffsets, kSuperOffsets, scales_.offset_type, segment_.offsets);
     }
     if (segment_.has_zeros) {
       read_plane<DType::kUInt8>(kZeros, segment_.zeros);
@@ -74,47 +70,41 @@ class SegmentReader {
   }
 
  private:
-  // The entries of the segment's strip in one plane.
+  // Where a plane's entries for the segment begin. It prefetches as many for the next segment.
   template <DType kType>
-  class Entries {
-   public:
-    Entries(const SegmentReader &reader, Plane plane) : shift_(reader.strips_.shifts[plane]) {
-      const auto offset = [&](int64_t row, int64_t column) {
-        return reader.strips_.index(plane, row, column) * kBytes;
-      };
-      const auto [first, next] = std::pair(reader.first_, reader.next_);
-      strip_ = reader.strips_.planes[plane] + offset(first.row, 0);
-      ahead_ = offset(next.row, next.column) - offset(first.row, first.column);
+  [[nodiscard]] const uint8_t *entries_of(Plane plane, int count) const {
+    constexpr int64_t kBytes = size_of(kType);
+    const auto address = [&](Position at) {
+      return strips_.planes[plane] + strips_.index(plane, at.row, at.column) * kBytes;
+    };
+    const uint8_t *next = address(next_);
+    for (int64_t byte = 0; byte < count * kStripRows * kBytes; byte += kCacheLine) {
+      prefetch(next + byte);
     }
+    return address(first_);
+  }
 
-    // It prefetches as a StepReader does.
-    [[nodiscard]] const uint8_t *address(int64_t column) const {
-      const uint8_t *entries = strip_ + (column >> shift_) * kStripRows * kBytes;
-      prefetch(entries + ahead_);
-      return entries;
+  template <DType kType>
+  static Values load(const uint8_t *entries, int64_t entry) {
+    return Values::of([=](int i) {
+      return load_entries<Simd, kType>(entries +
+                                       (entry * kStripRows + i * Simd::kLanes) * size_of(kType));
+    });
+  }
+
+  // Scales or offsets, times any level above them.
+  void read_scaling(Plane plane, Plane super_plane, DType type, Segment::Entries &to) {
+    if (scales_.has_super_scales) {
+      strips_.has_nibbles ? read_two_levels<true>(plane, super_plane, to)
+                          : read_two_levels<false>(plane, super_plane, to);
+      return;
     }
-
-    [[nodiscard]] Values at(int64_t column) const {
-      const uint8_t *entries = address(column);
-      return Values::of(
-          [&](int i) { return load_entries<Simd, kType>(entries + i * Simd::kLanes * kBytes); });
-    }
-
-   private:
-    static constexpr int64_t kBytes = size_of(kType);
-
-    int shift_;
-    const uint8_t *strip_;
-    int64_t ahead_;
-  };
-
-  void read_floats(Plane plane, DType type, Segment::Entries &to) {
     [&]<DType... kTypes>() {
       ((type == kTypes ? read_plane<kTypes>(plane, to) : void()), ...);
     }.template operator()<DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kFloat8E4M3,
                           DType::kFloat8E8M0>();
     if (scales_.has_row_factors) {
-      const Values factors = Entries<DType::kFloat32>(*this, kRowFactors).at(0);
+      const Values factors = load<DType::kFloat32>(entries_of<DType::kFloat32>(kRowFactors, 1), 0);
       for (int i = 0, end = segment_.runs * kStripRows; i < end; i += kStripRows) {
         (Values::load(&to[i]) * factors).store(&to[i]);
       }
@@ -123,34 +113,33 @@ class SegmentReader {
 
   template <DType kType>
   [[gnu::flatten, gnu::noinline]] void read_plane(Plane plane, Segment::Entries &to) {
-    const Entries<kType> entries(*this, plane);
-    const int run_columns = segment_.run_columns;
-    int64_t column = first_.column;
-    for (int i = 0, end = segment_.runs * kStripRows; i < end; i += kStripRows) {
-      entries.at(column).store(&to[i]);
-      column += run_columns;
+    const int runs = segment_.runs;
+    const int64_t step = scales_.span_columns == 0 ? 0 : 1;
+    const uint8_t *entries = entries_of<kType>(plane, step == 0 ? 1 : runs);
+    for (int64_t run = 0; run < runs; ++run) {
+      load<kType>(entries, run * step).store(&to[run * kStripRows]);
     }
   }
 
+  // The segment may begin anywhere under its first super-scale.
   template <bool kNibbles>
-  [[gnu::flatten, gnu::noinline]] void read_two_levels() {
-    for (int plane = kScales; plane <= (segment_.has_offsets ? kOffsets : kScales); ++plane) {
-      const Entries<DType::kInt8> bytes(*this, Plane(plane));
-      const Entries<DType::kFloat16> supers(*this, Plane(kSuperScales + plane));
-      float *to = (plane == kScales ? segment_.scales : segment_.offsets).data();
-      const int run_columns = segment_.run_columns;
-      for (int64_t column = first_.column, end = column + segment_.columns; column < end;) {
-        const Values super = supers.at(column);
-        const int64_t super_end = std::min((column | (kSuperColumns - 1)) + 1, end);
-        for (; column < super_end; column += run_columns, to += kStripRows) {
-          const uint8_t *from = bytes.address(column);
-          const Values small = Values::of([&](int i) {
-            const auto lanes = Simd::load_signed_bytes(from + i * Simd::kLanes);
-            return __builtin_convertvector(kNibbles ? lanes >> 4 * plane & 15 : lanes,
-                                           typename Simd::Floats);
-          });
-          (small * super).store(to);
-        }
+  [[gnu::flatten, gnu::noinline]] void read_two_levels(Plane plane, Plane super_plane,
+                                                       Segment::Entries &to) {
+    const int runs = segment_.runs;
+    const int shift = strips_.shifts[plane];
+    const uint8_t *bytes = entries_of<DType::kInt8>(plane, runs);
+    const uint8_t *supers =
+        entries_of<DType::kFloat16>(super_plane, kSegmentColumns / kSuperColumns);
+    int64_t end = -(first_.column % kSuperColumns >> shift);
+    for (int64_t run = 0, index = 0; run < runs; ++index) {
+      const Values super = load<DType::kFloat16>(supers, index);
+      for (end = std::min<int64_t>(end + (kSuperColumns >> shift), runs); run < end; ++run) {
+        const Values small = Values::of([&](int i) {
+          const auto lanes = Simd::load_signed_bytes(bytes + run * kStripRows + i * Simd::kLanes);
+          return __builtin_convertvector(kNibbles ? lanes >> 4 * plane & 15 : lanes,
+                                         typename Simd::Floats);
+        });
+        (small * super).store(&to[run * kStripRows]);
       }
     }
   }
