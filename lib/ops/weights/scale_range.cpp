@@ -50,7 +50,8 @@ std::array<float, 2> extremes_of_bytes(const Matrix &scales, int64_t row) {
     greatest = std::max(greatest, bits);
   }
   least += first_code;
-  return {load_entry(&least, scales.type, 0), load_entry(&greatest, scales.type, 0)};
+  const auto value = is_e4m3 ? e4m3_to_float : e8m0_to_float;
+  return {value(least), value(greatest)};
 }
 
 }  // namespace
