@@ -274,6 +274,13 @@ Range piece(int64_t index, int64_t size, int64_t total) {
   return {index * size, std::min(size, total - index * size)};
 }
 
+// Half 0 is whole units, or all there is. So half 1 may be empty.
+Range half(Range whole, int64_t which, int64_t unit) {
+  const int64_t first = std::min(round_up(ceil_div(whole.size, 2), unit), whole.size);
+  return which == 0 ? Range{whole.first, first} : Range{whole.first + first, whole.size - first};
+}
+
+constexpr int64_t kLeastSplitRows = 16;  // with fewer, decoding is too much of the work
 constexpr int64_t kScratchBytes = sizeof(Buffers<kScratchLimits>);
 
 // False, with nothing done, if there is no room for enough rows.
@@ -333,9 +340,19 @@ void Multiplier::multiply(const PackedWeights &weights, const GemmCall &call) {
   }
   // Neighbouring tasks share their rows of x, which are then in the cache.
   const int64_t across = ceil_div(outputs, tasks.task_outputs);
-  pool_.parallel_for(ceil_div(m, tasks.task_rows) * across, [&](int64_t task) {
-    product.run_task(piece(task / across, tasks.task_rows, m),
-                     piece(task % across, tasks.task_outputs, outputs), scratch_);
+  const int64_t whole = ceil_div(m, tasks.task_rows) * across - tasks.split_tasks;
+  pool_.parallel_for(whole + 4 * tasks.split_tasks, [&](int64_t index) {
+    const int64_t quarter = index - whole;
+    const int64_t task = quarter < 0 ? index : whole + quarter / 4;
+    Range rows = piece(task / across, tasks.task_rows, m);
+    Range columns = piece(task % across, tasks.task_outputs, outputs);
+    if (quarter >= 0) {
+      rows = half(rows, quarter % 2, kLeastSplitRows);
+      columns = half(columns, quarter / 2 % 2, kPanelOutputs);
+    }
+    if (rows.size > 0 && columns.size > 0) {
+      product.run_task(rows, columns, scratch_);
+    }
   });
 }
 

@@ -11,7 +11,8 @@ namespace {
 constexpr int64_t kTasksPerThread = 8;
 constexpr int64_t kBlockedTasksPerThread = 4;
 constexpr int64_t kMinTaskWork = 1 << 16;  // multiplications; fewer do not pay for handing over
-constexpr int64_t kOutputsPerRow = 2;
+constexpr int64_t kOutputsPerRow = 4;
+constexpr int64_t kSplitPerThread = 1;
 
 TaskLimits limits_of(Method method) {
   return method == Method::kBlocked ? kScratchLimits : kStackLimits;
@@ -21,8 +22,9 @@ Method method_of(const FormatTraits &traits, const GemmProblem &problem) {
   if (problem.may_use_int8 && traits.has_zero_point && !problem.transposed) {
     return Method::kInt8;
   }
-  const int max_direct_rows =
-      problem.transposed ? 1 : std::min(problem.max_direct_rows, traits.is_scalar() ? 8 : 4);
+  const int max_direct_rows = problem.transposed
+                                  ? (traits.is_scalar() ? 2 : 1)
+                                  : std::min(problem.max_direct_rows, traits.is_scalar() ? 8 : 4);
   return problem.m <= max_direct_rows && !problem.batch_invariant ? Method::kDirect
                                                                   : Method::kBlocked;
 }
@@ -68,7 +70,9 @@ GemmPlan plan_gemm(const WeightFormat &format, const GemmProblem &problem) {
     outputs = outputs < kMaxSpan ? static_cast<int64_t>(std::bit_ceil<uint64_t>(outputs))
                                  : round_up(outputs, kMaxSpan);
   }
-  return {method, rows, outputs, shares_x};
+  const bool splits = method == Method::kBlocked && problem.threads > 1 &&
+                      row_blocks * ceil_div(extents.outputs, outputs) > problem.threads;
+  return {method, rows, outputs, splits ? kSplitPerThread * problem.threads : 0, shares_x};
 }
 
 }  // namespace qk::cpu

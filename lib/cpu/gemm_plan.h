@@ -52,6 +52,7 @@ struct GemmPlan {
   Method method;
   int64_t task_rows;     // of x and y
   int64_t task_outputs;  // as SliceProduct needs them
+  int64_t split_tasks;   // the last ones, which go in quarters so that the threads end together
   // Rounding x costs as much as multiplying it for 80 outputs. With this, blocks of rows go one
   // after another, and each is rounded once for all its tasks.
   bool shares_x;

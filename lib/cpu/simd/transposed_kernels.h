@@ -34,29 +34,37 @@ void transpose_step(const float *step, const Visit &visit) {
   }
 }
 
-// For one row of x.
+// Up to kMaxSpan outputs of one row of x.
 template <typename Simd>
-[[gnu::flatten]] void transposed_direct_kernel(const SliceProduct &product) {
+[[gnu::flatten, gnu::noinline]] void multiply_down(const SliceProduct &product,
+                                                   SegmentReader<Simd> &reader, int64_t output,
+                                                   int64_t x_row) {
   using Floats = typename Simd::Floats;
   constexpr int kRowsAhead = 4 * kStripRows;
-  const auto [outputs, inputs] = std::pair(product.outputs, product.inputs);
-  SegmentReader<Simd> reader(*product.weights);
+  const Range inputs = product.inputs;
+  const int64_t column = product.outputs.first + output;
+  const int64_t columns = std::min<int64_t>(kMaxSpan, product.outputs.size - output);
+  const float *x = product.x + x_row * product.x_stride;
   alignas(64) std::array<float, kStripFloats> lane_sums;
-  for (int64_t output = 0; output < outputs.size; output += kMaxSpan) {
-    const int64_t column = outputs.first + output;
-    const int64_t columns = std::min<int64_t>(kMaxSpan, outputs.size - output);
-    std::fill_n(lane_sums.begin(), columns * kStripRows, 0.0F);
-    for (int64_t input = 0; input < inputs.size; input += kStripRows) {
-      const int64_t row = inputs.first + input;
-      const Position next{std::min(row + kRowsAhead, inputs.end() - kStripRows), column};
-      product.format.multiply_lanes(reader.read({row, column}, columns, next), product.x + input,
-                                    lane_sums.data());
-    }
-    for (int64_t step = 0; step < columns; step += kStepColumns) {
-      float *sums = product.sums_at(output + step);
-      transpose_step<Simd>(&lane_sums[step * kStripRows], [&](int /*row*/, int i, Floats part) {
-        store_vector(load_vector<Floats>(sums + i) + part, sums + i);
-      });
+  std::fill_n(lane_sums.begin(), columns * kStripRows, 0.0F);
+  for (int64_t row = inputs.first; row < inputs.end(); row += kStripRows, x += kStripRows) {
+    const Position next{std::min(row + kRowsAhead, inputs.end() - kStripRows), column};
+    product.format.multiply_lanes(reader.read({row, column}, columns, next), x, lane_sums.data());
+  }
+  for (int64_t step = 0; step < columns; step += kStepColumns) {
+    float *sums = product.sums_at(output + step) + x_row * kStripRows;
+    transpose_step<Simd>(&lane_sums[step * kStripRows], [&](int /*row*/, int i, Floats part) {
+      store_vector(load_vector<Floats>(sums + i) + part, sums + i);
+    });
+  }
+}
+
+template <typename Simd>
+void transposed_direct_kernel(const SliceProduct &product) {
+  SegmentReader<Simd> reader(*product.weights);
+  for (int64_t output = 0; output < product.outputs.size; output += kMaxSpan) {
+    for (int64_t row = 0; row < product.rows; ++row) {
+      multiply_down<Simd>(product, reader, output, row);
     }
   }
 }
