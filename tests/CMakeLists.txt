@@ -24,6 +24,14 @@ target_link_libraries(qkernels_tests
   PRIVATE qkernels_objects qkernels_test_support qkernels_test_formats)
 add_test(NAME suite COMMAND qkernels_tests)
 
+# Built in, since the program may run on another machine.
+set(sweeps_file ${PROJECT_SOURCE_DIR}/bench/results/h100-sweeps.csv)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sweeps_file})
+file(READ ${sweeps_file} sweeps)
+file(CONFIGURE OUTPUT sweeps/recorded_sweeps.inc CONTENT "R\"(@sweeps@)\"\n" @ONLY)
+set_source_files_properties(cuda/planner_test.cpp PROPERTIES
+  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/sweeps)
+
 foreach(target qkernels_test_support qkernels_tests)
   qk_precompile_headers(${target} <random> <catch2/catch_test_macros.hpp>
     <catch2/matchers/catch_matchers.hpp>)

@@ -37,16 +37,19 @@ class RecordedSweep {
     }
 
     std::string format_name;
-    WeightFormat format{.scales = {.type = DType::kFloat16}};
+    WeightFormat format;
+    int scale_size = 0;
     int64_t m = 0;
     cuda::Needs needs;
     cuda::DeviceLimits device = kH100;
     if (times.empty() ||
-        !(std::istringstream(problem) >> format_name >> format.scales.span_columns >> format.n >>
-          format.k >> m >> needs.gain_size >> device.has_wgmma)) {
+        !(std::istringstream(problem) >> format_name >> format.scales.span_columns >> scale_size >>
+          format.n >> format.k >> m >> needs.gain_size >> device.has_wgmma)) {
       throw std::invalid_argument("this is not a line of qkernels_sweep: " + line);
     }
     format.id = format_named(format_name);
+    format.scales.type = scale_size == 1 ? DType::kFloat8E8M0
+                                         : (scale_size == 2 ? DType::kFloat16 : DType::kFloat32);
     format.stored_k = format.k;
     best_ =
         std::ranges::min_element(times, {}, [](const auto &entry) { return entry.second; })->second;

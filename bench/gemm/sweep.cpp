@@ -61,8 +61,9 @@ void run(const Options &options) {
       const Workload workload(&context, options, shape, static_cast<int>(bits));
       const WeightFormat &format = workload.weights()->weights.packed().format;
       for (const int64_t m : options.batches) {
-        std::cout << format.traits().name << ' ' << format.scales.span_columns << ' ' << shape.n
-                  << ' ' << shape.k << ' ' << m << ' ' << gain_size << ' ' << options.wgmma;
+        std::cout << format.traits().name << ' ' << format.scales.span_columns << ' '
+                  << size_of(format.scales.type) << ' ' << shape.n << ' ' << shape.k << ' ' << m
+                  << ' ' << gain_size << ' ' << options.wgmma;
         for (const auto &[tiling, cycles] : worth_timing(device, format, m, gain_size)) {
           forced = tiling;
           std::cout << ',' << cuda::name_of(tiling, cuda::TileLayout(format)) << ','

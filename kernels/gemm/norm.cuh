@@ -1,5 +1,5 @@
 // The arithmetic of a norm, on runs of eight columns. It is all in float32, with the row's factor
-// before the gain, so that no finite x overflows. Only sums of squares need more range.
+// before the gain, so that no finite x overflows.
 #pragma once
 
 #include "kernels/gemm/norm.h"
@@ -30,38 +30,40 @@ __device__ __forceinline__ FloatRun load_run(const void *first, DType type) {
   return bit_cast<FloatRun>(pairs);
 }
 
-// Of values that came from this type. Squares that underflow are nothing beside the least eps.
-template <typename Element>
-__device__ __forceinline__ double sum_of_squares(const FloatRun &run) {
-  const auto sum_scaled = [&](float scale) {
-    float sum = 0;
+// Squares that underflow are nothing beside the least eps.
+__device__ __forceinline__ float sum_of_squares(const FloatRun &run, float scale = 1) {
+  float sum = 0;
 #pragma unroll
-    for (const float value : run.values) {
-      sum = fmaf(value * scale, value * scale, sum);
-    }
-    return sum;
-  };
-  const float sum = sum_scaled(1);
-  if (!kIsFloat16<Element> && __builtin_expect(isinf(sum), 0)) {
-    return sum_scaled(0x1p-80F) * 0x1p160;
+  for (const float value : run.values) {
+    sum = fmaf(value * scale, value * scale, sum);
   }
   return sum;
 }
 
-// By a whole warp. Each group of `lanes` neighbours, a power of two, gets its own sum.
-__device__ __forceinline__ double sum_over_lanes(double value, int lanes = kWarpSize) {
+__device__ __forceinline__ float sum_over_warp(float value) {
 #pragma unroll
   for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    if (distance < lanes) {
-      value += __shfl_xor_sync(~0U, value, distance);
-    }
+    value += __shfl_xor_sync(~0U, value, distance);
   }
   return value;
 }
 
-// From the sum of a row's squares.
-__device__ __forceinline__ float norm_factor(const Norm &norm, double sum) {
-  return static_cast<float>(rsqrt(fma(sum, norm.inverse_columns, double{norm.eps})));
+// By a whole warp, from the sum of a row's squares. If that overflowed, it reads the row again:
+// run_at(i) gives one of its runs.
+template <typename RunAt>
+__device__ __forceinline__ float norm_factor(const Norm &norm, float sum, int runs, RunAt run_at) {
+  constexpr float kSmall = 0x1p-80F;
+  const float mean = fmaf(sum, norm.inverse_columns, norm.eps);
+  if (__builtin_expect(!isinf(mean), 1)) {
+    return rsqrtf(mean);
+  }
+  sum = 0;
+#pragma unroll 1
+  for (auto run = static_cast<int>(threadIdx.x % kWarpSize); run < runs; run += kWarpSize) {
+    sum += sum_of_squares(run_at(run), kSmall);
+  }
+  return rsqrtf(fmaf(sum_over_warp(sum), norm.inverse_columns, norm.eps * kSmall * kSmall)) *
+         kSmall;
 }
 
 __device__ __forceinline__ FloatRun normalized(FloatRun run, float factor, const FloatRun &gains) {

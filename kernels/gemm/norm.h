@@ -10,7 +10,7 @@ struct Norm {
   DType gain_type = DType::kNone;
   int32_t gain_size = 0;  // in bytes; 0 if there is no norm
   float eps = 0;
-  double inverse_columns = 0;
+  float inverse_columns = 0;
 
   [[nodiscard]] QK_HOST_DEVICE bool is_present() const { return gain_size != 0; }
 };

@@ -116,8 +116,9 @@ __device__ __noinline__ FloatRun gather_run(const void *row, DType type, Columns
 }
 
 __global__ void normalize_rows(const __grid_constant__ NormalizingArgs args) {
-  __shared__ double sums[kWarpSize];
-  const auto &[x, column_map, early_reads, staged] = args.staging;
+  __shared__ float sums[kWarpSize];
+  const Matrix &x = args.staging.x;
+  const Matrix &staged = args.staging.staged;
   const Norm &norm = args.norm;
   const auto first = static_cast<int>(threadIdx.x) * kStagedColumns;
   const auto step = static_cast<int>(blockDim.x) * kStagedColumns;
@@ -130,24 +131,28 @@ __global__ void normalize_rows(const __grid_constant__ NormalizingArgs args) {
   }
   wait_for_previous_kernel();
 
-  double sum = 0;
-  for (int column = first; column < x.columns; column += step) {
-    sum += sum_of_squares<float>(args.in_runs
-                                     ? load_run(row + column * size, x.type)
-                                     : gather_run(row, x.type, neighbours(column, x.columns)));
+  const auto run_at = [&](int run) {
+    const int column = run * kStagedColumns;
+    return args.in_runs ? load_run(row + column * size, x.type)
+                        : gather_run(row, x.type, neighbours(column, x.columns));
+  };
+  const auto runs = static_cast<int>(ceil_div(x.columns, kStagedColumns));
+  float sum = 0;
+  for (auto run = static_cast<int>(threadIdx.x); run < runs; run += static_cast<int>(blockDim.x)) {
+    sum += sum_of_squares(run_at(run));
   }
-  sum = sum_over_lanes(sum);
-  if (threadIdx.x % kWarpSize == 0) {
+  sum = sum_over_warp(sum);
+  const uint32_t lane = threadIdx.x % kWarpSize;
+  if (lane == 0) {
     sums[threadIdx.x / kWarpSize] = sum;
   }
   __syncthreads();
-  const uint32_t lane = threadIdx.x % kWarpSize;
-  const float factor =
-      norm_factor(norm, sum_over_lanes(lane * kWarpSize < blockDim.x ? sums[lane] : 0));
+  const float factor = norm_factor(
+      norm, sum_over_warp(lane * kWarpSize < blockDim.x ? sums[lane] : 0), runs, run_at);
 
   for (int column = first; column < staged.columns; column += step) {
     FloatRun run;
-    if (args.in_runs && column_map == nullptr) {
+    if (args.in_runs && args.staging.column_map == nullptr) {
       run = normalized(load_run(row + column * size, x.type), factor,
                        load_run(gain + column * norm.gain_size, norm.gain_type));
     } else {

@@ -28,7 +28,12 @@ __device__ __forceinline__ void allow_next_kernel() {
 // The halves of a barrier for every thread of the cluster, after which they see each other's shared
 // memory.
 __device__ __forceinline__ void cluster_arrive() {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+  // A plain release is a fence for global memory too, which takes a third of a microsecond.
+  asm volatile(
+      "fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed;" ::
+          : "memory");
+#elif __CUDA_ARCH__ >= 900
   asm volatile("barrier.cluster.arrive.release;" ::: "memory");
 #endif
 }

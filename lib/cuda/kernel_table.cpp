@@ -86,7 +86,7 @@ void load_format_kernels(const DeviceLimits &limits, FormatId id) {
   }
   load_with_shared_memory(kernels.transposed_float32, 0);
   for (const auto &[variant, kernel] : kernels.gemv) {
-    load_with_shared_memory(kernel, limits.shared_bytes);
+    load_with_shared_memory(kernel, limits.shared_bytes, Preferred::kL1);
   }
   for (const auto &[variant, kernel] : kernels.mma) {
     load_with_shared_memory(kernel, limits.shared_bytes);

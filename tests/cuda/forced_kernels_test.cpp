@@ -38,6 +38,12 @@ CallSpec call_for(FormatId id, const cuda::Variant &variant, Random &random) {
   return call;
 }
 
+void fuse(CallSpec &call, Random &random) {
+  call.norm_gain_type = random.pick<qk_dtype>({0, QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32});
+  call.activation = random.pick<qk_activation>({QK_ACTIVATION_SILU, QK_ACTIVATION_GELU});
+  call.x_mean = 0;
+}
+
 cuda::Tiling gemv_tiling(const cuda::Variant &variant, const WeightFormat &format, bool split,
                          Random &random) {
   const int tiles = cuda::TileLayout(format).tiles;
@@ -113,9 +119,7 @@ void check_family(ForcedContext &forced, const cuda::Family<Args> &family, MakeT
         call.x_mean = 0;  // the planner keeps such weights from the kernels that round them
       }
       if (fused) {
-        call.norm_gain_type = random.pick<qk_dtype>({0, QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32});
-        call.activation = random.pick<qk_activation>({QK_ACTIVATION_SILU, QK_ACTIVATION_GELU});
-        call.x_mean = 0;
+        fuse(call, random);
       }
       check_twice(&forced.context, packed.get(), reference, call);
     }
@@ -144,8 +148,9 @@ CUDA_FORMAT_TEST("the gemv kernels' path for one row", "[kernels]") {
     CallSpec call = call_for(format_id, variant, random);
     call.m = 1;
     call.x_mean = 0;
-    call.norm_gain_type = fused ? qk_dtype{QK_FLOAT32} : 0;
-    call.activation = fused ? qk_activation{QK_ACTIVATION_SILU} : 0;
+    if (fused) {
+      fuse(call, random);
+    }
     INFO(description);
     check_twice(&forced.context, packed.get(), reference, call);
   }

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <future>
+#include <sstream>
 
+#include "bench/gemm/recorded_sweeps.h"
 #include "lib/core/formats/integer.h"
 #include "lib/cuda/gemm/fused_plan.h"
 #include "lib/cuda/gemm/transposed_plan.h"
@@ -14,7 +16,7 @@
 namespace qk::cuda {
 namespace {
 
-constexpr DeviceLimits kH100{132, 232448, 1693, true, true, {0, 132, 66, 39, 30, 22, 17, 15, 15}};
+using bench::kH100;
 constexpr DeviceLimits kA100{108, 166912, 1446, false, false, {0, 108}};
 constexpr DeviceLimits kL4{58, 101376, 147, false, false, {0, 58}};
 // Clusters, but neither wgmma nor much shared memory; and a small partition of a Hopper card.
@@ -90,6 +92,22 @@ TEST_CASE("every candidate can be launched on its card", "[planner]") {
                         any);
     }));
   }
+}
+
+TEST_CASE("the planner's choices are near the best of the recorded sweeps", "[planner]") {
+  std::istringstream file(
+#include "recorded_sweeps.inc"
+  );
+  const std::vector<bench::RecordedSweep> sweeps = bench::read_sweeps(file);
+  REQUIRE(sweeps.size() > 100);
+  double total = 0;
+  for (const bench::RecordedSweep &sweep : sweeps) {
+    const auto &chosen = sweep.choice({});
+    CAPTURE(sweep.problem, chosen.name);
+    CHECK(sweep.loss(chosen) < 1.2);
+    total += sweep.loss(chosen);
+  }
+  CHECK(total < 1.04 * static_cast<double>(sweeps.size()));
 }
 
 TEST_CASE("an invariant plan adds in one order at every m", "[planner]") {

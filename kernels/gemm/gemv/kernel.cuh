@@ -116,6 +116,19 @@ __device__ __forceinline__ void sum_slice(const Args &args, const Task &task, co
   }
 }
 
+template <typename Config>
+__device__ __forceinline__ void choose_accumulators_and_sum(const Args &args, const Task &task,
+                                                            const Place &place) {
+  constexpr int kStrips = warp_strips(Config::kXRows, Config::kBits);
+  if constexpr (Config::kXRows == kPatchXRows && Config::kMode == ScaleMode::kGeneral &&
+                Config::Format::kTraits.is_scalar()) {
+    if (args.tiling.one_row) {
+      return sum_slice<Config, OneRowAccumulators<Config, kStrips>, 1>(args, task, place);
+    }
+  }
+  sum_slice<Config, mma::ExactAccumulators<Config, kStrips>, Config::kXRows>(args, task, place);
+}
+
 // Adds up one patch of the k-slices, in their order, and writes it. The barrier comes as late as it
 // can, so that only the sum waits for the slowest warp.
 template <typename Config>
@@ -167,17 +180,7 @@ __global__ void __maxnreg__(max_registers(Config::kXRows, Config::kBits, Config:
     return;
   }
   const Place place{lane, slice, group, warp};
-  constexpr bool kMayHaveOneRow = Config::kXRows == kPatchXRows &&
-                                  Config::kMode == ScaleMode::kGeneral &&
-                                  Config::Format::kTraits.is_scalar();
-  if (kMayHaveOneRow && args.tiling.one_row) {
-    // NOLINTNEXTLINE(bugprone-redundant-branch-condition): other kernels must not instantiate it
-    if constexpr (kMayHaveOneRow) {
-      sum_slice<Config, OneRowAccumulators<Config, kStrips>, 1>(args, task, place);
-    }
-  } else {
-    sum_slice<Config, mma::ExactAccumulators<Config, kStrips>, Config::kXRows>(args, task, place);
-  }
+  choose_accumulators_and_sum<Config>(args, task, place);
   if (slice >= kWarpPatches) {
     arrive_threads(args.threads);
     return;

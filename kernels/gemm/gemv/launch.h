@@ -92,7 +92,7 @@ struct Memory {
         gains_at(x_at + int64_t{gain_size == 0 ? tiling.warps() : layout.tiles} * x_tile_bytes),
         sums_at(gains_at + int64_t{layout.tiles} * kTileColumns * gain_size),
         total_bytes(layout.table_bytes + sums_at +
-                    (gain_size == 0 ? 0 : kWarpSize * int{sizeof(double)})) {}
+                    (gain_size == 0 ? 0 : kWarpSize * int{sizeof(float)})) {}
 };
 
 // The grid is (the scheduler's n_tasks, 1, its m_tasks), and a CTA is (32, k_slices, slice_warps).

@@ -20,11 +20,9 @@ class ResidentX {
 
   // By the whole CTA. Starts the copies of x and the gain.
   __device__ void fetch() const {
-    const Matrix &x = args_.product.x;
     const Norm &norm = args_.product.norm;
     for_each_row([&](uint32_t row) {
-      const auto *from = reinterpret_cast<const uint4 *>(static_cast<const Half *>(x.data) +
-                                                         (task_.first_x_row + row) * x.row_stride);
+      const uint4 *from = source(row);
       for_each_run(row, args_.product.layout.tiles * kTileRuns, [&](uint32_t run, uint4 *at) {
         copy16_cached_or_zero(at, from + run, run < runs());
       });
@@ -36,13 +34,13 @@ class ResidentX {
   // By the whole CTA, once each thread's own copies are complete.
   __device__ void normalize() const {
     const Norm &norm = args_.product.norm;
-    auto *sums = reinterpret_cast<double *>(memory_ + args_.memory.sums_at);
+    auto *sums = reinterpret_cast<float *>(memory_ + args_.memory.sums_at);
     for_each_row([&](uint32_t row) {
-      double sum = 0;
+      float sum = 0;
       for_each_run(row, runs(), [&](uint32_t, const uint4 *at) {
-        sum += sum_of_squares<Half>(load_run(at, kTypeOf<Half>));
+        sum += sum_of_squares(load_run(at, kTypeOf<Half>));
       });
-      sum = sum_over_lanes(sum);
+      sum = sum_over_warp(sum);
       if (lane_ == 0) {
         sums[row * parts() + part()] = sum;
       }
@@ -50,7 +48,8 @@ class ResidentX {
     __syncthreads();
     for_each_row([&](uint32_t row) {
       const float factor =
-          norm_factor(norm, sum_over_lanes(lane_ < parts() ? sums[row * parts() + lane_] : 0));
+          norm_factor(norm, sum_over_warp(lane_ < parts() ? sums[row * parts() + lane_] : 0),
+                      runs(), [&](int run) { return load_run(source(row) + run, kTypeOf<Half>); });
       for_each_run(row, runs(), [&](uint32_t run, uint4 *at) {
         const FloatRun own_gains = load_run(gains() + run * kRun * norm.gain_size, norm.gain_type);
         *at = narrow_run<Half>(normalized(load_run(at, kTypeOf<Half>), factor, own_gains).values);
@@ -62,6 +61,11 @@ class ResidentX {
  private:
   static constexpr uint32_t kTileRuns = kTileColumns / kRun;
 
+  [[nodiscard]] __device__ const uint4 *source(uint32_t row) const {
+    const Matrix &x = args_.product.x;
+    return reinterpret_cast<const uint4 *>(static_cast<const Half *>(x.data) +
+                                           (task_.first_x_row + row) * x.row_stride);
+  }
   [[nodiscard]] __device__ uint8_t *gains() const { return memory_ + args_.memory.gains_at; }
   [[nodiscard]] __device__ uint32_t runs() const {
     return static_cast<uint32_t>(args_.product.x.columns) / kRun;

@@ -27,23 +27,27 @@ __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
   constexpr int kConsumerRegisters = budget_for(Config::kXRows).consumer_registers;
   const int warp = static_cast<int>(uniform(threadIdx.x / kWarpSize));
   const int lane = static_cast<int>(threadIdx.x % kWarpSize);
-  if (threadIdx.x == kWarpSize) {
-    prefetch_tensor_map(&args.x_map);
-  }
   args.head_start.prefetch(warp, lane);
   const uint32_t shared = shared_address(Config::shared_memory());
   const Ring x(shared, args.memory.x);
   const Ring weights(shared, args.memory.weights);
   const int consumer_warps = args.slice_warps << args.slice_shift;
-  if (warp == 0) {
-    x.init(lane, args.slice_warps * (is_paired<Config>(args) ? 2 : kWarpSize));
+  if (warp == consumer_warps) {
     weights.init(lane, args.slice_warps * kWarpSize);
+  } else if (warp == consumer_warps + 1) {
+    if (lane == 0) {
+      prefetch_tensor_map(&args.x_map);
+    }
+    x.init(lane, args.slice_warps * (is_paired<Config>(args) ? 2 : kWarpSize));
   }
   Config::load_tables(static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x));
   if (is_paired<Config>(args)) {
     cluster_sync();
+  } else if (warp < consumer_warps) {
+    sync_threads(static_cast<int>(blockDim.x));
   } else {
-    __syncthreads();
+    __syncwarp();  // a producer needs only its own ring, and so does not wait
+    arrive_threads(static_cast<int>(blockDim.x));
   }
 
   if (warp >= consumer_warps) {

@@ -50,10 +50,11 @@ QK_HOST_DEVICE constexpr Budget budget_for(int x_rows) {
 // Panels of x in a stage of its ring: a whole tile where that is small, which saves barriers.
 QK_HOST_DEVICE constexpr int stage_panels(int x_rows) { return x_rows <= 80 ? 2 : 1; }
 
-// A task with fewer rows than its kernel takes has a narrower instruction, down to this.
+// A task with fewer rows than its kernel takes has a narrower instruction, down to this. The branch
+// costs a full task up to 6%, so only the sizes that experts take most have it.
 inline constexpr int kWidthStep = Sweep::kPieceUnit;
 QK_HOST_DEVICE constexpr int least_width(int x_rows) {
-  return x_rows < 64 ? x_rows : x_rows - 2 * kWidthStep;
+  return x_rows == 160 || x_rows == 192 ? x_rows - 2 * kWidthStep : x_rows;
 }
 
 QK_HOST_DEVICE constexpr bool can_pair(int x_rows) { return x_rows >= 128; }

@@ -102,6 +102,16 @@ int64_t ctas_on_busiest(const DeviceLimits &device, const Grid &grid) {
   return ceil_div(grid.tasks * grid.cluster + out_of_reach, device.sm_count);
 }
 
+double Costs::*harder_decoding(const FormatTraits &traits) {
+  if (traits.value_table >= 0) {
+    return &Costs::value_table;
+  }
+  if (traits.decode_cost == DecodeCost::kNibbles) {
+    return nullptr;
+  }
+  return traits.decode_cost == DecodeCost::kBytes ? &Costs::bytes : &Costs::lookups;
+}
+
 double blended_maximum(std::initializer_list<double> times) {
   double sum = 0;
   for (const double time : times) {
@@ -124,7 +134,7 @@ Work work_of(const DeviceLimits &device, const WeightFormat &format, int64_t m,
   const double x_bytes = real(grid.x_rows_read) * layout.tiles * kTileRowBytes;
   return {
       .family = grid.family,
-      .decode_cost = format.traits().decode_cost,
+      .harder = harder_decoding(format.traits()),
       .passes = format.traits().has_residual() ? 2.0 : 1.0,
       .further_spans = grid.reads_every_span ? layout.spans - 1.0 : 0.0,
       .x_rows = real(grid.x_rows),
@@ -147,9 +157,7 @@ Work work_of(const DeviceLimits &device, const WeightFormat &format, int64_t m,
 
 double estimate_cycles(const Work &work, const Costs &costs) {
   const FamilyCosts &family = costs.*work.family;
-  const double harder = work.decode_cost == DecodeCost::kLookups
-                            ? costs.lookups
-                            : (work.decode_cost == DecodeCost::kBytes ? costs.bytes : 0);
+  const double harder = work.harder != nullptr ? costs.*work.harder : 0;
   const double decoding =
       work.passes * family.tile * (1 + harder) + work.further_spans * family.span;
   const double multiplying = family.x_row * work.x_rows;

@@ -10,11 +10,11 @@ namespace qk::cuda {
 // How much of each thing one launch does, which the costs then weigh.
 struct Work {
   FamilyCosts Costs::*family;
-  DecodeCost decode_cost;
-  double passes;         // over each tile
-  double further_spans;  // in a tile
-  double x_rows;         // that a tile is multiplied by
-  double memory_cycles;  // to read the weights once
+  double Costs::*harder;  // than decoding nibbles; or null
+  double passes;          // over each tile
+  double further_spans;   // in a tile
+  double x_rows;          // that a tile is multiplied by
+  double memory_cycles;   // to read the weights once
   double l2_bytes;
   // On the SM with the most work.
   double scheduler_tiles;

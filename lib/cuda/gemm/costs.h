@@ -15,37 +15,39 @@ struct FamilyCosts {
 };
 
 struct Costs {
-  FamilyCosts gemv{.tile = 170,
-                   .span = 30,
-                   .x_row = 9,
-                   .lone_warp = 1.5,
-                   .round = 778,
-                   .wave = 1500,
-                   .l2_byte = 4e-05};
-  FamilyCosts mma{.tile = 218,
-                  .span = 21.4,
-                  .x_row = 7,
-                  .lone_warp = 0.49,
-                  .round = 178,
-                  .wave = 5900,
-                  .l2_byte = 4.75e-06};
-  FamilyCosts wgmma{.tile = 330,
-                    .span = 19.2,
-                    .x_row = 3.3,
-                    .lone_warp = 0.0302,
-                    .round = 128,
-                    .wave = 5820,
-                    .l2_byte = 3.61e-05};
-  double memory = 0.998;  // factor
-  double bytes = 0.27;    // factor: more for a tile of DecodeCost::kBytes
-  double lookups = 0.45;  // likewise
-  double dram_latency = 3780;
-  double warp = 213;      // to set one up, for its scheduler
-  double shared_run = 2;  // for a CTA to put 16 bytes of tables or of normalized x in shared memory
-  double sums_kilobyte = 65.1;  // to write, with or without a split
-  double cluster = 2250;
-  double cluster_cta = 579;
-  double pairing = 10600;
+  FamilyCosts gemv{.tile = 131,
+                   .span = 45.1,
+                   .x_row = 6.07,
+                   .lone_warp = 1.23,
+                   .round = 1190,
+                   .wave = 3460,
+                   .l2_byte = 6.54e-05};
+  FamilyCosts mma{.tile = 234,
+                  .span = 70.6,
+                  .x_row = 8.78,
+                  .lone_warp = 0.386,
+                  .round = 320,
+                  .wave = 5890,
+                  .l2_byte = 2.96e-05};
+  FamilyCosts wgmma{.tile = 318,
+                    .span = 20.2,
+                    .x_row = 3.66,
+                    .lone_warp = 0.135,
+                    .round = 254,
+                    .wave = 6390,
+                    .l2_byte = 1.79e-05};
+  double memory = 1.01;      // factor
+  double bytes = 0.1;        // factor: more for a tile of DecodeCost::kBytes
+  double lookups = 0.2;      // likewise
+  double value_table = 0.7;  // likewise
+  double dram_latency = 3480;
+  double warp = 461;  // to set one up, for its scheduler
+  double shared_run =
+      1.41;  // for a CTA to put 16 bytes of tables or of normalized x in shared memory
+  double sums_kilobyte = 62.9;  // to write, with or without a split
+  double cluster = 2040;
+  double cluster_cta = 351;
+  double pairing = 5000;
 };
 
 }  // namespace qk::cuda

@@ -38,7 +38,7 @@ Norm norm_of(const GemmCall &call) {
     return {};
   }
   return {gain.data, gain.type, size_of(gain.type), call.norm_eps,
-          1 / static_cast<double>(call.x.columns)};
+          1 / static_cast<float>(call.x.columns)};
 }
 
 }  // namespace

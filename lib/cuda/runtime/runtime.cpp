@@ -99,13 +99,13 @@ cudaFuncAttributes load_untyped(const void *kernel) {
   return attributes;
 }
 
-void allow_shared_memory(const void *kernel, int bytes) {
+void allow_shared_memory(const void *kernel, int bytes, Preferred preferred) {
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
         "raising a kernel's limit of shared memory");
-  // Room for the next kernel's blocks beside this one's is worth more than L1, which copies bypass.
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
-                             cudaSharedmemCarveoutMaxShared),
-        "preferring shared memory to L1");
+                             preferred == Preferred::kL1 ? cudaSharedmemCarveoutDefault
+                                                         : cudaSharedmemCarveoutMaxShared),
+        "dividing shared memory from L1");
 }
 
 Launch launch_for_items(int64_t count) {

@@ -67,13 +67,18 @@ cudaFuncAttributes load(Kernel<Args> kernel) {
   return load_untyped(reinterpret_cast<const void *>(kernel));
 }
 
-void allow_shared_memory(const void *kernel, int bytes);
+// Shared memory and L1 are one store. Where copies bypass L1, room for the next kernel's CTAs is
+// worth more. But each ordinary load in flight holds a line of it.
+enum class Preferred { kSharedMemory, kL1 };
+
+void allow_shared_memory(const void *kernel, int bytes, Preferred preferred);
 
 // The same, for a kernel that takes up to `bytes` of dynamic shared memory.
 template <typename Args>
-void load_with_shared_memory(Kernel<Args> kernel, int bytes) {
+void load_with_shared_memory(Kernel<Args> kernel, int bytes,
+                             Preferred preferred = Preferred::kSharedMemory) {
   load(kernel);
-  allow_shared_memory(reinterpret_cast<const void *>(kernel), bytes);
+  allow_shared_memory(reinterpret_cast<const void *>(kernel), bytes, preferred);
 }
 
 struct Launch {
