@@ -54,7 +54,7 @@ std::string three_digits(double number) {
 Numbers fit(const Sweeps &sweeps, int steps) {
   auto best = std::bit_cast<Numbers>(cuda::Costs{});
   std::mt19937 random(1);
-  for (const double weight_of_errors : {30.0, 3.0, 0.5}) {
+  for (const double weight_of_errors : {10.0, 1.0, 0.2}) {
     double least = objective(sweeps, best, weight_of_errors);
     for (int step = 0; step < steps / 3; ++step) {
       Numbers trial = best;
@@ -117,7 +117,7 @@ int main(int argc, char **argv) try {
   if (sweeps.empty()) {
     throw std::invalid_argument(std::string("there are no sweeps in ") + argv[1]);
   }
-  const Numbers numbers = fit(sweeps, argc == 4 ? std::stoi(argv[3]) : 30000);
+  const Numbers numbers = fit(sweeps, argc == 4 ? std::stoi(argv[3]) : 45000);
   rewrite(argv[2], numbers);
   report(sweeps, std::bit_cast<qk::cuda::Costs>(numbers));
 } catch (const std::exception &error) {

@@ -1,8 +1,9 @@
-// A launch takes as long as the slowest of four things, blended so that a near second counts too:
+// A launch takes as long as the slowest of five things, blended so that a near second counts too:
 //
 //   memory     reading the weights once, at the card's bandwidth
 //   issue      decoding and multiplying, on the SM with the most work
 //   chain      one warp's tiles, one after another
+//   copies     one producer thread's, a tile at a time
 //   latency    waiting for DRAM, with only as many tiles in flight as a ring holds
 //
 // To that come the traffic from L2, and the costs of starting and finishing each wave of CTAs.
@@ -106,10 +107,7 @@ double Costs::*harder_decoding(const FormatTraits &traits) {
   if (traits.value_table >= 0) {
     return &Costs::value_table;
   }
-  if (traits.decode_cost == DecodeCost::kNibbles) {
-    return nullptr;
-  }
-  return traits.decode_cost == DecodeCost::kBytes ? &Costs::bytes : &Costs::lookups;
+  return traits.decode_cost == DecodeCost::kBytes ? &Costs::bytes : nullptr;
 }
 
 double blended_maximum(std::initializer_list<double> times) {
@@ -150,6 +148,7 @@ Work work_of(const DeviceLimits &device, const WeightFormat &format, int64_t m,
       .waves = real(ceil_div(busiest, together)),
       .rounds = rounds,
       .round_trips = grid.ring_tiles == 0 ? 0 : std::max(rounds / grid.ring_tiles - 1, 0.0),
+      .produced_tiles = grid.family == &Costs::wgmma ? rounds * grid.k_slices : 0,
       .sums_kilobytes = 4e-3 * grid.k_slices * grid.strips * kStripRows * real(grid.x_rows_read),
       .cluster = grid.cluster,
       .paired = grid.paired};
@@ -167,6 +166,7 @@ double estimate_cycles(const Work &work, const Costs &costs) {
                        work.started_warps * costs.warp + work.shared_runs * costs.shared_run;
   const double streaming = blended_maximum({costs.memory * work.memory_cycles, issue,
                                             work.waves * work.rounds * (family.round + tile),
+                                            work.waves * work.produced_tiles * costs.produced_tile,
                                             work.waves * work.round_trips * costs.dram_latency});
   return streaming + family.l2_byte * work.l2_bytes +
          work.waves * (family.wave + work.sums_kilobytes * costs.sums_kilobyte) +

@@ -22,8 +22,9 @@ struct Work {
   double started_warps;
   double shared_runs;
   double waves;
-  double rounds;       // of a wave
-  double round_trips;  // to DRAM, in a wave, beyond those that the rounds hide
+  double rounds;          // of a wave
+  double round_trips;     // to DRAM, in a wave, beyond those that the rounds hide
+  double produced_tiles;  // in a wave
   double sums_kilobytes;
   int cluster;
   bool paired;

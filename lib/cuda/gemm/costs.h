@@ -14,40 +14,26 @@ struct FamilyCosts {
   double l2_byte;    // for the whole card
 };
 
+// clang-format off
 struct Costs {
-  FamilyCosts gemv{.tile = 131,
-                   .span = 45.1,
-                   .x_row = 6.07,
-                   .lone_warp = 1.23,
-                   .round = 1190,
-                   .wave = 3460,
-                   .l2_byte = 6.54e-05};
-  FamilyCosts mma{.tile = 234,
-                  .span = 70.6,
-                  .x_row = 8.78,
-                  .lone_warp = 0.386,
-                  .round = 320,
-                  .wave = 5890,
-                  .l2_byte = 2.96e-05};
-  FamilyCosts wgmma{.tile = 318,
-                    .span = 20.2,
-                    .x_row = 3.66,
-                    .lone_warp = 0.135,
-                    .round = 254,
-                    .wave = 6390,
-                    .l2_byte = 1.79e-05};
-  double memory = 1.01;      // factor
-  double bytes = 0.1;        // factor: more for a tile of DecodeCost::kBytes
-  double lookups = 0.2;      // likewise
-  double value_table = 0.7;  // likewise
-  double dram_latency = 3480;
-  double warp = 461;  // to set one up, for its scheduler
-  double shared_run =
-      1.41;  // for a CTA to put 16 bytes of tables or of normalized x in shared memory
-  double sums_kilobyte = 62.9;  // to write, with or without a split
-  double cluster = 2040;
-  double cluster_cta = 351;
-  double pairing = 5000;
+  FamilyCosts gemv{.tile = 139, .span = 22.5, .x_row = 4.06, .lone_warp = 1.45,
+                   .round = 1230, .wave = 3470, .l2_byte = 6.76e-05};
+  FamilyCosts mma{.tile = 234, .span = 43.8, .x_row = 8.21, .lone_warp = 0.536,
+                  .round = 16.6, .wave = 6830, .l2_byte = 3.06e-05};
+  FamilyCosts wgmma{.tile = 256, .span = 14.5, .x_row = 4.08, .lone_warp = 0.201,
+                    .round = 160, .wave = 7770, .l2_byte = 1.18e-05};
+  double memory = 0.97;  // factor
+  double bytes = 0.298;  // factor: more for a tile of DecodeCost::kBytes
+  double value_table = 1.59;  // likewise
+  double dram_latency = 2470;
+  double produced_tile = 429;  // for a producer to start the copies of one
+  double warp = 526;  // to set one up, for its scheduler
+  double shared_run = 0.94;  // to put 16 bytes of tables or of normalized x in shared memory
+  double sums_kilobyte = 41.2;  // to write, with or without a split
+  double cluster = 3010;
+  double cluster_cta = 201;
+  double pairing = 3270;
 };
+// clang-format on
 
 }  // namespace qk::cuda
