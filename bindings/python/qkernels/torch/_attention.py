@@ -1,7 +1,8 @@
 """One token's attention, in a form that a compiler joins with the kernels around it.
 
 Given a mask, as with a static cache, transformers' "sdpa" first copies the whole cache once for
-each query head. These sums read it where it lies, and take two kernels fewer.
+each query head. These sums read it where it lies, and take two kernels fewer. That pays only for a
+short cache, since they use no tensor cores.
 """
 
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 _NAME = "qkernels_one_token"
+_MOST_TOKENS = 256  # on an H100, a layer gains 5 microseconds at 160, and loses over 45 at 4128
 
 
 def register_attention() -> None:
@@ -28,6 +30,7 @@ def config_for_call(attention: Any, x: Tensor, mask: Tensor | None) -> Any:
         and x.shape[-2] == 1
         and mask is not None
         and (mask.dtype, mask.ndim, mask.shape[1]) == (torch.bool, 4, 1)
+        and x.shape[0] * mask.shape[-1] <= _MOST_TOKENS
     )
     return _Choosing(attention.config) if suits else attention.config
 

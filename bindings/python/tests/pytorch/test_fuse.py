@@ -214,9 +214,9 @@ def test_generating_with_one_compiled_graph(device):
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == graphs + 1
 
 
-@pytest.mark.parametrize("family", ["Mistral", "Qwen3"])
+@pytest.mark.parametrize(("family", "length"), [("Mistral", 9), ("Qwen3", 9), ("Qwen3", 200)])
 @torch.no_grad()
-def test_a_compiled_step_of_a_padded_batch_copies_no_cache(family):
+def test_a_compiled_step_of_a_padded_batch_copies_no_short_cache(family, length):
     def backend(graph, _inputs):
         targets.extend(str(node.target) for node in graph.graph.nodes)
         return graph
@@ -229,12 +229,11 @@ def test_a_compiled_step_of_a_padded_batch_copies_no_cache(family):
         (model, model),
         (fused, torch.compile(fused, backend=backend, fullgraph=True)),
     ):
-        cache = transformers.StaticCache(model.config, max_cache_len=9)
+        cache = transformers.StaticCache(model.config, max_cache_len=length)
         one(tokens[:, :6], mask[:, :6], past_key_values=cache)
         results.append(step(tokens[:, 6:], mask, past_key_values=cache).logits)
     assert_close(*results, atol=1e-4, rtol=1e-4)
-    assert "softmax" in targets
-    assert not any("scaled_dot_product" in target for target in targets)
+    assert any("scaled_dot_product" in target for target in targets) == (length > 9)
 
 
 def test_a_cuda_graph_sees_newly_loaded_weights(gpu):
