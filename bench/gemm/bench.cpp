@@ -6,6 +6,7 @@
 #include "bench/baselines.h"
 #include "bench/gemm/workload.h"
 #include "lib/api/handles.h"
+#include "lib/core/error.h"
 #include "lib/cuda/cuda_backend.h"
 
 namespace qk::bench {
@@ -61,8 +62,7 @@ void run(const Options &options) {
     };
     for (const int64_t bits : options.widths) {
       const Workload workload(&context, options, shape, static_cast<int>(bits));
-      const std::string name =
-          options.format.bits != 0 ? options.format.name : "w" + std::to_string(bits);
+      const std::string name = options.format.bits != 0 ? options.format.name : concat("w", bits);
       for (const int64_t m : options.batches) {
         report(variant_name(options, name), m, workload.time(m), workload.plan(m).kernel);
       }

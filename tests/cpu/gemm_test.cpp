@@ -141,17 +141,18 @@ TEST_CASE("a task that finds no scratch gives the same bits on its stack", "[cpu
   const auto context = cpu_context(1, instructions);
   const auto weights = pack(context.get(), random_weights({.n = 200, .k = 208, .group_size = 16}));
   cpu::ThreadPool pool({.count = 1});
-  for (const auto &[transposed, precision] : {std::pair{false, XPrecision::kExact},
-                                              {false, XPrecision::kInt8},
-                                              {true, XPrecision::kExact}}) {
+  for (const auto &kind : {std::pair{false, XPrecision::kExact},
+                           {false, XPrecision::kInt8},
+                           {true, XPrecision::kExact}}) {
+    const bool transposed = kind.first;
     HostMatrix x = random_matrix(QK_FLOAT32, 90, transposed ? 200 : 208, 1);
-    const auto product_with = [&, transposed = transposed, precision = precision](int buffers) {
+    const auto product_with = [&](int buffers) {
       HostMatrix y = blank_matrix(QK_FLOAT32, x.rows, transposed ? 208 : 200);
       GemmCall call;
       call.x = dense_matrix(x.bytes.data(), DType::kFloat32, x.rows, x.columns);
       call.y = dense_matrix(y.bytes.data(), DType::kFloat32, y.rows, y.columns);
       call.transposed = transposed;
-      call.x_precision = precision;
+      call.x_precision = kind.second;
       cpu::Multiplier(pool, *cpu::kernels_for(instructions), false, buffers)
           .multiply(weights->weights.packed(), call);
       return y;

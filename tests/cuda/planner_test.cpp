@@ -189,7 +189,10 @@ TEST_CASE("a transposed plan fits its card and its bound", "[planner]") {
 
 TEST_CASE("every format gets wgmma at large m on Hopper", "[planner]") {
   for (int id = 0; id < std::ssize(all_formats()); ++id) {
-    const Problem problem{format_of(FormatId{id}, 5120, 5120, 0), DType::kFloat16, 1024, true};
+    // In long groups, weights that 16 bits do not hold take the kernels that round none.
+    const int span_columns = traits_of(FormatId{id}).exact_in_16_bits ? 0 : 64;
+    const Problem problem{format_of(FormatId{id}, 5120, 5120, span_columns), DType::kFloat16, 1024,
+                          true};
     CAPTURE(problem.format.traits().name);
     CHECK(std::holds_alternative<wgmma::Tiling>(FusedPlan(kH100, problem).tiling));
   }

@@ -115,7 +115,9 @@ std::vector<double> decoded_values(int passes) {
     double sum = 0;
     for (int pass = 0; pass < passes; ++pass) {
       const Fragment fragment = decoder.decode(words, column / 16, pass);
-      sum += load_float(&fragment.pairs[column % 16 / 8 * 2 + row % 2], kTypeOf<Half>, column % 2);
+      const Pair pair = fragment.pairs[column % 16 / 8 * 2 + row % 2];
+      const auto half = static_cast<uint16_t>(pair >> 16 * (column % 2));
+      sum += load_float(&half, kTypeOf<Half>, 0);
     }
     double &value = values[codes.values[i]];
     differing += std::isnan(value) || value == sum * unit ? 0 : 1;

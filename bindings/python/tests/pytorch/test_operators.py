@@ -135,7 +135,7 @@ def test_wrong_arguments_are_refused():
     layer, x = make("cpu"), torch.randn(3, K)
     with refused(r"must have shape \(3, 24\)"):
         ops.matmul(x, layer.block, None, N + 1, False)
-    with refused("must be a Linear's block"):
+    with refused("must be a module's block"):
         ops.matmul(x, x, None, N, False)
     with pytest.raises(qkernels.Error, match="block"):
         ops.matmul(x, torch.zeros_like(layer.block), None, N, False)
