@@ -67,7 +67,7 @@ class RowDecoder {
   static constexpr uint32_t kMask = (1U << kBits) - 1;
   static constexpr int kPerWord = 32 / kBits;
   static constexpr int kWords = kBits < 8 && Simd::kLanes > kPerWord ? 2 : 1;
-  static constexpr bool kHasLaneForEachCode = requires { Simd::pick(Floats{}, Words{}); };
+  static constexpr bool kHasLaneForEachCode = Simd::kLanes >= 16;
 
   static Words lanes() {
     Words numbers;
