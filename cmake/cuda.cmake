@@ -32,10 +32,14 @@ if(QK_CUDA)
       set(ENV{CUDACXX} ${QK_NVCC})
     endif()
   endif()
-  check_language(CUDA)
+  if(QK_CUDA STREQUAL "AUTO" OR NOT DEFINED ENV{CUDACXX})
+    check_language(CUDA)
+  else()
+    set(required_compiler ON)  # that check gives up after two minutes, as it can on a busy machine
+  endif()
 endif()
 
-if(QK_CUDA AND CMAKE_CUDA_COMPILER)
+if(QK_CUDA AND (CMAKE_CUDA_COMPILER OR required_compiler))
   set(CMAKE_CUDA_ARCHITECTURES 80)  # only for CMake's own probe of the compiler
   enable_language(CUDA)
   if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.4)
