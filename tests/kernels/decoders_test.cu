@@ -34,6 +34,12 @@ std::vector<uint4> pack_tile(const Codes &codes) {
   return tile;
 }
 
+template <typename Half>
+float half_of(Pair pair, int index) {
+  const auto bits = static_cast<uint16_t>(pair >> 16 * index);
+  return load_float(&bits, kTypeOf<Half>, 0);
+}
+
 // How many values of a tile's fragments are not code - zero at the place that mma.m16n8k16 defines.
 template <typename Format, typename Half>
 int count_wrong(const Codes &codes, const std::vector<uint4> &tile, int even_zero, int odd_zero) {
@@ -44,8 +50,8 @@ int count_wrong(const Codes &codes, const std::vector<uint4> &tile, int even_zer
   at_0.set_zeros(0);
   int wrong = 0;
   for (int odd = 0; odd < 2; ++odd) {
-    const float step = load_float(&decoder.lifted_zeros[odd], kTypeOf<Half>, odd) -
-                       load_float(&at_0.lifted_zeros[odd], kTypeOf<Half>, odd);
+    const float step =
+        half_of<Half>(decoder.lifted_zeros[odd], odd) - half_of<Half>(at_0.lifted_zeros[odd], odd);
     wrong +=
         step * Decoder<Format, Half>::kUnit == static_cast<float>(odd == 0 ? even_zero : odd_zero)
             ? 0
@@ -61,12 +67,9 @@ int count_wrong(const Codes &codes, const std::vector<uint4> &tile, int even_zer
         const bool odd = element % 4 >= 2;
         const int row = 2 * (lane / 4) + (odd ? 1 : 0);
         const int column = 16 * step + 2 * (lane % 4) + element % 2 + (element >= 4 ? 8 : 0);
-        const auto bits = static_cast<uint16_t>(fragment.pairs[element / 2] >> 16 * (element % 2));
+        const float value = half_of<Half>(fragment.pairs[element / 2], element % 2);
         const int expected = static_cast<int>(codes(row, column)) - (odd ? odd_zero : even_zero);
-        wrong += load_float(&bits, kTypeOf<Half>, 0) * Decoder<Format, Half>::kUnit ==
-                         static_cast<float>(expected)
-                     ? 0
-                     : 1;
+        wrong += value * Decoder<Format, Half>::kUnit == static_cast<float>(expected) ? 0 : 1;
       }
     }
   }
@@ -115,9 +118,7 @@ std::vector<double> decoded_values(int passes) {
     double sum = 0;
     for (int pass = 0; pass < passes; ++pass) {
       const Fragment fragment = decoder.decode(words, column / 16, pass);
-      const Pair pair = fragment.pairs[column % 16 / 8 * 2 + row % 2];
-      const auto half = static_cast<uint16_t>(pair >> 16 * (column % 2));
-      sum += load_float(&half, kTypeOf<Half>, 0);
+      sum += half_of<Half>(fragment.pairs[column % 16 / 8 * 2 + row % 2], column % 2);
     }
     double &value = values[codes.values[i]];
     differing += std::isnan(value) || value == sum * unit ? 0 : 1;

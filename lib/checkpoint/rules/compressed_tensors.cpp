@@ -166,8 +166,10 @@ Entry layer_of_bytes(Module &module, Candidates &schemes, const StoredTensor &co
   }
   const auto rows = schemes.agreed(&Scheme::group_rows);
   const auto columns = schemes.agreed(&Scheme::group_size);
-  require(rows && columns, "neither the shapes of ", module.name(), " nor ", schemes.place(),
-          " tell which weights share a scale");
+  if (!rows || !columns) {
+    fail(QK_INVALID_ARGUMENT, "neither the shapes of ", module.name(), " nor ", schemes.place(),
+         " tell which weights share a scale");
+  }
   require(
       schemes.agreed(&Scheme::symmetry) != Symmetry::kAsymmetric || module.has("weight_zero_point"),
       "the checkpoint has no ", module.name(), ".weight_zero_point, which its config calls for");

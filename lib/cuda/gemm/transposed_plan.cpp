@@ -189,7 +189,7 @@ void TransposedPlan::enqueue_chunk(const PackedWeights &weights, const Chunk &ch
     Matrix x = call.x;
     if (stages_) {
       x.data = workspace;
-      x.row_stride = staged_row_bytes(weights.format) / size_of(x.type);
+      x.row_stride = staged_row_bytes(weights.format) / int64_t{sizeof(uint16_t)};
       enqueue_staging({}, call.x, {}, x, launcher);  // a column map is about y here
     }
     enqueue_on_tensor_cores(weights, x, panel_rows, out, tiling, launcher);
