@@ -73,6 +73,8 @@ def read_header(text: str) -> Header:
     header = Header()
     for name, value in re.findall(r"^#define (QK_\w+) (\d+)$", text, flags=re.MULTILINE):
         header.constants[name] = "int32_t", int(value)
+    # A flag has the type of the field whose comment names its family.
+    flag_fields = re.findall(r"(uint\d+_t) \w+; +/\* (QK_\w+_)\* \*/", text)
     # pycparser takes preprocessed C, without GCC's extensions.
     text = re.sub(r"/\*.*?\*/|#ifdef __cplusplus.*?#endif", "", text, flags=re.DOTALL)
     text = re.sub(r"^#.*|\bQK_API\b", "", text, flags=re.MULTILINE)
@@ -91,12 +93,10 @@ def read_header(text: str) -> Header:
                 header.aliases[node.name] = _type(node.type, header)
             case c_ast.Decl(type=c_ast.Enum(values=values)):
                 for each in values.enumerators:
-                    value = _number(each.value)
-                    # An enum follows the typedef for its values. Others hold sizes or flags.
-                    kind = header.aliases.get(
-                        previous or "", "int64_t" if value < 0 else "uint64_t"
-                    )
-                    header.constants[each.name] = str(kind), value
+                    # An enum follows the typedef for its values. Others hold flags or sizes.
+                    flags = (kind for kind, family in flag_fields if each.name.startswith(family))
+                    kind = header.aliases.get(previous or "") or next(flags, "int64_t")
+                    header.constants[each.name] = str(kind), _number(each.value)
             case c_ast.Decl(type=c_ast.FuncDecl(args=arguments, type=result)):
                 header.functions[node.name] = Function(
                     _members(arguments.params, header),

@@ -581,9 +581,9 @@ enum {
 typedef struct qk_setting {
   uint32_t struct_size;
   qk_setting_kind kind;
-  int64_t integer;  /* an integer; 0 or 1 for a boolean; the length of a list */
+  int64_t integer;  /* an integer; 0 or 1 for a boolean; the length of a list; a text's size */
   double number;    /* an integer or a float */
-  const char *text; /* NULL for the other kinds */
+  const char *text; /* a NUL follows it, but it may hold some too; NULL for the other kinds */
 } qk_setting;
 
 /* Fills `setting` from config.json. `name` is a JSON Pointer that may lack its first slash, such as
@@ -991,6 +991,8 @@ typedef struct qk_experts_info {
   /* In the block, or NULL: [count, the rows of up], with the gate's first, and [count, H]. */
   const float *up_biases;
   const float *down_biases;
+  int64_t hidden_size; /* H */
+  int64_t width;       /* I */
 } qk_experts_info;
 
 /* Fills `info`. */

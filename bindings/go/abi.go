@@ -387,6 +387,8 @@ type qk_experts_info struct {
 	block_size  int64
 	up_biases   uintptr
 	down_biases uintptr
+	hidden_size int64
+	width       int64
 }
 
 type qk_moe_args struct {

@@ -208,9 +208,13 @@ qk_status qk_get_checkpoint_info(const qk_checkpoint *checkpoint, qk_checkpoint_
 qk_status qk_get_setting(const qk_checkpoint *checkpoint, const char *name, qk_setting *setting) {
   return guarded(__func__, [&] {
     const auto value = opened(checkpoint).config()->root().at(&non_null(name, "name"));
-    const char *text = value.text().data();
-    write_struct(qk_setting{0, value.kind(), value.integer(), value.number(), text}, setting,
-                 "setting");
+    const std::string_view text = value.text();
+    write_struct({.struct_size = 0,
+                  .kind = value.kind(),
+                  .integer = value.is(QK_SETTING_TEXT) ? std::ssize(text) : value.integer(),
+                  .number = value.number(),
+                  .text = text.data()},
+                 setting, "setting");
   });
 }
 

@@ -141,7 +141,9 @@ qk_status qk_get_experts_info(const qk_experts *experts, qk_experts_info *info) 
                   .block = ours.block(),
                   .block_size = ours.sections().end,
                   .up_biases = static_cast<const float *>(ours.packed().up.biases.data),
-                  .down_biases = static_cast<const float *>(ours.packed().down.biases.data)},
+                  .down_biases = static_cast<const float *>(ours.packed().down.biases.data),
+                  .hidden_size = ours.header().down.format.n,
+                  .width = ours.header().down.format.k},
                  info, "info");
   });
 }

@@ -145,7 +145,7 @@ TEST_CASE("settings are found by JSON Pointer", "[api][checkpoint]") {
   options.config =
       "\xef\xbb\xbf"
       R"({"n": 1, "n": 576, "rope": {"theta": 1e5, "a/b~": true}, "gone": null,
-                       "ids": [2, "two"], "limit": Infinity})";
+                       "ids": [2, "two"], "limit": Infinity, "token": "a\u0000b"})";
   qk_checkpoint *opened = nullptr;
   ok(qk_open_checkpoint(nullptr, &options, &opened));
   const OwnedCheckpoint checkpoint(opened);
@@ -160,6 +160,7 @@ TEST_CASE("settings are found by JSON Pointer", "[api][checkpoint]") {
   CHECK(setting("rope/a~1b~0").integer == 1);
   CHECK((setting("ids").integer == 2 && setting("ids/1").text == std::string("two")));
   CHECK(std::isinf(setting("limit").number));
+  CHECK(std::string(setting("token").text, setting("token").integer) == std::string("a\0b", 3));
   for (const char *name : {"gone", "ids/2", "ids/-1", "n/0", "rope/"}) {
     CHECK(setting(name).kind == QK_SETTING_NONE);
   }

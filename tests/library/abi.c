@@ -338,7 +338,7 @@ FIELD(qk_experts_args, block, 56, 8);
 FIELD(qk_experts_args, block_size, 64, 8);
 FIELD(qk_experts_args, block_flags, 72, 8);
 
-STRUCT(qk_experts_info, 64);
+STRUCT(qk_experts_info, 80);
 FIELD(qk_experts_info, count, 4, 4);
 FIELD(qk_experts_info, activation, 8, 4);
 FIELD(qk_experts_info, flags, 12, 4);
@@ -348,6 +348,8 @@ FIELD(qk_experts_info, block, 32, 8);
 FIELD(qk_experts_info, block_size, 40, 8);
 FIELD(qk_experts_info, up_biases, 48, 8);
 FIELD(qk_experts_info, down_biases, 56, 8);
+FIELD(qk_experts_info, hidden_size, 64, 8);
+FIELD(qk_experts_info, width, 72, 8);
 
 STRUCT(qk_moe_args, 144);
 FIELD(qk_moe_args, x_type, 4, 4);

@@ -158,6 +158,7 @@ BACKEND_TEST("declared experts are refused until each has been packed", "[expert
   auto sizes = sized<qk_sizes>();
   ok(qk_query_experts_sizes(context, &args, 9, 2, &sizes));
   CHECK(sizes.block_size == info_of(whole.get()).block_size);
+  CHECK(info_of(whole.get()).width == plain.spec.width);
   const DeviceBuffer block(context, sizes.block_size);
   args.block = block.data();
   args.block_size = block.size();

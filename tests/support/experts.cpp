@@ -83,9 +83,7 @@ std::vector<double> PlainExperts::output(int index, const std::vector<double> &x
 Moe::Moe(qk_context *context, const qk_experts *experts, const MoeSpec &spec)
     : owner(context), packed(experts) {
   const int count = info_of(experts).count;
-  qk_weights *down = nullptr;
-  ok(qk_get_expert_weights(experts, 0, QK_PROJECTION_DOWN, &down));
-  const int64_t hidden = format_of(OwnedWeights(down).get()).n;
+  const int64_t hidden = info_of(experts).hidden_size;
   const int64_t rows = spec.tokens * (spec.flags == QK_MOE_UNSUMMED ? spec.top_k : 1);
   const qk_dtype y_type = spec.y_type == 0 ? spec.x_type : spec.y_type;
   Random random(spec.seed);

@@ -435,6 +435,8 @@ class ExpertsInfo(Struct):
         ("block_size", c.c_int64),
         ("up_biases", c.c_void_p),
         ("down_biases", c.c_void_p),
+        ("hidden_size", c.c_int64),
+        ("width", c.c_int64),
     )
 
 

@@ -99,9 +99,9 @@ pub const QK_FAULT_OFFSET: i32 = 2;
 pub const QK_FAULT_MAPPING: i32 = 3;
 pub const QK_FAULT_EXPERT: i32 = 4;
 pub const QK_FAULT_EXPERT_MAP: i32 = 5;
-pub const QK_EXPERT_INTERLEAVED: u64 = 1;
-pub const QK_EXPERTS_WEIGHT_ON_INPUT: u64 = 1;
-pub const QK_EXPERTS_BIASES: u64 = 2;
+pub const QK_EXPERT_INTERLEAVED: u32 = 1;
+pub const QK_EXPERTS_WEIGHT_ON_INPUT: u32 = 1;
+pub const QK_EXPERTS_BIASES: u32 = 2;
 pub const QK_PROJECTION_UP: i32 = 1;
 pub const QK_PROJECTION_DOWN: i32 = 2;
 pub const QK_MOE_UNSUMMED: u64 = 1;
@@ -386,6 +386,8 @@ sized_structs! {
         block_size: i64,
         up_biases: *const f32,
         down_biases: *const f32,
+        hidden_size: i64,
+        width: i64,
     }
     qk_moe_args {
         struct_size: u32,

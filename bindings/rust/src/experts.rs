@@ -73,7 +73,7 @@ impl Checkpoint {
         let args = sys::qk_experts_args {
             count: each.len().try_into().unwrap_or(i32::MAX),
             activation,
-            flags: if mixture.weight_on_input { sys::QK_EXPERTS_WEIGHT_ON_INPUT as u32 } else { 0 },
+            flags: if mixture.weight_on_input { sys::QK_EXPERTS_WEIGHT_ON_INPUT } else { 0 },
             alpha,
             limit,
             experts: each.as_ptr(),
