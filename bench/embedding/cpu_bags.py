@@ -1,6 +1,6 @@
 """Times embedding bags on the CPU against PyTorch's, on the same threads, and prints a table.
 
-docs/embeddings.md has the method.
+docs/cpu.md has the method.
 """
 
 import argparse
