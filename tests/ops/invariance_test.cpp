@@ -117,6 +117,29 @@ BACKEND_TEST("products with a column map or a long k are invariant", "[invarianc
   }
 }
 
+// The largest batch of the longer k is more than one workspace holds.
+CUDA_TEST("products that may round x are invariant", "[invariance][x_precision][heavy]") {
+  const OwnedContext invariant = invariant_like(context);
+  for (WeightsSpec spec : {WeightsSpec{.bits = 8, .code_type = QK_CODES_E4M3}, {}, {.bits = 8}}) {
+    const bool is_int8 = spec.bits == 8 && spec.code_type == QK_CODES_INTEGER;
+    for (const int group_size : {128, int{QK_PER_CHANNEL}}) {
+      for (const bool fused : {false, true}) {
+        spec.n = 200;
+        spec.k = fused ? 1000 : 10240;
+        spec.group_size = group_size;
+        spec.gated = fused;
+        INFO(spec);
+        check_invariance(invariant.get(), pack(invariant.get(), random_weights(spec)).get(),
+                         {.x_type = fused ? QK_FLOAT16 : QK_BFLOAT16,
+                          .y_type = QK_FLOAT32,
+                          .norm_gain_type = fused ? QK_FLOAT16 : 0,
+                          .activation = fused ? QK_ACTIVATION_SILU : 0,
+                          .x_precision = is_int8 ? QK_X_PRECISION_INT8 : QK_X_PRECISION_FP8});
+      }
+    }
+  }
+}
+
 BACKEND_TEST("whole QuIP# layers are invariant", "[invariance]") {
   const OwnedContext invariant = invariant_like(context);
   const int64_t k = info_of(context).device_type == QK_DEVICE_CUDA ? 3584 : 224;

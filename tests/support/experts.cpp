@@ -113,6 +113,7 @@ Moe::Moe(qk_context *context, const qk_experts *experts, const MoeSpec &spec)
   args.y = y.data();
   args.addend = addend.data();
   args.flags = spec.flags;
+  args.x_precision = spec.x_precision;
   auto plan = sized<qk_gemm_plan>();
   ok(qk_plan_moe(experts, &args, &plan));
   workspace = {context, plan.workspace_size};
@@ -126,7 +127,7 @@ HostMatrix Moe::run() const {
   return y.download();
 }
 
-std::string Moe::fault(const PlainExperts &plain) const {
+std::string Moe::fault(const PlainExperts &plain, double tolerance) const {
   workspace.check_guards();
   const HostMatrix found = y.download();
   const HostMatrix chosen = ids.download();
@@ -158,7 +159,8 @@ std::string Moe::fault(const PlainExperts &plain) const {
       add(i, addend.initial() ? addend.initial().at(row, i) : 0);
       error = std::hypot(error, found.at(row, i) - expected[i]);
     }
-    if (!(error <= size * std::max(tolerance_of(args.x_type), tolerance_of(found.type)))) {
+    if (!(error <=
+          size * std::max({tolerance, tolerance_of(args.x_type), tolerance_of(found.type)}))) {
       return "row " + std::to_string(row) + " is off by " + std::to_string(error / size);
     }
   }

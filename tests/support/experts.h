@@ -56,6 +56,7 @@ struct MoeSpec {
   bool addend = false;
   uint64_t flags = 0;
   uint64_t seed = 1;
+  qk_x_precision x_precision = 0;
 };
 
 // Its ids are random, with repeats and some of -1. It has just the workspace that its plan tells.
@@ -67,8 +68,9 @@ struct Moe {
   // Runs on the default stream and gives y.
   [[nodiscard]] HostMatrix run() const;
 
-  // After the call has run: what is wrong with its result, or "". It compares a sample of tokens.
-  [[nodiscard]] std::string fault(const PlainExperts &plain) const;
+  // After the call has run: what is wrong with its result, or "". It compares a sample of tokens,
+  // and allows what the types of x and y cost, or `tolerance` if that is more.
+  [[nodiscard]] std::string fault(const PlainExperts &plain, double tolerance = 0) const;
 
   qk_context *owner;
   const qk_experts *packed;

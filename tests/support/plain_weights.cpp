@@ -4,6 +4,7 @@
 #include <cstring>
 #include <ostream>
 
+#include "lib/core/float8.h"
 #include "tests/support/random.h"
 
 namespace qk::test {
@@ -66,8 +67,8 @@ std::ostream &operator<<(std::ostream &out, const WeightsSpec &spec) {
   if (spec.codebook != 0) {
     return out << " codebook=" << spec.codebook << " seed=" << spec.seed;
   }
-  return out << " bits=" << spec.bits << " group_size=" << spec.group_size
-             << " scales=" << type_name(spec.scale_type)
+  return out << " bits=" << spec.bits << " code_type=" << spec.code_type
+             << " group_size=" << spec.group_size << " scales=" << type_name(spec.scale_type)
              << " zeros=" << kZeros[static_cast<int>(spec.zeros)]
              << " offsets=" << type_name(spec.offset_type)
              << " g_idx=" << kGroupIndex[static_cast<int>(spec.g_idx)]
@@ -87,6 +88,9 @@ double PlainWeights::at(int64_t row, int64_t column) const {
     return codebook_value(codebook, residual_scale, entry, static_cast<int>(column % kCodeColumns));
   }
   const int64_t group = group_of(column);
+  if (code_type == QK_CODES_E4M3) {
+    return scales.at(row, group) * e4m3_to_float(static_cast<uint8_t>(codes.at(row, column)));
+  }
   const double zero = zeros ? zeros.at(row, group) : 1 << (bits - 1);
   const double offset = offsets ? offsets.at(row, group) : 0;
   return scales.at(row, group) * (codes.at(row, column) - zero) + offset;
@@ -122,6 +126,10 @@ PlainWeights random_weights(const WeightsSpec &spec) {
   plain.gated = spec.gated;
   plain.group_size = spec.g_idx == GroupIndex::kNone ? spec.group_size : 0;
   plain.codes = random_codes(spec, random);
+  plain.code_type = spec.code_type;
+  if (spec.code_type == QK_CODES_E4M3) {
+    std::ranges::replace_if(plain.codes.bytes, [](int code) { return code % 128 == 127; }, 0);
+  }
 
   const int64_t group_size = spec.group_size == QK_PER_CHANNEL ? spec.k : spec.group_size;
   int64_t groups = (spec.k + group_size - 1) / group_size;
@@ -211,6 +219,7 @@ PackCall::PackCall(const PlainWeights &plain) : tensors(plain.tensors()) {
   part.tensor_count = static_cast<int32_t>(tensors.size());
   args.layout = plain.codebook != 0 ? QK_LAYOUT_QUIP : QK_LAYOUT_PLAIN;
   args.codebook = plain.codebook;
+  args.code_type = plain.code_type;
   args.residual_scale = plain.residual_scale;
   args.parts = &part;
   args.part_count = 1;

@@ -33,6 +33,7 @@ struct WeightsSpec {
   double magnitude = 0.1;  // of half the range of a group
   uint64_t seed = 1;       // of the values; a g_idx depends on k and group_size alone
   bool gated = false;
+  qk_code_type code_type = QK_CODES_INTEGER;  // or QK_CODES_E4M3, with 8 bits
 };
 
 std::ostream &operator<<(std::ostream &out, const WeightsSpec &spec);
@@ -48,6 +49,7 @@ struct PlainWeights {
   qk_codebook codebook = 0;  // with one there are only codes: int32 [n, k / 8]
   double residual_scale = 0;
   bool gated = false;
+  qk_code_type code_type = QK_CODES_INTEGER;
 
   bool operator==(const PlainWeights &) const = default;
 

@@ -18,7 +18,8 @@ std::ostream &operator<<(std::ostream &out, const CallSpec &spec) {
              << " y_shift=" << spec.y_shift << " own_workspace=" << spec.own_workspace
              << " x_mean=" << spec.x_mean << " seed=" << spec.seed
              << " norm_gain=" << type_name(spec.norm_gain_type) << " activation=" << spec.activation
-             << " alpha=" << spec.alpha << " limit=" << spec.limit;
+             << " alpha=" << spec.alpha << " limit=" << spec.limit
+             << " x_precision=" << spec.x_precision;
 }
 
 Product::Product(qk_context *context, const qk_weights *weights, const CallSpec &spec,
@@ -74,6 +75,7 @@ Product::Product(qk_context *context, const qk_weights *weights, const CallSpec 
   args.activation = spec.activation;
   args.alpha = spec.alpha;
   args.limit = spec.limit;
+  args.x_precision = spec.x_precision;
   if (spec.own_workspace) {
     workspace = DeviceBuffer(context, plan_of(weights, args).workspace_size);
     args.workspace = workspace.data();
@@ -99,10 +101,10 @@ std::string Product::fault(const PlainWeights &plain) const {
     }
   }
   const DeviceMatrix &added = args.addend == args.y ? y : addend;
-  return product_fault(
-      y.download(), x.initial(), plain, bias.initial(), added.initial(),
-      (args.flags & QK_GEMM_TRANSPOSED) != 0,
-      {norm_gain.initial(), args.norm_eps, args.activation, args.alpha, args.limit});
+  return product_fault(y.download(), x.initial(), plain, bias.initial(), added.initial(),
+                       (args.flags & QK_GEMM_TRANSPOSED) != 0,
+                       {norm_gain.initial(), args.norm_eps, args.activation, args.alpha, args.limit,
+                        args.x_precision});
 }
 
 std::vector<CallSpec> in_both_directions(const std::vector<CallSpec> &calls) {

@@ -31,6 +31,7 @@ struct CallSpec {
   qk_activation activation = 0;
   double alpha = 0;
   double limit = 0;
+  qk_x_precision x_precision = 0;  // with one, fault() suits only x that rounding leaves as it is
 };
 
 std::ostream &operator<<(std::ostream &out, const CallSpec &spec);

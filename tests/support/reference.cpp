@@ -152,7 +152,9 @@ std::string product_fault(const HostMatrix &y, const HostMatrix &x, const PlainW
     }
   }
 
-  Bounds bounds = bounds_for(x.type, y.type);
+  // FP8 tensor cores keep only about 14 bits of a sum.
+  Bounds bounds =
+      bounds_for(fused.x_precision == QK_X_PRECISION_FP8 ? QK_BFLOAT16 : x.type, y.type);
   // A norm may round once more, and an activation multiplies up to three sums' errors together.
   bounds.norm *= (fused.norm_gain ? 1.25 : 1) * (fused.activation != 0 ? 3 : 1);
   const bool gated = !transposed && y.columns != weights.n();

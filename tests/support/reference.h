@@ -15,6 +15,7 @@ struct Fused {
   qk_activation activation = 0;
   double alpha = 0;
   double limit = 0;
+  qk_x_precision x_precision = 0;
 };
 
 // The header's formulas, of a gate's sum and, if the weights are gated, up's.
