@@ -1,45 +1,53 @@
 /* qkernels: products with quantized weights, and quantized embeddings, on CUDA devices and CPUs.
  *
- *   qk_create -> qk_pack_weights or qk_quantize_weights -> qk_gemm, any number of times
- *   qk_open_checkpoint -> qk_describe_layers, which gives the arguments of qk_pack_weights
- *   qk_create -> qk_attach_embedding -> qk_embedding_bag, likewise
- *   qk_create -> qk_pack_experts -> qk_moe, likewise
+ * Every program starts with qk_create, which opens a device. Then:
+ *
+ *   to multiply          qk_pack_weights or qk_quantize_weights once, then qk_gemm
+ *   to load a model      qk_open_checkpoint, then qk_describe_layers and qk_pack_weights
+ *   to run experts       qk_pack_experts once, then qk_moe
+ *   to pool embeddings   qk_attach_embedding once, then qk_embedding_bag
+ *
+ * A product is y = x * W^T. The weights W have n rows (outputs) and k columns (inputs), and x has m
+ * rows. A quantized weight is stored as a small *code*, and a *group* of columns in a row shares a
+ * scale. A *layout* is the way in which a checkpoint arranges those in its tensors.
  *
  * Rules that hold for every call:
  *
  * Failure   A call that fails returns a status other than QK_OK and makes no handle, and
- *           qk_last_error() names the argument, its value and the rule. Bad arguments, unknown
- *           constants and flags among them, are refused before anything is written or enqueued,
- *           and the context stays usable. A pointer may be NULL only where that is said. The
+ *           qk_last_error() names the argument, its value and the rule. Bad arguments, including
+ *           unknown constants and flags, are refused before anything is written or enqueued, and
+ *           the context stays usable. A pointer may be NULL only where its comment says so. The
  *           library never prints, aborts or throws.
- * Owners    A call that makes a handle, memory or a stream returns it in its last argument, and the
- *           caller gives it up, once, when no other thread is using it. Structs, names and lists
+ * Owners    A call that makes a handle, memory or a stream returns it in its last argument. The
+ *           caller destroys it, once, when no other thread is using it. Structs, names and lists
  *           are read before a call returns. The library never frees the caller's memory.
- * Structs   Zero a struct, set struct_size to its sizeof, then set the fields you need: zero is
- *           the default in every field, or is refused. A struct to be filled needs its struct_size
- *           too. Structs have no padding, and grow only at their end, in multiples of 8 bytes. One
- *           that is longer than the library knows is QK_UNSUPPORTED unless the unknown tail is
- *           zero; in one to be filled, that tail is zeroed. The elements of an array of structs
- *           lie struct_size bytes apart.
+ * Structs   Zero a struct, set struct_size to its sizeof, then set the fields you need. In every
+ *           field, zero is either the default or refused. A struct that the library fills needs its
+ *           struct_size too. Structs have no padding, and grow only at their end, in multiples of 8
+ *           bytes. If yours is longer than the library knows, the unknown tail must be zero, or the
+ *           call is QK_UNSUPPORTED; in a struct that the library fills, it zeroes that tail. The
+ *           elements of an array of structs lie struct_size bytes apart.
  * Units     Sizes are in bytes. Shapes and strides are in elements. Pointers to elements need only
- *           the alignment of one element. *Device memory* is host memory for a CPU context; for a
- *           CUDA context it is its own device's, or managed or pinned memory.
- * Threads   Any number of threads and streams may share a context, its weights and its tables. The
+ *           the alignment of one element. *Device memory* is host memory for a CPU context. For a
+ *           CUDA context it is memory of that GPU, or managed or pinned memory.
+ * Threads   Any number of threads and streams may share a context and the handles made with it. The
  *           calling thread's current CUDA device is left as it was found.
- * Streams   A *compute* call only enqueues work on its stream and may be captured in a CUDA
- *           graph; keep its weights and buffers alive until that work has run. A *blocking* call
- *           starts after the work already in its stream, returns when it is complete and keeps no
- *           pointer to its sources; it never synchronizes the whole device, and is refused while
- *           its stream is capturing. NULL is the default stream, which a blocking call on pageable
- *           host memory alone does not wait for. Calls that take no stream leave no work running.
- *           One exception: the first call that makes weights of a number format, such as 4-bit
- *           integers, in a context loads that format's kernels. That may wait for the whole device,
- *           and is refused while the call's stream is capturing.
+ * Streams   Calls that do work are of two kinds, which their comments name.
+ *           A *compute* call only enqueues work on its stream, and may be captured in a CUDA graph.
+ *           Keep its weights and buffers alive until that work has run.
+ *           A *blocking* call starts after the work already in its stream, returns when it is
+ *           complete, and keeps no pointer to its sources. It is refused while its stream is
+ *           capturing. It does not synchronize the whole device, with one exception: the first call
+ *           that makes weights of a number format, such as 4-bit integers, in a context loads that
+ *           format's kernels, which may wait for the device and is refused during a capture.
+ *           NULL is the default stream. A blocking call that touches only pageable host memory does
+ *           not wait for that stream. Calls that take no stream leave no work running.
  *           A CPU context ignores streams, and its calls are complete when they return.
  * Limits    n and k are at most 2^27, or 2^22 in a whole QuIP# layer, and m at most 2^31 - 1. A
  *           table has at most 2^31 - 1 rows, less than 2^31 bytes apart, of at most 2^20 columns.
  *           One call pools at most 2^30 bags and 2^32 indices. A list has at most 64 tensors, or
- *           2^16 parts, tables or features. No buffer spans more than 2^56 bytes. */
+ *           2^16 parts, tables or features. No buffer spans more than 2^56 bytes. qk_experts and
+ *           qk_checkpoint have limits of their own. */
 
 #ifndef QKERNELS_H
 #define QKERNELS_H
@@ -86,7 +94,7 @@ QK_API const char *qk_last_error(void);
 
 /* ---- Contexts --------------------------------------------------------------------------- */
 
-/* A device, with its workspace pool or its threads. */
+/* One GPU with its pool of workspaces, or the CPU with its threads. */
 typedef struct qk_context qk_context;
 
 /* The same type as cudaStream_t and CUstream. */
@@ -95,17 +103,19 @@ typedef struct CUstream_st *qk_stream;
 typedef int32_t qk_device_type;
 enum {
   /* The GPU if the machine has one and the library was built with CUDA, else the CPU. A GPU that
-   * cannot be used, as with a driver that is too old, is an error and not a reason for the CPU. */
+   * cannot be used, for example because its driver is too old, is an error: nothing falls back to
+   * the CPU. */
   QK_DEVICE_AUTO = 0,
   QK_DEVICE_CPU = 1,
   QK_DEVICE_CUDA = 2
 };
 
 enum {
-  /* Never start a kernel while the one before it in the stream is still running. */
+  /* Turns programmatic dependent launch off, so that no kernel starts while the one before it in
+   * the stream is still running. */
   QK_CONTEXT_NO_DEPENDENT_LAUNCH = 1,
-  /* The bits of a row of a product depend on neither m nor the other rows, at some cost in speed.
-   * cuBLAS does not promise that, so cublas_min_m must be 0. */
+  /* Each row of a result has the same bits whatever m is and whatever the other rows hold, at some
+   * cost in speed. cuBLAS does not promise that, so cublas_min_m must be 0. */
   QK_CONTEXT_BATCH_INVARIANT = 2
 };
 
@@ -125,17 +135,20 @@ typedef struct qk_context_options {
   uint32_t struct_size;
   qk_device_type device_type;
   int32_t device_index; /* the CUDA ordinal */
-  int32_t cpu_threads;  /* of a CPU context, up to 1024; 0: the CPUs it may use, within a quota */
-  uint64_t flags;       /* QK_CONTEXT_* */
-  /* From this m upward, a CUDA context dequantizes into the workspace and calls cuBLAS, which
-   * qk_create then opens. 0: never. */
+  /* The threads of a CPU context, counting the caller; at most 1024. 0: one for each CPU that the
+   * process may use, within its control group's quota. */
+  int32_t cpu_threads;
+  uint64_t flags; /* QK_CONTEXT_* */
+  /* From this m upward, a CUDA context dequantizes the weights into the workspace and calls cuBLAS.
+   * qk_create loads cuBLAS only if this is set. 0: never. */
   int64_t cublas_min_m;
   /* How long a CPU context's threads stay awake for more work: up to a second, or QK_NO_SPIN.
    * 0: 200 microseconds. */
   int64_t cpu_spin_microseconds;
-  /* NULL, or the caller's own threads, of which a CPU context then uses cpu_threads and starts
-   * none. It is called with cpu_parallel_user, by any thread that calls the library, for as long as
-   * the context or a handle made with it lives; but not in the child of a fork. */
+  /* Lends a CPU context the caller's own threads, so that it starts none; or NULL. The function
+   * gets cpu_parallel_user as its `user`, and loops of at most cpu_threads indices. Any thread that
+   * calls the library may call it, for as long as the context or a handle made with it lives. It is
+   * never called in the child of a fork. */
   qk_parallel_for cpu_parallel_for;
   void *cpu_parallel_user;
 } qk_context_options;
@@ -152,8 +165,8 @@ typedef struct qk_context_info {
  * if the device cannot be used, and QK_UNSUPPORTED if cuBLAS is asked for and is missing. */
 QK_API qk_status qk_create(const qk_context_options *options, qk_context **context);
 
-/* Gives up the handle; NULL is allowed. Weights and tables made with it remain usable. Giving up
- * the last of all those handles waits for work on the device. */
+/* Destroys the handle; NULL is allowed. Weights, experts and tables that were made with it remain
+ * usable. Destroying the last of all those handles waits for work on the device. */
 QK_API qk_status qk_destroy(qk_context *context);
 
 /* Fills `info`. */
@@ -181,15 +194,16 @@ QK_API qk_status qk_create_stream(qk_context *context, qk_stream *stream);
 /* Destroys a stream once its work is complete, without waiting for that. `stream` may be NULL. */
 QK_API qk_status qk_destroy_stream(qk_context *context, qk_stream stream);
 
-/* qk_wait, then qk_report_faults. */
+/* Waits for the work in `stream` as qk_wait does, and then calls qk_report_faults. */
 QK_API qk_status qk_synchronize(qk_context *context, qk_stream stream);
 
-/* Waits for the work in `stream`, and reports a failure in it, but never QK_BAD_INDEX. */
+/* Waits for the work in `stream`, and reports any failure of it other than QK_BAD_INDEX. */
 QK_API qk_status qk_wait(qk_context *context, qk_stream stream);
 
-/* Returns QK_BAD_INDEX, once, if a call that has run met a fault and had no record for it, and this
- * thread made that call or it was in `stream`. Any thread hears of a call that was captured in a
- * graph, or whose own thread has ended. This never waits, and is allowed during a capture. */
+/* Returns QK_BAD_INDEX if a compute call has met a bad index and was given no qk_fault to record it
+ * in. It covers the calls that have already run and that either this thread made or were in
+ * `stream`. A call that was captured in a graph, or whose thread has ended, is reported to any
+ * thread. Each fault is reported once. This never waits, and is allowed during a capture. */
 QK_API qk_status qk_report_faults(qk_context *context, qk_stream stream);
 
 /* ---- Tensors ---------------------------------------------------------------------------- */
@@ -207,7 +221,8 @@ enum {
   QK_FLOAT8_E8M0 = 9  /* 2^(byte - 127) */
 };
 
-/* A view of the caller's memory. Blocking calls take host or device memory, and find out which. */
+/* A view of the caller's memory. In a blocking call it may be host or device memory, and the
+ * library finds out which. */
 typedef struct qk_tensor {
   uint32_t struct_size;
   qk_dtype dtype;
@@ -222,10 +237,10 @@ typedef struct qk_tensor {
 
 /* A quantized matrix W of n rows (outputs) and k columns (inputs), packed for one device.
  *
- * The packed form is one *block* of memory with no pointers inside. It belongs to the library, or
- * to the caller if packing was given one. It may be copied anywhere and used again through
- * qk_attach_weights, but only by the same build of the library: store what qk_unpack_weights
- * gives, never the block. */
+ * The packed form is one *block* of memory with no pointers inside. The library allocates it,
+ * unless the caller gives one when packing. A block may be copied anywhere and used again through
+ * qk_attach_weights, but only by the same build of the library. To store weights, store the tensors
+ * that qk_unpack_weights gives. */
 typedef struct qk_weights qk_weights;
 
 typedef int32_t qk_layout;
@@ -239,15 +254,17 @@ enum {
    *   "offsets"  optional; float16, bfloat16 or float32 [n, groups]
    *   "g_idx"    optional; int32 or int64 [k]
    *
-   * It needs `bits`, which may also be 5 or 6, and `group_size` unless there is a single group or a
-   * g_idx, which overrides it.
+   * It needs `bits`, which in this layout may also be 5 or 6. It needs `group_size` unless there is
+   * a single group, or a g_idx, which overrides it.
    *
-   * With a `code_type`, W[i, j] = row_factors[i] * scales[i, g] * value(codes[i, j]). There are
-   * then no zeros or offsets, and 4-bit codes may have 8-bit floats as scales, and with those
+   * With a `code_type` other than integers, there are no zeros or offsets, and
+   * W[i, j] = row_factors[i] * scales[i, g] * value(codes[i, j]). 4-bit codes may then have 8-bit
+   * floats as their scales, and only with those may there be
    *
    *   "row_factors"  optional; float32 [n, 1] */
   QK_LAYOUT_PLAIN = 1,
-  /* Other projects' layouts, under their own tensor names. docs/layouts.md lists the tensors. */
+  /* Other projects' layouts, under their own tensor names, which docs/layouts.md lists. A "bias"
+   * among the tensors is only checked: the bias is an argument of qk_gemm. */
   QK_LAYOUT_VECQUANT = 2,           /* needs `bits` */
   QK_LAYOUT_GPTQ = 3,               /* needs `bits`, `zero_rule` and, as above, `group_size` */
   QK_LAYOUT_AWQ = 4,                /* its "gemm" version */
@@ -255,13 +272,14 @@ enum {
   QK_LAYOUT_TINYGEMM = 6,           /* PyTorch's int4, as bytes or as NVIDIA tiles */
   QK_LAYOUT_ALLSPARK = 7,
   QK_LAYOUT_ALLSPARK_N32K16 = 8, /* its rows are padded to 32: give the part's row_count */
-  /* QuIP#'s matrix C, which needs `codebook`, in one of
+  /* QuIP#'s matrix C, which needs `codebook`. It is one of these two tensors:
    *
    *   "Qidxs"  int64 [n, k * bits / 64], as in its checkpoints
    *   "codes"  int32 [n, k / 8]: a code in the low half, and its residual's in the high half
    *
-   * Its columns are sharded in multiples of 8. With "SU" and "SV", the tensors are a *whole layer*,
-   * which can be neither sharded nor stacked. With U as in qk_hadamard,
+   * Alone, C is the weights, and its columns may be sharded in multiples of 8. With "SU" and "SV",
+   * the tensors are a *whole layer*, which can be neither sharded nor stacked. With U as in
+   * qk_hadamard,
    *
    *   W = diag(fuse_scales * Wscale * SV) * U * C * U^T * diag(SU / scaleWH),
    *
@@ -273,13 +291,14 @@ enum {
    *   "fuse_scales"    optional; floats [parts] with "fuse_sizes", or else [n]
    *   "fuse_sizes"     optional; int32 or int64 [parts], the rows of each fused projection */
   QK_LAYOUT_QUIP = 9,
-  /* "weight"  uint8 [n, bytes of a row]: the blocks of a GGUF tensor. It needs `ggml_type`.
+  /* One tensor, "weight": uint8 [n, bytes of a row], as a GGUF file has it. It needs `ggml_type`.
    *
-   * Whole blocks keep their size, and unpack to the same bytes. A shard whose columns cut a block
-   * is just as exact, but takes the scales of the plain layout, and unpacks to that. */
+   * Weights made of whole ggml blocks unpack to the same bytes. A shard whose columns cut through a
+   * ggml block is just as exact, but is kept with the larger scales of the plain layout, and
+   * unpacks to that layout. */
   QK_LAYOUT_GGUF = 10,
-  /* More of other projects' layouts. In the first two, a scale serves the tensor, a row, or a block
-   * of `group_rows` by `group_size`. */
+  /* Layouts whose tensors docs/formats.md lists. In FP8 and INT8, one scale serves the whole
+   * tensor, a row, or a rectangle of `group_rows` rows by `group_size` columns. */
   QK_LAYOUT_FP8 = 11,
   QK_LAYOUT_INT8 = 12,
   QK_LAYOUT_MXFP4 = 13,
@@ -287,7 +306,7 @@ enum {
   QK_LAYOUT_BITSANDBYTES = 15 /* NF4 and FP4 */
 };
 
-/* The value of each code. docs/formats.md lists them. */
+/* What the codes of the plain layout mean. docs/formats.md lists their values. */
 typedef int32_t qk_code_type;
 enum {
   QK_CODES_INTEGER = 0,
@@ -317,7 +336,9 @@ enum {
   QK_GGML_MXFP4 = 39
 };
 
-/* How a GPTQ checkpoint's stored field f gives its zero point. The tensors cannot tell. */
+/* How to get a zero point from the field f that a GPTQ checkpoint stores in "qzeros". The tensors
+ * do not reveal this, so there is no default; qk_describe_layers takes it from the folder's
+ * config. */
 typedef int32_t qk_zero_rule;
 enum {
   QK_ZERO_RULE_NONE = 1,  /* f: version 2 */
@@ -339,20 +360,23 @@ enum {
 };
 
 enum {
-  /* The caller's block is never written by work that is still running when a product on it is
-   * enqueued or replayed, so a kernel may start reading it before the kernel ahead has finished.
-   * That is faster, and is what blocks in the library's memory get. */
+  /* Lets a product start reading the caller's block while the kernel before it in the stream is
+   * still running, which is faster. Set it only if no work that writes the block can still be
+   * running when a product is enqueued or replayed. Blocks that the library allocates are always
+   * read early. */
   QK_BLOCK_EARLY_READS = 1
 };
 
 enum {
-  /* W is the gate of an MLP and then its up projection, each of n / 2 rows, and its products need
-   * an activation, which joins the two. Packing takes the gate's parts and then up's, or one part
-   * with both. Every call numbers the rows in that order. */
+  /* W holds an MLP's gate projection and then its up projection, each of n / 2 rows. Its products
+   * need an activation, which combines the two. Packing takes the gate's parts followed by up's, or
+   * one part that has both. Biases, unpacking and every other call number the rows in that
+   * order. */
   QK_WEIGHTS_GATED = 1
 };
 
-/* Some rows and columns of one matrix of a checkpoint. The tensors describe the whole matrix. */
+/* One matrix of a checkpoint, or a shard of it. The tensors always describe the whole matrix, and
+ * the ranges choose rows and columns of W, however the tensors pack them. */
 typedef struct qk_part {
   uint32_t struct_size;
   int32_t tensor_count;
@@ -363,7 +387,8 @@ typedef struct qk_part {
   int64_t column_count; /* 0: up to the last column */
 } qk_part;
 
-/* The tensors that hold some weights in the plain layout or, with a codebook, in QuIP#'s. */
+/* The shape of some weights, and the types of their codes and scales. qk_get_weights_format and
+ * qk_plan_pack fill it. For qk_query_sizes, a caller may fill it by hand. */
 typedef struct qk_weights_format {
   uint32_t struct_size;
   int32_t bits;
@@ -373,19 +398,20 @@ typedef struct qk_weights_format {
   int64_t groups;       /* qk_query_sizes reads this only when group_size is 0 */
   qk_layout layout;     /* the layout that qk_unpack_weights writes; qk_query_sizes ignores it */
   qk_dtype scale_type;  /* 0 with a codebook */
-  qk_dtype zero_type;   /* 0: no zero points */
+  qk_dtype zero_type;   /* QK_UINT8, or 0 for no zero points */
   qk_dtype offset_type; /* 0: no offsets */
   qk_codebook codebook;
   int32_t has_transforms; /* 1: a whole QuIP# layer */
   double residual_scale;  /* 0: no residual */
-  /* What else this build must know: 0, unless the group_size is 0 or weights may lie over 2^28
-   * apart. Only the library makes one, and qk_query_sizes ignores it. */
+  /* Private to one build of the library: pass on the value that the library gave. It is 0 unless
+   * the groups are irregular or the weights may differ in size by over 2^28. qk_query_sizes ignores
+   * it. */
   int64_t arrangement;
   uint64_t flags; /* QK_WEIGHTS_* */
-  /* Not 0: whole blocks of GGUF, which unpack to that layout. Of the rest, qk_query_sizes then
-   * reads only n, k and flags. */
+  /* Not 0 for whole ggml blocks, which unpack to QK_LAYOUT_GGUF. qk_query_sizes then reads only
+   * this, n, k and flags. */
   qk_ggml_type ggml_type;
-  int64_t row_size; /* of that layout's "weight", else 0; only ever written */
+  int64_t row_size; /* bytes in a row of that layout, else 0; the library never reads it */
   qk_code_type code_type;
   int32_t has_row_factors; /* 1 or 0 */
 } qk_weights_format;
@@ -404,23 +430,26 @@ typedef struct qk_pack_args {
   uint64_t block_flags;   /* QK_BLOCK_* */
   qk_zero_rule zero_rule; /* for QK_LAYOUT_GPTQ, else 0 */
   qk_codebook codebook;   /* for QK_LAYOUT_QUIP, else 0 */
-  double residual_scale;  /* what a codebook's residual is divided by; 0 or less: as usual */
-  /* NULL: the narrowest format that holds the tensors. Otherwise just this one, which may add zero
-   * points or offsets, or widen a type to float32. Tensors that do not fit it are refused. */
+  double residual_scale;  /* divides a codebook's residual; 0 or less: the codebook's default */
+  /* NULL: the weights get the narrowest format that holds the tensors, which can depend on their
+   * values. Otherwise they get exactly this one. It may add zero points or offsets, or widen a type
+   * to float32. Tensors that do not fit it are refused. */
   const qk_weights_format *format;
   uint64_t flags;         /* QK_WEIGHTS_* */
   qk_ggml_type ggml_type; /* for QK_LAYOUT_GGUF, else 0 */
   qk_code_type code_type; /* for QK_LAYOUT_PLAIN, else 0 */
-  int32_t group_rows;     /* for scales in blocks: the rows that share one; the last may be short */
+  int32_t group_rows;     /* for FP8 and INT8: rows that share a scale; the last may be short */
 } qk_pack_args;
 
-/* Blocking. Packs quantized tensors as they are, from host or device memory, and makes a handle for
- * qk_destroy_weights. Bad input, in the tensors' values too, leaves the caller's block unchanged.
+/* Blocking. Packs quantized tensors without changing their values, from host or device memory, and
+ * makes a handle for qk_destroy_weights. On any bad input, including a bad value in a tensor, the
+ * caller's block is left unchanged.
  *
- * Packing into a block that is in use replaces its values. If the qk_weights_format is the same,
- * handles and captured graphs on it give the new ones. The values of zero points can change a
- * format, unless args->format fixes it. If it differs, the old handles refuse every call that would
- * read the block; but if one has been captured in a graph, it is the packing that is refused. */
+ * Packing into a block that is in use replaces its weights. If the qk_weights_format stays the
+ * same, existing handles and captured graphs compute with the new ones; set args->format to make
+ * sure of that. If the format changes, the old handles refuse every call that would read the block.
+ * A graph cannot refuse, so while a handle that a graph has captured is alive, a change of format
+ * is refused. */
 QK_API qk_status qk_pack_weights(qk_context *context, const qk_pack_args *args, qk_stream stream,
                                  qk_weights **weights);
 
@@ -431,7 +460,7 @@ QK_API qk_status qk_plan_pack(qk_context *context, const qk_pack_args *args, qk_
 
 typedef struct qk_quantize_args {
   uint32_t struct_size;
-  int32_t bits;            /* 2, 3, 4 or 8; it may be 0 with a codebook */
+  int32_t bits;            /* 2, 3, 4 or 8; it may be 0 with a codebook or a code_type */
   const qk_tensor *weight; /* float16, bfloat16 or float32 [n, k]; every value finite */
   int64_t group_size;      /* as in qk_pack_args */
   int32_t asymmetric;      /* 1: each group gets a zero point; 0: it is 2^(bits - 1) */
@@ -439,63 +468,70 @@ typedef struct qk_quantize_args {
   void *block;             /* these three as in qk_pack_args */
   int64_t block_size;
   uint64_t block_flags;
-  /* Makes a whole QuIP# layer, with random signs from the seed. n and k must be lengths that
-   * qk_hadamard takes, and group_size, asymmetric and scale_type must be 0. */
+  /* A codebook makes a whole QuIP# layer, with random signs drawn from the seed. n and k must then
+   * be lengths that qk_hadamard takes, and group_size, asymmetric and scale_type must be 0. */
   qk_codebook codebook;
   uint32_t seed;
   uint64_t flags; /* QK_WEIGHTS_* */
-  /* Any but integers tells its bits. MXFP4 is QK_CODES_E2M1 in groups of 32 with QK_FLOAT8_E8M0
-   * scales, and NVFP4 the same in groups of 16 with QK_FLOAT8_E4M3. */
+  /* For MXFP4, give QK_CODES_E2M1, a group_size of 32 and a scale_type of QK_FLOAT8_E8M0. For
+   * NVFP4, give QK_CODES_E2M1, 16 and QK_FLOAT8_E4M3. */
   qk_code_type code_type;
-  /* E4M3 scales get one power of two as every row's factor, chosen for weights up to this
-   * magnitude. 0: the largest of `weight`. */
+  /* With E4M3 scales, the whole matrix also gets one global scale: a power of two that suits
+   * weights up to this magnitude. Give matrices the same value to give them the same global scale.
+   * 0: the largest magnitude in `weight`. */
   float largest_weight;
 } qk_quantize_args;
 
-/* Blocking. Rounds floats, from host or device memory, to the nearest code, and packs them as
- * qk_pack_weights does. Each group takes the range, out of several up to its extremes, with the
- * least squared error. A whole layer takes the one scale with the least on a sample. */
+/* Blocking. Rounds floats, from host or device memory, to the nearest codes, and packs them as
+ * qk_pack_weights does. For each group it tries several ranges, up to the group's extremes, and
+ * takes the one with the least squared error. A whole QuIP# layer gets one scale, chosen in the
+ * same way on a sample of its weights. */
 QK_API qk_status qk_quantize_weights(qk_context *context, const qk_quantize_args *args,
                                      qk_stream stream, qk_weights **weights);
 
-/* Blocking. Makes a handle, for qk_destroy_weights, on a copy of a block. The copy stays the
- * caller's, as a block in qk_pack_args does, and only its header is read now. A block from another
- * build, or for another type of device, is refused. */
+/* Blocking. Makes a handle, for qk_destroy_weights, on a block that the caller has copied to device
+ * memory. The weights are used in place, so the caller keeps the block alive and aligned, as in
+ * qk_pack_args. Only the block's header is checked. A block from another build, or for another type
+ * of device, is refused. */
 QK_API qk_status qk_attach_weights(qk_context *context, const void *block, int64_t block_size,
                                    uint64_t block_flags, qk_stream stream, qk_weights **weights);
 
-/* qk_attach_weights for a caller who knows the block's format, from qk_get_weights_format in this
- * build. It reads nothing, so it cannot tell a wrong format. It neither waits for the stream nor
- * enqueues work, and is allowed during a capture. */
+/* qk_attach_weights for a caller who knows the block's format, which must come from
+ * qk_get_weights_format in this build. It does not read the block, so it cannot detect a wrong
+ * format. It neither waits for the stream nor enqueues work, and is allowed during a capture. */
 QK_API qk_status qk_attach_weights_as(qk_context *context, const qk_weights_format *format,
                                       const void *block, int64_t block_size, uint64_t block_flags,
                                       qk_stream stream, qk_weights **weights);
 
-/* Gives up the handle; NULL is allowed. A block of the library's is freed, after waiting for work
- * on the device. */
+/* Destroys the handle; NULL is allowed. If the library allocated the block, this waits for work on
+ * the device and frees it. */
 QK_API qk_status qk_destroy_weights(qk_weights *weights);
 
-/* Where the block lies in device memory, and how large it is. A block of the library's lasts as
- * long as the handle. Either result may be NULL. */
+/* Tells where the block lies in device memory, and how large it is. A block that the library
+ * allocated lasts as long as the handle. Either result may be NULL. */
 QK_API qk_status qk_get_block(const qk_weights *weights, const void **block, int64_t *block_size);
 
-/* Fills `format`. Zero points are kept as QK_UINT8. If any was not one of the codes, the remainders
- * have moved into float32 offsets. If all were 2^(bits - 1), they are kept only by the plain layout
- * and by qk_quantize_weights. */
+/* Fills `format`. Zero points are kept as QK_UINT8. If any zero point was fractional or outside the
+ * range of the codes, the remainders have moved into float32 offsets. If all zero points were
+ * 2^(bits - 1), they have been dropped, unless they came from the plain layout or from
+ * qk_quantize_weights. */
 QK_API qk_status qk_get_weights_format(const qk_weights *weights, qk_weights_format *format);
 
-/* Blocking. Writes the tensors named in the list, in host or device memory, with the types and
- * shapes that qk_get_weights_format tells ("g_idx" is int32). Together they pack to the same
- * weights. With a codebook they are "codes" and, for a whole layer, float32 "SU" [k], "SV" [n] and
- * "fuse_scales" [n]. With a ggml_type there is only "weight". The tensors must not overlap. One on
- * another GPU must be dense. */
+/* Blocking. Writes the weights back out, in the layout that qk_get_weights_format names. The list
+ * has the tensors that you want, by name, in host or device memory, with the types and shapes that
+ * the format gives; "g_idx" is int32. Packing all of them gives the same weights again.
+ *
+ * With a codebook the tensors are "codes" and, for a whole layer, float32 "SU" [k], "SV" [n] and
+ * "fuse_scales" [n]. With a ggml_type there is only "weight". The tensors must not overlap, and one
+ * that lies on another GPU must be dense. */
 QK_API qk_status qk_unpack_weights(const qk_weights *weights, const qk_tensor *tensors,
                                    int32_t tensor_count, qk_stream stream);
 
 /* Compute. Writes W to `out`: float16, bfloat16 or float32 [n, k] in device memory, with any
- * strides that keep its rows, or its columns, apart. Each value is computed in float32, which is
- * exact for 16-bit scales without offsets, and then rounded to the type of `out`. A whole layer
- * gives the W by which it multiplies, and borrows 8 * n * k bytes from the context to do so. */
+ * strides under which its rows, or its columns, do not interleave. Each value is computed in
+ * float32, which is exact for 16-bit scales without offsets, and then rounded to the type of `out`.
+ * A whole QuIP# layer gives the W that it multiplies by, and borrows 8 * n * k bytes from the
+ * context to do so. */
 QK_API qk_status qk_dequantize(const qk_weights *weights, const qk_tensor *out, qk_stream stream);
 
 typedef struct qk_sizes {
@@ -505,11 +541,14 @@ typedef struct qk_sizes {
   int64_t workspace_size; /* enough for every qk_gemm of up to max_m rows */
 } qk_sizes;
 
-/* Fills `sizes` with upper bounds for any weights of this format. For a shard that begins inside a
- * group, give a group_size of 0 and the number of groups that it touches. uint8 zero points are
- * taken to be codes; if they may be larger, give float32 offsets too. With a codebook, only n, k,
- * has_transforms and flags matter. While n, and k with each group padded to 16 columns, are at most
- * 2^23, no workspace is larger than 256 MiB, or 322 MiB for a whole layer. */
+/* Fills `sizes` with upper bounds that hold for any weights of this format.
+ *
+ * For a shard that begins inside a group, give a group_size of 0 and the number of groups that it
+ * touches. If a zero point may be fractional or outside the range of the codes, also give float32
+ * offsets. With a codebook, only n, k, has_transforms and flags matter.
+ *
+ * No workspace is larger than 256 MiB, or 322 MiB for a whole QuIP# layer, as long as n and k are
+ * at most 2^23. Here k counts each group as padded to 16 columns. */
 QK_API qk_status qk_query_sizes(const qk_context *context, const qk_weights_format *format,
                                 int64_t max_m, qk_sizes *sizes);
 
@@ -517,8 +556,9 @@ QK_API qk_status qk_query_sizes(const qk_context *context, const qk_weights_form
 
 /* A model's settings and tensors. docs/checkpoints.md says which files are read, and their limits.
  *
- * It belongs to no context, never changes, and may be shared by threads. Each pointer that it gives
- * is to memory that must not be written, and is valid until qk_close_checkpoint. Text is UTF-8. */
+ * A checkpoint belongs to no context, never changes, and may be shared by threads. The pointers
+ * that it gives are valid until qk_close_checkpoint, and their memory must not be written. Text is
+ * UTF-8. */
 typedef struct qk_checkpoint qk_checkpoint;
 
 typedef struct qk_checkpoint_options {
@@ -530,36 +570,40 @@ typedef struct qk_checkpoint_options {
   int64_t config_size; /* 0: up to the first NUL */
 } qk_checkpoint_options;
 
-/* Maps the tensors of a Hugging Face folder, checks them against its configs, and makes a handle
- * for qk_close_checkpoint. Its files must not be written until then. NULL options are the defaults.
- * With a config among the options, `path` may be NULL: that gives no entries, and serves
- * qk_attach_checkpoint. A scheme that the library cannot compute is QK_UNSUPPORTED.
+/* Opens a Hugging Face folder: maps its tensors, checks them against its configs, and makes a
+ * handle for qk_close_checkpoint. The files must not be written until then. NULL options are the
+ * defaults. A scheme that the library cannot compute is QK_UNSUPPORTED.
  *
  * `path` may also be a GGUF file, or any part of a split one. Its metadata is then the config, a
  * JSON object with keys such as "general.architecture". A quantized "NAME.weight" is the layer
- * "NAME" or, for a stack of experts, the layers "NAME.0", "NAME.1" and so on. One of a type that
- * the library does not compute is listed, and only describing it is QK_UNSUPPORTED. */
+ * "NAME" or, for a stack of experts, the layers "NAME.0", "NAME.1" and so on. A layer of a type
+ * that the library does not compute is listed all the same, and only describing it is
+ * QK_UNSUPPORTED.
+ *
+ * `path` may be NULL if the options have a config. The checkpoint then has settings but no entries,
+ * and serves as the `base` of qk_attach_checkpoint. */
 QK_API qk_status qk_open_checkpoint(const char *path, const qk_checkpoint_options *options,
                                     qk_checkpoint **checkpoint);
 
-/* Blocking. For a host that reads the files itself: makes a handle, for qk_close_checkpoint, with
- * the settings of `base` and these tensors alone, which the caller keeps alive. They have their
- * full names, as in "lm_head.qweight", and may be one layer's or up to 2^20. `base` may be closed
- * first. `context` may be NULL if all are in host memory. Its warnings are about the tensors.
+/* Blocking. For a caller that reads the files itself. Makes a handle, for qk_close_checkpoint, that
+ * has the settings of `base` and only these tensors, whose memory the caller keeps alive. Give them
+ * their full names, such as "lm_head.qweight". There may be up to 2^20, of one layer or of many.
+ * The new handle's warnings are about these tensors, and it does not need `base` to stay open.
+ * `context` may be NULL if all the tensors are in host memory.
  *
- * A tensor's data may be NULL. Its layer is then listed as far as shapes tell, but not described.
- */
+ * A tensor's data may be NULL. Its layer is then listed, as far as its shapes allow, but cannot be
+ * described. */
 QK_API qk_status qk_attach_checkpoint(qk_context *context, const qk_checkpoint *base,
                                       const qk_tensor *tensors, int32_t tensor_count,
                                       qk_stream stream, qk_checkpoint **checkpoint);
 
-/* Gives up the handle; NULL is allowed. Weights that were packed from it remain usable. */
+/* Destroys the handle; NULL is allowed. Weights that were packed from it remain usable. */
 QK_API qk_status qk_close_checkpoint(qk_checkpoint *checkpoint);
 
 typedef struct qk_checkpoint_info {
   uint32_t struct_size;
   int32_t warning_count;
-  const char *const *warnings; /* for people to read; show them */
+  const char *const *warnings; /* show them to the user */
   int64_t entry_count;
   const char *config; /* config.json, or "{}" if there is none */
 } qk_checkpoint_info;
@@ -581,9 +625,10 @@ enum {
 typedef struct qk_setting {
   uint32_t struct_size;
   qk_setting_kind kind;
-  int64_t integer;  /* an integer; 0 or 1 for a boolean; the length of a list; a text's size */
+  /* An integer's value; 0 or 1 for a boolean; the length of a list; or the size of a text. */
+  int64_t integer;
   double number;    /* an integer or a float */
-  const char *text; /* a NUL follows it, but it may hold some too; NULL for the other kinds */
+  const char *text; /* NUL-terminated, and may also contain NULs; NULL for the other kinds */
 } qk_setting;
 
 /* Fills `setting` from config.json. `name` is a JSON Pointer that may lack its first slash, such as
@@ -602,35 +647,39 @@ typedef struct qk_entry {
   uint32_t struct_size;
   qk_entry_kind kind; /* skip an entry of a kind that you do not know */
   const char *name;
-  /* A tensor's type as numpy or ml_dtypes calls it, such as "bfloat16". A layer's scheme, for
-   * people to read; those change between releases. */
+  /* For a tensor, its type as numpy or ml_dtypes names it, such as "bfloat16". For a layer, a
+   * description of its scheme for people to read, which may change between releases. */
   const char *type_name;
   qk_dtype dtype;   /* of a tensor; 0 if no qk_dtype is its type */
   qk_layout layout; /* of a layer */
   int64_t rank;
   const int64_t *shape; /* a layer's is [n, k] */
-  int64_t size;         /* of all its tensors */
+  int64_t size;         /* the bytes of all its tensors */
 } qk_entry;
 
-/* Fills `entry`, and reads no tensor. Entries are in the order of their names, with 2 before 10. */
+/* Fills `entry` for an index below entry_count, without reading any tensor. Entries are sorted by
+ * name, with numbers in their numeric order. */
 QK_API qk_status qk_get_entry(const qk_checkpoint *checkpoint, int64_t index, qk_entry *entry);
 
-/* The same by name. If there is no such entry, its kind is QK_ENTRY_NONE. */
+/* Fills `entry` for a name. If there is no such entry, the call succeeds with QK_ENTRY_NONE. */
 QK_API qk_status qk_find_entry(const qk_checkpoint *checkpoint, const char *name, qk_entry *entry);
 
 /* Fills `args`, and one of `parts` for each name, so that qk_pack_weights stacks those layers by
- * rows. Before that, the caller may shard the parts and give a block. Layers that cannot share one
- * qk_pack_args, as when their bits differ, are QK_UNSUPPORTED: describe each alone. */
+ * rows. Every field is overwritten, so make your own changes afterwards: ranges in the parts to
+ * shard them, a block, or QK_WEIGHTS_GATED. Layers that cannot share one qk_pack_args, for example
+ * because their bits differ, are QK_UNSUPPORTED; describe each of those alone. */
 QK_API qk_status qk_describe_layers(const qk_checkpoint *checkpoint, const char *const *names,
                                     int32_t count, qk_part *parts, qk_pack_args *args);
 
-/* Fills `tensor` with a view of an entry that is no layer, and is not empty. Beyond a rank of 4,
- * the first dimensions are joined. If the entry's dtype is 0, the view is uint8 [size]. */
+/* Fills `tensor` with a view, in host memory unless the caller attached other memory, of a
+ * QK_ENTRY_TENSOR that is not empty. If its rank is above 4, the first dimensions are merged. If
+ * the entry's dtype is 0, the view is uint8 [size]. */
 QK_API qk_status qk_describe_tensor(const qk_checkpoint *checkpoint, const char *name,
                                     qk_tensor *tensor);
 
-/* Optional. Ends the use of one description of an entry, whose pointers must not be used again.
- * Once none is in use, its pages no longer count as the process's memory. */
+/* Optional, to bound the memory that loading takes. Says that you have finished with one
+ * description of this entry, whose pointers must not be used again. Once an entry has been released
+ * as often as it was described, its pages no longer count as the process's memory. */
 QK_API qk_status qk_release_entry(const qk_checkpoint *checkpoint, const char *name);
 
 /* ---- Products --------------------------------------------------------------------------- */
@@ -640,8 +689,8 @@ enum {
   QK_GEMM_TRANSPOSED = 1
 };
 
-/* A function f of each sum v, with its bias. Gated weights give f(v) * u, where v is the gate's sum
- * and u is up's. 0: none. */
+/* A function f that is applied to each output v, after the bias. Gated weights give f(v) * u, where
+ * v is the gate's output and u is up's. 0: none. */
 typedef int32_t qk_activation;
 enum {
   QK_ACTIVATION_SILU = 1,       /* v * sigmoid(v) */
@@ -651,9 +700,9 @@ enum {
   QK_ACTIVATION_RELU2 = 5       /* max(v, 0)^2 */
 };
 
-/* What x MAY be rounded to, with scales that the call works out, where that is faster. It is always
- * safe to give, and qk_plan_gemm tells whether it is used. Weights are never rounded. 0: x is
- * taken as it is. */
+/* Permits a call to round x to 8 bits, with scales that it computes itself. The call does so only
+ * where that is faster, so this is always safe to give; qk_plan_gemm tells whether it is used.
+ * Weights are never rounded. 0: x is used exactly as it is. */
 typedef int64_t qk_x_precision;
 enum {
   QK_X_PRECISION_FP8 = 1, /* E4M3 */
@@ -674,39 +723,43 @@ typedef struct qk_gemm_args {
   const void *bias;      /* [n], or NULL */
   const void *addend;    /* [m, n], or NULL */
   int64_t addend_stride; /* 0: n */
-  /* NULL, with a size of 0: the context's pool serves, in stream order. A graph that captures the
-   * call then owns one for as long as it lives, and copies of that graph must not run at once.
-   * Otherwise it is aligned as qk_query_sizes says, and the call allocates nothing. Its contents
-   * matter neither before nor after the call; calls that may overlap each need one. */
+  /* Scratch memory. With NULL and a size of 0, the context's pool provides what the call needs. A
+   * graph that captures such a call keeps that memory for as long as it lives, and its clones share
+   * it, as they share y, so they must not run at the same time.
+   *
+   * Your own workspace is aligned as qk_query_sizes says, and the call then allocates nothing. Its
+   * contents matter neither before nor after the call. Calls that may overlap need one each. */
   void *workspace;
   int64_t workspace_size;
   uint64_t flags; /* QK_GEMM_* */
-  /* [k], or NULL. Each row of x is taken as norm_gain * x / sqrt(mean(x * x) + norm_eps). */
+  /* For an RMS norm before the product: [k], or NULL for none. Each row of x is then taken as
+   * norm_gain * x / sqrt(mean(x * x) + norm_eps). */
   const void *norm_gain;
   double norm_eps;          /* positive; 0 without a norm_gain */
   qk_dtype norm_gain_type;  /* any float type; 0: x_type */
   qk_activation activation; /* with gated weights, y and the addend have n / 2 columns */
   double alpha;             /* of QK_ACTIVATION_SWIGLU_OAI; 0: 1.702 */
-  /* For gated weights: first v becomes min(v, limit), and u is clamped to +-limit. It may be
-   * infinite. 0: 7 with QK_ACTIVATION_SWIGLU_OAI, else none. */
+  /* For gated weights. Before the activation, v becomes min(v, limit), and u is clamped to +-limit.
+   * It may be infinite. 0: a limit of 7 with QK_ACTIVATION_SWIGLU_OAI, and otherwise none. */
   double limit;
   qk_x_precision x_precision;
 } qk_gemm_args;
 
 /* Compute. y = activation(norm(x) * W^T + bias) + addend, summed in float32 and rounded once. The
- * same call on the same device gives the same bits every time; without QK_CONTEXT_BATCH_INVARIANT,
- * a row's bits may differ with m. A NaN or an infinity in a row of x reaches only that row of y.
+ * same call on the same device gives the same bits every time. Without QK_CONTEXT_BATCH_INVARIANT,
+ * a row's bits may change with m. A NaN or an infinity in a row of x reaches only that row of y.
  *
- * The norm is right for any finite x, and may round its result to x's precision. A norm or an
- * activation is QK_UNSUPPORTED in a transposed product, and with a whole QuIP# layer.
+ * The norm does not overflow for any finite x, and may round its result to x's precision. A norm or
+ * an activation is QK_UNSUPPORTED in a transposed product, and with a whole QuIP# layer. So is a
+ * transposed product of gated weights.
  *
- * A whole QuIP# layer needs a workspace on every device. With 16-bit x, its two transforms and its
- * matrix pass each row on as float16, scaled so that it cannot overflow. */
+ * A whole QuIP# layer uses a workspace on every device. With 16-bit x, it passes each row between
+ * its two transforms and its matrix as float16, scaled so that it cannot overflow. */
 QK_API qk_status qk_gemm(const qk_weights *weights, const qk_gemm_args *args, qk_stream stream);
 
-/* Compute. qk_gemm for 4-bit integers, 8-bit integers and the E8P codebooks, at any m, with dense x
- * and y, and x, bias and y all of `dtype`: QK_FLOAT16 or QK_BFLOAT16. The bias may be NULL. Other
- * weights are refused. */
+/* Compute. Short forms of qk_gemm for 4-bit integers, for 8-bit integers and for the E8P codebooks;
+ * each refuses other weights. All take any m. x and y are dense, and x, bias and y are all of
+ * `dtype`: QK_FLOAT16 or QK_BFLOAT16. The bias may be NULL. */
 QK_API qk_status qk_gemm_w4a16(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
                                const void *bias, void *y, qk_stream stream);
 QK_API qk_status qk_gemm_w8a16(const qk_weights *weights, qk_dtype dtype, int64_t m, const void *x,
@@ -719,11 +772,11 @@ typedef struct qk_gemm_plan {
   int32_t launches;           /* kernels and cuBLAS calls that it enqueues; 0 on the CPU */
   int64_t workspace_size;     /* most calls need none */
   char kernel[96];            /* for people to read; the names change between releases */
-  qk_x_precision x_precision; /* what x would be rounded to: that of the arguments, or 0 */
+  qk_x_precision x_precision; /* what x would be rounded to, or 0 if it stays as it is */
 } qk_gemm_plan;
 
-/* Fills `plan` with what qk_gemm would do. Pointers in `args` matter only for their alignment, and
- * may be NULL; a norm_eps asks for the norm. */
+/* Fills `plan` with what qk_gemm would do, and runs nothing. Pointers in `args` matter only for
+ * their alignment, and may be NULL. To plan for a norm without a norm_gain, set norm_eps. */
 QK_API qk_status qk_plan_gemm(const qk_weights *weights, const qk_gemm_args *args,
                               qk_gemm_plan *plan);
 
@@ -736,8 +789,8 @@ typedef struct qk_hadamard_args {
   qk_dtype y_type;    /* any of those; 0: x_type */
   int32_t transposed; /* 1: apply U^T, which undoes U */
   int64_t m;          /* 0 does nothing */
-  /* At most 2^22: a power of two r times an order of 1, 12, 20, 28, 36, 52, 60, 108, 116, 124, 140,
-   * 156 or 172. */
+  /* At most 2^22, and equal to r * order, where r is a power of two and the order is 1, 12, 20, 28,
+   * 36, 52, 60, 108, 116, 124, 140, 156 or 172. */
   int64_t length;
   const void *x;    /* [m, length] */
   int64_t x_stride; /* between rows; 0: length */
@@ -775,15 +828,15 @@ typedef struct qk_embedding_args {
   /* uint8 [rows, bytes of a row], at any address and row stride, with contiguous rows. At 16 bits
    * it may be float16 [rows, dim]. It may have 0 rows, and then NULL data. */
   const qk_tensor *rows;
-  /* For a pruned table, else NULL: contiguous int32 [original rows], which gives each index its
-   * row, or -1 to skip it. As in PyTorch, a mapping that is just [0] means no pruning. */
+  /* For a pruned table, else NULL: contiguous int32 [original rows], which gives the row of each
+   * index, or -1 to skip that index. As in PyTorch, a mapping that is just [0] means no pruning. */
   const qk_tensor *mapping;
 } qk_embedding_args;
 
 /* Blocking. Quantizes `weight`, float16, bfloat16 or float32 [rows, dim], into args->rows. Each may
- * be in host or device memory. Fused rows get the bytes of PyTorch's prepack. Padding is not
- * written, and the mapping is not read. Values that are not finite, or too large for the layout,
- * are refused. */
+ * be in host or device memory. QK_ROWS_FUSED gets the same bytes as PyTorch's prepack operators
+ * write. Padding is not written, and the mapping is not read. Values that are not finite, or too
+ * large for the layout, are refused. */
 QK_API qk_status qk_quantize_embedding(qk_context *context, const qk_embedding_args *args,
                                        const qk_tensor *weight, qk_stream stream);
 
@@ -792,7 +845,8 @@ QK_API qk_status qk_quantize_embedding(qk_context *context, const qk_embedding_a
 QK_API qk_status qk_attach_embedding(qk_context *context, const qk_embedding_args *args,
                                      qk_embedding_table **table);
 
-/* Gives up the handle; NULL is allowed. Enqueued calls and graphs need only its context. */
+/* Destroys the handle; NULL is allowed. Calls that are already enqueued or captured keep working,
+ * as long as the context and the rows live. */
 QK_API qk_status qk_destroy_embedding(qk_embedding_table *table);
 
 /* Compute. Writes every stored row to `out`: float16, bfloat16 or float32 [rows, dim] in device
@@ -815,30 +869,32 @@ enum {
   QK_FAULT_INDEX = 1,     /* indices[position] is outside the table, or outside its mapping */
   QK_FAULT_OFFSET = 2,    /* offsets[position] is outside the indices, or below the one before */
   QK_FAULT_MAPPING = 3,   /* mapping[position] is neither -1 nor a row of the table */
-  QK_FAULT_EXPERT = 4,    /* of qk_moe: ids[position] is neither -1 nor an expert or in the map */
+  QK_FAULT_EXPERT = 4,    /* in qk_moe, ids[position] is out of range and is not -1 */
   QK_FAULT_EXPERT_MAP = 5 /* expert_map[position] is neither -1 nor an expert */
 };
 
-/* Where a call notes a fault. It takes one, which need not be the first, and keeps it until the
- * caller zeroes it again. Read it once the stream has run the call. */
+/* A record, in device memory, in which a call notes a bad index. Zero it before the call, and read
+ * it once the stream has run the call. It holds one fault, which need not be the first, and keeps
+ * that until the caller zeroes it again. */
 typedef struct qk_fault {
-  uint32_t struct_size; /* may be 0, for the fields up to `feature`, so that a memset clears it */
+  uint32_t struct_size; /* may be left 0, so that a memset clears the record */
   qk_fault_kind kind;
   int64_t position;
   int64_t value;   /* what was found there */
   int64_t feature; /* -1 in qk_gather_rows and qk_moe */
 } qk_fault;
 
-/* A call has one or more *features*, each with a table and bag_count bags. Bag b of feature f is
- * number i = f * bag_count + b, and holds the positions from offsets[i] up to offsets[i + 1].
- * Row b of y holds that bag of every feature, side by side. A bag with no rows gives zeros.
+/* A *bag* is a list of indices whose rows are pooled into one. A call has one or more *features*,
+ * each with a table and bag_count bags. Bag b of feature f is number i = f * bag_count + b, and
+ * holds indices[offsets[i]] up to, but not including, indices[offsets[i + 1]]. Row b of y holds bag
+ * b of every feature, side by side. A bag with no rows gives zeros.
  *
  * `tables` and `feature_tables` are in host memory; every other pointer is to device memory. */
 typedef struct qk_embedding_bag_args {
   uint32_t struct_size;
   qk_pooling pooling;
   const qk_embedding_table *const *tables; /* all of one context */
-  const int32_t *feature_tables;           /* each feature's place in `tables`; NULL: its own */
+  const int32_t *feature_tables;           /* each feature's index in `tables`; NULL: its own */
   int32_t table_count;
   int32_t feature_count;       /* 0: table_count */
   qk_dtype index_type;         /* QK_INT32 or QK_INT64 */
@@ -848,8 +904,8 @@ typedef struct qk_embedding_bag_args {
   int64_t bag_count;           /* 0 does nothing */
   int64_t index_count;
   const void *indices; /* may be NULL with an index_count of 0 */
-  /* NULL: the bags share the indices equally. With one index a bag, that is a plain lookup, which
-   * gives the values of qk_dequantize_embedding. */
+  /* NULL: all bags have the same length. With one index a bag, that is a plain lookup, which gives
+   * the values of qk_dequantize_embedding. */
   const void *offsets;
   const float *sample_weights; /* a factor for each position, or NULL */
   void *y;                     /* [bag_count, the sum of the features' dims]; it overlaps nothing */
@@ -862,13 +918,15 @@ typedef struct qk_embedding_bag_args {
 /* Compute. Pools the rows of each bag in float32, and rounds once. The same call on the same device
  * gives the same bits every time.
  *
- * A bad index is skipped. After a bad offset, y holds unspecified values. Neither is followed, nor
- * harms a later call. The fault goes to args->fault if there is one. Otherwise a CUDA context
- * returns QK_BAD_INDEX as qk_report_faults says, and a CPU context from this call. */
+ * A bad index is skipped. After a bad offset, y holds unspecified values. Neither causes a read out
+ * of bounds or harms a later call, and both are reported: in args->fault if there is one, and
+ * otherwise as QK_BAD_INDEX. A CPU context returns that status from this call, and a CUDA context
+ * from a later qk_synchronize or qk_report_faults. */
 QK_API qk_status qk_embedding_bag(const qk_embedding_bag_args *args, qk_stream stream);
 
-/* Compute. qk_embedding_bag for sums over one 4-bit or 8-bit table, with bag_count offsets and a
- * dense y. `offsets` and `sample_weights` may be NULL. A table of another width is refused. */
+/* Compute. Short forms of qk_embedding_bag, for sums over one 4-bit or 8-bit table, with bag_count
+ * offsets and a dense y. `offsets` and `sample_weights` may be NULL. A table of another width is
+ * refused. */
 QK_API qk_status qk_embedding_bag_4bit(const qk_embedding_table *table, int64_t bag_count,
                                        int64_t index_count, const int64_t *indices,
                                        const int64_t *offsets, const float *sample_weights,
@@ -878,7 +936,7 @@ QK_API qk_status qk_embedding_bag_8bit(const qk_embedding_table *table, int64_t 
                                        const int64_t *offsets, const float *sample_weights,
                                        float *y, qk_stream stream);
 
-/* A workspace_size, of at most 32 MiB, that is enough for any call on these tables with up to
+/* Tells a workspace_size, of at most 32 MiB, that is enough for any call on these tables with up to
  * args->index_count indices. Nothing else in `args` matters. */
 QK_API qk_status qk_query_bag_workspace(const qk_embedding_bag_args *args, int64_t *workspace_size);
 
@@ -898,21 +956,21 @@ typedef struct qk_gather_args {
 } qk_gather_args;
 
 /* Compute. Row i of y is row indices[i] of W, with the bits that qk_dequantize gives, so a model's
- * head can also be its table of tokens. An index outside 0 to n - 1 gives zeros, and a fault as in
- * qk_embedding_bag. A whole QuIP# layer is QK_UNSUPPORTED. */
+ * head can also serve as its token embedding. An index outside 0 to n - 1 gives a row of zeros, and
+ * is reported as in qk_embedding_bag. A whole QuIP# layer is QK_UNSUPPORTED. */
 QK_API qk_status qk_gather_rows(const qk_weights *weights, const qk_gather_args *args,
                                 qk_stream stream);
 
 /* ---- Mixtures of experts ---------------------------------------------------------------- */
 
-/* The experts of one layer, packed for one device. With a hidden size H and a width I, each has an
- * *up* matrix, [I, H] or gated [2 * I, H], and a *down* matrix, [H, I], and computes
+/* The experts of one layer, packed for one device. With a hidden size H and a width I, each expert
+ * has an *up* matrix, [I, H] or gated [2 * I, H], and a *down* matrix, [H, I], and computes
  *
- *   expert(x) = activation(x * up^T + its bias) * down^T + its bias.
+ *   expert(x) = activation(x * up^T + up's bias) * down^T + down's bias.
  *
- * All have the same two formats, of which neither has a codebook. Like weights, they are one block,
- * which may be the caller's and may be copied, but never stored. There are at most 1024, and H and
- * I are at most 2^20. */
+ * All the up matrices share one format, and all the down matrices another. Neither may have a
+ * codebook. Like qk_weights, the experts are one block, which the caller may provide and may copy,
+ * but should never store. There are at most 1024 experts, and H and I are at most 2^20. */
 typedef struct qk_experts qk_experts;
 
 enum {
@@ -923,8 +981,9 @@ enum {
 typedef struct qk_expert {
   uint32_t struct_size;
   uint32_t flags; /* QK_EXPERT_* */
-  /* As for qk_pack_weights, with neither a block nor a format. For a shard of the width, take some
-   * rows of the gate and of up, and the same columns of down. */
+  /* As for qk_pack_weights, but with no block, no format, and no "bias" among the tensors. Set
+   * QK_WEIGHTS_GATED in a gated `up`. To shard the width, take some rows of the gate, the same rows
+   * of up, and those columns of down. */
   const qk_pack_args *up;
   const qk_pack_args *down;
   const qk_tensor *gate_bias; /* floats [I], [I] and [H]; each may be NULL, for zeros */
@@ -934,7 +993,7 @@ typedef struct qk_expert {
 
 enum {
   QK_EXPERTS_WEIGHT_ON_INPUT = 1, /* as in Llama 4: expert(r * x), in place of r * expert(x) */
-  QK_EXPERTS_BIASES = 2           /* the block has biases; any among `experts` implies this */
+  QK_EXPERTS_BIASES = 2           /* make room for biases; implied if any of `experts` has one */
 };
 
 typedef struct qk_experts_args {
@@ -944,8 +1003,8 @@ typedef struct qk_experts_args {
   uint32_t flags;           /* QK_EXPERTS_* */
   double alpha;
   double limit;
-  const qk_expert *experts; /* [count]; NULL: qk_pack_expert will give each */
-  /* With `experts` these may be NULL, for the narrowest formats that hold them all. */
+  const qk_expert *experts; /* [count]; NULL: make room, for qk_pack_expert to fill */
+  /* If `experts` is given, these may be NULL, for the narrowest formats that hold them all. */
   const qk_weights_format *up_format;
   const qk_weights_format *down_format;
   void *block; /* these three as in qk_pack_args */
@@ -954,9 +1013,9 @@ typedef struct qk_experts_args {
 } qk_experts_args;
 
 /* Blocking. Packs the experts, or only makes room for them, and makes a handle for
- * qk_destroy_experts. Bad input leaves the caller's block unchanged, and a block in use is replaced
- * as by qk_pack_weights. Each expert may have its own activation order, if its groups have the same
- * sizes as the others'. */
+ * qk_destroy_experts. Bad input leaves the caller's block unchanged. Packing into a block that is
+ * in use follows the rules of qk_pack_weights. If one expert has an activation order (a g_idx), all
+ * must have one. The orders may differ, but the sizes of their groups may not. */
 QK_API qk_status qk_pack_experts(qk_context *context, const qk_experts_args *args, qk_stream stream,
                                  qk_experts **experts);
 
@@ -965,14 +1024,18 @@ QK_API qk_status qk_pack_experts(qk_context *context, const qk_experts_args *arg
 QK_API qk_status qk_plan_experts(qk_context *context, const qk_experts_args *args, qk_stream stream,
                                  qk_weights_format *up_format, qk_weights_format *down_format);
 
-/* Blocking. Packs one expert into its place, or on bad input changes nothing. Handles and graphs on
- * the block then give the new values. No call on it may be running in another stream. */
+/* Blocking. Packs one expert into its place in the block; bad input changes nothing. Handles and
+ * graphs on the block then compute with the new values. No call on the block may be running in
+ * another stream. */
 QK_API qk_status qk_pack_expert(qk_experts *experts, int32_t index, const qk_expert *expert,
                                 qk_stream stream);
 
-/* Makes a handle, for qk_destroy_experts, on a copy of a block that holds all of its experts. If
- * `args` gives only the block, this is blocking, as qk_attach_weights is. If it also gives all else
- * but `experts`, this is like qk_attach_weights_as. */
+/* Makes a handle, for qk_destroy_experts, on a copy of a block in which every expert has been
+ * packed. args->experts must be NULL.
+ *
+ * If `args` gives only the block, this is blocking, like qk_attach_weights. If it also gives the
+ * count, the activation, the flags and both formats, this reads nothing, like
+ * qk_attach_weights_as. */
 QK_API qk_status qk_attach_experts(qk_context *context, const qk_experts_args *args,
                                    qk_stream stream, qk_experts **experts);
 
@@ -988,7 +1051,8 @@ typedef struct qk_experts_info {
   double limit;
   const void *block; /* these two as from qk_get_block */
   int64_t block_size;
-  /* In the block, or NULL: [count, the rows of up], with the gate's first, and [count, H]. */
+  /* Pointers into the block, or NULL if it has no biases. The first is [count, the rows of up],
+   * with the gate's rows first, and the second is [count, H]. */
   const float *up_biases;
   const float *down_biases;
   int64_t hidden_size; /* H */
@@ -1001,19 +1065,21 @@ QK_API qk_status qk_get_experts_info(const qk_experts *experts, qk_experts_info 
 typedef int32_t qk_projection;
 enum { QK_PROJECTION_UP = 1, QK_PROJECTION_DOWN = 2 };
 
-/* Makes a handle, for qk_destroy_weights, on one matrix where it lies, which tells its format,
- * unpacks and multiplies as any weights do. It keeps a block of the library's alive. */
+/* Makes a handle, for qk_destroy_weights, on one expert's matrix, without copying it. The handle
+ * tells its format, unpacks and multiplies like any other. If the library allocated the experts'
+ * block, the handle keeps that alive. */
 QK_API qk_status qk_get_expert_weights(const qk_experts *experts, int32_t index,
                                        qk_projection projection, qk_weights **weights);
 
 /* Fills `sizes` with the exact block_size of experts with these formats, and a workspace_size that
- * is enough for every qk_moe of up to max_tokens. It reads neither args->experts nor args->block.
- * While H and I are at most 2^15, no workspace is larger than 576 MiB. */
+ * is enough for every qk_moe of up to max_tokens. It reads neither args->experts nor args->block,
+ * so give both formats, and QK_EXPERTS_BIASES if there will be biases. While H and I are at most
+ * 2^15, no workspace is larger than 576 MiB. */
 QK_API qk_status qk_query_experts_sizes(const qk_context *context, const qk_experts_args *args,
                                         int64_t max_tokens, int32_t top_k, qk_sizes *sizes);
 
 enum {
-  /* y is [tokens * top_k, H], and so is the addend: each choice has a row, and none are added. */
+  /* Does not add up a token's weighted outputs: y and the addend are [tokens * top_k, H]. */
   QK_MOE_UNSUMMED = 1
 };
 
@@ -1028,13 +1094,14 @@ typedef struct qk_moe_args {
   int64_t tokens;       /* at most 2^31 - 1; 0 does nothing */
   const void *x;        /* [tokens, H] */
   int64_t x_stride;     /* this and the other strides as in qk_gemm_args */
-  const void *ids;      /* dense [tokens, top_k] */
-  const void *weights;  /* the router's, likewise; NULL: all are 1 */
+  const void *ids;      /* the router's choices, dense [tokens, top_k] */
+  const void *weights;  /* the router's weights, likewise; NULL: all are 1 */
   void *y;              /* [tokens, H]; it overlaps nothing else, but may be the addend */
   int64_t y_stride;
   const void *addend; /* [tokens, H], such as the output of shared experts, or NULL */
   int64_t addend_stride;
-  /* For expert parallelism, else NULL: each id's place among these experts, or -1 to skip it. */
+  /* For expert parallelism, else NULL: [map_length], which gives for each id its index among these
+   * experts, or -1 to skip it. */
   const int32_t *expert_map;
   int64_t map_length; /* at most 2^20; 0 without a map */
   qk_fault *fault;    /* as in qk_embedding_bag_args */
@@ -1045,18 +1112,20 @@ typedef struct qk_moe_args {
 } qk_moe_args;
 
 /* Compute. Row t of y is the addend plus the sum over j of weights[t, j] * expert[ids[t, j]](x[t]).
- * The host reads nothing, so a graph may be replayed with other ids. It gives the same bits every
- * time, and with QK_CONTEXT_BATCH_INVARIANT a token's do not depend on the others.
+ * The host never reads the ids, so a graph may be replayed with new ones. The same call gives the
+ * same bits every time. With QK_CONTEXT_BATCH_INVARIANT, a token's bits do not depend on the other
+ * tokens either.
  *
  * Each product is as accurate as qk_gemm's. The activation's result and each expert's output may be
- * rounded to x's type, and the last sum is in float32.
+ * rounded to x's type, and the final sum is in float32.
  *
- * An id of -1 is skipped: its weight may be a NaN, and so may a row of x with no other id. A
- * repeated id counts each time. Any other bad id, or entry of the map, is skipped too, and is a
- * fault as in qk_embedding_bag. Experts that have yet to be packed are refused. */
+ * An id of -1 is padding, and is skipped. Its weight may be a NaN, and so may a row of x that has
+ * no other id. A repeated id counts each time. Any other id that is out of range, or a bad entry of
+ * the map, is skipped and reported as in qk_embedding_bag. The call is refused until every expert
+ * has been packed. */
 QK_API qk_status qk_moe(const qk_experts *experts, const qk_moe_args *args, qk_stream stream);
 
-/* As qk_plan_gemm. */
+/* Fills `plan` with what qk_moe would do, as qk_plan_gemm does for a product. */
 QK_API qk_status qk_plan_moe(const qk_experts *experts, const qk_moe_args *args,
                              qk_gemm_plan *plan);
 
