@@ -231,6 +231,15 @@ def test_a_bad_id_is_reported(ctx, layer, routed):
     assert fault.value.status == qkernels.Status.BAD_INDEX
 
 
+@pytest.mark.parametrize("name", ["up", "down"])
+def test_a_bias_among_a_matrixs_tensors_is_not_dropped(ctx, name):
+    matrix = {"weight": np.ones((16, 16), np.int8), "weight_scale": np.ones(16, np.float32)}
+    layer = {"up": [matrix], "down": [matrix]}
+    layer[name] = [matrix | {"bias": np.ones(16, np.float32)}]
+    with pytest.raises(qkernels.Error, match=f"expert 0, {name}: .* give it as gate_bias"):
+        ctx.pack_experts("int8", **layer)
+
+
 def test_bad_arguments_are_named(ctx, layer, routed):
     for change, words in (
         ({"up": None}, "either gate and up"),

@@ -24,6 +24,14 @@ auto about(int64_t expert, const char *part, Step step) {
   }
 }
 
+// Importers leave a layer's bias for the product, but qk_moe takes none: it would be lost.
+void require_no_bias(const PackRequest &request) {
+  for (const Part &part : request.parts) {
+    require(part.tensors.find("bias") == nullptr,
+            "there is a bias among the tensors; give it as gate_bias, up_bias or down_bias");
+  }
+}
+
 // The up matrices of some neighbouring experts, or the down ones.
 class Stack {
  public:
@@ -31,8 +39,10 @@ class Stack {
         PackRequest ExpertRequest::*matrix)
       : first_(first), name_(matrix == &ExpertRequest::up ? "up" : "down") {
     for (const ExpertRequest &expert : experts) {
-      about(first + std::ssize(packings_), name_,
-            [&] { packings_.emplace_back(backend, job, expert.*matrix); });
+      about(first + std::ssize(packings_), name_, [&] {
+        require_no_bias(expert.*matrix);
+        packings_.emplace_back(backend, job, expert.*matrix);
+      });
     }
   }
 
