@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import struct
 import subprocess
 import sys
 import time
@@ -238,6 +239,30 @@ def test_nothing_becomes_more_readable(tmp_path, out, private, expected):
         os.umask(usual)
     closed = [path for path in [out, *out.rglob("*")] if not path.stat().st_mode & 0o077]
     assert {str(path.relative_to(out)) for path in closed} == set(expected.split())
+
+
+def let_one_user_read(path, kind):
+    """As `setfacl -m u:1234:rx` does to a private path, whose group then seems to have rights."""
+    entries = [(1, 7, -1), (2, 5, 1234), (4, 0, -1), (16, 5, -1), (32, 0, -1)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    try:
+        os.setxattr(path, f"system.posix_acl_{kind}", acl)
+    except OSError:
+        pytest.skip("this file system has no access control lists")
+
+
+def test_the_group_gets_nothing_from_the_sources_access_control_list(folder, out):
+    let_one_user_read(folder.save() / "config.json", "access")
+    assert quantize(folder.path, out) == 0
+    assert not (out / "config.json").stat().st_mode & 0o077
+
+
+def test_an_inherited_access_control_list_gets_nothing_of_the_groups(folder, out):
+    (folder.save() / "config.json").chmod(0o640)
+    out.mkdir()
+    let_one_user_read(out, "default")
+    assert quantize(folder.path, out) == 0
+    assert not (out / "config.json").stat().st_mode & 0o077
 
 
 @pytest.mark.parametrize("name", [".", "../out"])

@@ -1,5 +1,6 @@
 """The files of a model's folder: which are its weights, and who may read each."""
 
+import os
 import re
 import shutil
 import stat
@@ -55,12 +56,13 @@ class Source:
         """Takes from the group and from others what they may not do with each original."""
         status = new.stat()
         mode = stat.S_IMODE(status.st_mode)
+        group = None if _has_acl(new) else status.st_gid
         for original in originals:
             for path in {original.parent.resolve() / original.name, original.resolve()}:
-                mode &= 0o7700 | _rights(path, status.st_gid)
+                mode &= 0o7700 | _rights(path, group)
                 for folder in path.parents:
                     if not self._out.is_relative_to(folder):  # or it guards the new file too
-                        may_enter = _rights(folder, status.st_gid) & 0o011
+                        may_enter = _rights(folder, group) & 0o011
                         mode &= 0o7700 | may_enter * 0o7
         new.chmod(mode)
 
@@ -88,9 +90,18 @@ class Source:
         return False
 
 
-def _rights(path: Path, group: int) -> int:
-    """The permission bits that `path` gives to a `group` and to others."""
+def _rights(path: Path, group: int | None) -> int:
+    """The permission bits that `path` gives to a `group`, which may be unknown, and to others."""
+    if _has_acl(path):
+        return 0
     status = path.stat()
     if status.st_gid == group:
         return status.st_mode & 0o077
     return (status.st_mode >> 3 & status.st_mode & 0o007) * 0o011  # what both of its classes have
+
+
+def _has_acl(path: Path) -> bool:
+    """With an access control list, the group's bits are for whomever it names, or shuts out."""
+    with suppress(OSError):  # it has none, or its file system knows none
+        return bool(os.getxattr(path, "system.posix_acl_access"))
+    return False
