@@ -160,6 +160,31 @@ Options parse_options(const std::vector<std::string> &words) {
 
 }  // namespace
 
+std::string variant_name(const Options &options, const std::string &weights) {
+  const std::pair<bool, const char *> features[] = {{options.codebook, "_e8p"},
+                                                    {options.type == QK_BFLOAT16, "_bf16"},
+                                                    {options.type == QK_FLOAT32, "_f32"},
+                                                    {options.zeros, "_zeros"},
+                                                    {options.offsets, "_offsets"},
+                                                    {options.activation_order, "_ordered"},
+                                                    {options.transposed, "_transposed"},
+                                                    {options.addend, "_addend"},
+                                                    {options.norm, "_norm"},
+                                                    {options.gated, "_gated"},
+                                                    {options.invariant, "_invariant"},
+                                                    {options.own_workspace, "_workspace"},
+                                                    {!options.dependent_launch, "_serial"},
+                                                    {options.cublas_min_m > 0, "_cublas"},
+                                                    {!options.wgmma, "_mma"},
+                                                    {options.chain, "_chain"}};
+  std::string name = "qkernels_" + weights +
+                     (options.group_size ? "_g" + std::to_string(*options.group_size) : "");
+  for (const auto &[present, suffix] : features) {
+    name += present ? suffix : "";
+  }
+  return name;
+}
+
 int run_program(int argc, char **argv, const std::function<void(const Options &)> &body) {
   const std::vector<std::string> words(argv + 1, argv + argc);
   if (words == std::vector<std::string>{"--help"}) {

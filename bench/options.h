@@ -74,7 +74,13 @@ struct Options {
                                                 : (bits == 8 ? QK_PER_CHANNEL : 128));
   }
   [[nodiscard]] qk_dtype scale_type() const { return format.bits != 0 ? format.scale_type : type; }
+  [[nodiscard]] std::string weights_name(int64_t bits) const {
+    return format.bits != 0 ? format.name : "w" + std::to_string(bits);
+  }
 };
+
+// What the results call a kernel, such as qkernels_w4_bf16.
+std::string variant_name(const Options &options, const std::string &weights);
 
 // Parses the arguments and runs `body`. Prints the usage, or a failure. Returns the exit status.
 int run_program(int argc, char **argv, const std::function<void(const Options &)> &body);

@@ -1,18 +1,11 @@
-// Times embedding bags on the GPU, and prints Markdown tables. docs/embeddings.md has the method.
-//
-//   qkernels_bench_embedding [PEERS]
-//
-// PEERS is a CSV file with the columns card,bits,dim,indices,bags,torch_us,fbgemm_us,gather_us.
+// Times embedding bags on the GPU, and writes CSV. docs/performance.md has the method.
 
 #include <algorithm>
-#include <cmath>
+#include <cinttypes>
 #include <cstdio>
-#include <fstream>
-#include <map>
 #include <random>
-#include <sstream>
+#include <stdexcept>
 #include <string>
-#include <tuple>
 
 #include "bench/embedding/workload.h"
 #include "bench/timing.h"
@@ -41,36 +34,7 @@ std::string device_name(const Context &context) {
   return info.device_name;
 }
 
-struct Peer {
-  double fbgemm = NAN;
-  double gather = NAN;
-};
-using Peers = std::map<std::tuple<int, int, int>, Peer>;  // by bits, columns and bags
-
-Peers read_peers(const char *path, const std::string &device) {
-  std::ifstream file(path);
-  if (!file) {
-    throw std::runtime_error(std::string("cannot read ") + path);
-  }
-  Peers peers;
-  for (std::string line; std::getline(file, line);) {
-    std::ranges::replace(line, ',', ' ');
-    std::string card;
-    std::string unused;
-    Peers::key_type key;
-    auto &[bits, dim, bags] = key;
-    Peer peer;
-    if (std::istringstream(line) >> card >> bits >> dim >> unused >> bags >> unused >>
-            peer.fbgemm >> peer.gather &&
-        device.find(card) != std::string::npos) {
-      peers[key] = peer;
-    }
-  }
-  return peers;
-}
-
 struct Setup {
-  bool own_workspace = false;
   int tables = 1;  // which share the rows and the bags equally
   bool offsets = true;
 };
@@ -99,11 +63,6 @@ double time_bags(const Context &context, const Rows &rows, const Batches &batche
   args.bag_count = batches.bags() / setup.tables;
   args.index_count = batches.index_count();
   args.y = y.get();
-  if (setup.own_workspace) {
-    check_status(qk_query_bag_workspace(&args, &args.workspace_size));
-  }
-  const DeviceMemory workspace = allocate(args.workspace_size);
-  args.workspace = workspace.get();
 
   const double time =
       time_calls(batches.count(), kMilliseconds, [&](int batch, cudaStream_t stream) {
@@ -121,44 +80,28 @@ double time_gather(const Rows &rows, const Batches &batches) {
   });
 }
 
-void print_row(const std::string &label, const std::vector<double> &figures) {
-  std::printf("| %s |", label.c_str());
-  for (const double figure : figures) {
-    std::printf(" %.*f |", figure < 10 ? 2 : 1, figure);
-  }
-  std::printf("\n");
+void report(const Context &context, const char *kernel, const std::string &label,
+            const Batches &batches, double microseconds) {
+  std::printf("%s,%s,\"%s\",%" PRId64 ",%.2f\n", device_name(context).c_str(), kernel,
+              label.c_str(), batches.bags(), microseconds);
 }
 
-void compare_with_peers(const Context &context, Peers peers) {
+void time_tables(const Context &context) {
   const Context serial = create_context(QK_CONTEXT_NO_DEPENDENT_LAUNCH);
-  std::puts(
-      "| bits | dim | bags | default | own workspace | no dependent launch | Zipf | gather "
-      "| stored gather | stored FBGEMM | FBGEMM / default |\n"
-      "|---|---|---|---|---|---|---|---|---|---|---|");
-  std::vector<std::vector<double>> lines;
   for (const int bits : {4, 8}) {
     for (const int dim : {64, 128, 256}) {
       const Rows rows(bits, dim);
+      const std::string table = std::to_string(bits) + " bits, " + std::to_string(dim) + " columns";
       for (const int bags : {512, 4096, 65536}) {
         const Batches uniform(Lengths(bags, kBagLength), rows.row_bytes, Popularity::kUniform);
         const Batches zipf(Lengths(bags, kBagLength), rows.row_bytes, Popularity::kZipf);
-        const Peer peer = peers[{bits, dim, bags}];
-        const double ours = time_bags(context, rows, uniform);
-        lines.push_back({ours, time_bags(context, rows, uniform, {.own_workspace = true}),
-                         time_bags(serial, rows, uniform), time_bags(context, rows, zipf),
-                         time_gather(rows, uniform), peer.gather, peer.fbgemm, peer.fbgemm / ours});
-        print_row(std::to_string(bits) + " | " + std::to_string(dim) + " | " + std::to_string(bags),
-                  lines.back());
+        report(context, "bags", table, uniform, time_bags(context, rows, uniform));
+        report(context, "bags_serial", table, uniform, time_bags(serial, rows, uniform));
+        report(context, "bags_zipf", table, zipf, time_bags(context, rows, zipf));
+        report(context, "gather", table, uniform, time_gather(rows, uniform));
       }
     }
   }
-  std::vector<double> means(lines[0].size(), 1);
-  for (const std::vector<double> &line : lines) {
-    for (size_t i = 0; i < means.size(); ++i) {
-      means[i] *= std::pow(line[i], 1.0 / static_cast<double>(lines.size()));
-    }
-  }
-  print_row("geometric mean | |", means);
 }
 
 Lengths spread_evenly(int64_t indices, int64_t bags) {
@@ -167,52 +110,48 @@ Lengths spread_evenly(int64_t indices, int64_t bags) {
   return lengths;
 }
 
-void compare_batches(const Context &context) {
+void time_batches(const Context &context) {
   const Rows rows(4, 128);
-  std::puts("\n| 4 bits, 128 columns | default | own workspace | gather |\n|---|---|---|---|");
-  const auto report = [&](const std::string &label, const Lengths &lengths, Setup setup = {}) {
+  const auto measure = [&](const std::string &label, const Lengths &lengths, Setup setup = {}) {
     const Batches batches(lengths, rows.row_bytes, Popularity::kUniform, kTableRows / setup.tables);
-    const double pooled = time_bags(context, rows, batches, setup);
-    setup.own_workspace = true;
-    std::vector figures{pooled, time_bags(context, rows, batches, setup)};
+    report(context, "batch", label, batches, time_bags(context, rows, batches, setup));
     if (setup.tables == 1) {
-      figures.push_back(time_gather(rows, batches));
+      report(context, "batch_gather", label, batches, time_gather(rows, batches));
     }
-    print_row(label, figures);
   };
 
   constexpr int kBags = 4096;
   Lengths skewed(kBags, kBagLength);
   skewed[kBags / 3] = 100'000;
-  report("one bag of 100,000 among 4,095 of 32", skewed);
-  report("the same indices, spread evenly",
-         spread_evenly(100'000 + (kBags - 1) * kBagLength, kBags));
+  measure("one bag of 100,000 among 4,095 of 32", skewed);
+  measure("the same indices, spread evenly",
+          spread_evenly(100'000 + (kBags - 1) * kBagLength, kBags));
   for (const int bags : {128, 2048}) {
     const Lengths lengths(26 * bags, kBagLength);
-    report("26 tables, each with " + std::to_string(bags) + " bags of 32", lengths, {.tables = 26});
-    report("one table with " + std::to_string(26 * bags) + " bags of 32", lengths);
+    measure("26 tables, each with " + std::to_string(bags) + " bags of 32", lengths,
+            {.tables = 26});
+    measure("one table with " + std::to_string(26 * bags) + " bags of 32", lengths);
   }
   Lengths ragged(kBags);
   std::mt19937 engine;  // NOLINT(bugprone-random-generator-seed): the same bags in every run
   std::ranges::generate(ragged, [&] { return std::geometric_distribution(1.0 / 33)(engine); });
-  report("4,096 bags of geometric lengths, mean 32", ragged);
-  report("4,096 bags of 32, without offsets", Lengths(kBags, kBagLength), {.offsets = false});
-  report("65,536 bags of 3", Lengths(65536, 3));
-  report("256 bags of 500", Lengths(256, 500));
-  report("256 bags of 2,000", Lengths(256, 2000));
-  report("a lookup of 65,536 rows", Lengths(65536, 1), {.offsets = false});
+  measure("4,096 bags of geometric lengths, mean 32", ragged);
+  measure("4,096 bags of 32, without offsets", Lengths(kBags, kBagLength), {.offsets = false});
+  measure("65,536 bags of 3", Lengths(65536, 3));
+  measure("256 bags of 500", Lengths(256, 500));
+  measure("256 bags of 2,000", Lengths(256, 2000));
+  measure("a lookup of 65,536 rows", Lengths(65536, 1), {.offsets = false});
 }
 
 }  // namespace
 }  // namespace qk::bench
 
-int main(int argc, char **argv) try {
+int main() try {
   using namespace qk::bench;
   const Context context = create_context(0);
-  const std::string device = device_name(context);
-  std::printf("%s, microseconds a call\n\n", device.c_str());
-  compare_with_peers(context, argc > 1 ? read_peers(argv[1], device) : Peers());
-  compare_batches(context);
+  std::puts("card,kernel,case,m,us");
+  time_tables(context);
+  time_batches(context);
   return 0;
 } catch (const std::exception &error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -1,4 +1,4 @@
-// Times whole layers of experts. docs/experts.md has the method.
+// Times whole layers of experts. docs/performance.md has the method.
 
 #include <array>
 #include <cmath>
@@ -51,16 +51,17 @@ void run(const Options &options) {
   cuda::DeviceLimits device = cuda::query_limits(0);
   device.has_wgmma = device.has_wgmma && options.wgmma;
 
-  std::cout << "card,bits,layer,tokens,experts_touched,us,size_ratio,kernels,note\n"
+  std::cout << "card,kernel,layer,tokens,experts_touched,us,size_ratio,kernels,note\n"
             << std::fixed << std::setprecision(3);
   for (const int64_t bits : options.widths) {
+    const std::string name = variant_name(options, options.weights_name(bits));
     for (const Layer &layer : options.layers) {
       const MoeWorkload workload(&context, options, layer, static_cast<int>(bits));
       const PackedExperts &experts = workload.experts()->experts.packed();
       for (const int64_t tokens : options.batches) {
         const auto report = [&](const Routings &routings, const std::string &note) {
           const double microseconds = workload.time(routings);
-          std::cout << context.backend->device().name << ',' << bits << ',' << layer.name << ','
+          std::cout << context.backend->device().name << ',' << name << ',' << layer.name << ','
                     << tokens << ',' << routings.mean_touched() << ',' << microseconds << ','
                     << workload.size_ratio() << ",\"" << workload.plan(tokens).kernel << "\","
                     << note << '\n'

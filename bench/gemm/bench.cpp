@@ -12,31 +12,6 @@
 namespace qk::bench {
 namespace {
 
-std::string variant_name(const Options &options, const std::string &weights) {
-  const std::pair<bool, const char *> features[] = {{options.codebook, "_e8p"},
-                                                    {options.type == QK_BFLOAT16, "_bf16"},
-                                                    {options.type == QK_FLOAT32, "_f32"},
-                                                    {options.zeros, "_zeros"},
-                                                    {options.offsets, "_offsets"},
-                                                    {options.activation_order, "_ordered"},
-                                                    {options.transposed, "_transposed"},
-                                                    {options.addend, "_addend"},
-                                                    {options.norm, "_norm"},
-                                                    {options.gated, "_gated"},
-                                                    {options.invariant, "_invariant"},
-                                                    {options.own_workspace, "_workspace"},
-                                                    {!options.dependent_launch, "_serial"},
-                                                    {options.cublas_min_m > 0, "_cublas"},
-                                                    {!options.wgmma, "_mma"},
-                                                    {options.chain, "_chain"}};
-  std::string name = "qkernels_" + weights +
-                     (options.group_size ? "_g" + std::to_string(*options.group_size) : "");
-  for (const auto &[present, suffix] : features) {
-    name += present ? suffix : "";
-  }
-  return name;
-}
-
 const ggml::Type &ggml_type_named(const std::string &name) {
   const auto types = ggml::quantized_types();
   const auto found = std::ranges::find(types, name, &ggml::Type::name);
@@ -62,9 +37,9 @@ void run(const Options &options) {
     };
     for (const int64_t bits : options.widths) {
       const Workload workload(&context, options, shape, static_cast<int>(bits));
-      const std::string name = options.format.bits != 0 ? options.format.name : concat("w", bits);
       for (const int64_t m : options.batches) {
-        report(variant_name(options, name), m, workload.time(m), workload.plan(m).kernel);
+        report(variant_name(options, options.weights_name(bits)), m, workload.time(m),
+               workload.plan(m).kernel);
       }
       if (options.dequantize) {
         report("dequantize_w" + std::to_string(bits), 0, workload.time_dequantizing());
