@@ -3,7 +3,9 @@
 A table follows a line such as <!-- table: headline -->, which names one of TABLES.
 """
 
+import argparse
 import re
+import sys
 from collections.abc import Callable, Sequence
 from statistics import geometric_mean
 
@@ -25,6 +27,7 @@ BEST_FP8 = peer("humming_fp8", "vllm_marlin_fp8")
 BEST_MXFP4 = peer("humming_mxfp4", "vllm_marlin_mxfp4")
 BEST_NVFP4 = peer("humming_nvfp4", "vllm_marlin_nvfp4")
 INT4_EXPERTS = ("humming_int4", "marlin_int4", "triton_int4")
+EXPERTS, BEST_EXPERTS = ours("qkernels_w4_bf16", LAYERS), peer(*INT4_EXPERTS, cases=LAYERS)
 
 
 def _mean(values: Sequence[float], curve: Curve, show: Callable[[float], str]) -> str:
@@ -75,16 +78,15 @@ def _markdown(header: list[str], lines: list[list[str]]) -> str:
 
 
 def _expert_rows() -> dict[str, Cells]:
-    curve, best = ours("qkernels_w4_bf16", LAYERS), peer(*INT4_EXPERTS, cases=LAYERS)
     mxfp4 = peer("humming_mxfp4", "marlin_mxfp4", "openai_mxfp4", cases=LAYERS)
     return {
-        "4 bits": versus("qkernels_w4_bf16", best),
+        "4 bits": versus("qkernels_w4_bf16", BEST_EXPERTS),
         **{
             f"4 bits, `{layer}`": versus("qkernels_w4_bf16", peer(*INT4_EXPERTS, cases=[layer]))
             for layer in LAYERS
         },
         "4 bits, skewed routing: time over even routing": relative(
-            ours("qkernels_w4_bf16_skewed", LAYERS), curve
+            ours("qkernels_w4_bf16_skewed", LAYERS), EXPERTS
         ),
         "MXFP4": versus("qkernels_mxfp4_bf16", mxfp4),
         "FP8 in blocks": versus("qkernels_fp8_block_bf16", peer("humming_fp8", cases=LAYERS)),
@@ -120,8 +122,9 @@ TABLES = {
         TOKENS,
         {
             "4-bit experts, over the best of Humming, Marlin and Triton": speedup(
-                ours("qkernels_w4_bf16", LAYERS), peer(*INT4_EXPERTS, cases=LAYERS)
-            )
+                EXPERTS, BEST_EXPERTS
+            ),
+            "on the worst of the four layers": worst(EXPERTS, BEST_EXPERTS),
         },
     ),
     "integers": table(
@@ -290,6 +293,17 @@ def rewritten(page: str) -> str:
     return re.sub(marked, lambda found: f"{found[1]}{TABLES[found[2]]}\n", page)
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="only fail if a table is out of date")
+    check = parser.parse_args().check
     for path in (ROOT / "README.md", ROOT / "docs/performance.md"):
-        path.write_text(rewritten(path.read_text(encoding="utf-8")), encoding="utf-8")
+        page = path.read_text(encoding="utf-8")
+        if not check:
+            path.write_text(rewritten(page), encoding="utf-8")
+        elif page != rewritten(page):
+            sys.exit(f"{path} differs from bench/results; run bench/tables.py")
+
+
+if __name__ == "__main__":
+    main()

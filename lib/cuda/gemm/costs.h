@@ -1,5 +1,5 @@
 // The constants of the cost model, in cycles unless they are factors. qkernels_fit rewrites each
-// number after an equals sign; docs/performance.md says how.
+// number after an equals sign; docs/architecture.md says how.
 #pragma once
 
 namespace qk::cuda {
