@@ -636,6 +636,15 @@ typedef struct qk_setting {
 QK_API qk_status qk_get_setting(const qk_checkpoint *checkpoint, const char *name,
                                 qk_setting *setting);
 
+/* Permits a call to round x to 8 bits, with scales that it computes itself. The call does so only
+ * where that is faster, so this is always safe to give; qk_plan_gemm tells whether it is used.
+ * Weights are never rounded. 0: x is used exactly as it is. */
+typedef int64_t qk_x_precision;
+enum {
+  QK_X_PRECISION_FP8 = 1, /* E4M3 */
+  QK_X_PRECISION_INT8 = 2
+};
+
 typedef int32_t qk_entry_kind;
 enum {
   QK_ENTRY_NONE = 0,
@@ -655,6 +664,8 @@ typedef struct qk_entry {
   int64_t rank;
   const int64_t *shape; /* a layer's is [n, k] */
   int64_t size;         /* the bytes of all its tensors */
+  /* What the config asks of a layer's activations, to be given to its products. 0: nothing. */
+  qk_x_precision x_precision;
 } qk_entry;
 
 /* Fills `entry` for an index below entry_count, without reading any tensor. Entries are sorted by
@@ -698,15 +709,6 @@ enum {
   QK_ACTIVATION_GELU = 3,       /* v * Phi(v), the normal distribution function */
   QK_ACTIVATION_SWIGLU_OAI = 4, /* gated only: v * sigmoid(alpha * v) * (u + 1), as in gpt-oss */
   QK_ACTIVATION_RELU2 = 5       /* max(v, 0)^2 */
-};
-
-/* Permits a call to round x to 8 bits, with scales that it computes itself. The call does so only
- * where that is faster, so this is always safe to give; qk_plan_gemm tells whether it is used.
- * Weights are never rounded. 0: x is used exactly as it is. */
-typedef int64_t qk_x_precision;
-enum {
-  QK_X_PRECISION_FP8 = 1, /* E4M3 */
-  QK_X_PRECISION_INT8 = 2
 };
 
 /* Every pointer is to device memory. Rows are contiguous. With an m of 0, x and y may be NULL. */

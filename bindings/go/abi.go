@@ -82,6 +82,8 @@ const (
 	_QK_SETTING_TEXT                = 4
 	_QK_SETTING_LIST                = 5
 	_QK_SETTING_OBJECT              = 6
+	_QK_X_PRECISION_FP8             = 1
+	_QK_X_PRECISION_INT8            = 2
 	_QK_ENTRY_NONE                  = 0
 	_QK_ENTRY_LAYER                 = 1
 	_QK_ENTRY_TENSOR                = 2
@@ -91,8 +93,6 @@ const (
 	_QK_ACTIVATION_GELU             = 3
 	_QK_ACTIVATION_SWIGLU_OAI       = 4
 	_QK_ACTIVATION_RELU2            = 5
-	_QK_X_PRECISION_FP8             = 1
-	_QK_X_PRECISION_INT8            = 2
 	_QK_ROWS_FUSED                  = 1
 	_QK_ROWS_TBE                    = 2
 	_QK_POOL_SUM                    = 0
@@ -251,6 +251,7 @@ type qk_entry struct {
 	rank        int64
 	shape       uintptr
 	size        int64
+	x_precision int64
 }
 
 type qk_gemm_args struct {

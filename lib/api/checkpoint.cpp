@@ -125,6 +125,7 @@ qk_entry as_struct(const Entry &entry) {
   ours.rank = std::ssize(entry.shape);
   ours.shape = entry.shape.data();
   ours.size = entry.bytes;
+  ours.x_precision = entry.x_precision;
   return ours;
 }
 

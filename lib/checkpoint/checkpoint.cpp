@@ -23,21 +23,22 @@ std::set<std::string> modules_in(const Inventory &inventory) {
 
 std::vector<Entry> take_layers(const Config &config, Inventory &inventory, const OnHost &on_host,
                                Warnings &warnings) {
-  if (config.rules() != nullptr) {
+  const Rules *rules = config.rules();
+  if (rules != nullptr) {
     for (const std::string &name : modules_in(inventory)) {
       Module module(name, inventory, on_host, warnings);
-      config.rules()->unstack(module);
+      rules->unstack(module);
     }
   }
   const std::unique_ptr<const Rules> saved = state_rules();  // which need no config
   std::vector<Entry> layers;
   for (const std::string &name : modules_in(inventory)) {
     Module module(name, inventory, on_host, warnings);
-    for (const Rules *rules : {config.rules(), saved.get()}) {
-      if (rules != nullptr && rules->claims(module)) {
-        layers.push_back(rules->layer(module));
-        break;
-      }
+    if (rules != nullptr && rules->claims(module)) {
+      layers.push_back(rules->layer(module));
+    } else if (saved->claims(module)) {
+      layers.push_back(saved->layer(module));
+      layers.back().x_precision = rules != nullptr ? rules->x_precision_of(name) : 0;
     }
   }
   return layers;

@@ -60,6 +60,7 @@ struct Entry {
   std::vector<int64_t> shape;
   int64_t bytes = 0;
   Packing packing{};
+  qk_x_precision x_precision = 0;
   // A layer's are those to be packed, under their names in the layout.
   std::vector<StoredTensor> tensors{};
   std::vector<std::vector<int64_t>> storage{};  // of those that no file holds

@@ -81,6 +81,11 @@ class Rules {
   // Whether the module is such a layer, or what remains of one.
   [[nodiscard]] virtual bool claims(const Module &module) const = 0;
   virtual Entry layer(Module &module) const = 0;
+
+  // What the settings ask of the activations of a layer whose weights they do not describe.
+  [[nodiscard]] virtual qk_x_precision x_precision_of(std::string_view /*layer*/) const {
+    return 0;
+  }
 };
 
 // As in "int32 [16, 128]".

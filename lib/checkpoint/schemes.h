@@ -5,6 +5,8 @@
 // then still open. That also keeps the time linear where there is a pattern for every layer.
 #pragma once
 
+#include <qkernels.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <functional>
@@ -27,6 +29,7 @@ struct Scheme {
   bool needs_g_idx = false;
   bool is_float = false;
   int64_t group_rows = 0;  // of scales in blocks
+  qk_x_precision x_precision = 0;
 
   bool operator==(const Scheme &) const = default;
 };

@@ -223,7 +223,7 @@ FIELD(qk_setting, integer, 8, 8);
 FIELD(qk_setting, number, 16, 8);
 FIELD(qk_setting, text, 24, 8);
 
-STRUCT(qk_entry, 56);
+STRUCT(qk_entry, 64);
 FIELD(qk_entry, kind, 4, 4);
 FIELD(qk_entry, name, 8, 8);
 FIELD(qk_entry, type_name, 16, 8);
@@ -232,6 +232,7 @@ FIELD(qk_entry, layout, 28, 4);
 FIELD(qk_entry, rank, 32, 8);
 FIELD(qk_entry, shape, 40, 8);
 FIELD(qk_entry, size, 48, 8);
+FIELD(qk_entry, x_precision, 56, 8);
 
 STRUCT(qk_gemm_args, 104);
 FIELD(qk_gemm_args, x_type, 4, 4);

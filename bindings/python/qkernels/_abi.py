@@ -80,6 +80,8 @@ SETTING_FLOAT = 3
 SETTING_TEXT = 4
 SETTING_LIST = 5
 SETTING_OBJECT = 6
+X_PRECISION_FP8 = 1
+X_PRECISION_INT8 = 2
 ENTRY_NONE = 0
 ENTRY_LAYER = 1
 ENTRY_TENSOR = 2
@@ -89,8 +91,6 @@ ACTIVATION_GELU_TANH = 2
 ACTIVATION_GELU = 3
 ACTIVATION_SWIGLU_OAI = 4
 ACTIVATION_RELU2 = 5
-X_PRECISION_FP8 = 1
-X_PRECISION_INT8 = 2
 ROWS_FUSED = 1
 ROWS_TBE = 2
 POOL_SUM = 0
@@ -279,6 +279,7 @@ class Entry(Struct):
         ("rank", c.c_int64),
         ("shape", c.c_void_p),
         ("size", c.c_int64),
+        ("x_precision", c.c_int64),
     )
 
 

@@ -1,6 +1,8 @@
 """Turns the arrays of a product into the arguments of qk_gemm."""
 
+from collections.abc import Iterable
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +24,12 @@ X_PRECISIONS = {"fp8": _abi.X_PRECISION_FP8, "int8": _abi.X_PRECISION_INT8}
 
 def x_precision_code(name: str | None) -> int:
     return 0 if name is None else choice(name, "x_precision", X_PRECISIONS)
+
+
+def shared_precision(layers: Iterable[Any]) -> str | None:
+    """Layers that become one product may round x only if they all may, and alike."""
+    first, *others = [layer.x_precision for layer in layers]
+    return first if all(other == first for other in others) else None
 
 
 class Product:

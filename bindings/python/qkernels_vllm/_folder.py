@@ -21,10 +21,7 @@ class Folder:
 
     def __init__(self, model: str, revision: str | None) -> None:
         path = Path(model) if Path(model).exists() else _download(model, revision)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* asks for quantized activations")
-            self._checkpoint = Checkpoint(path)
-        self.x_precision = _x_precision(self._checkpoint.config)
+        self._checkpoint = Checkpoint(path)
         self.layers = self._checkpoint.layers
         if not self.layers:
             raise Error(f"{model} has no quantized layer; run `qkernels quantize` on it")
@@ -104,14 +101,3 @@ def _download(model: str, revision: str | None) -> Path:
         ignore_patterns="*/*",
     )
     return Path(snapshot)
-
-
-def _x_precision(config: Mapping[str, Any]) -> str | None:
-    """The 8-bit type to which the folder lets all of its layers round x."""
-    settings = config.get("quantization_config") or {}
-    if settings.get("quant_method") == "fp8" or settings.get("quant_algo") == "FP8":
-        return "fp8"
-    groups = (settings.get("config_groups") or {}).values()
-    schemes = [group.get("input_activations") or {} for group in groups]
-    kinds = {(scheme.get("type"), scheme.get("num_bits")) for scheme in schemes}
-    return "fp8" if kinds == {("float", 8)} else "int8" if kinds == {("int", 8)} else None

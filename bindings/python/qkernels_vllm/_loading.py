@@ -11,6 +11,7 @@ from vllm.config import get_current_vllm_config
 from vllm.model_executor.layers.quantization.base_config import QuantizeMethodBase
 
 from qkernels import Error, StoredLayer
+from qkernels._matmul import shared_precision
 
 from ._folder import Folder, attribute, rearranged
 
@@ -39,7 +40,7 @@ class Loading(QuantizeMethodBase):  # type: ignore[misc]
         self._is_dummy = get_current_vllm_config().load_config.load_format == "dummy"
         self._is_packed = False
         self._options: dict[str, Any] = {  # of the operators
-            "x_precision": folder.x_precision,
+            "x_precision": shared_precision(folder.layers[source] for source in sources),
             "batch_invariant": bool(envs.VLLM_BATCH_INVARIANT),
         }
         self._arrived: dict[tuple[str, str], Tensor] = {}

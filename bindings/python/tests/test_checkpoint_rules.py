@@ -4,6 +4,7 @@ import json
 import random
 import re
 import struct
+import warnings
 
 import numpy as np
 import pytest
@@ -211,8 +212,28 @@ def test_quantized_activations_are_left_as_they_are(folder, side):
     folder.store(UP, {f"{side}_scale": np.float16([2]), f"{side}_zero_point": np.int8([3])})
     with refused(f"{UP}.{side}_scale is not among the tensors", UNSUPPORTED):
         load(folder.save())
-    group[f"{side}_activations"] = {"num_bits": 8, "type": "int"}
+    group[f"{side}_activations"] = {"num_bits": 4, "type": "int"}
     assert_loads_with_one_warning(folder, "group_0 .* asks for quantized activations")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "precision"),
+    [
+        ({"type": "float", "strategy": "group", "group_size": 128}, "fp8"),
+        ({"type": "INT", "num_bits": "8", "strategy": "tensor"}, "int8"),
+        ({"type": "int", "symmetric": False}, None),
+        ({"type": "int", "strategy": "group"}, None),
+        ({"type": "float", "num_bits": 4}, None),
+    ],
+)
+def test_each_layer_has_its_own_groups_activations(folder, inputs, precision):
+    groups = folder.compressed().settings["config_groups"]
+    groups["up"] = groups["group_0"] | {"targets": ["re:.*up_proj"], "input_activations": inputs}
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        layers = qkernels.Checkpoint(folder.save()).layers
+    assert len(caught) == (precision is None)
+    for name, layer in layers.items():
+        assert layer.x_precision == (precision if name.endswith("up_proj") else None)
 
 
 def test_signed_zero_points_under_a_symmetric_config(folder):

@@ -29,6 +29,10 @@ def renamed(tensors, **names):
     return {names.get(name, name): tensor for name, tensor in tensors.items()}
 
 
+def precisions(folder):
+    return {name: layer.x_precision for name, layer in qkernels.Checkpoint(folder).layers.items()}
+
+
 def assert_loads(folder, config, layers):
     """From files and from a host's tensors. `layers` has each one's tensors and matrix."""
     tensors = write(folder, config, {name: layer[0] for name, layer in layers.items()})
@@ -54,8 +58,7 @@ def test_fp8_under_each_name_of_its_scales(tmp_path, rng):
         for name in ("weight_scale_inv", "weight_scale", "scale")
     }
     assert_loads(tmp_path, FP8, layers)
-    with pytest.warns(UserWarning, match="asks for quantized activations"):
-        qkernels.Checkpoint(tmp_path)
+    assert set(precisions(tmp_path).values()) == {"fp8"}
 
 
 def group(target, kind, bits, **weights):
@@ -100,6 +103,8 @@ def test_modelopt_of_mixed_precision(tmp_path, rng):
     config = {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION"}
     layers = {"a": (by_channel, matrix), "b": make.nvfp4(rng, 8, 64)}
     assert_loads(tmp_path, config | {"quantized_layers": algorithms}, layers)
+    with pytest.warns(UserWarning, match="asks for quantized activations"):
+        assert precisions(tmp_path) == {"a": "fp8", "b": None}
 
 
 def test_gpt_oss_has_a_layer_for_each_expert_and_projection(tmp_path, rng):

@@ -77,6 +77,8 @@ pub const QK_SETTING_FLOAT: i32 = 3;
 pub const QK_SETTING_TEXT: i32 = 4;
 pub const QK_SETTING_LIST: i32 = 5;
 pub const QK_SETTING_OBJECT: i32 = 6;
+pub const QK_X_PRECISION_FP8: i64 = 1;
+pub const QK_X_PRECISION_INT8: i64 = 2;
 pub const QK_ENTRY_NONE: i32 = 0;
 pub const QK_ENTRY_LAYER: i32 = 1;
 pub const QK_ENTRY_TENSOR: i32 = 2;
@@ -86,8 +88,6 @@ pub const QK_ACTIVATION_GELU_TANH: i32 = 2;
 pub const QK_ACTIVATION_GELU: i32 = 3;
 pub const QK_ACTIVATION_SWIGLU_OAI: i32 = 4;
 pub const QK_ACTIVATION_RELU2: i32 = 5;
-pub const QK_X_PRECISION_FP8: i64 = 1;
-pub const QK_X_PRECISION_INT8: i64 = 2;
 pub const QK_ROWS_FUSED: i32 = 1;
 pub const QK_ROWS_TBE: i32 = 2;
 pub const QK_POOL_SUM: i32 = 0;
@@ -123,9 +123,9 @@ pub type qk_ggml_type = i64;
 pub type qk_zero_rule = i32;
 pub type qk_codebook = i32;
 pub type qk_setting_kind = i32;
+pub type qk_x_precision = i64;
 pub type qk_entry_kind = i32;
 pub type qk_activation = i32;
-pub type qk_x_precision = i64;
 pub type qk_row_layout = i32;
 pub type qk_pooling = i32;
 pub type qk_fault_kind = i32;
@@ -260,6 +260,7 @@ sized_structs! {
         rank: i64,
         shape: *const i64,
         size: i64,
+        x_precision: i64,
     }
     qk_gemm_args {
         struct_size: u32,

@@ -57,22 +57,26 @@ Scheme read_weights(const Settings &weights, Warnings &warnings) {
       .group_rows = block.rows};
 }
 
-Schemes read_groups(const Settings &settings, Warnings &warnings) {
-  std::map<std::string_view, Scheme> targets;  // sorted, which is the order in which patterns count
-  for (const auto &[name, group] : settings.sections("config_groups")) {
-    if (group.find("input_activations").is_true() || group.find("output_activations").is_true()) {
-      warn_of_activations(group, warnings);
-    }
-    group.choice("format", kFormats, "dense");
-    group.warn_of_unknown({kKnownInGroup}, warnings);
-    if (group.has("weights")) {
-      const Scheme scheme = read_weights(group.section("weights"), warnings);
-      for (const std::string_view target : group.texts("targets")) {
-        targets[target] = scheme;
-      }
-    }
+// Our scales are dynamic and for each token, so integers lose no more than under the config's own,
+// unless those have zero points or groups.
+qk_x_precision read_inputs(const Settings &inputs) {
+  const std::string type = lowercase(inputs.find("type").text());
+  const std::string strategy = lowercase(inputs.find("strategy").text());
+  if (inputs.integer("num_bits", 8) != 8) {
+    return 0;
   }
-  Schemes schemes(settings.place());
+  if (type == "float") {
+    return QK_X_PRECISION_FP8;
+  }
+  const bool is_finer = !inputs.boolean("symmetric", true) || strategy.ends_with("group");
+  return is_finer ? 0 : QK_X_PRECISION_INT8;
+}
+
+// Sorted, which is the order in which patterns count.
+using Targets = std::map<std::string_view, Scheme>;
+
+Schemes schemes_of(const Targets &targets, std::string place) {
+  Schemes schemes(std::move(place));
   for (const auto &[target, scheme] : targets) {
     if (target.starts_with("re:")) {
       schemes.add_pattern(target.substr(3), scheme);
@@ -83,6 +87,36 @@ Schemes read_groups(const Settings &settings, Warnings &warnings) {
     }
   }
   return schemes;
+}
+
+struct Groups {
+  Schemes with_weights;
+  Schemes of_inputs_alone;
+  bool have_activations;
+};
+
+Groups read_groups(const Settings &settings, Warnings &warnings) {
+  Targets with_weights;
+  Targets of_inputs_alone;
+  bool have_activations = false;
+  for (const auto &[name, group] : settings.sections("config_groups")) {
+    group.choice("format", kFormats, "dense");
+    group.warn_of_unknown({kKnownInGroup}, warnings);
+    const bool has_weights = group.has("weights");
+    const bool has_inputs = group.find("input_activations").is_true();
+    const bool has_outputs = group.find("output_activations").is_true();
+    Scheme scheme = has_weights ? read_weights(group.section("weights"), warnings) : Scheme{};
+    scheme.x_precision = has_inputs ? read_inputs(group.section("input_activations")) : 0;
+    if (has_outputs || (has_inputs && scheme.x_precision == 0)) {
+      warn_of_activations(group, warnings);
+    }
+    have_activations |= has_inputs || has_outputs;
+    for (const std::string_view target : group.texts("targets")) {
+      (has_weights ? with_weights : of_inputs_alone)[target] = scheme;
+    }
+  }
+  return {schemes_of(with_weights, settings.place()), schemes_of(of_inputs_alone, settings.place()),
+          have_activations};
 }
 
 // From weight_shape or, if the host gave no data, as the config implies.
@@ -182,8 +216,7 @@ Entry layer_of_bytes(Module &module, Candidates &schemes, const StoredTensor &co
 
 class CompressedTensors final : public Rules {
  public:
-  CompressedTensors(Schemes schemes, bool has_activation_scales)
-      : schemes_(std::move(schemes)), has_activation_scales_(has_activation_scales) {}
+  explicit CompressedTensors(Groups groups) : groups_(std::move(groups)) {}
 
   [[nodiscard]] bool claims(const Module &module) const override {
     // A weight of floats is whole without its scales. One of any other type is not.
@@ -194,7 +227,18 @@ class CompressedTensors final : public Rules {
   }
 
   Entry layer(Module &module) const override {
-    Candidates schemes(schemes_, module.name());
+    Candidates schemes(groups_.with_weights, module.name());
+    Entry entry = any_layer(module, schemes);
+    entry.x_precision = schemes.agreed(&Scheme::x_precision).value_or(0);
+    return entry;
+  }
+
+  [[nodiscard]] qk_x_precision x_precision_of(std::string_view layer) const override {
+    return groups_.of_inputs_alone.by_name(layer).value_or(Scheme{}).x_precision;
+  }
+
+ private:
+  Entry any_layer(Module &module, Candidates &schemes) const {
     const StoredTensor *packed = module.find("weight_packed");
     if (packed != nullptr && packed->type == DType::kUInt8) {
       return fp4_layer(module, schemes, *packed);
@@ -205,7 +249,6 @@ class CompressedTensors final : public Rules {
                : layer_of_words(module, schemes);
   }
 
- private:
   Entry layer_of_words(Module &module, Candidates &schemes) const {
     const StoredTensor &packed =
         module.take("weight_packed", {DType::kInt32}, {kAnySize, kAnySize}, "[n, k * bits / 32]");
@@ -232,7 +275,7 @@ class CompressedTensors final : public Rules {
     if (const size_t at = scheme.find("channel"); is_per_tensor && at != std::string::npos) {
       scheme.replace(at, std::string_view("channel").size(), "tensor");
     }
-    if (has_activation_scales_) {
+    if (groups_.have_activations) {
       leave_out_activation_scales(module);
     }
     return module.layer(
@@ -240,8 +283,7 @@ class CompressedTensors final : public Rules {
         {.layout = QK_LAYOUT_COMPRESSED_TENSORS, .bits = bits, .group_size = grouping.size});
   }
 
-  Schemes schemes_;
-  bool has_activation_scales_;
+  Groups groups_;
 };
 
 }  // namespace
@@ -257,12 +299,12 @@ std::unique_ptr<const Rules> compressed_tensors_rules(const Settings &settings,
                                 "other settings say");
   }
   settings.warn_of_unknown({kKnown}, warnings);
-  Schemes schemes = read_groups(settings, warnings);
+  Groups groups = read_groups(settings, warnings);
   if (format != "dense") {
-    return std::make_unique<CompressedTensors>(std::move(schemes), warnings.has("activations"));
+    return std::make_unique<CompressedTensors>(std::move(groups));
   }
   // Such a config may be about the cache alone. Otherwise its floats are still to be rounded.
-  if (!schemes.distinct().empty()) {
+  if (!groups.with_weights.distinct().empty()) {
     require(settings.has("format"), settings.place(), " has no format");
     settings.refuse("format", "the weights are still floats, so save the model compressed");
   }

@@ -91,8 +91,8 @@ void leave_out_activation_scales(Module &module) {
 
 void warn_of_activations(const Settings &settings, Warnings &warnings) {
   warnings.add("activations", settings.place() +
-                                  " asks for quantized activations, but qkernels leaves them as "
-                                  "they are, so results differ by that rounding");
+                                  " asks for quantized activations of a kind that qkernels lacks. "
+                                  "It leaves them as they are, so results differ by that rounding");
 }
 
 }  // namespace qk::checkpoint

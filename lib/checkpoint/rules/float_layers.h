@@ -32,6 +32,7 @@ Entry nvfp4_layer(Module &module, const std::string &writer, std::string_view co
 // Scales that say how activations or the cache are rounded, and do not rescale them.
 void leave_out_activation_scales(Module &module);
 
+// For a kind of quantized activations that no qk_x_precision stands for.
 void warn_of_activations(const Settings &settings, Warnings &warnings);
 
 }  // namespace qk::checkpoint

@@ -19,8 +19,11 @@ class Fp8 final : public Rules {
 
   Entry layer(Module &module) const override {
     module.rename("scale", "weight_scale_inv");
-    return byte_layer(module, "fp8", DType::kFloat8E4M3,
-                      module.has("weight_scale") ? "weight_scale" : "weight_scale_inv", block_);
+    Entry entry =
+        byte_layer(module, "fp8", DType::kFloat8E4M3,
+                   module.has("weight_scale") ? "weight_scale" : "weight_scale_inv", block_);
+    entry.x_precision = QK_X_PRECISION_FP8;  // under either activation_scheme
+    return entry;
   }
 
  private:
@@ -35,7 +38,6 @@ std::unique_ptr<const Rules> fp8_rules(const Settings &settings, Warnings &warni
                             "modules_to_convert modules_to_not_convert quant_method scale_fmt "
                             "weight_block_size"},
                            warnings);
-  warn_of_activations(settings, warnings);
   return std::make_unique<Fp8>(settings.has("weight_block_size")
                                    ? read_scale_block(settings, "weight_block_size")
                                    : ScaleBlock{});

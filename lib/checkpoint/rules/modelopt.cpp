@@ -31,11 +31,14 @@ class ModelOpt final : public Rules {
       require_among(module, "NVFP4", "W4A16_NVFP4");
       return nvfp4_layer(module, "ModelOpt", "weight", "weight_scale_2");
     }
-    const bool has_blocks = scales != nullptr && scales->shape.size() == 4;
-    has_blocks ? require_among(module, "FP8_PB_WO", "FP8_PB_WO")
-               : require_among(module, "FP8", "FP8_PER_CHANNEL_PER_TOKEN");
-    return byte_layer(module, "ModelOpt", DType::kFloat8E4M3, "weight_scale",
-                      has_blocks ? kBlocksOfModelOpt : ScaleBlock{});
+    if (scales != nullptr && scales->shape.size() == 4) {  // in blocks, and of weights only
+      require_among(module, "FP8_PB_WO", "FP8_PB_WO");
+      return byte_layer(module, "ModelOpt", DType::kFloat8E4M3, "weight_scale", kBlocksOfModelOpt);
+    }
+    require_among(module, "FP8", "FP8_PER_CHANNEL_PER_TOKEN");
+    Entry entry = byte_layer(module, "ModelOpt", DType::kFloat8E4M3, "weight_scale", {});
+    entry.x_precision = QK_X_PRECISION_FP8;
+    return entry;
   }
 
  private:
@@ -69,8 +72,7 @@ std::unique_ptr<const Rules> modelopt_rules(Settings settings, Warnings &warning
   if (algorithms.contains("FP8_PB_WO") && algorithms.size() == 1) {
     settings.choice("group_size", {kBlocksOfModelOpt.columns}, kBlocksOfModelOpt.columns);
   }
-  if (algorithms.contains("FP8") || algorithms.contains("FP8_PER_CHANNEL_PER_TOKEN") ||
-      algorithms.contains("NVFP4")) {
+  if (algorithms.contains("NVFP4")) {
     warn_of_activations(settings, warnings);
   }
   return std::make_unique<ModelOpt>(std::move(algorithms), settings.place());

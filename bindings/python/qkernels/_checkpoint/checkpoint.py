@@ -17,8 +17,9 @@ from .._arrays.view import Array
 from .._context import Context
 from .._errors import Error
 from .._experts.experts import Experts
-from .._layouts import LAYOUT_NAMES
+from .._layouts import LAYOUT_NAMES, name_of
 from .._library import Handle, check, library
+from .._matmul import X_PRECISIONS
 from .._parts import Sources
 from .._weights import Weights
 from .entry import Entry, LazyTensors, Opened
@@ -93,8 +94,10 @@ class Checkpoint:
             shape = tuple((c_int64 * entry.rank).from_address(entry.shape)) if entry.rank else ()
             if entry.kind == _abi.ENTRY_LAYER:
                 n, k = shape
-                layout = LAYOUT_NAMES[entry.layout]
-                self.layers[name] = StoredLayer(name, (n, k), kind, layout, entry.size, opened)
+                layout, asked = LAYOUT_NAMES[entry.layout], name_of(entry.x_precision, X_PRECISIONS)
+                self.layers[name] = StoredLayer(
+                    name, (n, k), kind, layout, entry.size, asked, opened
+                )
             else:
                 self.entries[name] = Entry(name, kind, shape, entry.size, opened)
         for text in self._info.warnings[: self._info.warning_count]:

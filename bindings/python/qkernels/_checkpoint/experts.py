@@ -11,6 +11,7 @@ from .._arrays.view import Array
 from .._context import Context
 from .._errors import Error, Status
 from .._experts.experts import Experts
+from .._matmul import shared_precision
 from .._parts import Part
 from .entry import Entry
 from .layer import StoredLayer, naming
@@ -47,6 +48,11 @@ class StoredExperts:
 
     def __len__(self) -> int:
         return len(self.layers["down"])
+
+    @property
+    def x_precision(self) -> str | None:
+        """What the config asks of the activations of every matrix."""
+        return shared_precision(layer for each in self.layers.values() for layer in each)
 
     def pack(
         self,

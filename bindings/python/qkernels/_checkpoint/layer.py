@@ -22,13 +22,17 @@ _FUSE_SIZES = "fuse_sizes"  # a tensor in C, and a param here
 
 @dataclass(frozen=True, eq=False)
 class StoredLayer:
-    """A quantized matrix of a Checkpoint, not yet read. `scheme` is for people, and may change."""
+    """A quantized matrix of a Checkpoint, not yet read. `scheme` is for people, and may change.
+
+    `x_precision` is what the config asks of the layer's activations, for `Weights.matmul`.
+    """
 
     name: str
     shape: tuple[int, int]
     scheme: str
     layout: str
     nbytes: int
+    x_precision: str | None
     _opened: Opened = field(repr=False)
 
     @property
