@@ -71,16 +71,18 @@ class Scheme(NamedTuple):
     symmetric: bool
 
 
-def config_of(
-    groups: Iterable[tuple[Scheme | str, list[str]]], ignored: list[str]
-) -> dict[str, Any]:
-    """The quantization_config of a folder of such tensors, from each scheme and its targets.
+class Group(NamedTuple):
+    """`weights` are integers, the name of a format, or None if only their tensors describe them."""
 
-    A scheme is of integers, or is the name of a format.
-    """
+    weights: Scheme | str | None
+    x_precision: str | None = None
+
+
+def config_of(groups: Iterable[tuple[Group, list[str]]], ignored: list[str]) -> dict[str, Any]:
+    """The quantization_config of a folder of such tensors, from each group and its targets."""
     config_groups = {
-        f"group_{number}": {"targets": targets, **_group_of(scheme)}
-        for number, (scheme, targets) in enumerate(groups)
+        f"group_{number}": {"targets": targets, **_weights_of(weights), **_inputs_of(x_precision)}
+        for number, ((weights, x_precision), targets) in enumerate(groups)
     }
     formats = {group["format"] for group in config_groups.values()}
     return {
@@ -92,7 +94,16 @@ def config_of(
     }
 
 
-def _group_of(scheme: Scheme | str) -> dict[str, Any]:
+def _inputs_of(x_precision: str | None) -> dict[str, Any]:
+    if x_precision is None:
+        return {}
+    inputs = {"num_bits": 8, "strategy": "token", "dynamic": True, "symmetric": True}
+    return {"input_activations": {"type": "float" if x_precision == "fp8" else "int", **inputs}}
+
+
+def _weights_of(scheme: Scheme | str | None) -> dict[str, Any]:
+    if scheme is None:
+        return {"format": _FORMAT}
     if isinstance(scheme, str):
         name, weights = _FLOAT_FORMATS[scheme]
         return {"format": name, "weights": {"type": "float", "symmetric": True, **weights}}

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._checkpoint import bitsandbytes
 from .._checkpoint.checkpoint import Checkpoint
-from .._checkpoint.compressed_tensors import OURS_ALONE, Scheme, config_of, tensors_of
+from .._checkpoint.compressed_tensors import OURS_ALONE, Group, Scheme, config_of, tensors_of
 from .._checkpoint.layer import describe, naming
 from .._checkpoint.linears import HEAD, Linear, Structure, structure_of
 from .._checkpoint.stacked import Slice
@@ -154,7 +154,7 @@ def _new_config(
             )
         return {**config, "quantization_config": bitsandbytes.config_of(sorted(floats))}
     # A head is always named, since vLLM's is no Linear.
-    groups = [(body, ["Linear"])] + [(head, sorted(heads))] * bool(heads)
+    groups = [(Group(body), ["Linear"])] + [(Group(head), sorted(heads))] * bool(heads)
     changes: dict[str, Any] = {"quantization_config": config_of(groups, sorted(floats))}
     # transformers alone would make up the stacks that it misses. It fails on experts' zero points,
     # and drops their global scales.

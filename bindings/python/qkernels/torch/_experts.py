@@ -30,9 +30,10 @@ class Experts(QuantizedModule):
     """Stands in for transformers' module of a layer's experts. Gradients reach only its inputs.
 
     Its entries are those of a quantized linear layer for each expert and projection, such as
-    `3.up_proj.weight_packed`, as folders have them.
+    `3.up_proj.weight_packed`, as folders have them. `x_precision` is as in a `Linear`.
     """
 
+    x_precision: str | None = None
     _float_class: type[nn.Module]
 
     def __init__(self, module: nn.Module, like: Tensor | None = None) -> None:
@@ -84,7 +85,7 @@ class Experts(QuantizedModule):
             x = x.to(torch.get_autocast_dtype(kind))
         # The dispatcher takes as long as a small call.
         run = ops.moe if is_watched(x, top_k_weights) else compute
-        y: Tensor = run(x, top_k_index, top_k_weights, block)
+        y: Tensor = run(x, top_k_index, top_k_weights, block, x_precision=self.x_precision)
         return y.to(hidden_states.dtype)
 
     def extra_repr(self) -> str:

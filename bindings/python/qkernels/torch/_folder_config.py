@@ -11,14 +11,16 @@ from torch import nn
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
 
-from .._checkpoint.compressed_tensors import OURS_ALONE, Scheme, config_of
+from .._checkpoint.compressed_tensors import OURS_ALONE, Group, Scheme, config_of
 from .._checkpoint.state import can_be_compact
 from ._attachments import is_conv1d
 from ._experts import Experts
+from ._linear import Linear
 from ._matrix import QuantizedMatrix
 from ._module import QuantizedModule
 
-_UNUSED_GROUP = Scheme(4, -1, True), ["Linear"]  # without a group, the status would go unread
+# Without a group, the status would go unread.
+_UNUSED_GROUP = Group(Scheme(4, -1, True)), ["Linear"]
 
 
 def config_for(model: Any, rehearse: bool) -> dict[str, Any]:
@@ -28,13 +30,17 @@ def config_for(model: Any, rehearse: bool) -> dict[str, Any]:
         for name, module in model.named_modules(remove_duplicate=False)
         if isinstance(module, nn.Linear | nn.Embedding | QuantizedModule)
     }
-    schemes = {name: _compact_scheme(module) for name, module in layers.items()}
+    groups: dict[str, Group] = {}
     for name, module in layers.items():
         if isinstance(module, Experts):
-            schemes |= {f"{name}.{matrix}": one for matrix, one in module._schemes().items()}
-    schemes |= {saved: schemes[name] for name, saved in _saved_names(model, schemes).items()}
-    groups = _targets(schemes, model)
-    config = config_of(groups.items() or [_UNUSED_GROUP], [])
+            for matrix, scheme in module._schemes().items():
+                groups[f"{name}.{matrix}"] = Group(scheme, module.x_precision)
+            groups[name] = Group(None)
+        else:
+            x_precision = module.x_precision if isinstance(module, Linear) else None
+            groups[name] = Group(_compact_scheme(module), x_precision)
+    groups |= {saved: groups[name] for name, saved in _saved_names(model, groups).items()}
+    config = config_of(_targets(groups, model).items() or [_UNUSED_GROUP], [])
     quantized = {name: one for name, one in layers.items() if isinstance(one, QuantizedModule)}
     # The flag that would tie a quantized head again must stay if it ties other weights too.
     is_half_tied = "_tied_weights_keys" in vars(model) and model.all_tied_weights_keys
@@ -98,23 +104,23 @@ def _is_standard(module: Any) -> bool:
     return scheme.group_size != 0 and module._shape[1] % scheme.group_size == 0
 
 
-def _targets(schemes: dict[str, Scheme | None], model: Any) -> dict[Scheme, list[str]]:
-    """Readers differ in prefixes, so a layer is named by an ending that tells its scheme."""
-    found: defaultdict[str, set[Scheme | None]] = defaultdict(set)
-    for name, scheme in schemes.items():
+def _targets(groups: dict[str, Group], model: Any) -> dict[Group, list[str]]:
+    """Readers differ in prefixes, so a layer is named by an ending that tells its group."""
+    found: defaultdict[str, set[Group]] = defaultdict(set)
+    for name, group in groups.items():
         for ending in _endings(name):
-            found[ending].add(scheme)
+            found[ending].add(group)
     is_body, prefix = model.base_model is model, f"{model.base_model_prefix}."
-    targets: defaultdict[Scheme, dict[str, None]] = defaultdict(dict)
-    for name, scheme in schemes.items():
-        if scheme is None:
+    targets: defaultdict[Group, dict[str, None]] = defaultdict(dict)
+    for name, group in groups.items():
+        if group == Group(None):
             continue
         # A body may be saved with a head that is unknown here, so its endings are whole names.
         endings = _endings(name)[-1:] if is_body else _endings(name) if "." in name else []
         telling = [ending for ending in endings if len(found[ending]) == 1]
         names = [name, prefix + name if is_body else name.removeprefix(prefix)]
-        targets[scheme] |= dict.fromkeys([rf"re:(.*\.)?{telling[0]}$"] if telling else names)
-    return {scheme: list(names) for scheme, names in targets.items()}
+        targets[group] |= dict.fromkeys([rf"re:(.*\.)?{telling[0]}$"] if telling else names)
+    return {group: list(names) for group, names in targets.items()}
 
 
 def _endings(name: str) -> list[str]:

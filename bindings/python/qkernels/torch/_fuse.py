@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as hooks
 
 from .._errors import Error, Status
+from .._matmul import shared_precision
 from ._attention import config_for_call, register_attention
 from ._blocks import is_captured
 from ._fused_matmul import fused_matmul
@@ -101,11 +102,11 @@ class _FusedLayer(nn.Module):
 
     def _attend(self, x: Tensor, **kwargs: Any) -> Any:
         attention, norm = self.self_attn, self.input_layernorm
-        block = None if self._attention_obstacle() else _block_for_call(attention, _QKV)
-        if block is None or kwargs.get("output_attentions", attention.config.output_attentions):
+        is_joined = not self._attention_obstacle() and _are_joined(attention, _QKV)
+        if not is_joined or kwargs.get("output_attentions", attention.config.output_attentions):
             return x + attention(hidden_states=norm(x), **kwargs)[0]
         layers = [attention._modules[name] for name in _QKV]
-        qkv = _after_norm(norm, x, block, None, layers[0]._block_rows, None)
+        qkv = _after_norm(norm, x, layers, None, layers[0]._block_rows, None)
         # Joined biases would take a copy in each call, where a compiler adds these for nothing.
         q, k, v = (_plus_bias(qkv[..., layer._rows], layer.bias) for layer in layers)
         projected = _Projected(attention, q, k, v, x, kwargs["attention_mask"])
@@ -113,11 +114,11 @@ class _FusedLayer(nn.Module):
 
     def _feed_forward(self, x: Tensor) -> Any:
         mlp, norm = self.mlp, self.post_attention_layernorm
-        block = None if self._mlp_obstacle() else _block_for_call(mlp, _GATE_UP)
-        if block is None:
+        if self._mlp_obstacle() or not _are_joined(mlp, _GATE_UP):
             return x + mlp(norm(x))
         gate, up, activation = mlp.gate_proj, mlp.up_proj, _ACTIVATIONS[type(mlp.act_fn).__name__]
-        inner = _after_norm(norm, x, block, _joined_bias(gate, up), up.out_features, activation)
+        bias = _joined_bias(gate, up)
+        inner = _after_norm(norm, x, [gate, up], bias, up.out_features, activation)
         return _plus_residual(mlp.down_proj, inner, x)
 
     def _attention_obstacle(self) -> str | None:
@@ -187,24 +188,38 @@ class _Projected:
         return getattr(self._attention, name)
 
 
-def _block_for_call(parent: Any, names: Sequence[str]) -> Tensor | None:
+def _are_joined(parent: Any, names: Sequence[str]) -> bool:
     layers = [parent._modules[name] for name in names]
     for layer in layers:
         layer._buffer()  # as its own call would
-    return shared_block(layers)
+    return shared_block(layers) is not None
 
 
 def _after_norm(
-    norm: Any, x: Tensor, block: Tensor, bias: Tensor | None, columns: int, activation: str | None
+    norm: Any,
+    x: Tensor,
+    joined: Sequence[Any],
+    bias: Tensor | None,
+    columns: int,
+    activation: str | None,
 ) -> Tensor:
-    gain, eps = norm.weight, norm.variance_epsilon
-    return fused_matmul(x, block, bias, columns, None, gain, norm_eps=eps, activation=activation)
+    return fused_matmul(
+        x,
+        joined[0]._buffers["_bytes"],
+        bias,
+        columns,
+        norm_gain=norm.weight,
+        norm_eps=norm.variance_epsilon,
+        activation=activation,
+        x_precision=shared_precision(joined),
+    )
 
 
 def _plus_residual(layer: Any, x: Tensor, residual: Tensor) -> Any:
     if type(layer) is not Linear or _attachment(layer):
         return residual + layer(x)
-    return fused_matmul(x, layer._buffer(), layer.bias, layer.out_features, residual)
+    block, columns = layer._buffer(), layer.out_features
+    return fused_matmul(x, block, layer.bias, columns, residual, x_precision=layer.x_precision)
 
 
 def _plus_bias(y: Tensor, bias: Tensor | None) -> Tensor:

@@ -48,7 +48,9 @@ def _compute(
 ) -> Any:
     y = _new_result(x, block, bias, columns, addend, norm_gain)
     weights, m = weights_on(block, batch_invariant), prod(x.shape[:-1])
-    plan = weights.plan(
+    workspace = workspace_for(
+        weights,
+        block.device,
         m,
         x.dtype,
         out_dtype=y.dtype,
@@ -61,7 +63,7 @@ def _compute(
         bias,
         y,
         addend=as_planned(addend),
-        workspace=workspace_for(plan, block.device),
+        workspace=workspace,
         norm_gain=as_planned(norm_gain),
         norm_eps=norm_eps,
         activation=activation,

@@ -10,9 +10,8 @@ from .._context import _code_fields
 from .._errors import Error
 from .._weights import Weights
 from ._attachments import float_weight, is_conv1d
-from ._blocks import weights_on
 from ._devices import DeviceLike, context
-from ._matmul import is_watched
+from ._matmul import compute, is_watched
 from ._matrix import QuantizedMatrix
 from ._operators import ops
 
@@ -21,8 +20,10 @@ class Linear(QuantizedMatrix, nn.Linear):  # type: ignore[override]
     """A torch.nn.Linear whose gradients reach the input and the bias, not the weights.
 
     The constructor makes a layer without weights, for `load_state_dict` to fill.
+    `x_precision` may be set to "fp8" or "int8", as in `Weights.matmul`.
     """
 
+    x_precision: str | None = None
     _float_class = nn.Linear
 
     def __init__(
@@ -98,12 +99,11 @@ class Linear(QuantizedMatrix, nn.Linear):  # type: ignore[override]
         kind = "cuda" if block.is_cuda else "cpu"
         if torch.is_autocast_enabled(kind):
             x = x.to(torch.get_autocast_dtype(kind))
-        if is_watched(x, bias) or x.device != block.device:
-            y: Tensor = ops.matmul(x, block, bias, self.out_features, False)
-        else:  # the dispatcher takes as long as a small product
-            y = x.new_empty(size=(*x.shape[:-1], self.out_features))
-            weights_on(block).matmul(x, bias, y)
+        # The dispatcher takes as long as a small product.
+        run = ops.matmul if is_watched(x, bias) else compute
+        y: Tensor = run(x, block, bias, self.out_features, False, self.x_precision)
         return y
 
     def extra_repr(self) -> str:
-        return f"{nn.Linear.extra_repr(self)}, {self._weights_repr()}"
+        rounding = f", x_precision={self.x_precision}" if self.x_precision else ""
+        return f"{nn.Linear.extra_repr(self)}, {self._weights_repr()}{rounding}"

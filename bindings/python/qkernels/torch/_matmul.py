@@ -1,5 +1,6 @@
 """torch.ops.qkernels.matmul, which autograd, torch.func, tracers and compilers can follow."""
 
+from math import prod
 from typing import Any
 
 import torch
@@ -9,35 +10,50 @@ from torch.autograd import forward_ad
 
 from ._blocks import weights_on
 from ._operators import ops, require_beside
+from ._workspace import as_planned, workspace_for
 
 _NAME = "qkernels::matmul"
 
 
-def _compute(x: Tensor, block: Tensor, bias: Tensor | None, columns: int, transpose: bool) -> Any:
-    y = _new_result(x, block, bias, columns, transpose)
-    return weights_on(block).matmul(x, bias, y, transpose)
+def compute(
+    x: Tensor,
+    block: Tensor,
+    bias: Tensor | None,
+    columns: int,
+    transpose: bool,
+    x_precision: str | None = None,
+) -> Any:
+    y, weights = _new_result(x, block, bias, columns), weights_on(block)
+    if x_precision is None:
+        return weights.matmul(x, bias, y, transpose)
+    options: dict[str, Any] = {"transpose": transpose, "x_precision": x_precision}
+    workspace = workspace_for(weights, block.device, prod(x.shape[:-1]), x.dtype, **options)
+    return weights.matmul(as_planned(x), bias, y, workspace=workspace, **options)
 
 
-def _new_result(
-    x: Tensor, block: Tensor, bias: Tensor | None, columns: int, transpose: bool
-) -> Tensor:
+def _new_result(x: Tensor, block: Tensor, bias: Tensor | None, columns: int, *_: Any) -> Tensor:
     require_beside(block, x, bias)
-    return x.new_empty(*x.shape[:-1], columns)
+    return x.new_empty(size=(*x.shape[:-1], columns))
 
 
 class _Product(torch.autograd.Function):
-    """The rules of the operator for autograd and torch.func."""
+    """The operator's rules for autograd and torch.func. Derivatives ignore any rounding of x."""
 
     @staticmethod
     def forward(
-        x: Tensor, block: Tensor, bias: Tensor | None, columns: int, transpose: bool
+        x: Tensor,
+        block: Tensor,
+        bias: Tensor | None,
+        columns: int,
+        transpose: bool,
+        x_precision: str | None = None,
     ) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
-            return ops.matmul(x, block, bias, columns, transpose)
+            return ops.matmul(x, block, bias, columns, transpose, x_precision)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        x, block, bias, ctx.y_columns, ctx.transpose = inputs
+        x, block, bias, ctx.y_columns, ctx.transpose, _ = inputs
         ctx.x_columns, ctx.bias_dtype = x.shape[-1], None if bias is None else bias.dtype
         ctx.save_for_backward(block)
         ctx.save_for_forward(block)
@@ -50,7 +66,7 @@ class _Product(torch.autograd.Function):
             x_gradient = ops.matmul(y_gradient, block, None, ctx.x_columns, not ctx.transpose)
         if ctx.bias_dtype and ctx.needs_input_grad[2]:
             bias_gradient = y_gradient.reshape(-1, ctx.y_columns).sum(0, dtype=ctx.bias_dtype)
-        return x_gradient, None, bias_gradient, None, None
+        return x_gradient, None, bias_gradient, None, None, None
 
     @staticmethod
     def jvp(ctx: Any, x_tangent: Tensor, _block: None, bias_tangent: Tensor, *_: None) -> Any:
@@ -96,10 +112,11 @@ def _differentiable(x: Tensor, block: Tensor, bias: Tensor | None, *rest: Any) -
 # By hand, since torch.library.custom_op has no forward mode and silently drops tangents.
 torch.library.define(
     _NAME,
-    "(Tensor x, Tensor block, Tensor? bias, SymInt columns, bool transpose) -> Tensor",
+    "(Tensor x, Tensor block, Tensor? bias, SymInt columns, bool transpose,"
+    " str? x_precision=None) -> Tensor",
     tags=torch.Tag.pt2_compliant_tag,
 )
-torch.library.impl(_NAME, "default", _disable_dynamo(_compute))
+torch.library.impl(_NAME, "default", _disable_dynamo(compute))
 torch.library.impl(_NAME, "Autograd", _differentiable)
 # torch.func can follow a Function only from above its own dispatch.
 torch.library.impl(_NAME, "FuncTorchDynamicLayerFrontMode", _Product.apply)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .._errors import Error
+from .._matmul import x_precision_code
 from ._blocks import allocate
 from ._devices import DeviceLike
 from ._distributed_checkpoint import watch_planner
@@ -119,6 +120,8 @@ class QuantizedModule(nn.Module, ABC):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight":
             raise unchangeable()
+        if name == "x_precision":
+            x_precision_code(value)  # refuses a bad one now, and not at some later call
         if name in self._ENTRIES and isinstance(value, Tensor) and name not in self._parameters:
             raise Error(f"{name} is packed, so only load_state_dict can replace it")
         super().__setattr__(name, value)

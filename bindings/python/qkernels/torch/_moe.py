@@ -45,8 +45,8 @@ def compute(
     y = _new_result(x, ids, weights, block, expert_map)
     experts, (*tokens, top_k) = experts_on(block, batch_invariant), ids.shape
     places = 0 if expert_map is None else len(expert_map)
-    plan = experts.plan(prod(tokens), top_k, x.dtype, map_length=places, x_precision=x_precision)
-    room = workspace_for(plan, block.device)
+    call = prod(tokens), top_k, x.dtype
+    room = workspace_for(experts, block.device, *call, map_length=places, x_precision=x_precision)
     experts(as_planned(x), ids, weights, y, expert_map, workspace=room, x_precision=x_precision)
     return y
 
@@ -103,9 +103,7 @@ def _moe_backward(
         else:
             outputs = activation.apply(sums, gated) @ down.T + down_bias
             weights_gradient[choices] = (outputs * gradient).sum(-1)
-    return x_gradient.view(x.shape).to(x.dtype), weights_gradient.view(weights.shape).to(
-        weights.dtype
-    )
+    return x_gradient.view_as(x).to(x), weights_gradient.view_as(weights).to(weights)
 
 
 def _new_gradients(_gradient: Tensor, x: Tensor, _ids: Tensor, weights: Tensor, *_: Any) -> Any:

@@ -11,7 +11,12 @@ import torch
 
 from .._checkpoint.checkpoint import Checkpoint
 from .._errors import Error, Status
+from .._layouts import choice
+from .._matmul import X_PRECISIONS
 from ._devices import DeviceLike, context
+from ._experts import Experts
+from ._linear import Linear
+from ._quantize import heads_of
 
 _QUANTIZATION_KEYS = ("quantization_config", "compression_config", "quip_params")
 
@@ -22,19 +27,23 @@ def from_pretrained(
     dtype: torch.dtype | None = None,
     *,
     revision: str | None = None,
+    x_precision: str | None = "auto",
     **options: Any,
 ) -> Any:
     """A transformers model, ready to generate, from a quantized folder or a name on the Hub.
 
     Its quantized layers never exist as floats. `device` is the GPU if there is one, and `dtype`,
-    that of the other tensors, is the folder's. Other arguments, such as `device_map` or a setting
-    of config.json, are those of transformers' from_pretrained.
+    that of the other tensors, is the folder's. Each layer's `x_precision` is what the folder asks
+    for; or None for all, or "fp8" or "int8" for all but the head. Other arguments, such as
+    `device_map` or a setting of config.json, are those of transformers' from_pretrained.
     """
     import transformers
 
     from ._quantizer import Config, enrol
     from ._stored import Stored
 
+    if x_precision is not None:
+        choice(x_precision, "x_precision", {"auto": 0, **X_PRECISIONS})
     folder = _find(name, revision)
     has_adapter = (folder / "adapter_config.json").exists()
     with warnings.catch_warnings():
@@ -69,7 +78,9 @@ def from_pretrained(
     )
     model.hf_quantizer.quantization_config = Config()  # lets go of the files
     whole, model = model, _what_was_loaded(model, report)
-    if model is not whole:
+    if x_precision != "auto":
+        _permit(model, x_precision)
+    if model is not whole or x_precision != "auto":
         enrol(model)
     model.config.name_or_path = model.name_or_path = str(name)
     if device is not None:
@@ -77,6 +88,13 @@ def from_pretrained(
     if has_adapter:
         model.load_adapter(str(folder))
     return model
+
+
+def _permit(model: Any, x_precision: str | None) -> None:
+    heads = heads_of(model)
+    for name, module in model.named_modules():
+        if isinstance(module, Linear | Experts):
+            module.x_precision = None if name in heads else x_precision
 
 
 def _float_config(

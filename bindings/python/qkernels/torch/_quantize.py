@@ -13,6 +13,7 @@ from .._checkpoint.experts import ROUTER
 from .._checkpoint.layer import naming
 from .._errors import Error
 from .._layouts import FORMATS, choice
+from .._matmul import x_precision_code
 from .._names import ignored
 from ._attachments import hand_over_hooks, inherit, is_conv1d
 from ._embedding_bag import EmbeddingBag
@@ -34,6 +35,10 @@ class Recipe:
     head_bits: int | None
     codebook: str | None
     format: str | None
+    x_precision: str | None
+
+    def __post_init__(self) -> None:
+        x_precision_code(self.x_precision)
 
     def bits_of(self, is_head: bool) -> int:
         if is_head and self.head_bits is not None:
@@ -48,10 +53,13 @@ class Recipe:
         kind = Experts if stacks_of(module) else Linear
         if (self.codebook or self.format) and not (is_head and self.head_bits is not None):
             scheme = self.bits, self.group_size, self.symmetric is not False
-            return kind.from_float(module, *scheme, codebook=self.codebook, format=self.format)
-        group_size = 32 if self.group_size is None else self.group_size
-        symmetric = bits == 8 if self.symmetric is None else self.symmetric
-        return kind.from_float(module, bits, group_size, symmetric)
+            layer = kind.from_float(module, *scheme, codebook=self.codebook, format=self.format)
+        else:
+            group_size = 32 if self.group_size is None else self.group_size
+            symmetric = bits == 8 if self.symmetric is None else self.symmetric
+            layer = kind.from_float(module, bits, group_size, symmetric)
+        layer.x_precision = None if is_head else self.x_precision
+        return layer
 
 
 @contextmanager
@@ -76,6 +84,7 @@ def quantize(
     head_bits: int | None = 8,
     codebook: str | None = None,
     format: str | None = None,
+    x_precision: str | None = None,
     ignore: str | Iterable[str] = (),
 ) -> Model:
     """Replaces linear layers, experts and bags, but not adapters or routers. Returns the model.
@@ -83,9 +92,10 @@ def quantize(
     By default codes have 4 bits, groups have 32 columns and, below 8 bits, zero points. The head of
     a transformers model has `head_bits`, or with None the scheme of the rest. `ignore` names layers
     to leave in float, with * for any text. After an error, the model is as it was. On the meta
-    device the new layers are empty, for `load_state_dict` to fill.
+    device the new layers are empty, for `load_state_dict` to fill. With an `x_precision`, "fp8" or
+    "int8", all but the head may round their inputs to that, where it is faster.
     """
-    recipe = Recipe(bits, group_size, symmetric, head_bits, codebook, format)
+    recipe = Recipe(bits, group_size, symmetric, head_bits, codebook, format, x_precision)
     layers, heads = float_layers(model, ignore, codebook), heads_of(model)
     quantized: dict[nn.Module, nn.Module] = {}
     for name, module in layers.items():

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
@@ -57,11 +57,13 @@ class Config(QuantizationConfigMixin):  # type: ignore[misc]
         head_bits: int | None = 8,
         codebook: str | None = None,
         format: str | None = None,
+        x_precision: str | None = None,
         ignore: str | Iterable[str] = (),
     ) -> None:
         self.quant_method = METHOD
         self.bits, self.group_size, self.symmetric = bits, group_size, symmetric
         self.head_bits, self.codebook, self.format = head_bits, codebook, format
+        self.x_precision = x_precision
         self.ignore = [ignore] if isinstance(ignore, str) else list(ignore)
 
     @classmethod
@@ -70,9 +72,7 @@ class Config(QuantizationConfigMixin):  # type: ignore[misc]
         return super().from_dict(arguments, *args, **kwargs)
 
     def _sources(self, model: Any) -> dict[str, Source]:
-        recipe = Recipe(
-            self.bits, self.group_size, self.symmetric, self.head_bits, self.codebook, self.format
-        )
+        recipe = Recipe(*(getattr(self, field.name) for field in fields(Recipe)))
         group_size = 32 if self.group_size is None else self.group_size
         heads = heads_of(model)
 

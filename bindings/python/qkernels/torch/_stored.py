@@ -118,6 +118,7 @@ class Stored(Config):
             layer = Experts(module, empty.new_empty(0, device=self._device or empty.device))
             with stored.arguments() as (layout, keywords):
                 layer._take(layer._pack_keywords(layout, keywords, layer._device))
+            layer.x_precision = stored.x_precision
             return layer
 
         matrices = [layer for each in stored.layers.values() for layer in each]
@@ -146,6 +147,8 @@ class Stored(Config):
         kind = Embedding if isinstance(module, nn.Embedding) else Linear
         layer = kind._in_place_of(module, *stored.shape, like)
         layer._take(layer._adopt(stored.pack(context(like.device))))
+        if isinstance(layer, Linear):
+            layer.x_precision = stored.x_precision
         return layer
 
 
