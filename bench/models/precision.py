@@ -1,0 +1,160 @@
+"""What rounding x to 8 bits costs a real model, with its real activations and their outliers.
+
+`record` keeps samples of each layer's weights and inputs, so that `layers` can multiply them on a
+machine that lacks the model. `logits` runs the whole model in floats, and rounds x by the GPU's
+rules in PyTorch; `layers` also tells how far the library's products are from those rules.
+"""
+
+import argparse
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+import qkernels
+
+BLOCK = 128
+# One of each pair or triple that has the same input.
+KINDS = ("q_proj", "o_proj", "gate_proj", "down_proj")
+PARAGRAPH = Path(__file__).parents[2] / "examples/demo/paragraph.txt"
+
+
+class Scheme(NamedTuple):
+    x_precision: str
+    quantizing: dict[str, Any] | None  # None: FP8 in blocks, which only other tools make
+
+    def pack(self, ctx: qkernels.Context, weight: Tensor) -> qkernels.Weights:
+        if self.quantizing is not None:
+            return ctx.quantize(weight, **self.quantizing)
+        n, k = weight.shape
+        scales = torch.max_pool2d(weight.float().abs()[None], BLOCK, ceil_mode=True)[0] / 448
+        spread = scales.repeat_interleave(BLOCK, 0).repeat_interleave(BLOCK, 1)[:n, :k]
+        tensors = {"weight": (weight / spread).to(torch.float8_e4m3fn), "weight_scale": scales}
+        return ctx.pack_weights("fp8", tensors, group_rows=BLOCK, group_size=BLOCK)
+
+    def rounded(self, x: Tensor) -> Tensor:
+        parts = []
+        for part in torch.split(x.float(), BLOCK if self.quantizing is None else x.shape[-1], -1):
+            largest = part.abs().amax(-1, keepdim=True).clamp(min=1e-10)
+            if self.x_precision == "int8":
+                parts.append((part * (127 / largest)).round() * (largest / 127))
+            else:
+                scale = largest / 448
+                parts.append((part / scale).to(torch.float8_e4m3fn).float() * scale)
+        return torch.cat(parts, -1)
+
+
+SCHEMES = {
+    "FP8 by channel": Scheme("fp8", {"format": "fp8"}),
+    "FP8 in blocks": Scheme("fp8", None),
+    "4 bits in groups": Scheme("fp8", {"bits": 4, "group_size": 128}),
+    "int8 by channel": Scheme("int8", {"bits": 8, "group_size": -1}),
+}
+
+
+def load(options: argparse.Namespace) -> tuple[Any, dict[str, nn.Linear], Tensor]:
+    """The model, the linear layers of its body, and the text's tokens."""
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
+    modules = model.base_model.named_modules()
+    layers = {name: module for name, module in modules if isinstance(module, nn.Linear)}
+    return model, layers, tokenizer(options.text.read_text(), return_tensors="pt").input_ids
+
+
+def sample(rows: Tensor, count: int) -> Tensor:
+    """Evenly spaced, from the first: that token has the largest outliers."""
+    return rows[torch.linspace(0, len(rows) - 1, min(count, len(rows))).long()].bfloat16()
+
+
+def record(options: argparse.Namespace) -> None:
+    model, layers, tokens = load(options)
+    tensors = {}
+
+    def keep(name: str, layer: nn.Linear, inputs: tuple[Tensor]) -> None:
+        tensors[f"{name}.weight"] = sample(layer.weight, options.rows)
+        tensors[f"{name}.x"] = sample(inputs[0][0], options.tokens)
+
+    for name, layer in layers.items():
+        if name.endswith(KINDS):
+            layer.register_forward_pre_hook(partial(keep, name))
+    model(tokens)
+    save_file(tensors, options.file)
+
+
+def distance(y: Tensor, exact: Tensor) -> float:
+    """Each token's relative error, as a root mean square, so that no huge token hides the rest."""
+    return float(((y - exact).square().sum(-1) / exact.square().sum(-1)).mean().sqrt())
+
+
+def measure_layers(options: argparse.Namespace) -> None:
+    ctx = qkernels.Context(options.device, batch_invariant=True)  # which rounds x at every m
+    tensors = load_file(options.file)
+    names = [name.removesuffix(".x") for name in tensors if name.endswith(".x")]
+    print(ctx.device_name)
+    print("weights,layer,x_precision,error of weights,error of x,in the worst layer,from the rule")
+    for title, scheme in SCHEMES.items():
+        errors: defaultdict[tuple[str, str | None], list[list[float]]] = defaultdict(list)
+        for name in names:
+            x, weight = tensors[f"{name}.x"], tensors[f"{name}.weight"]
+            weights = scheme.pack(ctx, weight)
+            values = torch.from_numpy(weights.dequantize())
+            exact, by_rule = x.float() @ values.T, scheme.rounded(x) @ values.T
+            call: dict[str, Any] = {"out_dtype": "float32", "x_precision": scheme.x_precision}
+            y, used = weights.matmul(x, **call), weights.plan(len(x), x.dtype, **call).x_precision
+            of_weights = distance(exact, x.float() @ weight.float().T)
+            found = [of_weights, distance(y, exact), distance(y, by_rule)]
+            errors[name.rpartition(".")[2], used].append(found)
+        for (kind, used), rows in errors.items():
+            mean, worst = torch.tensor(rows).mean(0), torch.tensor(rows).amax(0)
+            figures = mean[0], mean[1], worst[1], worst[2]
+            print(title, kind, used, *(f"{figure:.4f}" for figure in figures), sep=",")
+
+
+def measure_logits(options: argparse.Namespace) -> None:
+    model, layers, tokens = load(options)
+    ctx, floats = qkernels.Context("cpu"), {layer: layer.weight.data for layer in layers.values()}
+    original = model(tokens).logits[0].log_softmax(-1)
+
+    def divergence() -> float:
+        found = model(tokens).logits[0].log_softmax(-1)
+        return float(nn.functional.kl_div(found, original, reduction="batchmean", log_target=True))
+
+    def round_input(scheme: Scheme, _layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        return scheme.rounded(inputs[0])
+
+    print(f"KL divergence from the float model, in nats, over {len(original)} tokens")
+    print("weights,with exact x,with rounded x")
+    for title, scheme in SCHEMES.items():
+        for layer, weight in floats.items():
+            layer.weight.data = torch.from_numpy(scheme.pack(ctx, weight).dequantize())
+        with_exact_x = divergence()
+        hooks = [layer.register_forward_pre_hook(partial(round_input, scheme)) for layer in floats]
+        print(f"{title},{with_exact_x:.4f},{divergence():.4f}", flush=True)
+        for hook in hooks:
+            hook.remove()
+
+
+def main() -> None:
+    steps = {"record": record, "layers": measure_layers, "logits": measure_logits}
+    parser = argparse.ArgumentParser(description=__doc__)
+    option = parser.add_argument
+    option("step", choices=steps)
+    option("--file", default="activations.safetensors", help="default: %(default)s")
+    option("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="default: %(default)s")
+    option("--text", type=Path, default=PARAGRAPH, help="a file; default: the demo's paragraph")
+    option("--rows", type=int, default=32, help="of each weight; default: %(default)s")
+    option("--tokens", type=int, default=24, help="of each input; default: %(default)s")
+    option("--device", default="cuda:0", help="for `layers`; default: %(default)s")
+    options = parser.parse_args()
+    with torch.no_grad():
+        steps[options.step](options)
+
+
+if __name__ == "__main__":
+    main()
