@@ -561,6 +561,12 @@ QK_API qk_status qk_query_sizes(const qk_context *context, const qk_weights_form
  * UTF-8. */
 typedef struct qk_checkpoint qk_checkpoint;
 
+enum {
+  /* Opens a folder that also holds an adapter of peft, for a caller who applies that itself or
+   * wants the base model. Without this flag such a folder is QK_UNSUPPORTED. */
+  QK_CHECKPOINT_IGNORE_ADAPTER = 1
+};
+
 typedef struct qk_checkpoint_options {
   uint32_t struct_size;
   int32_t strict; /* 1: what would be a warning is refused */
@@ -568,6 +574,7 @@ typedef struct qk_checkpoint_options {
    * folder's configs. NULL: those are read. */
   const char *config;
   int64_t config_size; /* 0: up to the first NUL */
+  uint64_t flags;      /* QK_CHECKPOINT_* */
 } qk_checkpoint_options;
 
 /* Opens a Hugging Face folder: maps its tensors, checks them against its configs, and makes a

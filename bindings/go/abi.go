@@ -75,6 +75,7 @@ const (
 	_QK_PER_CHANNEL                 = -1
 	_QK_BLOCK_EARLY_READS           = 1
 	_QK_WEIGHTS_GATED               = 1
+	_QK_CHECKPOINT_IGNORE_ADAPTER   = 1
 	_QK_SETTING_NONE                = 0
 	_QK_SETTING_BOOLEAN             = 1
 	_QK_SETTING_INTEGER             = 2
@@ -223,6 +224,7 @@ type qk_checkpoint_options struct {
 	strict      int32
 	config      *byte
 	config_size int64
+	flags       uint64
 }
 
 type qk_checkpoint_info struct {

@@ -52,6 +52,8 @@ qk_checkpoint_options read_options(const qk_checkpoint_options *given) {
       given == nullptr ? qk_checkpoint_options{} : qk::api::read_struct(given, "options");
   require(options.strict == 0 || options.strict == 1, "strict is ", options.strict,
           ", but must be 0 or 1");
+  require((options.flags & ~uint64_t{QK_CHECKPOINT_IGNORE_ADAPTER}) == 0, "flags is ",
+          options.flags, ", but may hold only QK_CHECKPOINT_IGNORE_ADAPTER");
   qk::api::require_size(options.config_size, "config_size");
   require(options.config != nullptr || options.config_size == 0,
           "config is NULL, but config_size is ", options.config_size);
@@ -61,6 +63,22 @@ qk_checkpoint_options read_options(const qk_checkpoint_options *given) {
 Config read_config(const qk_checkpoint_options &options) {
   const size_t size = options.config_size != 0 ? options.config_size : std::strlen(options.config);
   return Config({{options.config, size}, "the config"});
+}
+
+qk_checkpoint *open_config(const qk_checkpoint_options &options) {
+  const auto config = std::make_shared<const Config>(read_config(options));
+  return new qk_checkpoint(options.strict == 1, config, Inventory(), in_place, config->warnings());
+}
+
+qk_checkpoint *open_folder(const char *path, const qk_checkpoint_options &options) {
+  const qk::checkpoint::Folder folder(path);
+  if ((options.flags & QK_CHECKPOINT_IGNORE_ADAPTER) == 0) {
+    folder.require_no_adapter();
+  }
+  const auto config = std::make_shared<const Config>(
+      options.config != nullptr ? read_config(options) : folder.config());
+  return new qk_checkpoint(options.strict == 1, config, folder.tensors(*config), in_place,
+                           config->warnings());
 }
 
 qk_checkpoint *open_gguf(const char *path, const qk_checkpoint_options &options) {
@@ -157,19 +175,11 @@ qk_status qk_open_checkpoint(const char *path, const qk_checkpoint_options *opti
     qk_checkpoint *&result = non_null(checkpoint, "checkpoint");
     const qk_checkpoint_options ours = read_options(options);
     require(path != nullptr || ours.config != nullptr, "path is NULL, and options has no config");
-    if (path != nullptr && qk::checkpoint::names_gguf(path)) {
-      result = open_gguf(path, ours);
-      return;
+    if (path == nullptr) {
+      result = open_config(ours);
+    } else {
+      result = qk::checkpoint::names_gguf(path) ? open_gguf(path, ours) : open_folder(path, ours);
     }
-    const auto config = std::make_shared<const Config>(
-        ours.config != nullptr ? read_config(ours) : qk::checkpoint::Folder(path).config());
-    Warnings warnings = config->warnings();
-    Inventory tensors;
-    if (path != nullptr) {
-      tensors = qk::checkpoint::Folder(path).tensors(*config, warnings);
-    }
-    result = new qk_checkpoint(ours.strict == 1, config, std::move(tensors), in_place,
-                               std::move(warnings));
   });
 }
 

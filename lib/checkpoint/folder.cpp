@@ -123,10 +123,17 @@ Config Folder::config() const {
   return Config(needs_model ? read_text("config.json") : ConfigText("{}", path_), others);
 }
 
-Inventory Folder::tensors(const Config &config, Warnings &warnings) const {
-  if (has(kAdapter)) {
-    warnings.add("adapter", path_of(kAdapter) + " is an adapter, which the layers do not include");
+void Folder::require_no_adapter() const {
+  for (const std::string_view name : {kAdapter, std::string_view("adapter_config.json")}) {
+    if (has(name)) {
+      fail(QK_UNSUPPORTED, path_of(name),
+           " belongs to an adapter, which the weights do not include; merge it into them first, "
+           "or move it out of the folder");
+    }
   }
+}
+
+Inventory Folder::tensors(const Config &config) const {
   require_no_rival_of(config.weights_file());
   if (has(kSingleFile) && !index_names(kSingleFile)) {
     require_single_file_alone();

@@ -6,7 +6,6 @@
 
 #include "lib/checkpoint/config.h"
 #include "lib/checkpoint/entry.h"
-#include "lib/checkpoint/messages.h"
 
 namespace qk::checkpoint {
 
@@ -15,7 +14,8 @@ class Folder {
   explicit Folder(std::string path);
 
   [[nodiscard]] Config config() const;
-  [[nodiscard]] Inventory tensors(const Config &config, Warnings &warnings) const;
+  [[nodiscard]] Inventory tensors(const Config &config) const;
+  void require_no_adapter() const;
 
  private:
   [[nodiscard]] bool has(std::string_view name) const;

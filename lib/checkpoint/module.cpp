@@ -168,7 +168,9 @@ Entry Module::layer(int64_t n, int64_t k, std::string scheme, const Packing &pac
   const std::string prefix = name() + ".";
   for (auto other = inventory_.lower_bound(prefix);
        other != inventory_.end() && other->first.starts_with(prefix); ++other) {
-    if (other->first != prefix + "bias") {
+    // The last two are for an engine that quantizes its cache of keys and values.
+    const std::string_view role = std::string_view(other->first).substr(prefix.size());
+    if (role != "bias" && role != "k_scale" && role != "v_scale") {
       fail(QK_UNSUPPORTED, other->first, " is not among the tensors that its config gives ", name(),
            " (", scheme, "), and may change what that layer computes");
     }

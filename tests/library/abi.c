@@ -85,6 +85,7 @@ VALUE(QK_ACTIVATION_GELU_TANH, 2);
 VALUE(QK_ACTIVATION_GELU, 3);
 VALUE(QK_ACTIVATION_SWIGLU_OAI, 4);
 VALUE(QK_ACTIVATION_RELU2, 5);
+VALUE(QK_CHECKPOINT_IGNORE_ADAPTER, 1);
 VALUE(QK_X_PRECISION_FP8, 1);
 VALUE(QK_X_PRECISION_INT8, 2);
 VALUE(QK_ROWS_FUSED, 1);
@@ -206,10 +207,11 @@ VALUE(QK_ENTRY_NONE, 0);
 VALUE(QK_ENTRY_LAYER, 1);
 VALUE(QK_ENTRY_TENSOR, 2);
 
-STRUCT(qk_checkpoint_options, 24);
+STRUCT(qk_checkpoint_options, 32);
 FIELD(qk_checkpoint_options, strict, 4, 4);
 FIELD(qk_checkpoint_options, config, 8, 8);
 FIELD(qk_checkpoint_options, config_size, 16, 8);
+FIELD(qk_checkpoint_options, flags, 24, 8);
 
 STRUCT(qk_checkpoint_info, 32);
 FIELD(qk_checkpoint_info, warning_count, 4, 4);

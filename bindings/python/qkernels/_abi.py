@@ -73,6 +73,7 @@ CODEBOOK_E8P12_RVQ4B = 3
 PER_CHANNEL = -1
 BLOCK_EARLY_READS = 1
 WEIGHTS_GATED = 1
+CHECKPOINT_IGNORE_ADAPTER = 1
 SETTING_NONE = 0
 SETTING_BOOLEAN = 1
 SETTING_INTEGER = 2
@@ -245,6 +246,7 @@ class CheckpointOptions(Struct):
         ("strict", c.c_int32),
         ("config", c.c_char_p),
         ("config_size", c.c_int64),
+        ("flags", c.c_uint64),
     )
 
 

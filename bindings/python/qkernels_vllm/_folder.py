@@ -21,7 +21,7 @@ class Folder:
 
     def __init__(self, model: str, revision: str | None) -> None:
         path = Path(model) if Path(model).exists() else _download(model, revision)
-        self._checkpoint = Checkpoint(path)
+        self._checkpoint = Checkpoint(path, ignore_adapter=True)  # those are vLLM's to apply
         self.layers = self._checkpoint.layers
         if not self.layers:
             raise Error(f"{model} has no quantized layer; run `qkernels quantize` on it")

@@ -441,9 +441,13 @@ def test_shards_whose_two_numbers_differ_in_width(folder):
         load(folder.path)
 
 
-def test_what_the_layers_leave_out_gets_a_warning(folder):
-    (folder.awq().save() / "adapter_model.safetensors").touch()
-    assert_loads_with_one_warning(folder, "adapter_model.safetensors is an adapter")
+@pytest.mark.parametrize("name", ["adapter_model.safetensors", "adapter_config.json"])
+def test_an_adapter_is_left_out_only_on_request(folder, name):
+    (folder.awq().save() / name).touch()
+    with refused(f"{name} belongs to an adapter", UNSUPPORTED):
+        load(folder.path)
+    loaded = qkernels.load_checkpoint(folder.path, open_context("cpu"), ignore_adapter=True)
+    assert_holds(loaded, folder)
 
 
 def test_a_tensor_that_is_not_needed_is_not_looked_at(folder):

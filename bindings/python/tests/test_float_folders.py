@@ -59,6 +59,7 @@ def test_fp8_under_each_name_of_its_scales(tmp_path, rng):
     }
     assert_loads(tmp_path, FP8, layers)
     assert set(precisions(tmp_path).values()) == {"fp8"}
+    assert qkernels.Checkpoint(tmp_path).tensors.keys() == {f"{name}.k_scale" for name in layers}
 
 
 def group(target, kind, bits, **weights):

@@ -365,7 +365,7 @@ def with_tensor(name, *shape):
     [
         (with_tensor("mlp.experts.gate_up_proj", 4, 8, 32), [], "only transformers can tell"),
         (with_tensor("mlp.switch.weight", 4, 32), [], "only transformers can tell"),
-        (lambda folder: folder.write_json("adapter_config.json", {}), [], "describes an adapter"),
+        (lambda folder: folder.write_json("adapter_config.json", {}), [], "belongs to an adapter"),
         (Folder.awq, [], "is already quantized"),
         (lambda folder: folder.config.update(model_type="gpt2"), [], "Conv1D"),
         (lambda folder: None, ["--ignore", "down_proj"], "the whole name of no layer"),

@@ -70,6 +70,7 @@ pub const QK_CODEBOOK_E8P12_RVQ4B: i32 = 3;
 pub const QK_PER_CHANNEL: i64 = -1;
 pub const QK_BLOCK_EARLY_READS: u64 = 1;
 pub const QK_WEIGHTS_GATED: u64 = 1;
+pub const QK_CHECKPOINT_IGNORE_ADAPTER: u64 = 1;
 pub const QK_SETTING_NONE: i32 = 0;
 pub const QK_SETTING_BOOLEAN: i32 = 1;
 pub const QK_SETTING_INTEGER: i32 = 2;
@@ -235,6 +236,7 @@ sized_structs! {
         strict: i32,
         config: *const c_char,
         config_size: i64,
+        flags: u64,
     }
     qk_checkpoint_info {
         struct_size: u32,

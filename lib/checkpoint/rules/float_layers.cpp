@@ -80,9 +80,8 @@ Entry nvfp4_layer(Module &module, const std::string &writer, std::string_view co
 }
 
 void leave_out_activation_scales(Module &module) {
-  for (const std::string_view role :
-       {"input_scale", "input_zero_point", "input_global_scale", "activation_scale", "output_scale",
-        "output_zero_point", "k_scale", "v_scale"}) {
+  for (const std::string_view role : {"input_scale", "input_zero_point", "input_global_scale",
+                                      "activation_scale", "output_scale", "output_zero_point"}) {
     if (module.has(role)) {
       module.leave_out(module.take(role));
     }

@@ -29,7 +29,7 @@ Entry mxfp4_layer(Module &module, const std::string &writer);
 Entry nvfp4_layer(Module &module, const std::string &writer, std::string_view codes,
                   std::string_view global_scale);
 
-// Scales that say how activations or the cache are rounded, and do not rescale them.
+// Scales that say how activations are rounded, and do not rescale them.
 void leave_out_activation_scales(Module &module);
 
 // For a kind of quantized activations that no qk_x_precision stands for.

@@ -14,6 +14,7 @@ std::vector<Call> checkpoint_calls() {
                       QK_BAD(a.path = nullptr, "path is NULL"),
                       QK_BAD(a.path = "", "is not a folder"),
                       QK_BAD(a.opening.strict = 2, "strict is 2"),
+                      QK_BAD(a.opening.flags = 2, "flags is 2"),
                       QK_BAD(a.opening.config_size = -1, "config_size is -1"),
                       QK_BAD(a.opening.config_size = 2, "config is NULL"),
                       QK_BAD(a.opening.config = "{", "the config is not valid JSON"),

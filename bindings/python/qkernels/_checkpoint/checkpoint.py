@@ -32,14 +32,15 @@ class Checkpoint:
 
     `config` is its config.json or its metadata, `layers` has each quantized module, and `tensors`
     has all the other tensors, each read whenever it is asked for. `entries` tells their types and
-    shapes.
+    shapes. A folder that also holds an adapter is refused, unless `ignore_adapter` is set.
     """
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], *, ignore_adapter: bool = False) -> None:
         path = os.fsencode(folder)
         if b"\0" in path:
             raise Error(f"{folder!r} is not a folder")
-        self._view(Opened(_open(path or b".", None)))
+        flags = _abi.CHECKPOINT_IGNORE_ADAPTER if ignore_adapter else 0
+        self._view(Opened(_open(path or b".", _abi.CheckpointOptions(flags=flags))))
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any] | str | bytes) -> Self:
@@ -110,16 +111,17 @@ def load_checkpoint(
     ctx: Context | None = None,
     *,
     experts: Mapping[str, Any] | None = None,
+    ignore_adapter: bool = False,
 ) -> dict[str, Weights | Experts | NDArray[Any]]:
     """Weights for each quantized module of a folder, and a numpy array for every other tensor.
 
     docs/checkpoints.md lists the folders that it reads. It holds one layer's tensors at a time.
-    Without `ctx` it takes the GPU if there is one.
+    Without `ctx` it takes the GPU if there is one. `ignore_adapter` is as for a Checkpoint.
 
     With `experts`, the settings of `Context.pack_experts` such as {"activation": "silu"}, each
     layer's experts are one Experts, in place of their matrices and biases.
     """
-    checkpoint = Checkpoint(folder)
+    checkpoint = Checkpoint(folder, ignore_adapter=ignore_adapter)
     ctx = ctx or Context()
     loaded: dict[str, Weights | Experts | NDArray[Any]] = {}
     joined: set[str] = set()
@@ -134,7 +136,7 @@ def load_checkpoint(
     }
 
 
-def _open(path: bytes | None, options: _abi.CheckpointOptions | None) -> Handle:
+def _open(path: bytes | None, options: _abi.CheckpointOptions) -> Handle:
     pointer = c_void_p()
     try:
         check(library.qk_open_checkpoint(path, options, pointer))

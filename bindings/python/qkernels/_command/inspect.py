@@ -8,7 +8,7 @@ from .._checkpoint.layer import printable
 
 
 def inspect(folder: Path) -> None:
-    checkpoint = Checkpoint(folder)
+    checkpoint = Checkpoint(folder, ignore_adapter=True)
     layers, others = checkpoint.layers.values(), checkpoint.entries.values()
     rows = [_row(layer.name, layer.shape, layer.nbytes, layer.scheme) for layer in layers]
     rows += [

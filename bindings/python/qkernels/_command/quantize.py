@@ -1,6 +1,5 @@
 """`qkernels quantize`: from a folder of floats to a quantized checkpoint."""
 
-import os
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -35,7 +34,9 @@ def quantize(
     ignore: Sequence[str],
     device: str | None,
 ) -> None:
-    checkpoint = _open(folder)
+    checkpoint = Checkpoint(folder)
+    if checkpoint.layers:
+        raise Error(f"{folder} is already quantized")
     structure = structure_of(folder, checkpoint)
     left = ignored(structure.layers.keys() | structure.others, ignore)
     if format == "nf4":  # bitsandbytes has no other scheme for a head
@@ -88,19 +89,6 @@ def quantize(
         print(f"Not copied: {', '.join(map(repr, source.left_out))}")
     before = sum(entry.nbytes for entry in entries.values())
     print(f"Wrote {out}: {size / 1e6:.1f} MB, from {before / 1e6:.1f} MB")
-
-
-def _open(folder: Path) -> Checkpoint:
-    if os.path.lexists(adapter := folder / "adapter_config.json"):
-        raise Error(
-            f"{adapter} describes an adapter, which the quantized weights would lack; "
-            "merge it into them first, or move it out of the folder",
-            Status.UNSUPPORTED,
-        )
-    checkpoint = Checkpoint(folder)
-    if checkpoint.layers:
-        raise Error(f"{folder} is already quantized")
-    return checkpoint
 
 
 def _stacks_among(layers: Mapping[str, Linear]) -> set[str]:

@@ -1,7 +1,6 @@
 """Has transformers build a model from a quantized folder."""
 
 import json
-import warnings
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -46,10 +45,7 @@ def from_pretrained(
         choice(x_precision, "x_precision", {"auto": 0, **X_PRECISIONS})
     folder = _find(name, revision)
     has_adapter = (folder / "adapter_config.json").exists()
-    with warnings.catch_warnings():
-        if has_adapter:
-            warnings.filterwarnings("ignore", ".* is an adapter, which the layers do not include")
-        checkpoint = Checkpoint(folder)
+    checkpoint = Checkpoint(folder, ignore_adapter=has_adapter)
     if not checkpoint.layers:
         raise Error(
             f"{name} has no quantized layer; run `qkernels quantize` on it, or load it with "
