@@ -58,7 +58,12 @@ target_sources(qkernels_objects PRIVATE
   ops/weights/quantize.cpp
   ops/weights/scale_range.cpp
   ops/weights/unpack.cpp
-  ops/weights/weights.cpp)
+  ops/weights/weights.cpp
+  text/json.cpp
+  text/messages.cpp)
+
+include(${PROJECT_SOURCE_DIR}/cmake/rapidjson.cmake)
+target_include_directories(qkernels_objects SYSTEM PRIVATE ${QK_RAPIDJSON_DIR})
 
 add_subdirectory(checkpoint)
 add_subdirectory(cpu)

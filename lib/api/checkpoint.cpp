@@ -9,6 +9,7 @@
 #include "lib/checkpoint/gguf.h"
 
 using qk::require;
+using qk::Warnings;
 using qk::api::checked;
 using qk::api::non_null;
 using qk::api::write_struct;
@@ -16,7 +17,6 @@ using qk::checkpoint::Checkpoint;
 using qk::checkpoint::Config;
 using qk::checkpoint::Entry;
 using qk::checkpoint::Inventory;
-using qk::checkpoint::Warnings;
 
 struct qk_checkpoint : qk::api::Tagged<qk::api::Kind::kCheckpoint> {
   template <typename... Contents>
@@ -40,7 +40,7 @@ qk_status guarded(const char *call, Body body) noexcept {
     try {
       body();
     } catch (const qk::Error &error) {
-      throw qk::Error(error.status(), qk::checkpoint::printable(error.what()));
+      throw qk::Error(error.status(), qk::printable(error.what()));
     }
   });
 }

@@ -5,8 +5,6 @@ set(sources
   folder.cpp
   gguf.cpp
   gguf_file.cpp
-  json.cpp
-  messages.cpp
   module.cpp
   pattern.cpp
   rules/auto_round.cpp
@@ -31,6 +29,3 @@ target_sources(qkernels_objects PRIVATE ${sources})
 set_target_properties(qkernels_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${sources} TARGET_DIRECTORY qkernels_objects
   PROPERTIES UNITY_GROUP checkpoint)
-
-include(${PROJECT_SOURCE_DIR}/cmake/rapidjson.cmake)
-target_include_directories(qkernels_objects SYSTEM PRIVATE ${QK_RAPIDJSON_DIR})

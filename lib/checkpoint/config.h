@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "lib/checkpoint/json.h"
-#include "lib/checkpoint/messages.h"
 #include "lib/checkpoint/module.h"
+#include "lib/text/json.h"
+#include "lib/text/messages.h"
 
 namespace qk::checkpoint {
 

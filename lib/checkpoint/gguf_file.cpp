@@ -4,10 +4,10 @@
 #include <set>
 
 #include "lib/checkpoint/files.h"
-#include "lib/checkpoint/json.h"
 #include "lib/core/arithmetic.h"
 #include "lib/core/error.h"
 #include "lib/import/ggml_types.h"
+#include "lib/text/json.h"
 
 namespace qk::checkpoint {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "lib/checkpoint/entry.h"
-#include "lib/checkpoint/messages.h"
+#include "lib/text/messages.h"
 
 namespace qk::checkpoint {
 

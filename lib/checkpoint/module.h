@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "lib/checkpoint/entry.h"
-#include "lib/checkpoint/messages.h"
 #include "lib/core/tensor.h"
+#include "lib/text/messages.h"
 
 namespace qk::checkpoint {
 

@@ -6,8 +6,8 @@
 #include <cstring>
 #include <regex>
 
-#include "lib/checkpoint/messages.h"
 #include "lib/core/error.h"
+#include "lib/text/messages.h"
 
 namespace qk::checkpoint {
 namespace {

@@ -4,9 +4,9 @@
 #include <cstring>
 
 #include "lib/checkpoint/files.h"
-#include "lib/checkpoint/json.h"
-#include "lib/checkpoint/messages.h"
 #include "lib/core/error.h"
+#include "lib/text/json.h"
+#include "lib/text/messages.h"
 
 namespace qk::checkpoint {
 namespace {

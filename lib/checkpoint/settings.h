@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "lib/checkpoint/json.h"
-#include "lib/checkpoint/messages.h"
+#include "lib/text/json.h"
+#include "lib/text/messages.h"
 
 namespace qk::checkpoint {
 

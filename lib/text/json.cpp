@@ -1,4 +1,4 @@
-#include "lib/checkpoint/json.h"
+#include "lib/text/json.h"
 
 // A program that links our objects may have a RapidJSON of its own.
 #define RAPIDJSON_NAMESPACE qk_rapidjson
@@ -9,10 +9,10 @@
 #include <algorithm>
 #include <charconv>
 
-#include "lib/checkpoint/messages.h"
 #include "lib/core/error.h"
+#include "lib/text/messages.h"
 
-namespace qk::checkpoint {
+namespace qk {
 
 namespace rapid = qk_rapidjson;
 
@@ -247,4 +247,4 @@ std::string json_in_utf8(std::string_view bytes, std::string_view subject) {
   return output.text;
 }
 
-}  // namespace qk::checkpoint
+}  // namespace qk

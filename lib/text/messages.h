@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace qk::checkpoint {
+namespace qk {
 
 // With control characters escaped, so that a name cannot steer a terminal or forge a line of a log.
 std::string printable(std::string_view text);
@@ -25,4 +25,4 @@ class Warnings {
   std::vector<std::string> texts_;
 };
 
-}  // namespace qk::checkpoint
+}  // namespace qk

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-namespace qk::checkpoint {
+namespace qk {
 
 inline constexpr size_t kMaxJsonBytes = 100'000'000;
 
@@ -90,4 +90,4 @@ std::string as_utf8(std::string_view bytes);
 // From any encoding that JSON may have, with or without a byte-order mark.
 std::string json_in_utf8(std::string_view bytes, std::string_view subject);
 
-}  // namespace qk::checkpoint
+}  // namespace qk

@@ -1,8 +1,8 @@
-#include "lib/checkpoint/messages.h"
+#include "lib/text/messages.h"
 
 #include <algorithm>
 
-namespace qk::checkpoint {
+namespace qk {
 
 std::string printable(std::string_view text) {
   constexpr std::string_view kDigits = "0123456789abcdef";
@@ -44,4 +44,4 @@ void Warnings::add(const std::string &topic, std::string_view text) {
   }
 }
 
-}  // namespace qk::checkpoint
+}  // namespace qk
