@@ -3,9 +3,6 @@
 
 #include "lib/import/bitsandbytes.h"
 
-#include <rapidjson/document.h>
-#include <rapidjson/pointer.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -15,6 +12,7 @@
 #include "lib/import/codes.h"
 #include "lib/import/groups.h"
 #include "lib/import/planes.h"
+#include "lib/text/json.h"
 
 namespace qk {
 namespace {
@@ -107,30 +105,27 @@ void locate_codes(const ImportRequest &request, const Matrix &bytes, ImportedMat
 
 QuantState::QuantState(std::string_view json, std::string_view name) {
   require(std::ssize(json) <= kMaxBytes, name, " has more than ", kMaxBytes, " bytes");
-  rapidjson::Document document;
-  document.Parse<rapidjson::kParseIterativeFlag>(json.data(), json.size());
-  require(!document.HasParseError(), name, " is not JSON");
-  const auto find = [&](const char *place) { return rapidjson::Pointer(place).Get(document); };
+  const JsonDocument document(json, name);
+  const Json state = document.root();
   const auto size = [&](const char *place) {
-    const rapidjson::Value *value = find(place);
-    require(value != nullptr && value->IsInt() && value->GetInt() >= 1 &&
-                value->GetInt() <= kMaxDimension,
-            place + 1, " in ", name, " must be an integer from 1 to ", kMaxDimension);
-    return value->GetInt();
+    const Json value = state.at(place);
+    require(
+        value.is(QK_SETTING_INTEGER) && value.integer() >= 1 && value.integer() <= kMaxDimension,
+        place, " in ", name, " must be an integer from 1 to ", kMaxDimension);
+    return value.integer();
   };
-  n = size("/shape/0");
-  k = size("/shape/1");
-  require(find("/shape/2") == nullptr, "the shape in ", name, " must be [n, k]");
-  block_size = size("/blocksize");
-  const rapidjson::Value *type = find("/quant_type");
-  require(type != nullptr && type->IsString() && name.ends_with(concat("__", type->GetString())),
-          "quant_type in ", name, " must be as that name ends");
-  if (find("/nested_blocksize") != nullptr) {
-    nested_block_size = size("/nested_blocksize");
-    const rapidjson::Value *offset = find("/nested_offset");
-    require(offset != nullptr && offset->IsNumber(), "nested_offset in ", name,
+  n = size("shape/0");
+  k = size("shape/1");
+  require(state["shape"].items().size() == 2, "the shape in ", name, " must be [n, k]");
+  block_size = size("blocksize");
+  require(name.ends_with(concat("__", state["quant_type"].text())), "quant_type in ", name,
+          " must be as that name ends");
+  if (!state["nested_blocksize"].is(QK_SETTING_NONE)) {
+    nested_block_size = size("nested_blocksize");
+    const Json offset = state["nested_offset"];
+    require(offset.is(QK_SETTING_FLOAT) || offset.is(QK_SETTING_INTEGER), "nested_offset in ", name,
             " must be a number");
-    nested_offset = offset->GetFloat();
+    nested_offset = static_cast<float>(offset.number());
   }
 }
 

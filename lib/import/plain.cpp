@@ -6,17 +6,7 @@
 #include "lib/import/planes.h"
 
 namespace qk {
-
 namespace {
-
-Matrix read_plane(const ImportRequest &request, Plane plane, std::initializer_list<DType> types,
-                  int64_t n, int64_t columns, std::string_view meaning) {
-  const Tensor &tensor = request.tensors.get(name_of(plane));
-  tensor.require_type(types);
-  Matrix matrix = tensor.matrix(n, columns, meaning);
-  matrix.data = finite_on_host(request, tensor).data;
-  return matrix;
-}
 
 void read_float_scales(const ImportRequest &request, ImportedMatrix &matrix) {
   const TensorSet &tensors = request.tensors;
@@ -37,11 +27,10 @@ void read_float_scales(const ImportRequest &request, ImportedMatrix &matrix) {
 
 void read_byte_scales(const ImportRequest &request, ImportedMatrix &matrix) {
   const TensorSet &tensors = request.tensors;
-  const auto has = [&](Plane plane) { return tensors.find(name_of(plane)) != nullptr; };
-  const auto types = {DType::kFloat8E4M3, DType::kFloat8E8M0};
-  matrix.scales = read_plane(request, kScales, types, matrix.n, Tensor::kAnySize, "[n, groups]");
-  if (has(kRowFactors)) {
-    matrix.row_factors = read_plane(request, kRowFactors, {DType::kFloat32}, matrix.n, 1, "[n, 1]");
+  matrix.scales = read_floats(request, tensors.get("scales"), matrix.n, Tensor::kAnySize,
+                              "[n, groups]", {DType::kFloat8E4M3, DType::kFloat8E8M0});
+  if (const Tensor *factors = tensors.find("row_factors")) {
+    matrix.row_factors = read_floats(request, *factors, matrix.n, 1, "[n, 1]", {DType::kFloat32});
   }
 }
 

@@ -104,8 +104,8 @@ Tensor finite_on_host(const ImportRequest &request, const Tensor &tensor) {
 }
 
 Matrix read_floats(const ImportRequest &request, const Tensor &tensor, int64_t rows,
-                   int64_t columns, std::string_view meaning) {
-  tensor.require_type(kFloatTypes);
+                   int64_t columns, std::string_view meaning, std::initializer_list<DType> types) {
+  tensor.require_type(types);
   Matrix matrix = tensor.matrix(rows, columns, meaning);
   matrix.data = finite_on_host(request, tensor).data;
   return matrix;

@@ -15,7 +15,8 @@ Tensor finite_on_host(const ImportRequest &request, const Tensor &tensor);
 
 // That, for a matrix of floats with the given shape, as in Tensor::matrix.
 Matrix read_floats(const ImportRequest &request, const Tensor &tensor, int64_t rows,
-                   int64_t columns, std::string_view meaning);
+                   int64_t columns, std::string_view meaning,
+                   std::initializer_list<DType> types = kFloatTypes);
 
 // Checkpoints keep a layer's bias beside its weights. It is checked, and left for qk_gemm.
 void check_bias(const TensorSet &tensors, int64_t n);

@@ -127,7 +127,7 @@ def test_nf4_blocks_may_straddle_rows(ctx, rng, shape):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({NF4_STATE: np.uint8([123, 34])}, "is not JSON"),
+        ({NF4_STATE: np.uint8([123, 34])}, "is not valid JSON"),
         ({NF4_STATE: np.zeros(5000, np.uint8)}, "more than 4096 bytes"),
         ({NF4_STATE: make.quant_state(4, 64, blocksize=0)}, "blocksize in .* must be an integer"),
         ({NF4_STATE: make.quant_state(4, 64, quant_type="fp4")}, "quant_type"),
