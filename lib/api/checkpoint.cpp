@@ -7,6 +7,7 @@
 #include "lib/api/tensors.h"
 #include "lib/checkpoint/folder.h"
 #include "lib/checkpoint/gguf.h"
+#include "lib/ops/operands.h"
 
 using qk::require;
 using qk::Warnings;
@@ -50,10 +51,8 @@ const void *in_place(const void *memory, int64_t /*bytes*/) { return memory; }
 qk_checkpoint_options read_options(const qk_checkpoint_options *given) {
   const auto options =
       given == nullptr ? qk_checkpoint_options{} : qk::api::read_struct(given, "options");
-  require(options.strict == 0 || options.strict == 1, "strict is ", options.strict,
-          ", but must be 0 or 1");
-  require((options.flags & ~uint64_t{QK_CHECKPOINT_IGNORE_ADAPTER}) == 0, "flags is ",
-          options.flags, ", but may hold only QK_CHECKPOINT_IGNORE_ADAPTER");
+  qk::boolean(options.strict, "strict");
+  qk::require_flags(options.flags, QK_CHECKPOINT_IGNORE_ADAPTER, "QK_CHECKPOINT_*");
   qk::api::require_size(options.config_size, "config_size");
   require(options.config != nullptr || options.config_size == 0,
           "config is NULL, but config_size is ", options.config_size);

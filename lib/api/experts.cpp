@@ -6,6 +6,7 @@
 #include "lib/api/handles.h"
 #include "lib/api/requests.h"
 #include "lib/api/tensors.h"
+#include "lib/ops/operands.h"
 #include "lib/ops/weights/description.h"
 
 using qk::require;
@@ -29,8 +30,7 @@ std::optional<qk::Tensor> read_bias(const qk_tensor *given, const char *name) {
 }
 
 qk::ExpertRequest read_expert(const qk_expert &given) {
-  require((given.flags & ~uint32_t{QK_EXPERT_INTERLEAVED}) == 0, "flags is ", given.flags,
-          ", which holds a bit that is no QK_EXPERT_* flag");
+  qk::require_flags(given.flags, QK_EXPERT_INTERLEAVED, "QK_EXPERT_*");
   qk::ExpertRequest expert{read_matrix(given.up, "up"), read_matrix(given.down, "down"),
                            read_bias(given.gate_bias, "gate_bias"),
                            read_bias(given.up_bias, "up_bias"),

@@ -26,8 +26,7 @@ std::optional<qk::FormatId> read_code_type(qk_code_type type, int bits) {
 }  // namespace
 
 qk::Placement qk::api::read_placement(void *block, int64_t size, uint64_t flags) {
-  require((flags & ~uint64_t{QK_BLOCK_EARLY_READS}) == 0, "block_flags is ", flags,
-          ", which holds a bit that is no QK_BLOCK_* flag");
+  require_flags(flags, QK_BLOCK_EARLY_READS, "QK_BLOCK_*", "block_flags");
   qk::api::require_size(size, "block_size");
   require(block != nullptr || size == 0, "block is NULL, but block_size is ", size);
   return {block, size, (flags & QK_BLOCK_EARLY_READS) != 0};
@@ -63,12 +62,10 @@ namespace {
 
 qk::QuantizeRequest read_quantize_request(const qk_quantize_args *given) {
   const qk_quantize_args args = read_struct(given, "args");
-  require(args.asymmetric == 0 || args.asymmetric == 1, "asymmetric is ", args.asymmetric,
-          ", but must be 0 or 1");
   return {.weight = qk::api::read_tensor(args.weight, "weight"),
           .bits = args.bits,
           .group_size = args.group_size,
-          .asymmetric = args.asymmetric == 1,
+          .asymmetric = qk::boolean(args.asymmetric, "asymmetric"),
           .scale_type = qk::DType{args.scale_type},
           .placement = read_placement(args.block, args.block_size, args.block_flags),
           .codebook = args.codebook,

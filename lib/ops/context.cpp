@@ -3,6 +3,7 @@
 #include "lib/core/error.h"
 #include "lib/cpu/cpu_backend.h"
 #include "lib/cuda/cuda_backend.h"
+#include "lib/ops/operands.h"
 
 namespace qk {
 namespace {
@@ -37,9 +38,8 @@ std::shared_ptr<Backend> open_device(const qk_context_options &options) {
   const cpu::Threads threads = read_threads(options);
   require(options.cublas_min_m >= 0, "cublas_min_m is ", options.cublas_min_m,
           ", but must not be negative");
-  constexpr uint64_t kFlags = QK_CONTEXT_NO_DEPENDENT_LAUNCH | QK_CONTEXT_BATCH_INVARIANT;
-  require((options.flags & ~kFlags) == 0, "flags is ", options.flags,
-          ", which holds a bit that is no QK_CONTEXT_* flag");
+  require_flags(options.flags, QK_CONTEXT_NO_DEPENDENT_LAUNCH | QK_CONTEXT_BATCH_INVARIANT,
+                "QK_CONTEXT_*");
   const bool batch_invariant = (options.flags & QK_CONTEXT_BATCH_INVARIANT) != 0;
   require(!batch_invariant || options.cublas_min_m == 0, "cublas_min_m is ", options.cublas_min_m,
           ", but must be 0 in a batch-invariant context, since cuBLAS chooses its sums by m");

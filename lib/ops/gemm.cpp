@@ -30,8 +30,7 @@ float read_norm_eps(const qk_gemm_args &args) {
 
 GemmCall describe_call(const WeightFormat &format, const qk_gemm_args &args) {
   require_batch(args.m, "m");
-  require((args.flags & ~uint64_t{QK_GEMM_TRANSPOSED}) == 0, "flags is ", args.flags,
-          ", which holds a bit that is no QK_GEMM_* flag");
+  require_flags(args.flags, QK_GEMM_TRANSPOSED, "QK_GEMM_*");
   const bool transposed = (args.flags & QK_GEMM_TRANSPOSED) != 0;
   require_fusable(format, args, transposed);
   const int64_t inputs = transposed ? format.n : format.k;
@@ -58,31 +57,14 @@ GemmCall describe_call(const WeightFormat &format, const qk_gemm_args &args) {
 void require_usable_memory(const Weights &weights, const GemmCall &call, qk_stream stream) {
   require(call.x.data != nullptr, "x is NULL");
   require(call.y.data != nullptr, "y is NULL");
-  const bool in_place = call.addend.data == call.y.data &&
-                        (call.addend.row_stride == call.y.row_stride || call.y.rows == 1);
-  const Matrix workspace = byte_range(call.workspace, call.workspace_bytes);
-  const Matrix block = byte_range(weights.block(), weights.sections().end);
-  const std::pair<const char *, Matrix> inputs[] = {{"x", call.x},
-                                                    {"bias", call.bias},
-                                                    {"norm_gain", call.norm_gain},
-                                                    {"addend", in_place ? Matrix{} : call.addend},
-                                                    {"the weights' block", block}};
-  for (const auto &[name, input] : inputs) {
-    require(!overlap(call.y, input), "y overlaps ", name,
-            ", but may share memory only by being the addend, with the same stride");
-    require(!overlap(workspace, input), "workspace overlaps ", name);
-  }
-  require(!overlap(workspace, call.y), "workspace overlaps y");
-
-  const std::pair<const char *, const void *> buffers[] = {
-      {"x", call.x.data},           {"y", call.y.data},
-      {"bias", call.bias.data},     {"norm_gain", call.norm_gain.data},
-      {"addend", call.addend.data}, {"workspace", workspace.data}};
-  for (const auto &[name, data] : buffers) {
-    if (data != nullptr) {
-      weights.backend().require_addressable(data, name, stream);
-    }
-  }
+  const Buffer written[] = {{"y", call.y},
+                            {"workspace", byte_range(call.workspace, call.workspace_bytes)}};
+  const Buffer read[] = {{"x", call.x},
+                         {"bias", call.bias},
+                         {"norm_gain", call.norm_gain},
+                         addend_buffer(call.addend, call.y)};
+  require_apart(written, {"the weights' block", weights.block_range()});
+  require_usable_buffers(weights.backend(), written, read, stream);
 }
 
 }  // namespace

@@ -8,8 +8,7 @@ namespace qk {
 void hadamard_transform(Backend &backend, const qk_hadamard_args &args, qk_stream stream) {
   require_batch(args.m, "m");
   hadamard::require_length(args.length, "length");
-  require(args.transposed == 0 || args.transposed == 1, "transposed is ", args.transposed,
-          ", but must be 0 or 1");
+  const bool transposed = boolean(args.transposed, "transposed");
   const DType x_type = float_type_or(args.x_type, DType::kNone, "x_type");
   const DType y_type = float_type_or(args.y_type, x_type, "y_type");
   const Matrix x = operand("x", args.x, x_type, args.m, args.length, args.x_stride);
@@ -22,7 +21,7 @@ void hadamard_transform(Backend &backend, const qk_hadamard_args &args, qk_strea
   require(!overlap(y, x), "y overlaps x, but the transform cannot work in place");
   backend.require_addressable(x.data, "x", stream);
   backend.require_addressable(y.data, "y", stream);
-  backend.transforms().apply({.x = x, .y = y, .transposed = args.transposed == 1}, stream);
+  backend.transforms().apply({.x = x, .y = y, .transposed = transposed}, stream);
 }
 
 }  // namespace qk

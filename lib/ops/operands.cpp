@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "lib/core/backend.h"
 #include "lib/core/error.h"
 #include "lib/core/tensor.h"
 #include "lib/core/weight_format.h"
@@ -17,6 +16,16 @@ int64_t bytes_between(const Matrix &from, const Matrix &to) {
 }
 
 }  // namespace
+
+void require_flags(uint64_t flags, uint64_t known, const char *family, const char *name) {
+  require((flags & ~known) == 0, name, " is ", flags, ", which holds a bit that is no ", family,
+          " flag");
+}
+
+bool boolean(int32_t given, const char *name) {
+  require(given == 0 || given == 1, name, " is ", given, ", but must be 0 or 1");
+  return given == 1;
+}
 
 DType float_type_or(qk_dtype given, DType fallback, const char *name) {
   const DType type = given == 0 ? fallback : DType{given};
@@ -84,6 +93,40 @@ void require_batch(int64_t rows, const char *name) {
 
 Matrix byte_range(const void *data, int64_t bytes) {
   return dense_matrix(bytes == 0 ? nullptr : const_cast<void *>(data), DType::kUInt8, 1, bytes);
+}
+
+Buffer fault_buffer(const qk_fault *fault) {
+  return {"fault", operand("fault", fault, DType::kInt64, 1, sizeof *fault / sizeof(int64_t), 0)};
+}
+
+Buffer addend_buffer(const Matrix &addend, const Matrix &y) {
+  const bool in_place = addend.data == y.data && (addend.row_stride == y.row_stride || y.rows == 1);
+  require(in_place || !overlap(y, addend),
+          "y overlaps addend, but may share memory only by being the addend, with the same stride");
+  return {"addend", in_place ? Matrix{} : addend};
+}
+
+void require_usable_buffers(const Backend &backend, std::span<const Buffer> written,
+                            std::span<const Buffer> read, qk_stream stream) {
+  for (size_t i = 1; i < written.size(); ++i) {
+    require_apart(written.first(i), written[i]);
+  }
+  for (const Buffer &input : read) {
+    require_apart(written, input);
+  }
+  for (const std::span<const Buffer> buffers : {written, read}) {
+    for (const auto &[name, memory] : buffers) {
+      if (memory.data != nullptr) {
+        backend.require_addressable(memory.data, name, stream);
+      }
+    }
+  }
+}
+
+void require_apart(std::span<const Buffer> written, const Buffer &other) {
+  for (const auto &[name, memory] : written) {
+    require(!overlap(memory, other.memory), name, " overlaps ", other.name);
+  }
 }
 
 }  // namespace qk

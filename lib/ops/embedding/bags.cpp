@@ -1,7 +1,6 @@
 #include "lib/ops/embedding/bags.h"
 
 #include <algorithm>
-#include <utility>
 #include <vector>
 
 #include "lib/core/error.h"
@@ -51,8 +50,7 @@ Bags describe_bags(std::span<const Feature> features, const qk_embedding_bag_arg
   require(args.bag_count >= 0 && args.bag_count <= max_bag_count, "bag_count is ", args.bag_count,
           ", but must be from 0 to ", max_bag_count);
   require_index_count(args.index_count);
-  require(args.include_last_offset == 0 || args.include_last_offset == 1, "include_last_offset is ",
-          args.include_last_offset, ", but must be 0 or 1");
+  const bool has_last_offset = boolean(args.include_last_offset, "include_last_offset");
 
   const qk_dtype offset_type = args.offset_type == 0 ? args.index_type : args.offset_type;
   const int64_t columns = features.back().first_column + features.back().table.format.dim;
@@ -65,9 +63,9 @@ Bags describe_bags(std::span<const Feature> features, const qk_embedding_bag_arg
                          args.bag_count, columns, args.y_stride)};
   const int64_t all_bags = args.bag_count * std::ssize(features);
   if (args.offsets != nullptr) {
-    bags.offset_count = static_cast<int32_t>(all_bags + args.include_last_offset);
+    bags.offset_count = static_cast<int32_t>(all_bags + (has_last_offset ? 1 : 0));
   } else if (all_bags > 0) {
-    require(args.include_last_offset == 0, "include_last_offset is 1, but offsets is NULL");
+    require(!has_last_offset, "include_last_offset is 1, but offsets is NULL");
     require(args.index_count % all_bags == 0, "index_count is ", args.index_count,
             ", but without offsets it must be a multiple of the ", all_bags, " bags");
     bags.fixed_length = args.index_count / all_bags;
@@ -75,41 +73,29 @@ Bags describe_bags(std::span<const Feature> features, const qk_embedding_bag_arg
   return bags;
 }
 
-Matrix vector_of(const char *name, const void *data, DType type, int64_t count) {
-  return operand(name, count == 0 ? nullptr : data, type, 1, count, 0);
+Buffer vector_of(const char *name, const void *data, DType type, int64_t count) {
+  return {name, operand(name, count == 0 ? nullptr : data, type, 1, count, 0)};
 }
 
 void require_usable_memory(const Backend &backend, const BagCall &call, qk_stream stream) {
-  using Named = std::pair<const char *, Matrix>;
   const Bags &bags = call.bags;
   require(bags.indices.data != nullptr || bags.index_count == 0, "indices is NULL");
   require(bags.y.data != nullptr, "y is NULL");
-  constexpr size_t kWritten = 3;  // the first so many
-  const Named buffers[] = {
-      {"y", bags.y},
-      {"workspace", byte_range(call.workspace, call.workspace_bytes)},
-      {"fault", vector_of("fault", call.fault, DType::kInt64, sizeof(qk_fault) / 8)},
-      {"indices", vector_of("indices", bags.indices.data, bags.indices.type, bags.index_count)},
-      {"offsets", vector_of("offsets", bags.offsets.data, bags.offsets.type, bags.offset_count)},
-      {"sample_weights",
-       vector_of("sample_weights", bags.weights, DType::kFloat32, bags.index_count)}};
-
-  for (size_t i = 0; i < kWritten; ++i) {
-    const auto &[name, written] = buffers[i];
-    for (const auto &[other_name, other] : std::span(buffers).subspan(i + 1)) {
-      require(!overlap(written, other), name, " overlaps ", other_name);
-    }
-    for (const auto &[table, number, first_column] : call.features) {
-      const Matrix mapping = vector_of("mapping", table.mapping, DType::kInt32, table.mapping_size);
-      require(!overlap(written, bytes_of(table)) && !overlap(written, mapping), name,
+  const Buffer written[] = {{"y", bags.y},
+                            {"workspace", byte_range(call.workspace, call.workspace_bytes)},
+                            fault_buffer(call.fault)};
+  const Buffer read[] = {
+      vector_of("indices", bags.indices.data, bags.indices.type, bags.index_count),
+      vector_of("offsets", bags.offsets.data, bags.offsets.type, bags.offset_count),
+      vector_of("sample_weights", bags.weights, DType::kFloat32, bags.index_count)};
+  for (const auto &[table, number, first_column] : call.features) {
+    const Buffer mapping = vector_of("mapping", table.mapping, DType::kInt32, table.mapping_size);
+    for (const auto &[name, memory] : written) {
+      require(!overlap(memory, bytes_of(table)) && !overlap(memory, mapping.memory), name,
               " overlaps the table of feature ", number);
     }
   }
-  for (const auto &[name, buffer] : buffers) {
-    if (buffer.data != nullptr) {
-      backend.require_addressable(buffer.data, name, stream);
-    }
-  }
+  require_usable_buffers(backend, written, read, stream);
 }
 
 }  // namespace

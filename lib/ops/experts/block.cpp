@@ -7,6 +7,7 @@
 
 #include "lib/core/error.h"
 #include "lib/ops/activation.h"
+#include "lib/ops/operands.h"
 
 namespace qk {
 namespace {
@@ -56,8 +57,7 @@ void require_expert_count(int64_t count) {
 ExpertsHeader make_experts_header(const ExpertsSettings &settings, const BlockHeader &up,
                                   const BlockHeader &down) {
   require_expert_count(settings.count);
-  require((settings.flags & ~uint32_t{QK_EXPERTS_WEIGHT_ON_INPUT | QK_EXPERTS_BIASES}) == 0,
-          "flags is ", settings.flags, ", which holds a bit that is no QK_EXPERTS_* flag");
+  require_flags(settings.flags, QK_EXPERTS_WEIGHT_ON_INPUT | QK_EXPERTS_BIASES, "QK_EXPERTS_*");
   require_matching(up.format, down.format);
   ExpertsHeader header{kMagic, settings, up, down};
   require(header.activation().is_present(), "there is no activation, but experts need one");

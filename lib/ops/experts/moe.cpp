@@ -1,8 +1,5 @@
 // The checks of a call of qk_moe.
 
-#include <span>
-#include <utility>
-
 #include "lib/core/error.h"
 #include "lib/ops/experts/experts.h"
 #include "lib/ops/gemm.h"
@@ -31,8 +28,7 @@ Routing describe_routing(const PackedExperts &experts, const qk_moe_args &args) 
 MoeCall describe_call(const PackedExperts &experts, const qk_moe_args &args) {
   require_batch(args.tokens, "tokens");
   require_top_k(args.top_k);
-  require((args.flags & ~uint64_t{QK_MOE_UNSUMMED}) == 0, "flags is ", args.flags,
-          ", which holds a bit that is no QK_MOE_* flag");
+  require_flags(args.flags, QK_MOE_UNSUMMED, "QK_MOE_*");
   const int summed = (args.flags & QK_MOE_UNSUMMED) != 0 ? 1 : args.top_k;
   const int64_t choices = args.tokens * args.top_k;
   const int64_t hidden = experts.hidden();
@@ -62,31 +58,18 @@ void require_usable_memory(const Experts &experts, const MoeCall &call, int64_t 
   require(call.y.data != nullptr, "y is NULL");
   require(routing.map != nullptr || map_length == 0, "expert_map is NULL, but map_length is ",
           map_length);
-  const bool in_place = call.addend.data == call.y.data &&
-                        (call.addend.row_stride == call.y.row_stride || call.y.rows == 1);
-  constexpr size_t kWritten = 3;
-  const std::pair<const char *, Matrix> buffers[] = {
-      {"y", call.y},
-      {"workspace", byte_range(call.workspace, call.workspace_bytes)},
-      {"fault", operand("fault", call.fault, DType::kInt64, 1, sizeof(qk_fault) / 8, 0)},
+  const Buffer written[] = {{"y", call.y},
+                            {"workspace", byte_range(call.workspace, call.workspace_bytes)},
+                            fault_buffer(call.fault)};
+  const Buffer read[] = {
       {"x", call.x},
       {"ids", operand("ids", routing.ids.data, routing.ids.type, 1, call.choices(), 0)},
       {"weights", operand("weights", call.weights.data, call.weights.type, 1, call.choices(), 0)},
-      {"addend", in_place ? Matrix{} : call.addend},
+      addend_buffer(call.addend, call.y),
       {"expert_map", operand("expert_map", routing.map, DType::kInt32, 1, routing.id_count, 0)}};
-  const Matrix block = byte_range(experts.block(), experts.sections().end);
-  for (size_t i = 0; i < kWritten; ++i) {
-    const auto &[name, buffer] = buffers[i];
-    for (const auto &[other_name, other] : std::span(buffers).subspan(i + 1)) {
-      require(!overlap(buffer, other), name, " overlaps ", other_name);
-    }
-    require(!extents_meet(buffer, block), name, " overlaps the experts' block");
-  }
-  for (const auto &[name, buffer] : buffers) {
-    if (buffer.data != nullptr) {
-      experts.backend().require_addressable(buffer.data, name, stream);
-    }
-  }
+  require_apart(written,
+                {"the experts' block", byte_range(experts.block(), experts.sections().end)});
+  require_usable_buffers(experts.backend(), written, read, stream);
 }
 
 }  // namespace

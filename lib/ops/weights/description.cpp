@@ -9,6 +9,7 @@
 #include "lib/core/formats/codebook.h"
 #include "lib/import/ggml_types.h"
 #include "lib/import/importer.h"
+#include "lib/ops/operands.h"
 
 namespace qk {
 namespace {
@@ -54,8 +55,7 @@ void take_ggml_type(WeightFormat &format, const ggml::Type &type) {
 }  // namespace
 
 bool is_gated(uint64_t flags) {
-  require((flags & ~uint64_t{QK_WEIGHTS_GATED}) == 0, "flags is ", flags,
-          ", which holds a bit that is no QK_WEIGHTS_* flag");
+  require_flags(flags, QK_WEIGHTS_GATED, "QK_WEIGHTS_*");
   return flags != 0;
 }
 

@@ -1,8 +1,5 @@
 // Rows of weights by index.
 
-#include <span>
-#include <utility>
-
 #include "lib/core/error.h"
 #include "lib/ops/operands.h"
 #include "lib/ops/weights/weights.h"
@@ -29,20 +26,11 @@ void gather_rows(const Weights &weights, const qk_gather_args &args, qk_stream s
   require(args.indices != nullptr, "indices is NULL");
   require(args.y != nullptr, "y is NULL");
 
-  const std::pair<const char *, Matrix> buffers[] = {
-      {"y", call.y},
-      {"fault", operand("fault", args.fault, DType::kInt64, 1, sizeof(qk_fault) / 8, 0)},
+  const Buffer written[] = {{"y", call.y}, fault_buffer(args.fault)};
+  const Buffer read[] = {
       {"indices", operand("indices", args.indices, call.indices.type, 1, args.index_count, 0)}};
-  for (size_t i = 0; i < std::size(buffers); ++i) {
-    const auto &[name, buffer] = buffers[i];
-    for (const auto &[other_name, other] : std::span(buffers).subspan(i + 1)) {
-      require(!overlap(buffer, other), name, " overlaps ", other_name);
-    }
-    require(!weights.block_meets(buffer), name, " overlaps the weights' block");
-    if (buffer.data != nullptr) {
-      weights.backend().require_addressable(buffer.data, name, stream);
-    }
-  }
+  require_apart(written, {"the weights' block", weights.block_range()});
+  require_usable_buffers(weights.backend(), written, read, stream);
   weights.note_use(stream);
   weights.backend().products().gather_rows(weights.packed(), call, stream);
 }

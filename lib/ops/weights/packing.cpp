@@ -353,7 +353,7 @@ Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job,
     job.await(weights.block());
     Claim::before_packing(weights.block(), bytes, header);
   }
-  if (packing.reads(byte_range(weights.block(), bytes))) {
+  if (packing.reads(weights.block_range())) {
     auto *apart = static_cast<char *>(job.scratch(bytes));
     packing.write(apart);
     job.copy(weights.block(), apart, bytes);

@@ -81,7 +81,8 @@ void prepare_results(const Weights &weights, Job &job, const std::vector<Matrix>
   }
   for (const Matrix &out : results) {
     if (out.data != nullptr) {
-      require(!weights.block_meets(out), "a tensor to be written overlaps the weights' block");
+      require(!extents_meet(weights.block_range(), out),
+              "a tensor to be written overlaps the weights' block");
       for (const Matrix &earlier : std::span(results.data(), &out)) {
         require(!share_memory(out, earlier), "two tensors to be written overlap, at ", out.data);
       }

@@ -24,9 +24,7 @@ Weights::Weights(std::shared_ptr<Backend> backend, const BlockHeader &header,
   packed_.early_reads = owns_block() || placement.early_reads;
 }
 
-bool Weights::block_meets(const Matrix &matrix) const {
-  return extents_meet(byte_range(block_, sections_.end), matrix);
-}
+Matrix Weights::block_range() const { return byte_range(block_, sections_.end); }
 
 void Weights::note_use(qk_stream stream) const {
   require_current();
@@ -59,7 +57,7 @@ void dequantize(const Weights &weights, const Tensor &out, qk_stream stream) {
   out.require_type(kFloatTypes);
   const Matrix matrix = out.matrix(format.n, format.k, "[n, k]");
   require_distinct_elements(matrix, out.name);
-  require(!weights.block_meets(matrix), "tensor 'out' overlaps the weights' block");
+  require(!extents_meet(weights.block_range(), matrix), "tensor 'out' overlaps the weights' block");
   weights.backend().require_addressable(out.data, "out->data", stream);
   weights.note_use(stream);
   if (format.has_transforms) {

@@ -35,8 +35,7 @@ class Weights {
             packed_.format.k};
   }
 
-  // Whether the block lies between the matrix's first element and its last.
-  [[nodiscard]] bool block_meets(const Matrix &matrix) const;
+  [[nodiscard]] Matrix block_range() const;
 
   // Refuses weights whose block has since been packed in another format.
   void require_current() const { claim_->require_current(); }

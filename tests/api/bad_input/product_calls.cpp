@@ -101,7 +101,7 @@ Call gemm_call() {
               QK_BAD(a.gemm.norm_eps = 1, "norm_eps is 1", "no norm_gain"),
               QK_BAD(give_norm(a, a.gemm.y), "y overlaps norm_gain"),
               QK_BAD(give_workspace(a, a.gemm.x), "workspace overlaps x"),
-              QK_BAD(give_workspace(a, a.gemm.y), "workspace overlaps y"),
+              QK_BAD(give_workspace(a, a.gemm.y), "y overlaps workspace"),
               QK_BAD((a.weights = a.layer, give_workspace(a, a.scene.workspace.data())),
                      "workspace_size is 256", "needs")}};
 }
