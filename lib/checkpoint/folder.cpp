@@ -1,8 +1,12 @@
 #include "lib/checkpoint/folder.h"
 
+#include <dirent.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <set>
 
@@ -71,20 +75,30 @@ void add(Inventory &inventory, StoredTensor tensor) {
   place->second = std::move(tensor);
 }
 
-}  // namespace
-
-Folder::Folder(std::string path) : path_(std::move(path)) {
-  std::error_code error;
-  for (std::filesystem::directory_iterator file(path_, error), end; !error && file != end;
-       file.increment(error)) {
-    if (std::string name = file->path().filename(); !name.starts_with('.')) {
-      names_.push_back(std::move(name));
+// Sorted. libstdc++'s directory_iterator would end the process if memory ran out.
+std::vector<std::string> visible_names(const std::string &path) {
+  const std::unique_ptr<DIR, int (*)(DIR *)> folder(opendir(path.c_str()), closedir);
+  std::vector<std::string> names;
+  while (folder != nullptr) {
+    errno = 0;  // by which the end is told from a failure
+    const dirent *file = readdir(folder.get());
+    if (file == nullptr) {
+      break;
+    }
+    if (file->d_name[0] != '.') {
+      names.emplace_back(file->d_name);
     }
   }
-  require(error != std::errc::not_a_directory && error != std::errc::no_such_file_or_directory,
-          path_, " is not a folder");
-  require(!error, "cannot read ", path_, ": ", error.message());
-  std::ranges::sort(names_);
+  const int error = errno;
+  require(error != ENOTDIR && error != ENOENT, path, " is not a folder");
+  require(error == 0, "cannot read ", path, ": ", std::generic_category().message(error));
+  std::ranges::sort(names);
+  return names;
+}
+
+}  // namespace
+
+Folder::Folder(std::string path) : path_(std::move(path)), names_(visible_names(path_)) {
   if (const auto files = ending_in(".gguf"); !files.empty() && ending_in(kSuffix).empty()) {
     fail(QK_INVALID_ARGUMENT, path_,
          " has no .safetensors file; for GGUF, name the file itself, as in ",

@@ -44,6 +44,13 @@ using Document =
                            ThrowingAllocator>;
 using Value = Document::ValueType;
 
+// A pool that makes its own allocator leaks it if its first allocation throws.
+struct OwnedDocument {
+  ThrowingAllocator allocator;
+  Document::AllocatorType pool{size_t{64} << 10, &allocator};
+  Document document{&pool};
+};
+
 // The iterative parser needs no stack, however deep the nesting.
 constexpr unsigned kFlags = rapid::kParseIterativeFlag | rapid::kParseValidateEncodingFlag |
                             rapid::kParseNanAndInfFlag | rapid::kParseFullPrecisionFlag;
@@ -179,7 +186,8 @@ std::string Json::quoted() const {
 }
 
 JsonDocument::JsonDocument(std::string_view text, std::string_view subject) {
-  const auto document = std::make_shared<Document>();
+  const auto owner = std::make_shared<OwnedDocument>();
+  Document *const document = &owner->document;
   rapid::MemoryStream stream(text.data(), text.size());
   document->ParseStream<kFlags, rapid::UTF8<>>(stream);
   if (document->HasParseError()) {
@@ -190,7 +198,7 @@ JsonDocument::JsonDocument(std::string_view text, std::string_view subject) {
     refuse(subject, text.substr(0, stream.Tell()), "It holds a NUL.");
   }
   require(document->IsObject(), subject, " must hold a JSON object");
-  root_ = {document, static_cast<const Value *>(document.get())};
+  root_ = {owner, static_cast<const Value *>(document)};
 }
 
 struct JsonWriter::State {

@@ -7,6 +7,7 @@
 #include "tests/stress/calls.h"
 #include "tests/stress/ledger.h"
 #include "tests/support/backends.h"
+#include "tests/support/folder.h"
 #include "tests/support/quantize_call.h"
 #include "tests/support/quip_layer.h"
 #if QK_HAS_CUDA
@@ -204,6 +205,29 @@ BACKEND_TEST("quantizing survives every shortage", "[allocation]") {
             })) > 0);
     }
   }
+}
+
+BACKEND_TEST("packing experts survives every shortage", "[allocation]") {
+  const PlainExperts plain({.count = 2, .hidden = 32, .width = 16, .biases = true});
+  qk_experts *made = nullptr;
+  CHECK(fail_each_allocation(
+            {[&] { return qk_pack_experts(context, &plain.args, nullptr, &made); },
+             [&] { return Moe(context, OwnedExperts(made).get(), {}).run().bytes; }}) > 0);
+}
+
+TEST_CASE("opening a checkpoint survives every shortage", "[allocation]") {
+  const Folder folder;
+  folder.write("config.json", kGptqConfig);
+  folder.write_tensors("model.safetensors", gptq_layer("up"));
+  qk_checkpoint *opened = nullptr;
+  const auto first_scheme = [&] {
+    const OwnedCheckpoint checkpoint(opened);
+    auto entry = sized<qk_entry>();
+    ok(qk_get_entry(opened, 0, &entry));
+    return bytes_of(entry.type_name);
+  };
+  CHECK(fail_each_allocation({[&] { return qk_open_checkpoint(folder.path(), nullptr, &opened); },
+                              first_scheme}) > 0);
 }
 
 BACKEND_TEST("making an embedding table survives every shortage", "[allocation]") {
