@@ -91,7 +91,7 @@ func (b *Buffer[T]) copy(to, from uintptr) error {
 // require checks an operand of a product.
 func (b *Buffer[T]) require(name string, c *Context, shape ...int) error {
 	if b.context != c {
-		return invalid("%s is closed, or is not from the context of the weights", name)
+		return invalid("%s is closed, or is not from the context of what it is given to", name)
 	}
 	return requireLength(name, b.length, shape...)
 }

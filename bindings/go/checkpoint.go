@@ -2,6 +2,7 @@ package qkernels
 
 import (
 	"errors"
+	"runtime"
 	"slices"
 	"strings"
 	"unsafe"
@@ -19,20 +20,46 @@ type Checkpoint struct {
 
 // Entry is a layer or a tensor of a checkpoint.
 type Entry struct {
-	Name     string // a layer has its module's name, and a tensor its own
-	IsLayer  bool   // a quantized layer, for Checkpoint.Pack, or else for ReadTensor
-	TypeName string // a tensor's type, such as "bfloat16", or a layer's scheme, for people to read
-	Shape    []int  // a layer's is [N, K]
+	Name       string     // a layer has its module's name, and a tensor its own
+	IsLayer    bool       // a quantized layer, for Checkpoint.Pack, or else for ReadTensor
+	TypeName   string     // a tensor's type, such as "bfloat16", or a layer's scheme, for people to read
+	Shape      []int      // a layer's is [N, K]
+	XPrecision XPrecision // what the config asks of a layer's x, to be given to its products
 }
 
 // OpenCheckpoint maps a folder's tensors, and checks them against its configs. The path may also be
 // a GGUF file, whose metadata is then the Config.
 func OpenCheckpoint(path string) (*Checkpoint, error) {
+	return OpenCheckpointWith(path, CheckpointOptions{})
+}
+
+// CheckpointOptions say how a checkpoint is read. The zero value is the default.
+type CheckpointOptions struct {
+	Strict        bool   // what would be a warning is refused
+	Config        string // the text of config.json, or of its quantization_config, in place of the folder's
+	IgnoreAdapter bool   // opens the base model of a folder that also holds an adapter, which is otherwise refused
+}
+
+// OpenCheckpointWith is OpenCheckpoint with more choices.
+func OpenCheckpointWith(path string, chosen CheckpointOptions) (*Checkpoint, error) {
 	if err := errors.Join(load(), requireNoNUL(path)); err != nil {
 		return nil, err
 	}
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	options := qk_checkpoint_options{struct_size: sizeOf[qk_checkpoint_options]()}
+	if chosen.Strict {
+		options.strict = 1
+	}
+	if chosen.IgnoreAdapter {
+		options.flags = _QK_CHECKPOINT_IGNORE_ADAPTER
+	}
+	if chosen.Config != "" {
+		options.config, options.config_size = terminated(chosen.Config), int64(len(chosen.Config))
+		pins.Pin(options.config)
+	}
 	var handle uintptr
-	if err := qk_open_checkpoint(terminated(path), nil, &handle); err != nil {
+	if err := qk_open_checkpoint(terminated(path), &options, &handle); err != nil {
 		return nil, err
 	}
 	k := &Checkpoint{handle: handle}
@@ -59,7 +86,8 @@ func (k *Checkpoint) list() error {
 		if told.kind != _QK_ENTRY_LAYER && told.kind != _QK_ENTRY_TENSOR {
 			continue
 		}
-		entry := Entry{Name: goString(told.name), IsLayer: told.kind == _QK_ENTRY_LAYER, TypeName: goString(told.type_name)}
+		entry := Entry{Name: goString(told.name), IsLayer: told.kind == _QK_ENTRY_LAYER,
+			TypeName: goString(told.type_name), XPrecision: XPrecision(told.x_precision)}
 		for _, side := range foreign[int64](told.shape, told.rank) {
 			entry.Shape = append(entry.Shape, int(side))
 		}
@@ -81,10 +109,7 @@ func (k *Checkpoint) PackGated(c *Context, gate, up string) (*Weights, error) {
 func (k *Checkpoint) stack(c *Context, flags uint64, layers ...string) (*Weights, error) {
 	d := descriptions{checkpoint: k}
 	defer d.release()
-	args := d.layers(flags, layers...)
-	return d.build(c, func(handle *uintptr) error {
-		return qk_pack_weights(c.handle, args, defaultStream, handle)
-	})
+	return d.pack(c, d.layers(flags, layers...))
 }
 
 // descriptions gives the arguments that pack layers, which are good until release.

@@ -18,7 +18,7 @@ const config = `{"hidden_size": 8, "quantization_config":
 	{"quant_method": "gptq", "bits": 4, "group_size": -1, "sym": false, "from_the_future": 1}}`
 
 // A GPTQ folder. Every row of a layer has the codes 0 to 7, and a zero point of 3 that is stored as 2.
-func openFolder(t *testing.T) *qk.Checkpoint {
+func writeFolder(t *testing.T) string {
 	var data bytes.Buffer
 	tensors := map[string]any{}
 	add := func(name, dtype string, element any, shape ...int) {
@@ -44,7 +44,11 @@ func openFolder(t *testing.T) *qk.Checkpoint {
 	if err != nil {
 		t.Fatal(err)
 	}
-	checkpoint := must(qk.OpenCheckpoint(path))
+	return path
+}
+
+func openFolder(t *testing.T) *qk.Checkpoint {
+	checkpoint := must(qk.OpenCheckpoint(writeFolder(t)))
 	t.Cleanup(func() { checkpoint.Close() })
 	return checkpoint
 }
@@ -102,10 +106,23 @@ func TestACheckpointTellsWhatItHas(t *testing.T) {
 	}
 }
 
+func TestWarningsConfigsAndAdaptersHaveOptions(t *testing.T) {
+	path, options := writeFolder(t), qk.CheckpointOptions{Strict: true, IgnoreAdapter: true}
+	must(path, os.WriteFile(filepath.Join(path, "adapter_config.json"), []byte("{}"), 0o600))
+	if _, err := qk.OpenCheckpoint(path); !errors.Is(err, qk.Unsupported) {
+		t.Errorf("got %v", err)
+	}
+	expectRefusals(t, map[string]error{"from_the_future": failure(qk.OpenCheckpointWith(path, options))})
+	options.Config = `{"quant_method": "gptq", "bits": 4, "group_size": -1, "sym": false}`
+	checkpoint := must(qk.OpenCheckpointWith(path, options))
+	defer checkpoint.Close()
+	expect(t, []int{len(checkpoint.Entries)}, 3)
+}
+
 func TestBadUsesOfACheckpointAreNamed(t *testing.T) {
 	c, checkpoint, closed := must(qk.NewContext(qk.CPU)), openFolder(t), openFolder(t)
 	closed.Close()
-	for words, err := range map[string]error{
+	expectRefusals(t, map[string]error{
 		"/no/such/folder":      failure(qk.OpenCheckpoint("/no/such/folder")),
 		"down":                 failure(checkpoint.Pack(c, "down")),
 		"NUL":                  failure(checkpoint.Pack(c, "up\x00")),
@@ -113,11 +130,7 @@ func TestBadUsesOfACheckpointAreNamed(t *testing.T) {
 		"up.bias is float32":   failure(qk.ReadTensor[qk.Float16](checkpoint, "up.bias")),
 		"gate":                 failure(qk.ReadTensor[float32](checkpoint, "gate")),
 		"checkpoint is closed": failure(closed.Pack(c, "up")),
-	} {
-		if !errors.Is(err, qk.InvalidArgument) || !strings.Contains(err.Error(), words) {
-			t.Errorf("%s: got %v", words, err)
-		}
-	}
+	})
 }
 
 func TestTwoLayersBecomeGatedWeights(t *testing.T) {
@@ -135,16 +148,16 @@ func TestTwoLayersBecomeGatedWeights(t *testing.T) {
 func TestLayersBecomeExperts(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, c *qk.Context, _ *qk.Weights) {
 		ones := []float32{1, 1, 1, 1, 1, 1, 1, 1}
-		layer := []qk.Expert{{Gate: "gate", Up: "up", Down: "gate"}, {Gate: "gate", Up: "up", Down: "up", DownBias: ones}}
+		layer := []qk.Expert[string]{{Gate: "gate", Up: "up", Down: "gate"}, {Gate: "gate", Up: "up", Down: "up", DownBias: ones}}
 		experts := must(openFolder(t).PackExperts(c, layer, qk.Mixture{Activation: qk.ReLU2}))
 		x, y := must(qk.Upload(c, ones)), must(qk.Upload(c, ones))
 		routing := qk.Routing[int32]{IDs: must(qk.Upload(c, []int32{0, 1, -1})),
 			Weights: must(qk.Upload(c, []float32{0.5, 2, 9})), TopK: 3}
-		if err := qk.RunExperts(experts, x, routing, y, true); err != nil {
+		if err := qk.RunExperts(experts, x, routing, y, qk.MoEOptions{AddToY: true}); err != nil {
 			t.Fatal(err)
 		}
 		expect(t, must(y.Read())[:1], 1+0.5*512+2*1025)
-		if routing.TopK = 2; !errors.Is(qk.RunExperts(experts, x, routing, y, false), qk.InvalidArgument) {
+		if routing.TopK = 2; !errors.Is(qk.RunExperts(experts, x, routing, y, qk.MoEOptions{}), qk.InvalidArgument) {
 			t.Error("IDs of the wrong length were taken")
 		}
 		if err := errors.Join(experts.Close(), x.Close(), y.Close(), routing.IDs.Close(), routing.Weights.Close()); err != nil {

@@ -34,15 +34,26 @@ type Fusion[X Float] struct {
 
 // GemmFused enqueues y = activation(norm(x) * W^T + bias). Gated weights give y of [m, N / 2].
 func GemmFused[X, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y], fusion Fusion[X]) error {
-	args, err := describeProduct(w, x, bias, y, 0)
+	args, err := describeFused(w, x, bias, y, fusion)
 	if err != nil {
 		return err
 	}
-	if gain := fusion.NormGain; gain != nil {
-		if err := gain.require("NormGain", w.context, w.format.K); err != nil {
-			return err
-		}
-		args.norm_gain = gain.address
+	return qk_gemm(w.handle, &args, defaultStream)
+}
+
+// PlanGemm tells what GemmFused would do.
+func PlanGemm[X, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y], fusion Fusion[X]) (Plan, error) {
+	args, err := describeFused(w, x, bias, y, fusion)
+	if err != nil {
+		return Plan{}, err
+	}
+	return askPlan(func(plan *qk_gemm_plan) error { return qk_plan_gemm(w.handle, &args, plan) })
+}
+
+func describeFused[X, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y], fusion Fusion[X]) (qk_gemm_args, error) {
+	args, err := describeProduct(w, x, bias, y, 0)
+	if gain := fusion.NormGain; err == nil && gain != nil {
+		args.norm_gain, err = gain.address, gain.require("NormGain", w.context, w.format.K)
 	}
 	args.norm_eps, args.activation = fusion.NormEps, int32(fusion.Activation)
 	args.alpha, args.limit = fusion.Alpha, fusion.Limit
@@ -50,5 +61,5 @@ func GemmFused[X, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y], fusion 
 	if fusion.AddToY {
 		args.addend = args.y
 	}
-	return qk_gemm(w.handle, &args, defaultStream)
+	return args, err
 }

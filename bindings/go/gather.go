@@ -20,7 +20,7 @@ func GatherRows[Y Float, I Index](w *Weights, indices []I) ([]Y, error) {
 		return nil, err
 	}
 	defer given.Close()
-	return compute(w, len(indices)*w.format.K, func(y *Buffer[Y]) error { return GatherRowsInto(w, given, y) })
+	return compute(w.context, len(indices)*w.format.K, func(y *Buffer[Y]) error { return GatherRowsInto(w, given, y) })
 }
 
 // GatherRowsInto enqueues y = W[indices]. A bad index gives zeros, and on a GPU fails the next

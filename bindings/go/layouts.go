@@ -5,7 +5,7 @@ type Layout int32
 
 // The layouts of the C interface, with the fields of Params that each needs.
 const (
-	LayoutPlain             Layout = _QK_LAYOUT_PLAIN    // Bits, GroupSize
+	LayoutPlain             Layout = _QK_LAYOUT_PLAIN    // Bits or CodeType, GroupSize
 	LayoutVecquant          Layout = _QK_LAYOUT_VECQUANT // Bits
 	LayoutGPTQ              Layout = _QK_LAYOUT_GPTQ     // Bits, GroupSize, ZeroRule
 	LayoutAWQ               Layout = _QK_LAYOUT_AWQ
@@ -21,6 +21,18 @@ const (
 	LayoutMXFP4        Layout = _QK_LAYOUT_MXFP4
 	LayoutNVFP4        Layout = _QK_LAYOUT_NVFP4
 	LayoutBitsandbytes Layout = _QK_LAYOUT_BITSANDBYTES
+)
+
+// CodeType is the value of each code of the plain layout. The zero value is integers.
+type CodeType int32
+
+// docs/formats.md lists their values.
+const (
+	CodesE4M3 CodeType = _QK_CODES_E4M3
+	CodesE2M1 CodeType = _QK_CODES_E2M1
+	CodesNF4  CodeType = _QK_CODES_NF4
+	CodesFP4  CodeType = _QK_CODES_FP4 // bitsandbytes' table, which is not E2M1
+	CodesIQ4  CodeType = _QK_CODES_IQ4
 )
 
 // GGMLType is the type of a tensor of GGUF.
@@ -72,6 +84,7 @@ type Params struct {
 	Codebook        Codebook
 	ResidualScale   float64 // 0: the codebook's usual one
 	GGMLType        GGMLType
+	CodeType        CodeType
 	GroupRows       int // the rows that share a scale, where scales are in blocks
 }
 
@@ -96,28 +109,38 @@ func ImportGated(c *Context, layout Layout, params Params, gate, up []Tensor) (*
 func stack(c *Context, layout Layout, params Params, flags uint64, matrices ...[]Tensor) (*Weights, error) {
 	var in inputs
 	defer in.pins.Unpin()
+	return in.pack(c, in.matrices(layout, params, flags, matrices...))
+}
+
+// matrices gives the arguments that stack them by rows, and notes any fault.
+func (in *inputs) matrices(layout Layout, params Params, flags uint64, matrices ...[]Tensor) *qk_pack_args {
 	parts := make([]qk_part, len(matrices))
 	in.pins.Pin(&parts[0])
 	for part, tensors := range matrices {
 		if len(tensors) == 0 {
-			return nil, invalid("there are no tensors")
+			in.err = invalid("there are no tensors")
+			return nil
 		}
 		in.tensors = nil
 		for i, each := range tensors {
 			if each.addTo == nil {
-				return nil, invalid("tensor %d was not made by NewTensor", i)
+				in.err = invalid("tensor %d was not made by NewTensor", i)
+				return nil
 			}
-			each.addTo(&in)
+			each.addTo(in)
 		}
 		parts[part] = qk_part{struct_size: sizeOf[qk_part](), tensor_count: saturate(len(tensors)), tensors: in.list(),
 			row_count: int64(params.N)}
 	}
-	args := qk_pack_args{struct_size: sizeOf[qk_pack_args](), layout: int32(layout), flags: flags,
+	args := &qk_pack_args{struct_size: sizeOf[qk_pack_args](), layout: int32(layout), flags: flags,
 		parts: &parts[0], part_count: int32(len(parts)),
 		bits: saturate(params.Bits), group_size: int64(params.GroupSize), zero_rule: int32(params.ZeroRule),
 		codebook: int32(params.Codebook), residual_scale: params.ResidualScale, ggml_type: int64(params.GGMLType),
-		group_rows: saturate(params.GroupRows)}
-	return in.build(c, func(handle *uintptr) error {
-		return qk_pack_weights(c.handle, &args, defaultStream, handle)
-	})
+		code_type: int32(params.CodeType), group_rows: saturate(params.GroupRows)}
+	in.pins.Pin(args)
+	return args
+}
+
+func (in *inputs) pack(c *Context, args *qk_pack_args) (*Weights, error) {
+	return in.build(c, func(handle *uintptr) error { return qk_pack_weights(c.handle, args, defaultStream, handle) })
 }

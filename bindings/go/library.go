@@ -64,14 +64,24 @@ func open(path string, functions []*function) error {
 	if library == nil {
 		return notLoaded(C.GoString(C.dlerror()))
 	}
-	for _, each := range functions {
-		if each.address = C.dlsym(library, cString(each.name)); each.address == nil {
+	find := func(f *function) error {
+		if f.address = C.dlsym(library, cString(f.name)); f.address == nil {
 			return notLoaded(C.GoString(C.dlerror()))
 		}
+		return nil
 	}
-	if major, minor, _ := loadedVersion(); major != _QK_VERSION_MAJOR || minor < _QK_VERSION_MINOR {
+	version := &function{name: "qk_version"} // first, since an older library lacks some functions
+	if err := find(version); err != nil {
+		return err
+	}
+	if major, minor, _ := partsOf(version.number()); major != _QK_VERSION_MAJOR || minor < _QK_VERSION_MINOR {
 		return notLoaded(fmt.Sprintf("it is version %d.%d, but this package needs %d.%d",
 			major, minor, _QK_VERSION_MAJOR, _QK_VERSION_MINOR))
+	}
+	for _, each := range functions {
+		if err := find(each); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -84,13 +94,13 @@ func notLoaded(reason string) error {
 // Version tells the version of the library.
 func Version() (major, minor, patch int, err error) {
 	if err = load(); err == nil {
-		major, minor, patch = loadedVersion()
+		major, minor, patch = partsOf(qk_version())
 	}
 	return
 }
 
-func loadedVersion() (major, minor, patch int) {
-	number := int(qk_version())
+func partsOf(version int32) (major, minor, patch int) {
+	number := int(version)
 	return number / 10000, number / 100 % 100, number % 100
 }
 

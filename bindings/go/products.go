@@ -30,7 +30,7 @@ func multiply[Y, X Float](w *Weights, x []X, flags uint64) ([]Y, error) {
 		return nil, err
 	}
 	defer input.Close()
-	return compute(w, m*outputs, func(y *Buffer[Y]) error { return enqueue(w, input, nil, y, flags) })
+	return compute(w.context, m*outputs, func(y *Buffer[Y]) error { return enqueue(w, input, nil, y, flags) })
 }
 
 func enqueue[X, Y Float](w *Weights, x *Buffer[X], bias, y *Buffer[Y], flags uint64) error {
@@ -69,7 +69,7 @@ func Dequantize[T Float](w *Weights) ([]T, error) {
 	if err := w.requireOpen(); err != nil {
 		return nil, err
 	}
-	return compute(w, w.format.N*w.format.K, func(b *Buffer[T]) error {
+	return compute(w.context, w.format.N*w.format.K, func(b *Buffer[T]) error {
 		out := describe[T](b.address, w.format.N, w.format.K)
 		return qk_dequantize(w.handle, &out, defaultStream)
 	})
@@ -91,8 +91,8 @@ func (w *Weights) resultShape(length int, flags uint64) (m, outputs int, err err
 }
 
 // compute has a buffer filled on the device, and reads it.
-func compute[T Float](w *Weights, length int, fill func(*Buffer[T]) error) ([]T, error) {
-	b, err := allocate[T](w.context, length)
+func compute[T Float](c *Context, length int, fill func(*Buffer[T]) error) ([]T, error) {
+	b, err := allocate[T](c, length)
 	if err != nil {
 		return nil, err
 	}

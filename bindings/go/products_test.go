@@ -34,10 +34,27 @@ func halves(values ...float32) (result []qk.Float16) {
 	return result
 }
 
+// upload gives a buffer that is closed with the test.
+func upload[T qk.Element](t *testing.T, c *qk.Context, values ...T) *qk.Buffer[T] {
+	buffer := must(qk.Upload(c, values))
+	t.Cleanup(func() { buffer.Close() })
+	return buffer
+}
+
 func expect[T comparable](t *testing.T, got []T, want ...T) {
 	t.Helper()
 	if !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+// Each error has the words of its key.
+func expectRefusals(t *testing.T, refusals map[string]error) {
+	t.Helper()
+	for words, err := range refusals {
+		if !errors.Is(err, qk.InvalidArgument) || !strings.Contains(err.Error(), words) {
+			t.Errorf("%s: got %v", words, err)
+		}
 	}
 }
 
@@ -162,7 +179,7 @@ func TestBadInputIsNamed(t *testing.T) {
 	closed.Close()
 	other.Close()
 	foreign.Close()
-	for words, err := range map[string]error{
+	expectRefusals(t, map[string]error{
 		"x has 5 elements":      failure(qk.MatMul[float32](w, make([]qk.Float16, 5))),
 		"y has 1 elements":      qk.Gemm(w, x, nil, short),
 		"bias has 1 elements":   qk.Gemm(w, x, short, y),
@@ -177,11 +194,7 @@ func TestBadInputIsNamed(t *testing.T) {
 		"weights are closed":    failure(qk.Dequantize[float32](closed)),
 		"buffer is closed":      failure(foreign.Read()),
 		"context is closed":     failure(qk.Pack(other, plain, format)),
-	} {
-		if !errors.Is(err, qk.InvalidArgument) || !strings.Contains(err.Error(), words) {
-			t.Errorf("%s: got %v", words, err)
-		}
-	}
+	})
 }
 
 func TestAContextTellsItsDevice(t *testing.T) {
@@ -205,14 +218,9 @@ func TestANormAnActivationAndAResidualAreFused(t *testing.T) {
 	defer c.Close()
 	gated := must(qk.ImportGated(c, qk.LayoutPlain, qk.Params{Bits: 4, GroupSize: 2}, row(0), row(1)))
 	defer gated.Close()
-	upload := func(values ...float32) *qk.Buffer[float32] {
-		buffer := must(qk.Upload(c, values))
-		t.Cleanup(func() { buffer.Close() })
-		return buffer
-	}
 	// The norm makes x {1, 1, 1, 4}, so the gate gives 41 and up 1, before the bias.
-	x, bias, y := upload(512, 512, 512, 512), upload(-38, 1), upload(100)
-	fusion := qk.Fusion[float32]{NormGain: upload(1, 1, 1, 4), NormEps: 1e-6, Activation: qk.ReLU2, AddToY: true}
+	x, bias, y := upload[float32](t, c, 512, 512, 512, 512), upload[float32](t, c, -38, 1), upload[float32](t, c, 100)
+	fusion := qk.Fusion[float32]{NormGain: upload[float32](t, c, 1, 1, 1, 4), NormEps: 1e-6, Activation: qk.ReLU2, AddToY: true}
 	if err := qk.GemmFused(gated, x, bias, y, fusion); err != nil {
 		t.Fatal(err)
 	}
@@ -233,6 +241,10 @@ func TestFloatCodes(t *testing.T) {
 			qk.NewTensor("weight_scale_inv", []float32{2, 4}, 1, 2)))
 		defer fp8.Close()
 		expect(t, must(qk.MatMul[float32](fp8, []float32{1, 1})), 10, 0)
+		e2m1 := must(qk.Import(c, qk.LayoutPlain, qk.Params{CodeType: qk.CodesE2M1},
+			qk.NewTensor("codes", []uint8{1, 15}, 1, 2), qk.NewTensor("scales", []float32{2}, 1, 1)))
+		defer e2m1.Close()
+		expect(t, must(qk.Dequantize[float32](e2m1)), 1, -12)
 		for _, format := range []qk.FloatFormat{qk.FP8, qk.MXFP4, qk.NVFP4, qk.NF4} {
 			w := must(qk.QuantizeTo(c, []float32{3, 0, -3, 3}, 1, 4, format))
 			defer w.Close()
@@ -255,6 +267,9 @@ func TestThreadsCanBeChosenAndXMayBeRounded(t *testing.T) {
 		t.Fatal(err)
 	}
 	expect(t, halves(must(y.Read())...), halves(34, -8.5)...)
+	if plan := must(qk.PlanGemm(weights, x, nil, y, qk.Fusion[float32]{})); plan.Kernel == "" || plan.XPrecision != 0 {
+		t.Errorf("got %v", plan)
+	}
 
 	for _, options := range []qk.Options{{CPUThreads: 1025}, {CPUSpin: 2 * time.Second}} {
 		if _, err := qk.NewContextWith(qk.CPU, options); !errors.Is(err, qk.InvalidArgument) {

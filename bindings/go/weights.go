@@ -11,7 +11,7 @@ const PerChannel = _QK_PER_CHANNEL
 // Format is the shape and the coding of a matrix W.
 type Format struct {
 	N, K      int // rows, which are outputs, and columns, which are inputs
-	Bits      int // of a code: 2, 3, 4 or 8
+	Bits      int // of a code: 2, 3, 4, 5, 6 or 8
 	GroupSize int // columns that share a scale, of which the last group may have fewer; PerChannel; or 0 with a g_idx
 }
 
@@ -153,6 +153,11 @@ func (in *inputs) build(c *Context, function func(handle *uintptr) error) (*Weig
 	if err := errors.Join(c.requireOpen(), in.err); err != nil {
 		return nil, err
 	}
+	return adopt(c, function)
+}
+
+// adopt takes over the handle that the function makes.
+func adopt(c *Context, function func(handle *uintptr) error) (*Weights, error) {
 	w := &Weights{}
 	if err := function(&w.handle); err != nil {
 		return nil, err

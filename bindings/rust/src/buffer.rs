@@ -72,7 +72,9 @@ impl<T: Element> Buffer<T> {
     /// Its address, if it has this shape and belongs to this context.
     pub(crate) fn operand(&self, name: &str, shape: &[usize], context: &Context) -> Result<*mut T> {
         if !self.context.is(context) {
-            return Err(Error::invalid(format!("{name} and the weights have different contexts")));
+            return Err(Error::invalid(format!(
+                "{name} and what it is given to have different contexts"
+            )));
         }
         require_length(name, self.len, shape).map(|()| self.data)
     }

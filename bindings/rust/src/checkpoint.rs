@@ -4,9 +4,11 @@ use std::ffi::{CStr, CString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::{null, null_mut};
+use std::slice::from_raw_parts;
 
+use crate::layouts::Described;
 use crate::library::text;
-use crate::{Context, Element, Error, Result, Weights, api, sys};
+use crate::{Context, Element, Error, Result, Weights, XPrecision, api, sys};
 
 /// A model's settings and tensors, mapped from its files, which must not be written while it is
 /// open. Threads may share it.
@@ -32,6 +34,8 @@ pub struct Entry {
     pub type_name: String,
     /// A layer's is `[n, k]`.
     pub shape: Vec<usize>,
+    /// What the config asks of a layer's `x`, to be given to its products.
+    pub x_precision: Option<XPrecision>,
 }
 
 /// A value in `config.json`.
@@ -49,15 +53,24 @@ pub enum Setting {
     Object,
 }
 
-/// The arguments that pack some layers, which are good while this lives.
-pub(crate) struct Described<'a> {
-    checkpoint: &'a Checkpoint,
-    names: Vec<CString>,
-    _parts: Vec<sys::qk_part>,
-    pub(crate) args: sys::qk_pack_args,
+/// How a checkpoint is read.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct CheckpointOptions<'a> {
+    /// What would be a warning is refused.
+    pub strict: bool,
+    /// The text of `config.json`, or of its `quantization_config`, in place of the folder's.
+    pub config: Option<&'a str>,
+    /// Opens the base model of a folder that also holds an adapter, which is otherwise refused.
+    pub ignore_adapter: bool,
 }
 
-impl Drop for Described<'_> {
+/// Layers that have been described, and are released when this goes.
+pub(crate) struct InUse<'a> {
+    checkpoint: &'a Checkpoint,
+    names: Vec<CString>,
+}
+
+impl Drop for InUse<'_> {
     fn drop(&mut self) {
         self.names.iter().for_each(|name| self.checkpoint.release(name));
     }
@@ -78,10 +91,23 @@ impl Checkpoint {
     /// Maps a folder's tensors, and checks them against its configs. The path may also be a GGUF
     /// file, whose metadata are then the settings.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::with_options(path, CheckpointOptions::default())
+    }
+
+    /// Likewise, with more choices.
+    pub fn with_options(path: impl AsRef<Path>, options: CheckpointOptions<'_>) -> Result<Self> {
         let path = terminated("path", path.as_ref().as_os_str().as_bytes())?;
+        let config =
+            options.config.map(|text| terminated("config", text.as_bytes())).transpose()?;
+        let options = sys::qk_checkpoint_options {
+            strict: options.strict.into(),
+            config: config.as_ref().map_or(null(), |text| text.as_ptr()),
+            flags: if options.ignore_adapter { sys::QK_CHECKPOINT_IGNORE_ADAPTER } else { 0 },
+            ..Default::default()
+        };
         let (api, mut raw) = (api()?, null_mut());
-        // SAFETY: the path is terminated, and null options are the defaults.
-        api.check(unsafe { (api.qk_open_checkpoint)(path.as_ptr(), null(), &mut raw) })?;
+        // SAFETY: both texts are terminated.
+        api.check(unsafe { (api.qk_open_checkpoint)(path.as_ptr(), &options, &mut raw) })?;
         Ok(Self { api, raw })
     }
 
@@ -103,8 +129,11 @@ impl Checkpoint {
             sys::QK_SETTING_BOOLEAN => Some(Setting::Boolean(told.integer != 0)),
             sys::QK_SETTING_INTEGER => Some(Setting::Integer(told.integer)),
             sys::QK_SETTING_FLOAT => Some(Setting::Float(told.number)),
-            // SAFETY: a setting of this kind has a text.
-            sys::QK_SETTING_TEXT => Some(Setting::Text(unsafe { text(told.text) })),
+            sys::QK_SETTING_TEXT => {
+                // SAFETY: a setting of this kind has a text of this size, which may hold NULs.
+                let bytes = unsafe { from_raw_parts(told.text.cast(), told.integer as usize) };
+                Some(Setting::Text(String::from_utf8_lossy(bytes).into_owned()))
+            }
             sys::QK_SETTING_LIST => Some(Setting::List(told.integer as usize)),
             sys::QK_SETTING_OBJECT => Some(Setting::Object),
             _ => None,
@@ -128,6 +157,7 @@ impl Checkpoint {
                         shape: elements(told.shape, told.rank as usize)
                             .map(|n| n as usize)
                             .collect(),
+                        x_precision: XPrecision::from_code(told.x_precision),
                     }
                 });
             }
@@ -137,21 +167,12 @@ impl Checkpoint {
 
     /// Packs one quantized layer, or several stacked by rows. The weights may outlive `self`.
     pub fn pack(&self, context: &Context, layers: &[&str]) -> Result<Weights> {
-        self.stack(context, layers, 0)
+        self.describe(layers, 0)?.pack(context)
     }
 
     /// Packs an MLP's gate and its up projection, for [`gemm_fused`](Weights::gemm_fused).
     pub fn pack_gated(&self, context: &Context, gate: &str, up: &str) -> Result<Weights> {
-        self.stack(context, &[gate, up], sys::QK_WEIGHTS_GATED)
-    }
-
-    fn stack(&self, context: &Context, layers: &[&str], flags: u64) -> Result<Weights> {
-        let (api, described, mut raw) = (self.api, self.describe(layers, flags)?, null_mut());
-        // SAFETY: the description is live, and the call keeps no pointer to it.
-        api.check(unsafe {
-            (api.qk_pack_weights)(context.as_raw(), &described.args, null_mut(), &mut raw)
-        })?;
-        Weights::adopt(context, raw)
+        self.describe(&[gate, up], sys::QK_WEIGHTS_GATED)?.pack(context)
     }
 
     pub(crate) fn describe(&self, layers: &[&str], flags: u64) -> Result<Described<'_>> {
@@ -172,7 +193,7 @@ impl Checkpoint {
             )
         })?;
         args.flags |= flags;
-        Ok(Described { checkpoint: self, names, _parts: parts, args })
+        Ok(Described { args, _parts: parts, _layers: Some(InUse { checkpoint: self, names }) })
     }
 
     /// A copy of a tensor that is no layer's, such as a bias. `T` must be its type.
@@ -195,8 +216,7 @@ impl Checkpoint {
         // SAFETY: the view is dense and aligned, and has the entry's size.
         let values = unsafe {
             api.check((api.qk_describe_tensor)(self.raw, name.as_ptr(), &mut view))?;
-            std::slice::from_raw_parts(view.data.cast(), entry.size as usize / size_of::<T>())
-                .to_vec()
+            from_raw_parts(view.data.cast(), entry.size as usize / size_of::<T>()).to_vec()
         };
         self.release(&name);
         Ok(values)

@@ -2,23 +2,35 @@
 
 use std::ptr::{null, null_mut};
 
-use crate::checkpoint::Described;
 use crate::fusion::activation_fields;
-use crate::layouts::describe;
+use crate::layouts::{Described, describe};
 use crate::weights::rows;
-use crate::{Activation, Buffer, Checkpoint, Context, Float, Index, Result, Weights, sys};
+use crate::{
+    Activation, Buffer, Checkpoint, Context, Float, Index, Layout, Plan, Result, Tensor, Weights,
+    XPrecision, sys,
+};
 
-/// One expert's layers in a checkpoint, and any biases.
+/// One expert. A `Matrix` is the name of a checkpoint's layer, or a slice of tensors.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Expert<'a> {
+pub struct Expert<'a, Matrix> {
     /// `None` if the experts are not gated.
-    pub gate: Option<&'a str>,
+    pub gate: Option<Matrix>,
     /// `[width, hidden]`, as the gate is.
-    pub up: &'a str,
+    pub up: Matrix,
     /// `[hidden, width]`.
-    pub down: &'a str,
+    pub down: Matrix,
     /// Of the gate, up and down.
     pub biases: [Option<&'a [f32]>; 3],
+}
+
+/// One of an expert's two packed matrices.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[repr(i32)]
+pub enum Projection {
+    /// After the rows of any gate.
+    Up = sys::QK_PROJECTION_UP,
+    /// `[hidden, width]`.
+    Down = sys::QK_PROJECTION_DOWN,
 }
 
 /// What a layer's experts compute.
@@ -45,6 +57,17 @@ pub struct Routing<'a, I: Index> {
     pub expert_map: Option<&'a Buffer<i32>>,
 }
 
+/// What else [`run`](Experts::run) does. The default is nothing.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct MoeOptions {
+    /// Adds the result to `y`, as to the output of shared experts.
+    pub add_to_y: bool,
+    /// `y` has a row for each of a token's choices, and none are added up.
+    pub unsummed: bool,
+    /// Permits rounding the inputs of both products.
+    pub x_precision: Option<XPrecision>,
+}
+
 /// The experts of one layer, packed for one device. Threads may share them.
 pub struct Experts {
     context: Context,
@@ -57,15 +80,73 @@ unsafe impl Send for Experts {}
 // SAFETY: likewise.
 unsafe impl Sync for Experts {}
 
+/// The arguments that pack one expert.
+struct Source<'a> {
+    up: Described<'a>,
+    down: Described<'a>,
+    biases: [Option<sys::qk_tensor>; 3],
+}
+
+impl<'a> Source<'a> {
+    /// `stack` describes some matrices as one, with these flags.
+    fn new<Matrix: Copy>(
+        expert: &Expert<'a, Matrix>,
+        stack: impl Fn(&[Matrix], u64) -> Result<Described<'a>>,
+    ) -> Result<Self> {
+        Ok(Self {
+            up: match expert.gate {
+                Some(gate) => stack(&[gate, expert.up], sys::QK_WEIGHTS_GATED)?,
+                None => stack(&[expert.up], 0)?,
+            },
+            down: stack(&[expert.down], 0)?,
+            biases: expert.biases.map(|bias| bias.map(|b| describe(c"", b.as_ptr(), &[b.len()]))),
+        })
+    }
+
+    fn of_tensors(layout: Layout, expert: &Expert<'a, &'a [Tensor<'a>]>) -> Result<Self> {
+        Self::new(expert, |matrices, flags| Ok(layout.describe(matrices, flags)))
+    }
+
+    fn as_struct(&self) -> sys::qk_expert {
+        let [gate_bias, up_bias, down_bias] =
+            self.biases.each_ref().map(|bias| bias.as_ref().map_or(null(), std::ptr::from_ref));
+        let (up, down) = (&self.up.args, &self.down.args);
+        sys::qk_expert { up, down, gate_bias, up_bias, down_bias, ..Default::default() }
+    }
+}
+
 impl Checkpoint {
     /// Packs the experts of one layer. They may outlive `self`.
     pub fn pack_experts(
         &self,
         context: &Context,
-        experts: &[Expert<'_>],
+        experts: &[Expert<'_, &str>],
         mixture: Mixture,
     ) -> Result<Experts> {
-        let sources = experts.iter().map(|expert| self.source(expert));
+        let stack = |layers: &[&str], flags| self.describe(layers, flags);
+        Experts::pack(context, experts.iter().map(|expert| Source::new(expert, stack)), mixture)
+    }
+}
+
+impl Context {
+    /// Packs the experts of one layer from their tensors, as they are.
+    pub fn import_experts(
+        &self,
+        layout: Layout,
+        experts: &[Expert<'_, &[Tensor<'_>]>],
+        mixture: Mixture,
+    ) -> Result<Experts> {
+        let sources = experts.iter().map(|expert| Source::of_tensors(layout, expert));
+        Experts::pack(self, sources, mixture)
+    }
+}
+
+impl Experts {
+    fn pack<'a>(
+        context: &Context,
+        sources: impl Iterator<Item = Result<Source<'a>>>,
+        mixture: Mixture,
+    ) -> Result<Self> {
         let sources = sources.collect::<Result<Vec<_>>>()?;
         let each: Vec<_> = sources.iter().map(Source::as_struct).collect();
         let (activation, alpha, limit) =
@@ -79,65 +160,61 @@ impl Checkpoint {
             experts: each.as_ptr(),
             ..Default::default()
         };
-        let (api, mut raw, mut down) = (context.api(), null_mut(), null_mut());
+        let (api, mut raw, mut info) = (context.api(), null_mut(), sys::qk_experts_info::default());
         // SAFETY: the sources keep what `each` points to, and the call keeps no pointer to them.
         api.check(unsafe { (api.qk_pack_experts)(context.as_raw(), &args, null_mut(), &mut raw) })?;
         // Made first, so that a failure frees the handle.
-        let mut packed = Experts { context: context.clone(), raw, hidden: 0 };
+        let mut packed = Self { context: context.clone(), raw, hidden: 0 };
         // SAFETY: the handle is live.
-        api.check(unsafe {
-            (api.qk_get_expert_weights)(raw, 0, sys::QK_PROJECTION_DOWN, &mut down)
-        })?;
-        packed.hidden = Weights::adopt(context, down)?.format().n;
+        api.check(unsafe { (api.qk_get_experts_info)(raw, &mut info) })?;
+        packed.hidden = info.hidden_size as usize;
         Ok(packed)
     }
 
-    fn source(&self, expert: &Expert<'_>) -> Result<Source<'_>> {
-        Ok(Source {
-            up: match expert.gate {
-                Some(gate) => self.describe(&[gate, expert.up], sys::QK_WEIGHTS_GATED)?,
-                None => self.describe(&[expert.up], 0)?,
-            },
-            down: self.describe(&[expert.down], 0)?,
-            biases: expert.biases.map(|bias| bias.map(|b| describe(c"", b.as_ptr(), &[b.len()]))),
-        })
-    }
-}
-
-struct Source<'a> {
-    up: Described<'a>,
-    down: Described<'a>,
-    biases: [Option<sys::qk_tensor>; 3],
-}
-
-impl Source<'_> {
-    fn as_struct(&self) -> sys::qk_expert {
-        let [gate_bias, up_bias, down_bias] =
-            self.biases.each_ref().map(|bias| bias.as_ref().map_or(null(), std::ptr::from_ref));
-        let (up, down) = (&self.up.args, &self.down.args);
-        sys::qk_expert { up, down, gate_bias, up_bias, down_bias, ..Default::default() }
-    }
-}
-
-impl Experts {
     /// The columns of `x` and of `y`.
     pub fn hidden_size(&self) -> usize {
         self.hidden
     }
 
-    /// Enqueues `y` = the weighted sum of each token's experts, which `add_to_y` adds to what is
-    /// there. A bad id is skipped, and on a GPU fails the next [`synchronize`](Context::synchronize)
-    /// in place of this call.
+    /// Enqueues `y` = the weighted sum of each token's experts. A bad id is skipped, and on a GPU
+    /// fails the next [`synchronize`](Context::synchronize) in place of this call.
     pub fn run<X: Float, I: Index, Y: Float>(
         &self,
         x: &Buffer<X>,
         routing: Routing<'_, I>,
         y: &mut Buffer<Y>,
-        add_to_y: bool,
+        options: MoeOptions,
     ) -> Result<()> {
+        let (api, args) = (self.context.api(), self.describe(x, routing, y, options)?);
+        // SAFETY: the buffers have their shapes, and wait for the device before they are freed.
+        api.check(unsafe { (api.qk_moe)(self.raw, &args, null_mut()) })
+    }
+
+    /// What [`run`](Self::run) would do.
+    pub fn plan<X: Float, I: Index, Y: Float>(
+        &self,
+        x: &Buffer<X>,
+        routing: Routing<'_, I>,
+        y: &Buffer<Y>,
+        options: MoeOptions,
+    ) -> Result<Plan> {
+        let (api, args) = (self.context.api(), self.describe(x, routing, y, options)?);
+        // SAFETY: the handle is live, and planning follows no pointer.
+        Plan::ask(api, |plan| unsafe { (api.qk_plan_moe)(self.raw, &args, plan) })
+    }
+
+    /// Checks the buffers of a call.
+    fn describe<X: Float, I: Index, Y: Float>(
+        &self,
+        x: &Buffer<X>,
+        routing: Routing<'_, I>,
+        y: &Buffer<Y>,
+        options: MoeOptions,
+    ) -> Result<sys::qk_moe_args> {
         let (tokens, context) = (rows("x", x.len(), self.hidden)?, &self.context);
         let choices = [tokens, routing.top_k.into()];
-        let y = y.operand("y", &[tokens, self.hidden], context)?.cast();
+        let y_rows = if options.unsummed { tokens * choices[1] } else { tokens };
+        let y = y.operand("y", &[y_rows, self.hidden], context)?.cast();
         let mut args = sys::qk_moe_args {
             x_type: X::DTYPE,
             y_type: Y::DTYPE,
@@ -148,15 +225,41 @@ impl Experts {
             ids: routing.ids.operand("ids", &choices, context)?.cast(),
             weights: routing.weights.operand("weights", &choices, context)?.cast(),
             y,
-            addend: if add_to_y { y } else { null() },
+            addend: if options.add_to_y { y } else { null() },
+            flags: if options.unsummed { sys::QK_MOE_UNSUMMED } else { 0 },
+            x_precision: options.x_precision.map_or(0, |precision| precision as i64),
             ..Default::default()
         };
         if let Some(map) = routing.expert_map {
             args.expert_map = map.operand("expert_map", &[map.len().max(1)], context)?;
             args.map_length = map.len() as i64;
         }
-        // SAFETY: the buffers have these shapes, and wait for the device before they are freed.
-        context.api().check(unsafe { (context.api().qk_moe)(self.raw, &args, null_mut()) })
+        Ok(args)
+    }
+
+    /// Gives one expert new tensors, which must fit the layer's formats, after the work enqueued so
+    /// far. A refusal changes nothing.
+    pub fn replace(
+        &mut self,
+        index: u16,
+        layout: Layout,
+        expert: &Expert<'_, &[Tensor<'_>]>,
+    ) -> Result<()> {
+        let (api, source) = (self.context.api(), Source::of_tensors(layout, expert)?);
+        // SAFETY: the source keeps what the struct points to, and no other thread has the experts.
+        api.check(unsafe {
+            (api.qk_pack_expert)(self.raw, index.into(), &source.as_struct(), null_mut())
+        })
+    }
+
+    /// One matrix of one expert, as floats.
+    pub fn dequantize<T: Float>(&self, index: u16, projection: Projection) -> Result<Vec<T>> {
+        let (api, mut raw) = (self.context.api(), null_mut());
+        // SAFETY: the handle is live.
+        api.check(unsafe {
+            (api.qk_get_expert_weights)(self.raw, index.into(), projection as i32, &mut raw)
+        })?;
+        Weights::adopt(&self.context, raw)?.dequantize()
     }
 
     /// The handle, for calls through [`api`](crate::api). It lives as long as `self`.

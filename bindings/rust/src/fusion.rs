@@ -1,7 +1,7 @@
 //! Products with a norm before them, or an activation or a residual after. `docs/fusion.md` has the
 //! formulas.
 
-use crate::{Buffer, Float, Result, Weights, sys};
+use crate::{Buffer, Error, Float, Plan, Result, Weights, sys};
 
 /// A function of each sum `v`. Gated weights multiply the gate's by up's sum `u`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,11 +34,18 @@ pub struct Norm<'a, X: Float> {
 /// What `x` may be rounded to, where that is faster.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
+#[repr(i64)]
 pub enum XPrecision {
     /// E4M3.
-    Fp8,
+    Fp8 = sys::QK_X_PRECISION_FP8,
     /// Signed bytes.
-    Int8,
+    Int8 = sys::QK_X_PRECISION_INT8,
+}
+
+impl XPrecision {
+    pub(crate) fn from_code(code: i64) -> Option<Self> {
+        [Self::Fp8, Self::Int8].into_iter().find(|&precision| precision as i64 == code)
+    }
 }
 
 /// What [`gemm_fused`](Weights::gemm_fused) does around its product. The default is nothing.
@@ -66,7 +73,7 @@ impl<X: Float> Default for Fusion<'_, X> {
 /// The library would take a 0 for its default.
 fn nonzero(name: &str, value: f64) -> Result<f64> {
     if value == 0.0 {
-        return Err(crate::Error::invalid(format!("{name} is 0, but must be positive")));
+        return Err(Error::invalid(format!("{name} is 0, but must be positive")));
     }
     Ok(value)
 }
@@ -98,6 +105,30 @@ impl Weights {
         y: &mut Buffer<Y>,
         fusion: Fusion<'_, X>,
     ) -> Result<()> {
+        // SAFETY: `describe_fused` has checked the buffers.
+        unsafe { self.submit(&self.describe_fused(x, bias, y, fusion)?) }
+    }
+
+    /// What [`gemm_fused`](Self::gemm_fused) would do.
+    pub fn plan<X: Float, Y: Float>(
+        &self,
+        x: &Buffer<X>,
+        bias: Option<&Buffer<Y>>,
+        y: &Buffer<Y>,
+        fusion: Fusion<'_, X>,
+    ) -> Result<Plan> {
+        let (api, args) = (self.context().api(), self.describe_fused(x, bias, y, fusion)?);
+        // SAFETY: the handle is live, and planning follows no pointer.
+        Plan::ask(api, |plan| unsafe { (api.qk_plan_gemm)(self.as_raw(), &args, plan) })
+    }
+
+    fn describe_fused<X: Float, Y: Float>(
+        &self,
+        x: &Buffer<X>,
+        bias: Option<&Buffer<Y>>,
+        y: &Buffer<Y>,
+        fusion: Fusion<'_, X>,
+    ) -> Result<sys::qk_gemm_args> {
         let mut args = self.describe(x, bias, y, 0)?;
         if let Some(Norm { gain, eps }) = fusion.norm {
             args.norm_gain = gain.operand("gain", &[self.format().k], self.context())?.cast();
@@ -108,12 +139,7 @@ impl Weights {
         if fusion.add_to_y {
             args.addend = args.y;
         }
-        args.x_precision = match fusion.x_precision {
-            None => 0,
-            Some(XPrecision::Fp8) => sys::QK_X_PRECISION_FP8,
-            Some(XPrecision::Int8) => sys::QK_X_PRECISION_INT8,
-        };
-        // SAFETY: every pointer is to a buffer of the shape that the product needs.
-        unsafe { self.submit(&args) }
+        args.x_precision = fusion.x_precision.map_or(0, |precision| precision as i64);
+        Ok(args)
     }
 }

@@ -2,7 +2,9 @@
 
 use std::ffi::CStr;
 use std::marker::PhantomData;
+use std::ptr::null_mut;
 
+use crate::checkpoint::InUse;
 use crate::error::require_length;
 use crate::{Context, Element, Error, Groups, Result, Weights, sys};
 
@@ -33,6 +35,23 @@ pub enum Codebook {
     E8P12Rvq4B = sys::QK_CODEBOOK_E8P12_RVQ4B,
 }
 
+/// Codes that are not integers. `docs/formats.md` lists their values.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+#[repr(i32)]
+pub enum CodeType {
+    /// FP8.
+    E4M3 = sys::QK_CODES_E4M3,
+    /// Of MXFP4 and NVFP4.
+    E2M1 = sys::QK_CODES_E2M1,
+    /// bitsandbytes' usual table.
+    Nf4 = sys::QK_CODES_NF4,
+    /// Its other one, which is not E2M1.
+    Fp4 = sys::QK_CODES_FP4,
+    /// The table of GGUF's `IQ4_NL` and `IQ4_XS`.
+    Iq4 = sys::QK_CODES_IQ4,
+}
+
 /// The types of GGUF that the library computes.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
@@ -61,6 +80,8 @@ pub enum GgmlType {
 pub enum Layout {
     /// One code a byte.
     Plain { bits: u8, groups: Groups },
+    /// Likewise, for codes that are not integers.
+    PlainCodes { code_type: CodeType, groups: Groups },
     /// Early GPTQ.
     Vecquant { bits: u8 },
     /// AutoGPTQ and GPTQModel.
@@ -91,7 +112,44 @@ pub enum Layout {
     Bitsandbytes,
 }
 
+/// The arguments that pack one matrix, which are good while this lives.
+pub(crate) struct Described<'a> {
+    pub(crate) args: sys::qk_pack_args,
+    pub(crate) _parts: Vec<sys::qk_part>,
+    /// `None` if it borrows the caller's tensors instead.
+    pub(crate) _layers: Option<InUse<'a>>,
+}
+
+impl Described<'_> {
+    pub(crate) fn pack(&self, context: &Context) -> Result<Weights> {
+        let (api, mut raw) = (context.api(), null_mut());
+        // SAFETY: the tensors are live and have their shapes, and the call keeps no pointer to them.
+        api.check(unsafe {
+            (api.qk_pack_weights)(context.as_raw(), &self.args, null_mut(), &mut raw)
+        })?;
+        Weights::adopt(context, raw)
+    }
+}
+
 impl Layout {
+    /// Stacks the matrices by rows.
+    pub(crate) fn describe<'a>(self, matrices: &[&'a [Tensor<'a>]], flags: u64) -> Described<'a> {
+        let part = |tensors: &&[Tensor<'_>]| sys::qk_part {
+            tensor_count: tensors.len().try_into().unwrap_or(i32::MAX),
+            tensors: tensors.as_ptr().cast(),
+            row_count: if let Self::AllSparkN32K16 { n } = self { n.into() } else { 0 },
+            ..Default::default()
+        };
+        let parts: Vec<_> = matrices.iter().map(part).collect();
+        let args = sys::qk_pack_args {
+            parts: parts.as_ptr(),
+            part_count: parts.len() as i32,
+            flags,
+            ..self.args()
+        };
+        Described { args, _parts: parts, _layers: None }
+    }
+
     fn args(self) -> sys::qk_pack_args {
         let with = |layout, bits: u8, group_size| sys::qk_pack_args {
             layout,
@@ -105,6 +163,10 @@ impl Layout {
         };
         match self {
             Self::Plain { bits, groups } => with(sys::QK_LAYOUT_PLAIN, bits, groups.size()),
+            Self::PlainCodes { code_type, groups } => sys::qk_pack_args {
+                code_type: code_type as i32,
+                ..with(sys::QK_LAYOUT_PLAIN, 0, groups.size())
+            },
             Self::Vecquant { bits } => with(sys::QK_LAYOUT_VECQUANT, bits, 0),
             Self::Gptq { bits, groups, zero_rule } => sys::qk_pack_args {
                 zero_rule: zero_rule as i32,
@@ -164,7 +226,7 @@ pub(crate) fn describe<T: Element>(name: &CStr, data: *const T, shape: &[usize])
 impl Context {
     /// Packs the tensors of one matrix, as they are.
     pub fn import(&self, layout: Layout, tensors: &[Tensor<'_>]) -> Result<Weights> {
-        self.stack(layout, [tensors], 0)
+        layout.describe(&[tensors], 0).pack(self)
     }
 
     /// Packs an MLP's gate and its up projection, for [`gemm_fused`](Weights::gemm_fused).
@@ -174,32 +236,6 @@ impl Context {
         gate: &[Tensor<'_>],
         up: &[Tensor<'_>],
     ) -> Result<Weights> {
-        self.stack(layout, [gate, up], sys::QK_WEIGHTS_GATED)
-    }
-
-    fn stack<const N: usize>(
-        &self,
-        layout: Layout,
-        matrices: [&[Tensor<'_>]; N],
-        flags: u64,
-    ) -> Result<Weights> {
-        let parts = matrices.map(|tensors| sys::qk_part {
-            tensor_count: tensors.len().try_into().unwrap_or(i32::MAX),
-            tensors: tensors.as_ptr().cast(),
-            row_count: if let Layout::AllSparkN32K16 { n } = layout { n.into() } else { 0 },
-            ..Default::default()
-        });
-        let args = sys::qk_pack_args {
-            parts: parts.as_ptr(),
-            part_count: N as i32,
-            flags,
-            ..layout.args()
-        };
-        let (api, mut raw) = (self.api(), std::ptr::null_mut());
-        // SAFETY: each tensor borrows a slice of its shape, and the call keeps no pointer to them.
-        api.check(unsafe {
-            (api.qk_pack_weights)(self.as_raw(), &args, std::ptr::null_mut(), &mut raw)
-        })?;
-        Weights::adopt(self, raw)
+        layout.describe(&[gate, up], sys::QK_WEIGHTS_GATED).pack(self)
     }
 }

@@ -1,6 +1,7 @@
 //! Loads the shared library, once, and turns its statuses into errors.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::mem::transmute;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 
@@ -25,13 +26,12 @@ pub fn api() -> Result<&'static Api> {
 
 /// The library's version: major, minor and patch.
 pub fn version() -> Result<(i32, i32, i32)> {
-    api().map(version_of)
+    // SAFETY: the call has no preconditions.
+    api().map(|api| parts_of(unsafe { (api.qk_version)() }))
 }
 
-fn version_of(api: &Api) -> (i32, i32, i32) {
-    // SAFETY: the call has no preconditions.
-    let number = unsafe { (api.qk_version)() };
-    (number / 10000, number / 100 % 100, number % 100)
+fn parts_of(version: i32) -> (i32, i32, i32) {
+    (version / 10000, version / 100 % 100, version % 100)
 }
 
 fn load() -> Result<Api> {
@@ -39,14 +39,22 @@ fn load() -> Result<Api> {
         .filter(|path| !path.is_empty())
         .and_then(|path| CString::new(path.into_vec()).ok())
         .unwrap_or_else(|| c"libqkernels.so.1".into());
-    // SAFETY: the strings are terminated, and the library is never closed.
-    let api = unsafe {
+    // SAFETY: the strings are terminated, the library is never closed, and the header gives
+    // `qk_version` this type.
+    unsafe {
         let library = found(dlopen(path.as_ptr(), RTLD_NOW))?;
-        Api::resolve(|name| found(dlsym(library, name.as_ptr())))?
-    };
+        let find = |name: &CStr| found(dlsym(library, name.as_ptr()));
+        // First, since an older library lacks some functions.
+        let version = transmute::<*mut c_void, unsafe extern "C" fn() -> i32>(find(c"qk_version")?);
+        require_version(version())?;
+        Api::resolve(find)
+    }
+}
+
+fn require_version(version: i32) -> Result<()> {
     let needed = (sys::QK_VERSION_MAJOR, sys::QK_VERSION_MINOR);
-    match version_of(&api) {
-        (major, minor, _) if major == needed.0 && minor >= needed.1 => Ok(api),
+    match parts_of(version) {
+        (major, minor, _) if major == needed.0 && minor >= needed.1 => Ok(()),
         (major, minor, _) => Err(not_loaded(&format!(
             "it is version {major}.{minor}, but this crate needs {}.{}",
             needed.0, needed.1

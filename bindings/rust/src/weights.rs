@@ -23,7 +23,7 @@ pub struct Format {
     pub n: usize,
     /// Columns, which are inputs.
     pub k: usize,
-    /// Of a code: 2, 3, 4 or 8.
+    /// Of a code: 2, 3, 4, 5, 6 or 8.
     pub bits: u8,
     /// Which columns share a scale.
     pub groups: Groups,
@@ -267,7 +267,7 @@ impl Weights {
         &self,
         x: &Buffer<X>,
         bias: Option<&Buffer<Y>>,
-        y: &mut Buffer<Y>,
+        y: &Buffer<Y>,
         flags: u64,
     ) -> Result<sys::qk_gemm_args> {
         let ((inputs, outputs), context) = (self.widths(flags), &self.context);

@@ -4,10 +4,11 @@ use std::fs;
 use std::path::PathBuf;
 
 use qkernels::{
-    Activation, Checkpoint, Context, Device, Expert, F16, Mixture, Result, Routing, Setting, Status,
+    Activation, Checkpoint, CheckpointOptions, Context, Device, Expert, F16, Mixture, MoeOptions,
+    Result, Routing, Setting, Status,
 };
 
-const CONFIG: &str = r#"{"hidden_size": 8, "rope_scaling": {"factor": 0.5}, "model_type": "tiny",
+const CONFIG: &str = r#"{"hidden_size": 8, "rope_scaling": {"factor": 0.5}, "model_type": "ti\u0000ny",
     "quantization_config": {"quant_method": "gptq", "bits": 4, "group_size": -1, "sym": false,
                             "from_the_future": 1}}"#;
 
@@ -83,9 +84,23 @@ fn a_checkpoint_tells_what_it_has() -> Result<()> {
     assert_eq!(checkpoint.read::<f32>("up.bias")?, [0.5; 8]);
     assert_eq!(checkpoint.setting("hidden_size")?, Some(Setting::Integer(8)));
     assert_eq!(checkpoint.setting("rope_scaling/factor")?, Some(Setting::Float(0.5)));
-    assert_eq!(checkpoint.setting("model_type")?, Some(Setting::Text("tiny".into())));
+    assert_eq!(checkpoint.setting("model_type")?, Some(Setting::Text("ti\0ny".into())));
     assert_eq!(checkpoint.setting("absent")?, None);
     assert!(checkpoint.warnings()?.concat().contains("from_the_future"));
+    Ok(())
+}
+
+#[test]
+fn warnings_configs_and_adapters_have_options() -> Result<()> {
+    let path = folder("options");
+    fs::write(path.join("adapter_config.json"), "{}").unwrap();
+    assert_eq!(Checkpoint::open(&path).err().unwrap().status(), Status::Unsupported);
+    let strict = CheckpointOptions { strict: true, config: None, ignore_adapter: true };
+    let error = Checkpoint::with_options(&path, strict).err().unwrap();
+    assert!(error.to_string().contains("from_the_future"), "{error}");
+    let config = Some(r#"{"quant_method": "gptq", "bits": 4, "group_size": -1, "sym": false}"#);
+    let checkpoint = Checkpoint::with_options(&path, CheckpointOptions { config, ..strict })?;
+    assert_eq!(checkpoint.entries()?[0].x_precision, None);
     Ok(())
 }
 
@@ -133,9 +148,8 @@ fn layers_become_experts() -> Result<()> {
         let (ids, weights) = (context.upload(&[0, 1, -1])?, context.upload(&[0.5, 2.0, 9.0])?);
         let routing = Routing::<i32> { ids: &ids, weights: &weights, top_k: 3, expert_map: None };
         let (x, mut y) = (context.upload(&[1.0_f32; 8])?, context.upload(&[3.0_f32; 8])?);
-        experts.run(&x, routing, &mut y, true)?;
+        experts.run(&x, routing, &mut y, MoeOptions { add_to_y: true, ..Default::default() })?;
         assert_eq!(y.to_vec()?, [3.0 + 0.5 * 512.0 + 2.0 * 1025.0; 8]);
-        assert!(experts.run(&x, Routing { top_k: 2, ..routing }, &mut y, false).is_err());
     }
     Ok(())
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use qkernels::{
-    Activation, Bf16, Context, Device, F16, FloatFormat, Format, Fusion, Groups, Layout, Norm,
-    Options, Plain, Result, Status, Tensor, Weights, XPrecision, ZeroRule,
+    Activation, Bf16, CodeType, Context, Device, F16, FloatFormat, Format, Fusion, Groups, Layout,
+    Norm, Options, Plain, Result, Status, Tensor, Weights, XPrecision, ZeroRule,
 };
 
 const FORMAT: Format = Format { n: 2, k: 4, bits: 4, groups: Groups::Of(2) };
@@ -39,6 +39,12 @@ fn float_codes_are_imported_and_quantized_to() -> Result<()> {
         ];
         let fp8 = context.import(Layout::Fp8 { block: Some((2, 1)) }, &tensors)?;
         assert_eq!(fp8.matmul::<f32, f32>(&[1.0, 1.0])?, [10.0, 0.0]);
+        let tensors = [
+            Tensor::new(c"codes", &[1_u8, 15], &[1, 2])?,
+            Tensor::new(c"scales", &[2_f32], &[1, 1])?,
+        ];
+        let layout = Layout::PlainCodes { code_type: CodeType::E2M1, groups: Groups::PerChannel };
+        assert_eq!(context.import(layout, &tensors)?.dequantize::<f32>()?, [1.0, -12.0]);
         for format in [FloatFormat::Fp8, FloatFormat::Mxfp4, FloatFormat::Nvfp4, FloatFormat::Nf4] {
             let weights = context.quantize_to(&[3.0_f32, 0.0, -3.0, 3.0], [1, 4], format)?;
             let y = weights.matmul::<f32, f32>(&[1.0; 4])?;
@@ -247,6 +253,8 @@ fn threads_can_be_chosen_and_x_may_be_rounded() -> Result<()> {
     let fusion = Fusion { x_precision: Some(XPrecision::Int8), ..Default::default() };
     weights.gemm_fused(&x, None, &mut y, fusion)?;
     assert_eq!(y.to_vec()?, [127.0 * 17.0, 127.0 * -4.25]);
+    let plan = weights.plan(&x, None, &y, Fusion::default())?;
+    assert_eq!((plan.launches, plan.x_precision, plan.kernel.is_empty()), (0, None, false));
 
     let too_many = Options { cpu_threads: 1025, ..options };
     assert_refused(Context::with_options(Device::Cpu, too_many), "cpu_threads is 1025");
