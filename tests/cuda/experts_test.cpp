@@ -108,8 +108,9 @@ CUDA_TEST("experts are right on both paths, with any tiling", "[experts][forced]
       const OwnedExperts experts = plain.pack(&own);
       for (int round = 0; round < (wgmma ? 16 : 4); ++round) {
         forced = {.sorts = round % 4 != 0, .up = random.bits(), .down = random.bits()};
+        const int most_tokens = *forced.sorts ? random.pick({8, 100, is_brief() ? 400 : 2500}) : 8;
         const Moe moe(&own, experts.get(),
-                      {.tokens = random.integer(1, *forced.sorts ? random.pick({8, 100, 2500}) : 8),
+                      {.tokens = random.integer(1, most_tokens),
                        .x_type = random.pick({QK_FLOAT16, QK_BFLOAT16}),
                        .seed = random.bits()});
         auto plan = sized<qk_gemm_plan>();
@@ -117,9 +118,57 @@ CUDA_TEST("experts are right on both paths, with any tiling", "[experts][forced]
         CAPTURE(group_size, moe.args.tokens, plan.kernel);
         const HostMatrix first = moe.run();
         CHECK(moe.fault(plain) == "");
-        CHECK((moe.run() == first));
+        CHECK((is_brief() || moe.run() == first));
       }
     }
+  }
+}
+
+// Many experts in the formats of `plain`, attached to a block of zeros.
+struct DeclaredExperts {
+  DeclaredExperts(qk_context *context, const PlainExperts &plain, int count) {
+    auto up = sized<qk_weights_format>();
+    auto down = sized<qk_weights_format>();
+    ok(qk_plan_experts(context, &plain.args, nullptr, &up, &down));
+    qk_experts_args args = plain.args;
+    args.count = count;
+    args.experts = nullptr;
+    args.up_format = &up;
+    args.down_format = &down;
+    auto sizes = sized<qk_sizes>();
+    ok(qk_query_experts_sizes(context, &args, 1, 1, &sizes));
+    block = allocate(context, sizes.block_size);
+    cuda_ok(cudaMemset(block.get(), 0, sizes.block_size));
+    args.block = block.get();
+    args.block_size = sizes.block_size;
+    qk_experts *attached = nullptr;
+    ok(qk_attach_experts(context, &args, nullptr, &attached));
+    handle.reset(attached);
+  }
+
+  OwnedMemory block;
+  OwnedExperts handle;
+};
+
+// Copies of one expert, since under a sanitizer packing so many would take minutes.
+CUDA_TEST("the sort has room for 1024 experts and a top k of 32", "[experts]") {
+  const PlainExperts plain({.count = 1, .hidden = 16, .width = 16});
+  const DeclaredExperts all(context, plain, kMaxExperts);
+  ok(qk_pack_expert(all.handle.get(), 0, plain.structs.data(), nullptr));
+  const ExpertsSections &sections = all.handle->experts.sections();
+  for (const ExpertsSections::Matrices &matrices : {sections.up, sections.down}) {
+    for (int count = 1; count < kMaxExperts; count *= 2) {
+      copy(context, all.block.get() + matrices.at(count), all.block.get() + matrices.first,
+           count * matrices.stride);
+    }
+  }
+  for (const int64_t tokens : {1, 70}) {
+    Moe moe(context, all.handle.get(), {.tokens = tokens, .top_k = 32});
+    static_cast<void>(moe.run());
+    HostMatrix ids = moe.ids.initial();
+    ids.fill([&](int64_t token, int64_t slot) { return std::min(ids.at(token, slot), 0.0); });
+    moe.ids = {context, ids};
+    CHECK(moe.fault(plain) == "");
   }
 }
 
@@ -177,33 +226,17 @@ void check_last_token(qk_context *context, const qk_experts *experts, const Plai
   CHECK(one.fault(last) == "");
 }
 
-CUDA_TEST("the last of 56,000 tokens is right", "[experts][large]") {
+CUDA_TEST("the last of 56,000 tokens is right", "[experts][heavy]") {
   const PlainExperts plain({.count = 1, .hidden = 7168, .width = 64});
   check_last_token(context, plain.pack(context).get(), plain, 56000);
 }
 
-CUDA_TEST("the last of 512 experts of 2048 x 4096 is right", "[experts][large]") {
+CUDA_TEST("the last of 512 experts of 2048 x 4096 is right", "[experts][heavy]") {
   const PlainExperts plain({.count = 1, .hidden = 4096, .width = 2048});
-  auto up = sized<qk_weights_format>();
-  auto down = sized<qk_weights_format>();
-  ok(qk_plan_experts(context, &plain.args, nullptr, &up, &down));
-  qk_experts_args args = plain.args;
-  args.count = 512;
-  args.experts = nullptr;
-  args.up_format = &up;
-  args.down_format = &down;
-  auto sizes = sized<qk_sizes>();
-  ok(qk_query_experts_sizes(context, &args, 1, 1, &sizes));
-  const OwnedMemory block = allocate(context, sizes.block_size);
-  cuda_ok(cudaMemset(block.get(), 0, sizes.block_size));  // which stands for the others
-  args.block = block.get();
-  args.block_size = sizes.block_size;
-  qk_experts *attached = nullptr;
-  ok(qk_attach_experts(context, &args, nullptr, &attached));
-  const OwnedExperts experts(attached);
-  ok(qk_pack_expert(attached, 511, plain.structs.data(), nullptr));
-  check_last_token(context, attached, plain, 1);
-  check_last_token(context, attached, plain, 100);
+  const DeclaredExperts all(context, plain, 512);
+  ok(qk_pack_expert(all.handle.get(), 511, plain.structs.data(), nullptr));
+  check_last_token(context, all.handle.get(), plain, 1);
+  check_last_token(context, all.handle.get(), plain, 100);
 }
 
 }  // namespace

@@ -93,8 +93,10 @@ void check_twice(qk_context *context, const qk_weights *weights, const PlainWeig
   const std::string fault = product.fault(plain);
   INFO(fault);
   REQUIRE(fault.empty());
-  product.reset();
-  REQUIRE((product.run() == first));
+  if (!is_brief()) {
+    product.reset();
+    REQUIRE((product.run() == first));
+  }
 }
 
 template <typename Args, typename MakeTiling>
@@ -102,8 +104,14 @@ void check_family(ForcedContext &forced, const cuda::Family<Args> &family, MakeT
                   FormatId id) {
   REQUIRE_FALSE(family.empty());
   Random random(static_cast<int>(id));
+  constexpr bool kIsGemv = std::is_same_v<Args, cuda::gemv::Args>;
+  // In a brief run, the two types of x share the split and the whole k between them.
+  const DType splitting_type = static_cast<int>(id) % 2 == 0 ? DType::kFloat16 : DType::kBFloat16;
   for (const auto &[variant, kernel] : family) {
     for (const bool split : {false, true}) {
+      if (is_brief() && !kIsGemv && split != (variant.x_type == splitting_type)) {
+        continue;
+      }
       const bool fused = random.one_in(3);
       const bool gated = fused && !random.one_in(3);
       const auto [packed, reference, description] =
@@ -111,9 +119,8 @@ void check_family(ForcedContext &forced, const cuda::Family<Args> &family, MakeT
       const WeightFormat &format = packed->weights.packed().format;
       INFO(description);
       REQUIRE(cuda::TileLayout(format).mode == variant.mode);
-      forced.tiling = make_tiling(
-          variant, format,
-          split && (forced.limits.has_clusters || std::is_same_v<Args, cuda::gemv::Args>), random);
+      forced.tiling =
+          make_tiling(variant, format, split && (forced.limits.has_clusters || kIsGemv), random);
       CallSpec call = call_for(id, variant, random);
       if (format.repeats_rounding_errors()) {
         call.x_mean = 0;  // the planner keeps such weights from the kernels that round them

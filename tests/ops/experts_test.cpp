@@ -19,7 +19,7 @@ void check_calls(qk_context *context, const ExpertsSpec &spec, const std::vector
     const Moe moe(context, experts.get(), call);
     const HostMatrix first = moe.run();
     CHECK(moe.fault(plain) == "");
-    CHECK((moe.run() == first));
+    CHECK((is_brief() || moe.run() == first));
   }
 }
 
@@ -47,7 +47,7 @@ BACKEND_TEST("experts of any shape and format give the reference's result", "[ex
       spec.matrices.g_idx = GroupIndex::kShuffled;
     }
     std::vector<MoeSpec> calls;
-    for (const int64_t tokens : {int64_t{1}, random.integer(2, 150)}) {
+    for (const int64_t tokens : {int64_t{1}, random.integer(2, is_brief() ? 40 : 150)}) {
       calls.push_back({.tokens = tokens,
                        .top_k = random.pick({1, 2, 3, 9}),
                        .x_type = random.pick({QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32}),
@@ -63,7 +63,8 @@ BACKEND_TEST("experts of any shape and format give the reference's result", "[ex
   }
 }
 
-BACKEND_TEST("1024 experts take a top k of 32, and more choices than one launch", "[experts]") {
+BACKEND_TEST("1024 experts take a top k of 32, and more choices than one launch",
+             "[experts][heavy]") {
   check_calls(context, {.count = 1024, .hidden = 16, .width = 16},
               {{.tokens = 1, .top_k = 32}, {.tokens = 2100, .top_k = 32}});
 }

@@ -257,7 +257,7 @@ BACKEND_TEST("a fused call with more rows than its workspace holds is right", "[
 // but the weights is written by one of the two calls before.
 BACKEND_TEST("a long chain of fused calls gives the bits of calls that wait", "[fusion][chain]") {
   constexpr int64_t kWidth = 256;
-  const int calls = info_of(context).device_type == QK_DEVICE_CUDA ? 200 : 6;
+  const int calls = info_of(context).device_type == QK_DEVICE_CUDA && !is_brief() ? 200 : 6;
   const OwnedWeights gate_up = pack(context, random_weights({.n = 2 * kWidth, .gated = true}));
   const OwnedWeights down = pack(context, random_weights({.n = kWidth, .seed = 2}));
   const OwnedStream stream = create_stream(context);

@@ -190,7 +190,7 @@ void check_random_products(qk_context *context, uint64_t seed, int count, int64_
 }
 
 BACKEND_TEST("products of small random shapes and options", "[gemm]") {
-  check_random_products(context, 1, 200, 200, 700, 70);
+  check_random_products(context, 1, is_brief() ? 60 : 200, 200, 700, 70);
 }
 
 BACKEND_TEST("products of large random shapes and options", "[gemm][heavy]") {

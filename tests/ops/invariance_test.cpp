@@ -56,6 +56,9 @@ void check_invariance(qk_context *context, const qk_weights *weights, CallSpec c
     REQUIRE_FALSE(is_unwritten(alone[row].data(), y_bytes));
   }
   for (const int64_t m : {2, 3, 5, 8, 9, 16, 17, 24, 33, 49, 64, 65, 128, 129, 257, 600, 4096}) {
+    if (is_brief() && (m > 257 || !is_sampled())) {
+      continue;
+    }
     const int64_t first = m % kDistinctRows;
     const Bytes y = run(first, m);
     int64_t differing = 0;
@@ -85,7 +88,7 @@ void check_format(qk_context *usual, FormatId format, CallSpec call) {
     INFO(weights.description);
     const qk_dtype chosen = random.pick({QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32});
     for (const qk_dtype type : {QK_FLOAT16, QK_BFLOAT16, QK_FLOAT32}) {
-      if (on_gpu || type == chosen) {
+      if ((on_gpu && !is_brief()) || type == chosen) {
         call.x_type = type;
         check_product(context.get(), weights.packed.get(), weights.reference, call);
         check_invariance(context.get(), weights.packed.get(), call);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tests/support/embeddings.h"
+#include "tests/support/experts.h"
 #include "tests/support/product.h"
 
 namespace qk::test {
@@ -17,7 +18,7 @@ struct Call {
   std::function<qk_status(void *y, qk_stream stream)> enqueue;  // any thread may call it
 };
 
-// Owns the calls' weights, tables and inputs, but not the context.
+// Owns the calls' weights, experts, tables and inputs, but not the context.
 class MixedCalls {
  public:
   // There are products by every kind of weights for each of `batch_sizes`.
@@ -28,6 +29,10 @@ class MixedCalls {
  private:
   void add_weights(const std::string &name, OwnedWeights weights);
   void add_product(const std::string &name, const qk_weights *weights, const CallSpec &spec);
+  void add_gathering(const std::string &name, const qk_weights *weights);
+  void add_fused_products();
+  void add_products_that_may_round_x();
+  void add_experts(const std::string &name, const ExpertsSpec &spec);
   void add_transform(int64_t length, int64_t m);
   void add_tables();
   void add_bags(const std::string &name, const Features &features, const Batch &batch);
@@ -36,6 +41,8 @@ class MixedCalls {
   std::vector<int64_t> batch_sizes_;
   std::vector<OwnedWeights> weights_;
   std::deque<Product> products_;
+  std::vector<OwnedExperts> experts_;
+  std::deque<Moe> mixtures_;
   std::deque<DeviceMatrix> inputs_;
   std::deque<Table> tables_;
   std::deque<BagCall> bags_;

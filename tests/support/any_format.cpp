@@ -6,6 +6,7 @@
 #include "lib/core/error.h"
 #include "lib/core/formats/integer.h"
 #include "lib/import/ggml_types.h"
+#include "tests/support/backends.h"
 
 namespace qk::test {
 namespace {
@@ -36,37 +37,6 @@ const ggml::Type *pick_ggml_type(const FormatTraits &traits, Random &random) {
   }
   return types.empty() || random.one_in(2) ? nullptr
                                            : types[random.integer(0, std::ssize(types) - 1)];
-}
-
-// Their reference is what the CPU decodes, which the Python suite holds against the `gguf` package.
-AnyWeights gguf_weights(qk_context *context, const ggml::Type &type, int64_t n, int64_t k,
-                        bool gated, Random &random) {
-  const double reach = traits_of(format_named(type.format)).largest_value;
-  const double scale = std::ldexp(0.2, -type.scales.low.bits - type.scales.high.bits) / reach;
-  HostMatrix blocks = blank_matrix(QK_UINT8, n, type.row_bytes(k));
-  blocks.fill([&](int64_t, int64_t) { return static_cast<double>(random.integer(0, 255)); });
-  const auto set_floats = [&](int at, double magnitude) {
-    for (int64_t i = 0; i < n * k / type.columns; ++i) {
-      const double sign = type.scale_type == DType::kFloat16 && random.one_in(8) ? -1 : 1;
-      float bits = 0;  // room for any type
-      store_entry(&bits, type.scale_type, 0,
-                  static_cast<float>(sign * magnitude * random.uniform(0.5, 2)));
-      std::memcpy(&blocks.bytes[i * type.bytes + at], &bits, size_of(type.scale_type));
-    }
-  };
-  set_floats(type.scale_at, scale);
-  if (type.has_offsets()) {
-    set_floats(type.offset_at, scale * reach * (type.is_two_level() ? 0.5 : -0.5));
-  }
-  PackRequest request;
-  request.layout = QK_LAYOUT_GGUF;
-  request.parts.emplace_back().tensors.add(tensor_of("weight", blocks));
-  request.ggml_type = type.id;
-  request.gated = gated;
-  const OwnedContext cpu = create_context(QK_DEVICE_CPU);
-  return {pack_request(context, request),
-          as_reference(dequantize(cpu.get(), pack_request(cpu.get(), request).get())),
-          concat(type.name, " n=", n, " k=", k)};
 }
 
 // The planes of some weights, and W as their definition gives it.
@@ -152,11 +122,45 @@ HostMatrix without_nans(const FormatTraits &traits, HostMatrix codes) {
 
 }  // namespace
 
+// Their reference is what the CPU decodes, which the Python suite holds against the `gguf` package.
+AnyWeights gguf_weights(qk_context *context, qk_ggml_type id, Random &random,
+                        const AnyShape &shape) {
+  const ggml::Type &type = ggml::computed_type(id);
+  const int64_t n = shape.n;
+  const int64_t k = round_up(shape.k, type.columns);
+  const double reach = traits_of(format_named(type.format)).largest_value;
+  const double scale = std::ldexp(0.2, -type.scales.low.bits - type.scales.high.bits) / reach;
+  HostMatrix blocks = blank_matrix(QK_UINT8, n, type.row_bytes(k));
+  blocks.fill([&](int64_t, int64_t) { return static_cast<double>(random.integer(0, 255)); });
+  const auto set_floats = [&](int at, double magnitude) {
+    for (int64_t i = 0; i < n * k / type.columns; ++i) {
+      const double sign = type.scale_type == DType::kFloat16 && random.one_in(8) ? -1 : 1;
+      float bits = 0;  // room for any type
+      store_entry(&bits, type.scale_type, 0,
+                  static_cast<float>(sign * magnitude * random.uniform(0.5, 2)));
+      std::memcpy(&blocks.bytes[i * type.bytes + at], &bits, size_of(type.scale_type));
+    }
+  };
+  set_floats(type.scale_at, scale);
+  if (type.has_offsets()) {
+    set_floats(type.offset_at, scale * reach * (type.is_two_level() ? 0.5 : -0.5));
+  }
+  PackRequest request;
+  request.layout = QK_LAYOUT_GGUF;
+  request.parts.emplace_back().tensors.add(tensor_of("weight", blocks));
+  request.ggml_type = type.id;
+  request.gated = shape.gated;
+  const OwnedContext cpu = create_context(QK_DEVICE_CPU);
+  return {pack_request(context, request),
+          as_reference(dequantize(cpu.get(), pack_request(cpu.get(), request).get())),
+          concat(type.name, " n=", n, " k=", k)};
+}
+
 AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, Random &random,
                           const AnyShape &shape) {
   const FormatTraits &traits = traits_of(format);
   WeightsSpec spec{.n = 8 * random.integer(17, 50) + random.pick({0, 0, 0, 1, 2, 5}),
-                   .k = 8 * random.integer(50, 180),
+                   .k = 8 * random.integer(50, is_brief() ? 90 : 180),
                    .codebook = codebook_of(format),
                    .bits = traits.bits,
                    .group_size = mode == ScaleMode::kTile ? 128 : QK_PER_CHANNEL,
@@ -170,8 +174,7 @@ AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, 
   }
   if (const ggml::Type *type = pick_ggml_type(traits, random);
       type != nullptr && mode == ScaleMode::kGeneral && shape.k % type->columns == 0) {
-    return gguf_weights(context, *type, spec.n, round_up(spec.k, type->columns), spec.gated,
-                        random);
+    return gguf_weights(context, type->id, random, {spec.n, spec.k, spec.gated});
   }
   if (spec.codebook != 0 || traits.has_zero_point) {
     return public_weights(context, spec, mode, random);

@@ -23,6 +23,10 @@ struct AnyShape {
 AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, Random &random,
                           const AnyShape &shape = {});
 
+// The shape must be given. Its k is rounded up to whole blocks.
+AnyWeights gguf_weights(qk_context *context, qk_ggml_type id, Random &random,
+                        const AnyShape &shape);
+
 std::vector<ScaleMode> scale_modes_of(FormatId format);
 
 // Weights that are just these float32 values.

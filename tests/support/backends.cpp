@@ -1,10 +1,10 @@
 #include "tests/support/backends.h"
 
-#include <cstdlib>
-#include <string_view>
 #include <vector>
 
 #include "lib/core/error.h"
+#include "tests/support/environment.h"
+#include "tests/support/random.h"
 
 namespace qk::test {
 namespace {
@@ -14,12 +14,20 @@ std::vector<BackendTest> &declared_tests() {
   return tests;
 }
 
+Random &sampler() {
+  static Random random(0);
+  return random;
+}
+
 class Invoker final : public Catch::ITestInvoker {
  public:
   Invoker(const BackendTest &test, qk_device_type type, FormatId format)
       : test_(test), type_(type), format_(format) {}
 
-  void invoke() const override { test_.body(create_context(type_).get(), format_); }
+  void invoke() const override {
+    sampler() = Random(static_cast<int>(format_));  // so that a test fails alone as among others
+    test_.body(create_context(type_).get(), format_);
+  }
 
  private:
   BackendTest test_;
@@ -54,6 +62,10 @@ const std::string &why_no_cuda() {
   return reason;
 }
 
+bool is_brief() { return is_set("QKERNELS_BRIEF"); }
+
+bool is_sampled() { return !is_brief() || sampler().one_in(4); }
+
 bool declare(const BackendTest &test) {
   declared_tests().push_back(test);
   return true;
@@ -71,8 +83,7 @@ void register_backend_tests() {
 }
 
 TEST_CASE("the CUDA backend is present", "[cuda]") {
-  const char *required = std::getenv("QKERNELS_REQUIRE_CUDA");
-  if (!why_no_cuda().empty() && (required == nullptr || std::string_view(required) != "1")) {
+  if (!why_no_cuda().empty() && !is_set("QKERNELS_REQUIRE_CUDA")) {
     SKIP("NO TEST RUNS ON A GPU. " << why_no_cuda());
   }
   CHECK(why_no_cuda() == "");

@@ -16,6 +16,13 @@ namespace qk::test {
 // Why there is no CUDA context, or "" if there can be one.
 const std::string &why_no_cuda();
 
+// QKERNELS_BRIEF=1 is for compute-sanitizer, under which each launch and wait takes milliseconds.
+// Tests then leave out repeats, but still reach every kernel.
+bool is_brief();
+
+// For the cases of a sweep: true for all, or in a brief run for a seeded quarter.
+bool is_sampled();
+
 struct BackendTest {
   const char *name;
   const char *tags;

@@ -1,15 +1,15 @@
 #include "tests/support/device_memory.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <string_view>
+
+#include "tests/support/environment.h"
 
 namespace qk::test {
 namespace {
 
 int64_t guard_bytes() {
-  static const char *const setting = std::getenv("QKERNELS_NO_GUARDS");
-  return setting != nullptr && std::string_view(setting) == "1" ? 0 : 4096;
+  static const int64_t bytes = is_set("QKERNELS_NO_GUARDS") ? 0 : 4096;
+  return bytes;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <ostream>
 
+#include "tests/support/backends.h"
 #include "tests/support/reference.h"
 
 namespace qk::test {
@@ -137,7 +138,9 @@ void check_products(qk_context *context, const WeightsSpec &spec,
   OwnedWeights weights;
   REQUIRE_NOTHROW(weights = pack(context, plain));
   for (const CallSpec &call : calls) {
-    check_product(context, weights.get(), plain, call);
+    if (calls.size() <= 4 || is_sampled()) {
+      check_product(context, weights.get(), plain, call);
+    }
   }
 }
 

@@ -73,7 +73,7 @@ void check_product(qk_context *context, const qk_weights *weights, const PlainWe
 // Checks that `weights` dequantize to `plain`, and multiply like it at a small and a larger m.
 void check_weights(qk_context *context, const qk_weights *weights, const PlainWeights &plain);
 
-// Packs random weights once, and checks each call.
+// Packs random weights once, and checks each call or, in a brief run, a sample of a long list.
 void check_products(qk_context *context, const WeightsSpec &spec,
                     const std::vector<CallSpec> &calls);
 
