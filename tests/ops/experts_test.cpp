@@ -126,7 +126,8 @@ BACKEND_TEST("a bad id or entry of the map is skipped and reported", "[experts]"
   }
 }
 
-BACKEND_TEST("in a batch-invariant context a token's bits depend on no other", "[experts]") {
+BACKEND_TEST("in a batch-invariant context a token's bits depend on no other",
+             "[experts][invariance]") {
   const OwnedContext invariant =
       create_context(info_of(context).device_type, QK_CONTEXT_BATCH_INVARIANT);
   const PlainExperts plain({.count = 3, .hidden = 512, .width = 256, .biases = true});

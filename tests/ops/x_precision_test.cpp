@@ -227,7 +227,9 @@ BACKEND_TEST("any call is exact for x that 8 bits hold", "[x_precision]") {
         for (const int64_t most : {1, 16, on_gpu ? 130 : 20, on_gpu ? 600 : 40}) {
           const CallSpec call =
               random_call(kind, most - random.integer(0, most / 2), gated, random);
-          CHECK(check_whole_codes(invariant, kind, weights.get(), plain, call) == kind.precision);
+          if (is_sampled()) {
+            CHECK(check_whole_codes(invariant, kind, weights.get(), plain, call) == kind.precision);
+          }
         }
       }
     }
@@ -250,7 +252,7 @@ CUDA_TEST("large products use the permission without invariance too", "[x_precis
   }
 }
 
-BACKEND_TEST("random x is rounded by the rule, and within the bound", "[x_precision]") {
+BACKEND_TEST("random x is rounded by the rule, and within the bound", "[x_precision][accuracy]") {
   for_each_kind(context, [](qk_context *invariant, const Kind &kind) {
     const PlainWeights plain = random_weights(kind.weights(72, 1000));
     for (const qk_dtype type : kHalves) {
@@ -282,7 +284,8 @@ BACKEND_TEST("long sums are within the bound, also if all is positive", "[x_prec
   });
 }
 
-BACKEND_TEST("a NaN or an infinity in rounded x fills its row, and no other", "[x_precision]") {
+BACKEND_TEST("a NaN or an infinity in rounded x fills its row, and no other",
+             "[x_precision][accuracy]") {
   for_each_kind(context, [](qk_context *invariant, const Kind &kind) {
     const OwnedWeights weights = pack(invariant, random_weights(kind.weights(40, 600)));
     for (const qk_dtype type : kHalves) {
@@ -395,7 +398,8 @@ BACKEND_TEST("the plan tells whether any weights use the permission", "[x_precis
 
 // h += down(activation(gate_up(norm(h)))). Each call writes its codes of x where the one before may
 // still be reading its own.
-CUDA_TEST("a chain of calls that round x gives the bits of calls that wait", "[x_precision]") {
+CUDA_TEST("a chain of calls that round x gives the bits of calls that wait",
+          "[x_precision][streams]") {
   for_each_kind(context, [](qk_context *invariant, const Kind &kind) {
     const OwnedWeights gate_up = pack(invariant, random_weights(kind.weights(1024, 512, true)));
     const OwnedWeights down = pack(invariant, random_weights(kind.weights(512, 512)));
@@ -413,9 +417,10 @@ CUDA_TEST("a chain of calls that round x gives the bits of calls that wait", "[x
     first.args.workspace = second.args.workspace = workspace.data();
     const auto run = [&](bool waits) {
       h.reset();
-      for (int call = 0; call < 20; ++call) {
+      const int calls = is_brief() ? 4 : 20;
+      for (int call = 0; call < calls; ++call) {
         (call % 2 == 0 ? first : second).enqueue(stream.get());
-        if (waits || call == 19) {
+        if (waits || call == calls - 1) {
           ok(qk_synchronize(invariant, stream.get()));
         }
       }
@@ -459,7 +464,7 @@ BACKEND_TEST("experts that round x are near the reference", "[x_precision][exper
         const HostMatrix first = moe.run();
         // The errors of three products add up, and it is single rows that are compared.
         CHECK(moe.fault(plain, 3 * bound_of(kind.precision)) == "");
-        CHECK((moe.run() == first));
+        CHECK((is_brief() || moe.run() == first));
       }
     }
   });
@@ -497,7 +502,7 @@ void check_exact_experts(qk_context *context, const Kind &kind, int64_t hidden, 
   CHECK(moe.fault(plain, kind.precision == kFp8 ? 6e-3 : 0) == "");
 }
 
-BACKEND_TEST("experts are exact for inputs that 8 bits hold", "[x_precision][experts]") {
+BACKEND_TEST("experts are exact for inputs that 8 bits hold", "[x_precision][experts][accuracy]") {
   for_each_kind(context, [](qk_context *invariant, const Kind &kind) {
     check_exact_experts(invariant, kind, 384, 272, is_gpu(invariant) ? 300 : 6);
   });
@@ -512,7 +517,8 @@ CUDA_TEST("large experts use the permission too", "[x_precision][experts][heavy]
   }
 }
 
-CUDA_TEST("a token's bits depend on no other when experts round x", "[x_precision][experts]") {
+CUDA_TEST("a token's bits depend on no other when experts round x",
+          "[x_precision][experts][invariance]") {
   for_each_kind(context, [](qk_context *invariant, const Kind &kind) {
     const PlainExperts plain(
         {.count = 3, .hidden = 512, .width = 384, .matrices = kind.weights(0, 0), .biases = true});
