@@ -78,8 +78,15 @@ class Experts(QuantizedModule):
         """The packed experts, for torch.ops.qkernels.moe. Only this build can read them."""
         return self._buffer()
 
-    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+    def forward(
+        self,
+        hidden_states: Tensor,
+        top_k_index: Tensor | None = None,
+        top_k_weights: Tensor | None = None,
+    ) -> Tensor:
         x, block = hidden_states, self._buffer()
+        if top_k_index is None or top_k_weights is None:
+            top_k_index, top_k_weights = self._routes_of(x)
         kind = "cuda" if block.is_cuda else "cpu"
         if torch.is_autocast_enabled(kind):
             x = x.to(torch.get_autocast_dtype(kind))
@@ -87,6 +94,14 @@ class Experts(QuantizedModule):
         run = ops.moe if is_watched(x, top_k_weights) else compute
         y: Tensor = run(x, top_k_index, top_k_weights, block, x_precision=self.x_precision)
         return y.to(hidden_states.dtype)
+
+    def _routes_of(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each expert has an equal share of the rows. Rows of zeros would give zeros."""
+        if not self._stacks.is_unrouted:
+            raise Error("these experts need top_k_index and top_k_weights")
+        owners = torch.arange(self._stacks.count, device=x.device)[:, None]
+        ids = torch.where(x.any(-1).view(self._stacks.count, -1), owners, -1).view(-1, 1)
+        return ids, x.new_ones(ids.shape)
 
     def extra_repr(self) -> str:
         return "" if self._bytes is None else str(experts_on(self._bytes.to(self._device)))

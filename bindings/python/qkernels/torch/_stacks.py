@@ -23,6 +23,7 @@ class Stacks:
     has_bias: bool = False
     interleaved: bool = False
     transposed: bool = False
+    is_unrouted: bool = False  # Llama 4 gives each expert every token, times its weight or 0
 
     @property
     def names(self) -> tuple[str, str]:
@@ -57,18 +58,22 @@ class Stacks:
 
 def stacks_of(module: Any) -> Stacks | None:
     """None for any other module, and for experts that the library cannot compute."""
-    if not all(flag in getattr(module, "__dict__", ()) for flag in _FLAGS):
+    is_unrouted = type(module).__name__ == "Llama4TextExperts"
+    flags = [getattr(module, "__dict__", {}).get(flag) for flag in _FLAGS]
+    if None in flags and not is_unrouted:
         return None
+    gated, has_bias, transposed = (True, False, True) if is_unrouted else map(bool, flags)
     shapes = {name: tuple(tensor.shape) for name, tensor in module.named_parameters()}
-    if len(down := shapes.get("down_proj", ())) != 3 or not (found := _recognize(module)):
+    down = shapes.get("down_proj", ())
+    if len(down) != 3 or not (found := _recognize(module, gated and not is_unrouted)):
         return None
-    hidden_size, width = down[:0:-1] if module.is_transposed else down[1:]
-    flags = module.has_gate, module.has_bias, found[1], module.is_transposed
-    stacks = Stacks(down[0], hidden_size, width, found[0], *flags)
+    (activation, interleaved), (hidden_size, width) = found, down[:0:-1] if transposed else down[1:]
+    kind = gated, has_bias, interleaved, transposed, is_unrouted
+    stacks = Stacks(down[0], hidden_size, width, activation, *kind)
     return stacks if stacks.parameter_shapes() == shapes else None
 
 
-def _recognize(module: Any) -> tuple[Activation, bool] | None:
+def _recognize(module: Any, gated: bool) -> tuple[Activation, bool] | None:
     """Its activation, and whether gate and up are interleaved.
 
     Families override the activation's method, and use the same attributes in different ways, so
@@ -84,7 +89,6 @@ def _recognize(module: Any) -> tuple[Activation, bool] | None:
     gate = torch.cat([magnitudes, -magnitudes])
     sums = torch.cat([gate, gate.roll(37)])[None]
     orders = {False: sums, True: sums.view(2, -1).T.reshape(1, -1)}
-    gated = module.has_gate
     for interleaved, given in orders.items():
         found = module._apply_gate(given) if gated else module.act_fn(sums)
         for name in NAMES if gated else NAMES[:-1]:

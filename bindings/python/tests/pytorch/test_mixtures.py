@@ -31,6 +31,7 @@ FAMILIES = {
     "DeepseekV3": DEEPSEEK | LATENT | {"v_head_dim": 16, "moe_intermediate_size": 32},
     "GraniteMoe": {"num_local_experts": 4},
     "GptOss": {"num_local_experts": 4, "head_dim": 16},
+    "Llama4": {"num_local_experts": 4, "head_dim": 16, "intermediate_size_mlp": 96},
 }
 each_family = pytest.mark.parametrize("family", FAMILIES)
 
@@ -164,7 +165,7 @@ def test_a_model_compiles_whole_and_generates(device):
     assert generate(model) == generate(dequantize(copy.deepcopy(model)))
 
 
-@pytest.mark.parametrize("family", ["Mixtral", "GptOss"])
+@pytest.mark.parametrize("family", ["Mixtral", "GptOss", "Llama4"])
 def test_gradients_pass_through_experts(device, family):
     model = quantize(mixture(family).to(device))
     floats, tokens = dequantize(copy.deepcopy(model)), TOKENS.to(device)
