@@ -16,8 +16,9 @@ from ._experts.experts import Experts
 from ._experts.format import ExpertsFormat
 from ._format import Format, PackPlan, Sizes
 from ._library import VERSION as __version__  # noqa: N811
+from ._packed import Plan
 from ._parts import Part
-from ._weights import Plan, Weights
+from ._weights import Weights
 
 __all__ = [
     "Checkpoint",

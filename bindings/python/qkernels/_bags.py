@@ -10,14 +10,14 @@ from typing import Any
 
 from . import _abi
 from ._arrays.attached import Attached
-from ._arrays.dtypes import NAMES, DTypeLike, float_type
+from ._arrays.dtypes import DTypeLike
 from ._arrays.frameworks import view_of
+from ._arrays.operands import are_dense_on, floats, integers, result
 from ._arrays.transfer import Transfer
 from ._arrays.view import Array, Shape, View
 from ._device import Device
 from ._errors import Error
 from ._library import Handle, check, library
-from ._matmul import are_dense_on, floats
 
 _MODES = {"sum": _abi.POOL_SUM, "mean": _abi.POOL_MEAN, "max": _abi.POOL_MAX}
 
@@ -112,23 +112,6 @@ def pool(
     rows = [view for table in features for view in table.views]
     device.keep_until_run(stream, indices, offsets, weights, y, workspace, *rows)
     return y.array if out is None else out
-
-
-def result(
-    indices: View, shape: Shape, out: Array | None, out_dtype: DTypeLike | None, stream: int
-) -> View:
-    """`out`, or else a new array of the indices' kind, which is float32 by default."""
-    y_type = None if out_dtype is None else float_type(out_dtype, "out_dtype")
-    if out is None:
-        return indices.new("out", shape, y_type or _abi.FLOAT32, stream)
-    return floats(out, "out", shape, stream, y_type)
-
-
-def integers(array: Array, name: str, stream: int) -> View:
-    view = view_of(array, name, stream)
-    if view.dtype not in (_abi.INT32, _abi.INT64):
-        raise Error(f"{name} has type {NAMES[view.dtype]}, but must be int32 or int64")
-    return view
 
 
 def _count_bags(indices: View, offsets: View | None, given: Pooling, features: int) -> Shape:

@@ -1,15 +1,12 @@
 """The caller's arrays as the blocks of weights or of experts."""
 
-import numpy as np
-
 from . import _abi
 from ._arrays.frameworks import view_of
-from ._arrays.streams import Stream, choose_stream
 from ._arrays.view import HOST, Array, View
 from ._device import Device
 from ._errors import Error
 
-_SAFE_ALIGNMENT = 256  # a multiple of what any block needs
+SAFE_ALIGNMENT = 256  # a multiple of what any block needs
 
 
 def offer_block(
@@ -39,28 +36,12 @@ def attachable(
     if not (view.location != HOST if in_place is None else in_place):
         return device.copy_of(view, stream), _flags(True)
     device.require_in_place(view)
-    if view.address % _SAFE_ALIGNMENT:
+    if view.address % SAFE_ALIGNMENT:
         raise Error(
-            f"block is at {view.address:#x}, but must be aligned to {_SAFE_ALIGNMENT} "
+            f"block is at {view.address:#x}, but must be aligned to {SAFE_ALIGNMENT} "
             "bytes to be used in place; pass in_place=False to have it copied"
         )
     return view, _flags(early_reads)
-
-
-def copy_block(
-    device: Device, address: int, size: int, out: Array | None, stream: Stream | None
-) -> Array:
-    if out is None:
-        out = np.empty(size, np.uint8)
-    chosen = choose_stream(stream, out)
-    view = view_of(out, "out", chosen)
-    view.require_writable()
-    if view.strides is not None or view.nbytes < size:
-        raise Error(f"out must be contiguous and hold at least {size} bytes")
-    device.require_reachable(view)
-    device.copy(view.address, address, size, chosen)
-    device.wait(chosen)
-    return out
 
 
 def _flags(early_reads: bool) -> int:

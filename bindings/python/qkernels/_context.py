@@ -1,7 +1,7 @@
 """A device, and the ways to make weights and embedding tables on it."""
 
-from collections.abc import Callable, Sequence
-from ctypes import c_int64, c_void_p, pointer
+from collections.abc import Sequence
+from ctypes import c_int64, pointer
 from numbers import Real
 from typing import Any
 
@@ -10,7 +10,6 @@ from ._arrays.dtypes import DTypeLike, float_type
 from ._arrays.streams import Stream, choose_stream, current_streams
 from ._arrays.view import HOST, Array, location_name
 from ._bags import Pooling, pool
-from ._blocks import attachable, offer_block
 from ._device import Device
 from ._embedding import EmbeddingTable, attach_table, quantize_table
 from ._errors import Error, integer
@@ -20,7 +19,7 @@ from ._hadamard import hadamard
 from ._layouts import CODEBOOKS, FORMATS, GGML_TYPES, Preset, choice, make_request
 from ._library import check, library
 from ._parts import Part, Sources, Tensors, as_parts
-from ._weights import Weights, attach
+from ._weights import Weights
 
 
 def _spin_field(microseconds: int | None) -> int:
@@ -111,7 +110,7 @@ class Context(MakesExperts):
         args, sources = self._pack_args(layout, tensors, params, format, stream, block)
         args.flags = _weights_flags(gated)
         function = library.qk_pack_weights
-        return self._make_weights(function, args, block, early_reads, sources.stream)
+        return Weights._made_by(function, self._device, args, block, early_reads, sources.stream)
 
     def plan_pack(
         self,
@@ -167,14 +166,15 @@ class Context(MakesExperts):
         chosen = choose_stream(stream, weight, block)
         sources = Sources(self._device, chosen)
         args = _abi.QuantizeArgs(
-            **_code_fields(bits, group_size, codebook, format, scale_dtype),
+            **code_fields(bits, group_size, codebook, format, scale_dtype),
             largest_weight=largest_weight or 0,
             weight=pointer(sources.tensor(weight, "weight")),
             seed=seed,
             asymmetric=not symmetric,
             flags=_weights_flags(gated),
         )
-        return self._make_weights(library.qk_quantize_weights, args, block, early_reads, chosen)
+        function = library.qk_quantize_weights
+        return Weights._made_by(function, self._device, args, block, early_reads, chosen)
 
     def attach(
         self,
@@ -195,10 +195,7 @@ class Context(MakesExperts):
         With the block's `format`, which is taken on trust, attaching in place neither reads nor
         waits, and works during a graph capture.
         """
-        chosen = choose_stream(stream, block)
-        view, flags = attachable(self._device, block, in_place, early_reads, chosen)
-        handle = attach(self._device, view, flags, chosen, format)
-        return Weights(self._device, handle, view, flags)
+        return Weights._on_block(self._device, block, in_place, early_reads, format, stream)
 
     def query_sizes(
         self,
@@ -226,7 +223,7 @@ class Context(MakesExperts):
         """
         if not isinstance(shape, Sequence) or len(shape) != 2:
             raise Error(f"shape is {shape!r}, but must be (N, K)")
-        fields = _code_fields(bits, group_size, codebook, format, scale_dtype, _abi.FLOAT32)
+        fields = code_fields(bits, group_size, codebook, format, scale_dtype, _abi.FLOAT32)
         form = _abi.WeightsFormat(
             **fields | ({} if groups is None else {"group_size": 0}),
             has_row_factors=fields["scale_type"] == _abi.FLOAT8_E4M3,
@@ -364,29 +361,15 @@ class Context(MakesExperts):
     ) -> tuple[_abi.PackArgs, Sources]:
         """The args are good while the sources live."""
         request = make_request(layout, as_parts(tensors), params)
-        parts, args = request.parts, request.args
-        arrays = [array for part in parts for array in part.tensors.values()]
+        arrays = [array for part in request.parts for array in part.tensors.values()]
         sources = Sources(self._device, choose_stream(stream, *arrays, block))
-        args.parts = (_abi.Part * len(parts))(*map(sources.part, parts))
-        args.part_count = len(parts)
+        args = request.described_by(sources)
         if form is not None:
             args.format = pointer(to_struct(form))
         return args, sources
 
-    def _make_weights(
-        self,
-        function: Callable[..., int],
-        args: _abi.PackArgs | _abi.QuantizeArgs,
-        block: Array | None,
-        early_reads: bool,
-        stream: int,
-    ) -> Weights:
-        view, result = offer_block(self._device, args, block, early_reads, stream), c_void_p()
-        check(function(self._device.context.address, args, stream, result))
-        return Weights(self._device, result, view, args.block_flags)
 
-
-def _code_fields(
+def code_fields(
     bits: int | None,
     group_size: int | None,
     codebook: str | None,

@@ -7,12 +7,12 @@ import numpy as np
 from . import _abi
 from ._arrays.attached import Attached
 from ._arrays.dtypes import NUMPY_TYPES, DTypeLike, float_type
+from ._arrays.operands import floats
 from ._arrays.streams import Stream, choose_stream
 from ._arrays.transfer import Transfer
 from ._arrays.view import Array, Shape
 from ._device import Device
 from ._library import check
-from ._matmul import floats
 
 
 def dequantize(

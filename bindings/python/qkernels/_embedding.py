@@ -160,7 +160,7 @@ def attach_table(
     stream: int,
 ) -> EmbeddingTable:
     rows = _matrix(packed, "packed", stream)
-    form = _format_of(layout, bits, 0 if dim is None else dim)
+    form = row_format(layout, bits, 0 if dim is None else dim)
     if dim is None:
         if layout == "tbe":
             raise Error("dim is None, but padding hides the width of 'tbe' rows")
@@ -185,7 +185,7 @@ def quantize_table(
 ) -> EmbeddingTable:
     source = _matrix(weight, "weight", stream)
     count, dim = source.shape
-    form = _format_of(layout, bits, dim)
+    form = row_format(layout, bits, dim)
     if out is None:
         rows = device.empty("rows", _abi.UINT8, (count, form.row_bytes))
     else:
@@ -201,7 +201,7 @@ def quantize_table(
     return attach_table(device, out, bits, layout, dim, None, stream)
 
 
-def _format_of(layout: str, bits: int, dim: int) -> _Format:
+def row_format(layout: str, bits: int, dim: int) -> _Format:
     if layout not in _LAYOUTS:
         raise Error(f"layout is {layout!r}, but must be 'fused' or 'tbe'")
     if integer(bits, "bits") not in (2, 4, 8, 16):

@@ -5,9 +5,9 @@ from math import prod
 from . import _abi
 from ._arrays.attached import Attached
 from ._arrays.dtypes import DTypeLike
+from ._arrays.operands import integers, result
 from ._arrays.transfer import Transfer
 from ._arrays.view import Array
-from ._bags import integers, result
 from ._device import Device
 from ._library import check, library
 

@@ -2,17 +2,15 @@
 
 from math import prod
 
-import numpy as np
-
 from . import _abi
 from ._arrays.dtypes import FLOATS, NAMES, not_a_float
 from ._arrays.frameworks import view_of
+from ._arrays.operands import overwrites, result
 from ._arrays.transfer import Transfer
 from ._arrays.view import Array
 from ._device import Device
 from ._errors import Error
 from ._library import check, library
-from ._matmul import floats
 
 
 def hadamard(device: Device, x: Array, transpose: bool, out: Array | None, stream: int) -> Array:
@@ -21,15 +19,11 @@ def hadamard(device: Device, x: Array, transpose: bool, out: Array | None, strea
         raise not_a_float("x", NAMES[source.dtype])
     if not source.shape:
         raise Error("x is a scalar, but must have at least one dimension")
-    if out is None:
-        result = source.new("out", source.shape, source.dtype, stream)
-    else:
-        result = floats(out, "out", source.shape, stream)
-    both_numpy = isinstance(x, np.ndarray) and isinstance(out, np.ndarray)
-    overwrites_x = out is x or (both_numpy and np.may_share_memory(x, out))
+    y = result(source, source.shape, out, None, stream)
+    overwrites_x = out is x or overwrites(y, source)
     with Transfer(device, stream) as transfer:
         given = transfer.read(source, source.row_stride() is not None)
-        written = transfer.write(result, result.row_stride() is not None and not overwrites_x)
+        written = transfer.write(y, y.row_stride() is not None and not overwrites_x)
         args = _abi.HadamardArgs(
             x_type=given.dtype,
             y_type=written.dtype,
@@ -42,5 +36,5 @@ def hadamard(device: Device, x: Array, transpose: bool, out: Array | None, strea
             y_stride=written.row_stride(),
         )
         check(library.qk_hadamard(device.context.address, args, stream))
-    device.keep_until_run(stream, source, result)
-    return result.array if out is None else out
+    device.keep_until_run(stream, source, y)
+    return y.array if out is None else out

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _abi
 from ._errors import Error, Status, integer
-from ._parts import Part
+from ._parts import Part, Sources
 
 ZERO_RULES = {
     "none": _abi.ZERO_RULE_NONE,
@@ -60,6 +60,11 @@ class Request:
 
     parts: list[Part]
     args: _abi.PackArgs
+
+    def described_by(self, sources: Sources) -> _abi.PackArgs:
+        self.args.parts = (_abi.Part * len(self.parts))(*map(sources.part, self.parts))
+        self.args.part_count = len(self.parts)
+        return self.args
 
 
 _Value = TypeVar("_Value")

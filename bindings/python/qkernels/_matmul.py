@@ -4,15 +4,14 @@ from collections.abc import Iterable
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from . import _abi
 from ._activations import activation_fields
 from ._arrays.attached import Attached
-from ._arrays.dtypes import FLOATS, NAMES, DTypeLike, float_type, not_a_float
+from ._arrays.dtypes import FLOATS, NAMES, DTypeLike, not_a_float
 from ._arrays.frameworks import view_of
+from ._arrays.operands import are_dense_on, floats, overwrites, result
 from ._arrays.transfer import Transfer
-from ._arrays.view import Array, Shape, View
+from ._arrays.view import Array, View
 from ._device import Device
 from ._errors import Error, positive
 from ._layouts import choice
@@ -81,19 +80,8 @@ class Product:
         self._bias = None if bias is None else floats(bias, "bias", (n,), stream)
         self._addend = None if addend is None else floats(addend, "addend", y_shape, stream)
         self._workspace = None if workspace is None else view_of(workspace, "workspace", stream)
-
-        y_type = None if out_dtype is None else float_type(out_dtype, "out_dtype")
-        if out is None:
-            self._y = self._x.new("out", y_shape, y_type or (self._addend or self._x).dtype, stream)
-            self.result = self._y.array
-        else:
-            self._y = floats(out, "out", y_shape, stream, y_type)
-            self.result = out
-        if self._addend and self._addend.dtype != self._y.dtype:
-            raise Error(
-                f"addend has type {NAMES[self._addend.dtype]}, "
-                f"but must have the result's type, {NAMES[self._y.dtype]}"
-            )
+        self._y = result(self._x, y_shape, out, out_dtype, stream, self._addend)
+        self.result = self._y.array if out is None else out
 
     def normalize(self, gain: Array | None, eps: float | None) -> None:
         if gain is None:
@@ -109,7 +97,7 @@ class Product:
         if self._workspace:
             device.require_memory(self._workspace)
         handle = weights.handle()
-        y_is_apart = not self._overwrites_an_input()
+        y_is_apart = not overwrites(y, x, bias, addend, gain)
         if y_is_apart and y.writable and are_dense_on(device.location, x, y, bias, addend, gain):
             self._enqueue(handle, x, y, bias, addend, gain)  # the common case, microseconds sooner
         else:
@@ -154,29 +142,3 @@ class Product:
         if self._workspace:
             args.workspace, args.workspace_size = self._workspace.address, self._workspace.nbytes
         check(library.qk_gemm(weights.address, args, self._stream))
-
-    def _overwrites_an_input(self) -> bool:
-        """numpy lets `out` overlap the inputs; the library allows only the addend itself."""
-        out = self._y.array
-        return isinstance(out, np.ndarray) and any(
-            view and isinstance(view.array, np.ndarray) and np.may_share_memory(out, view.array)
-            for view in (self._x, self._bias, self._addend, self._gain)
-        )
-
-
-def are_dense_on(location: int, *views: View | None) -> bool:
-    for view in views:
-        if view and (view.strides is not None or not view.is_on(location)):
-            return False
-    return True
-
-
-def floats(array: Array, name: str, shape: Shape, stream: int, dtype: int | None = None) -> View:
-    """A view of an array that must have this shape, and this type or else any float type."""
-    view = view_of(array, name, stream)
-    view.require_shape(shape)
-    if view.dtype not in FLOATS:
-        raise not_a_float(name, NAMES[view.dtype])
-    if dtype and view.dtype != dtype:
-        raise Error(f"{name} has type {NAMES[view.dtype]}, but {NAMES[dtype]} was asked for")
-    return view

@@ -1,7 +1,7 @@
 """Packed weights, and what can be done with them."""
 
 from ctypes import c_int64, c_void_p
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,91 +9,41 @@ from numpy.typing import NDArray
 
 from . import _abi
 from ._activations import activation_fields
-from ._arrays.attached import Attached
 from ._arrays.dtypes import NUMPY_TYPES, DTypeLike, float_type
 from ._arrays.frameworks import view_of
 from ._arrays.streams import DEFAULT_STREAM, Stream, choose_stream
-from ._arrays.view import Array, Shape, View, location_name
-from ._blocks import copy_block
+from ._arrays.view import Array, Shape, View
 from ._dequantize import dequantize
 from ._device import Device
-from ._errors import Error, integer
+from ._errors import integer
 from ._format import Format, from_struct, to_struct
 from ._gather import gather_rows
 from ._layouts import CODE_TYPES, CODEBOOKS, GGML_TYPES, name_of
 from ._library import Handle, check, library
 from ._matmul import USUAL_NORM_EPS, Product, x_precision_code
+from ._packed import Packed, Plan
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What a product would do. Kernel names are for people, and change between releases."""
-
-    kernel: str
-    launches: int
-    workspace_size: int
-    x_precision: str | None = None  # what x would be rounded to
-
-
-class Weights:
+class Weights(Packed[Format]):
     """A quantized matrix W of shape (N, K), packed for one device. A Context makes it."""
 
-    def __init__(
-        self, device: Device, pointer: c_void_p, block: View | None = None, block_flags: int = 0
-    ) -> None:
-        """Takes over a new handle. Without a `block`, the handle owns one."""
+    _destroy = library.qk_destroy_weights
 
-        def attach_again() -> Handle:
-            assert block
-            try:
-                moved = attach(device, block, block_flags, choose_stream(None, block.array))
-            except Error as error:
-                raise Error(f"the block's storage has moved, and {error}", error.status) from None
-            handle = Handle(moved, library.qk_destroy_weights)
-            if _format_of(handle) != form:
-                raise Error("the block now holds weights of another format; attach it again")
-            return handle
-
-        self._device = device
-        first = Handle(pointer, library.qk_destroy_weights)
-        self._attached = Attached(attach_again, block, first=first)
-        self._format = form = _format_of(first)
-        self._shape = form.n, form.k
-        self._is_gated = bool(form.flags & _abi.WEIGHTS_GATED)
-        size = c_int64()
-        check(library.qk_get_block(pointer, None, size))
-        self._block_size = size.value
-
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int]:
         """(N, K): outputs, then inputs."""
-        return self._shape
+        return self._format.n, self._format.k
 
-    @property
+    @cached_property
     def is_gated(self) -> bool:
         """Whether the rows are an MLP's gate and then its up projection."""
-        return self._is_gated
-
-    @property
-    def nbytes(self) -> int:
-        """The size of the packed block."""
-        return self._block_size
-
-    @property
-    def format(self) -> Format:
-        """For `pack_weights` and `attach`. Weights of equal formats can replace each other."""
-        return self._format
-
-    @property
-    def device(self) -> str:
-        """The device of the context that made them."""
-        return location_name(self._device.location)
+        return bool(self._format.flags & _abi.WEIGHTS_GATED)
 
     def __repr__(self) -> str:
         form = self._format
         named = name_of(form.codebook, CODEBOOKS) or name_of(form.code_type, CODE_TYPES)
         codes = name_of(form.ggml_type, GGML_TYPES) or named or f"{form.bits} bits"
-        gated = ", gated" if self._is_gated else ""
+        gated = ", gated" if self.is_gated else ""
         return f"<qkernels.Weights {self.shape}{gated}, {codes}, on {self.device}>"
 
     def matmul(
@@ -130,8 +80,8 @@ class Weights:
         """
         chosen = choose_stream(stream, x, out, addend, bias, workspace, norm_gain)
         product = Product(
-            self._shape,
-            self._is_gated,
+            self.shape,
+            self.is_gated,
             x,
             bias,
             addend,
@@ -164,7 +114,7 @@ class Weights:
         array of their kind, float32 by default. A bad id is reported as in `EmbeddingTable.bag`.
         """
         chosen = choose_stream(stream, ids, out)
-        k = self._shape[1]
+        k = self.shape[1]
         return gather_rows(self._device, self._attached, k, ids, out, out_dtype, chosen)
 
     def plan(
@@ -181,15 +131,12 @@ class Weights:
         """What `matmul` would do with m rows of this type, if its arrays are dense and aligned."""
         x_type = float_type(dtype, "dtype")
         y_type = x_type if out_dtype is None else float_type(out_dtype, "out_dtype")
-        args, plan = _abi.GemmArgs(x_type, y_type, m=integer(m, "m")), _abi.GemmPlan()
+        args = _abi.GemmArgs(x_type, y_type, m=integer(m, "m"))
         args.flags = _abi.GEMM_TRANSPOSED if transpose else 0
         args.norm_eps = USUAL_NORM_EPS if norm else 0
         args.activation, args.alpha, args.limit = activation_fields(activation, None, None)
         args.x_precision = x_precision_code(x_precision)
-        handle = self._attached.handle()
-        check(library.qk_plan_gemm(handle.address, args, plan))
-        used = x_precision if plan.x_precision else None
-        return Plan(plan.kernel.decode(), plan.launches, plan.workspace_size, used)
+        return self._plan(library.qk_plan_gemm, args)
 
     def dequantize(
         self, dtype: DTypeLike | None = None, out: Array | None = None, stream: Stream | None = None
@@ -212,34 +159,31 @@ class Weights:
         tensors = (_abi.Tensor * len(views))(*(view.as_tensor() for view in views))
         handle = self._attached.handle()
         check(library.qk_unpack_weights(handle.address, tensors, len(views), DEFAULT_STREAM))
-        return layout, arrays, params | ({"gated": True} if self._is_gated else {})
+        return layout, arrays, params | ({"gated": True} if self.is_gated else {})
 
-    def copy_block(self, out: Array | None = None, stream: Stream | None = None) -> Array:
-        """Copies the packed block into `out`, or a new numpy array, for `Context.attach`.
+    @staticmethod
+    def _attach(
+        device: Device, block: View, flags: int, stream: int, form: Format | None = None
+    ) -> c_void_p:
+        context, result = device.context.address, c_void_p()
+        rest = block.address, block.nbytes, flags, stream, result
+        if form is None:
+            check(library.qk_attach_weights(context, *rest))
+        else:
+            check(library.qk_attach_weights_as(context, to_struct(form), *rest))
+        return result
 
-        Only this build of the library can use the copy, so never store it.
-        """
-        handle, block = self._attached.handle(), c_void_p()
-        check(library.qk_get_block(handle.address, block, None))
-        return copy_block(self._device, block.value or 0, self.nbytes, out, stream)
+    @staticmethod
+    def _format_of(device: Device, handle: Handle) -> Format:
+        form = _abi.WeightsFormat()
+        check(library.qk_get_weights_format(handle.address, form))
+        return from_struct(form)
 
-
-def attach(
-    device: Device, block: View, flags: int, stream: int, form: Format | None = None
-) -> c_void_p:
-    context, result = device.context.address, c_void_p()
-    rest = block.address, block.nbytes, flags, stream, result
-    if form is None:
-        check(library.qk_attach_weights(context, *rest))
-    else:
-        check(library.qk_attach_weights_as(context, to_struct(form), *rest))
-    return result
-
-
-def _format_of(weights: Handle) -> Format:
-    form = _abi.WeightsFormat()
-    check(library.qk_get_weights_format(weights.address, form))
-    return from_struct(form)
+    @staticmethod
+    def _block_of(handle: Handle) -> tuple[int, int]:
+        block, size = c_void_p(), c_int64()
+        check(library.qk_get_block(handle.address, block, size))
+        return block.value or 0, size.value
 
 
 def _stored_form(form: Format) -> tuple[str, dict[str, tuple[int, Shape]], dict[str, Any]]:

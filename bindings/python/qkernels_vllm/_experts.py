@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from vllm.model_executor.layers.fused_moe import FusedMoEMethodBase
 
 from qkernels import Error, Part, Status, StoredLayer
-from qkernels._checkpoint.experts import MIXTRAL_PROJECTIONS, PROJECTIONS
+from qkernels._checkpoint.experts import MIXTRAL_PROJECTIONS, PROJECTIONS, Source, keywords_of
 from qkernels._checkpoint.layer import naming
 from qkernels.torch import context
 from qkernels.torch._blocks import adopt
@@ -90,19 +90,15 @@ class QkernelsMoEMethod(Loading, FusedMoEMethodBase):  # type: ignore[misc]
         return source is not None
 
     def _pack(self, layer: Any, stored: Mapping[str, StoredLayer]) -> None:
-        lists: dict[str, list[Part]] = {}
-        forms: dict[bool, tuple[str, dict[str, Any]]] = {}
+        matrices: dict[str, list[Source]] = {}
         for (_, shard_id), source in self._own.items():
             one, is_down = stored[source], shard_id == "w2"
-            if forms.setdefault(is_down, (one.layout, one.params)) != (one.layout, one.params):
-                raise Error(f"{source} has a format unlike the other experts'", Status.UNSUPPORTED)
             part = Part(one.read(), *((None, self._shard) if is_down else (self._shard, None)))
-            is_gated = self.moe.is_act_and_mul or is_down
-            lists.setdefault(_ROLES[shard_id] if is_gated else "up", []).append(part)
-        (layout, params), (down_layout, down_params) = forms[False], forms[True]
-        down_params = dict.fromkeys(params) | down_params | {"layout": down_layout}
-        keywords = {**lists, **params, **self._settings, "down_params": down_params}
+            role = _ROLES[shard_id] if self.moe.is_act_and_mul or is_down else "up"
+            matrices.setdefault(role, []).append((one.layout, part, one.params))
         with naming(layer.layer_name):
+            layout, keywords = keywords_of(matrices)
+            keywords |= self._settings
             if (old := getattr(layer, "block", None)) is None:
                 layer.block = nn.Parameter(pack_experts(self._device, layout, keywords), False)
             else:

@@ -75,6 +75,8 @@ def test_the_sum_its_terms_and_an_addend(ctx, layer, routed):
     y = x.copy()
     assert experts(*routed, out=y, addend=y) is y
     assert_near(y, x + terms.sum(1))
+    y = x.copy()
+    assert_near(experts(y, ids, weights, out=y), terms.sum(1))
 
 
 def test_experts_may_round_x(ctx, layer, routed):

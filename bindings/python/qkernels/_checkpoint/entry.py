@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -48,19 +49,20 @@ class Entry:
                 return np.empty(self.shape, self.dtype)
             except ValueError as error:
                 raise Error(f"{self.name!r} cannot be an array: {error}") from None
-        tensor = _abi.Tensor()
-        check(library.qk_describe_tensor(self._opened.handle.address, self.name.encode(), tensor))
-        try:
+        with self._described() as tensor:
             return copy_of(tensor, self.name).reshape(-1).view(self.dtype).reshape(self.shape)
-        finally:
-            self._opened.release(self.name)
 
     def read_at(self, index: int) -> NDArray[Any]:
         """One place along the first dimension, of floats in a file."""
+        with self._described() as tensor:
+            return np.array(view_in_place(tensor)[index])
+
+    @contextmanager
+    def _described(self) -> Iterator[_abi.Tensor]:
         tensor = _abi.Tensor()
         check(library.qk_describe_tensor(self._opened.handle.address, self.name.encode(), tensor))
         try:
-            return np.array(view_in_place(tensor)[index])
+            yield tensor
         finally:
             self._opened.release(self.name)
 

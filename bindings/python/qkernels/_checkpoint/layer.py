@@ -74,7 +74,8 @@ class StoredLayer:
         with self._described() as (part, args), naming(self.name):
             part.first_row, part.row_count = first_and_count(rows, "rows")
             part.first_column, part.column_count = first_and_count(columns, "columns")
-            return ctx._make_weights(library.qk_pack_weights, args, None, False, DEFAULT_STREAM)
+            function = library.qk_pack_weights
+            return Weights._made_by(function, ctx._device, args, None, False, DEFAULT_STREAM)
 
     def _given(self, role: str) -> Array:
         """One of the attached arrays. The library has renamed or sliced some."""

@@ -4,15 +4,14 @@ from math import prod
 
 from .. import _abi
 from .._arrays.attached import Attached
-from .._arrays.dtypes import NAMES, DTypeLike, float_type
+from .._arrays.dtypes import NAMES, DTypeLike
 from .._arrays.frameworks import view_of
+from .._arrays.operands import floats, integers, overwrites, result
 from .._arrays.transfer import Transfer
 from .._arrays.view import Array, View
-from .._bags import integers
 from .._device import Device
 from .._errors import Error
 from .._library import check, library
-from .._matmul import floats
 
 
 class Call:
@@ -54,7 +53,7 @@ class Call:
     def run(
         self, device: Device, experts: Attached, out: Array | None, out_dtype: DTypeLike | None
     ) -> Array:
-        y = self._result(out, out_dtype)
+        y = result(self._x, self._y_shape, out, out_dtype, self._stream, self._addend)
         handle = experts.handle()
         with Transfer(device, self._stream) as transfer:
             args = self._arguments(transfer, y)
@@ -63,24 +62,11 @@ class Call:
         device.keep_until_run(self._stream, y, *used, *experts.views)
         return y.array if out is None else out
 
-    def _result(self, out: Array | None, out_dtype: DTypeLike | None) -> View:
-        x, addend = self._x, self._addend
-        y_type = None if out_dtype is None else float_type(out_dtype, "out_dtype")
-        if out is None:
-            y = x.new("out", self._y_shape, y_type or (addend or x).dtype, self._stream)
-        else:
-            y = floats(out, "out", self._y_shape, self._stream, y_type)
-        if addend and addend.dtype != y.dtype:
-            raise Error(
-                f"addend has type {NAMES[addend.dtype]}, "
-                f"but must have the result's type, {NAMES[y.dtype]}"
-            )
-        return y
-
     def _arguments(self, transfer: Transfer, y: View) -> _abi.MoeArgs:
         x = transfer.read(self._x, self._x.row_stride() is not None)
         ids = transfer.read(self._ids, self._ids.strides is None)
-        y = transfer.write(y, y.row_stride() is not None)
+        is_apart = not overwrites(y, self._x, self._weights, self._addend)
+        y = transfer.write(y, y.row_stride() is not None and is_apart)
         args = _abi.MoeArgs(
             x_type=x.dtype,
             y_type=y.dtype,

@@ -7,17 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _abi
-from .._arrays.attached import Attached
 from .._arrays.dtypes import DTypeLike, float_type
 from .._arrays.streams import DEFAULT_STREAM, Stream, choose_stream
-from .._arrays.view import Array, View, location_name
-from .._blocks import copy_block
+from .._arrays.view import Array, View
 from .._device import Device
-from .._errors import Error, integer
+from .._errors import integer
 from .._layouts import choice
 from .._library import Handle, check, library
 from .._matmul import x_precision_code
-from .._weights import Plan, Weights
+from .._packed import Packed, Plan
+from .._weights import Weights
 from .call import Call
 from .format import ExpertsFormat, declaration, format_of
 from .sources import BIASES, MATRICES, ExpertSources
@@ -25,36 +24,10 @@ from .sources import BIASES, MATRICES, ExpertSources
 _PROJECTIONS = {"up": _abi.PROJECTION_UP, "down": _abi.PROJECTION_DOWN}
 
 
-class Experts:
+class Experts(Packed[ExpertsFormat]):
     """The experts of one layer, packed for one device. A Context makes them."""
 
-    def __init__(
-        self,
-        device: Device,
-        pointer: c_void_p,
-        block: View | None = None,
-        block_flags: int = 0,
-        form: ExpertsFormat | None = None,
-    ) -> None:
-        """Takes over a new handle. Without a `block`, the handle owns one."""
-
-        def attach_again() -> Handle:
-            assert block
-            try:
-                moved = attach(device, block, block_flags, choose_stream(None, block.array))
-            except Error as error:
-                raise Error(f"the block's storage has moved, and {error}", error.status) from None
-            handle = Handle(moved, library.qk_destroy_experts)
-            if _format_of(device, handle) != found:
-                raise Error("the block now holds experts of another format; attach it again")
-            return handle
-
-        self._device = device
-        self._block = block
-        first = Handle(pointer, library.qk_destroy_experts)
-        self._attached = Attached(attach_again, block, first=first)
-        self._format = found = form or _format_of(device, first)
-        self._block_size = _info(first).block_size
+    _destroy = library.qk_destroy_experts
 
     def __len__(self) -> int:
         return self._format.experts
@@ -68,21 +41,6 @@ class Experts:
     def width(self) -> int:
         """The columns of the activation, between up and down."""
         return self._format.down.k
-
-    @property
-    def nbytes(self) -> int:
-        """The size of the packed block."""
-        return int(self._block_size)
-
-    @property
-    def format(self) -> ExpertsFormat:
-        """For `declare_experts`, `attach_experts` and `query_experts_sizes`."""
-        return self._format
-
-    @property
-    def device(self) -> str:
-        """The device of the context that made them."""
-        return location_name(self._device.location)
 
     def __repr__(self) -> str:
         shape = f"{len(self)} of width {self.width} on {self.hidden_size}"
@@ -139,10 +97,7 @@ class Experts:
             map_length=integer(map_length, "map_length"),
             x_precision=x_precision_code(x_precision),
         )
-        handle, plan = self._attached.handle(), _abi.GemmPlan()
-        check(library.qk_plan_moe(handle.address, args, plan))
-        used = x_precision if plan.x_precision else None
-        return Plan(plan.kernel.decode(), plan.launches, plan.workspace_size, used)
+        return self._plan(library.qk_plan_moe, args)
 
     def pack(self, index: int, layout: str, *, stream: Stream | None = None, **expert: Any) -> None:
         """Packs one expert into its place, or changes nothing.
@@ -193,19 +148,24 @@ class Experts:
             "down_params": dict.fromkeys(params) | down_params | {"layout": down_layout},
         }
 
-    def copy_block(self, out: Array | None = None, stream: Stream | None = None) -> Array:
-        """As `Weights.copy_block`, for `Context.attach_experts`."""
-        handle = self._attached.handle()
-        return copy_block(self._device, _info(handle).block, self.nbytes, out, stream)
+    @staticmethod
+    def _attach(
+        device: Device, block: View, flags: int, stream: int, form: ExpertsFormat | None = None
+    ) -> c_void_p:
+        args, result = _abi.ExpertsArgs() if form is None else declaration(form), c_void_p()
+        args.block, args.block_size, args.block_flags = block.address, block.nbytes, flags
+        check(library.qk_attach_experts(device.context.address, args, stream, result))
+        return result
 
+    @staticmethod
+    def _format_of(device: Device, handle: Handle) -> ExpertsFormat:
+        up, down = (_weights(device, handle, 0, name).format for name in _PROJECTIONS)
+        return format_of(_info(handle), up, down)
 
-def attach(
-    device: Device, block: View, flags: int, stream: int, form: ExpertsFormat | None = None
-) -> c_void_p:
-    args, result = _abi.ExpertsArgs() if form is None else declaration(form), c_void_p()
-    args.block, args.block_size, args.block_flags = block.address, block.nbytes, flags
-    check(library.qk_attach_experts(device.context.address, args, stream, result))
-    return result
+    @staticmethod
+    def _block_of(handle: Handle) -> tuple[int, int]:
+        info = _info(handle)
+        return info.block, info.block_size
 
 
 def _info(experts: Handle) -> _abi.ExpertsInfo:
@@ -221,8 +181,3 @@ def _weights(
     place = integer(index, "index", bits=32)
     check(library.qk_get_expert_weights(experts.address, place, which, result))
     return Weights(device, result, block)
-
-
-def _format_of(device: Device, experts: Handle) -> ExpertsFormat:
-    up, down = (_weights(device, experts, 0, name).format for name in _PROJECTIONS)
-    return format_of(_info(experts), up, down)

@@ -1,18 +1,16 @@
 """The methods of a Context that make experts."""
 
 from collections.abc import Sequence
-from ctypes import c_void_p
 from typing import Any
 
 from .. import _abi
 from .._arrays.streams import Stream, choose_stream
 from .._arrays.view import Array
-from .._blocks import attachable, offer_block
 from .._device import Device
 from .._errors import integer
 from .._format import Sizes, from_struct
 from .._library import check, library
-from .experts import Experts, attach
+from .experts import Experts
 from .format import ExpertsFormat, declaration, format_of, settings
 from .sources import ExpertSources, Matrix
 
@@ -48,7 +46,8 @@ class MakesExperts:
         sources = ExpertSources(self._device, layout, given, stream, block)
         args = settings(len(sources.structs), activation, alpha, limit, weight_on)
         args.experts = sources.structs
-        return self._make_experts(args, block, early_reads, sources.stream)
+        function = library.qk_pack_experts
+        return Experts._made_by(function, self._device, args, block, early_reads, sources.stream)
 
     def plan_experts(
         self,
@@ -79,8 +78,9 @@ class MakesExperts:
         stream: Stream | None = None,
     ) -> Experts:
         """Room for experts of this format. They can be called once `Experts.pack` has had each."""
+        function, args = library.qk_pack_experts, declaration(format)
         chosen = choose_stream(stream, block)
-        return self._make_experts(declaration(format), block, early_reads, chosen, format)
+        return Experts._made_by(function, self._device, args, block, early_reads, chosen, format)
 
     def attach_experts(
         self,
@@ -92,10 +92,7 @@ class MakesExperts:
         stream: Stream | None = None,
     ) -> Experts:
         """As `attach`, for a block that holds all of its experts."""
-        chosen = choose_stream(stream, block)
-        view, flags = attachable(self._device, block, in_place, early_reads, chosen)
-        handle = attach(self._device, view, flags, chosen, format)
-        return Experts(self._device, handle, view, flags, format)
+        return Experts._on_block(self._device, block, in_place, early_reads, format, stream)
 
     def query_experts_sizes(
         self, format: ExpertsFormat, max_tokens: int = 1, top_k: int = 1
@@ -105,15 +102,3 @@ class MakesExperts:
         load = integer(max_tokens, "max_tokens"), integer(top_k, "top_k", bits=32)
         check(library.qk_query_experts_sizes(context, declaration(format), *load, sizes))
         return Sizes(sizes.block_size, sizes.workspace_size, sizes.alignment)
-
-    def _make_experts(
-        self,
-        args: _abi.ExpertsArgs,
-        block: Array | None,
-        early_reads: bool,
-        stream: int,
-        form: ExpertsFormat | None = None,
-    ) -> Experts:
-        view, result = offer_block(self._device, args, block, early_reads, stream), c_void_p()
-        check(library.qk_pack_experts(self._device.context.address, args, stream, result))
-        return Experts(self._device, result, view, args.block_flags, form)

@@ -75,11 +75,8 @@ class ExpertSources:
 
     def _struct(self, expert: _Expert, interleaved: bool) -> _abi.Expert:
         struct = _abi.Expert(flags=_abi.EXPERT_INTERLEAVED if interleaved else 0)
-        for name, request in (("up", expert.up), ("down", expert.down)):
-            parts = request.parts
-            request.args.parts = (_abi.Part * len(parts))(*map(self._sources.part, parts))
-            request.args.part_count = len(parts)
-            setattr(struct, name, pointer(request.args))
+        struct.up = pointer(expert.up.described_by(self._sources))
+        struct.down = pointer(expert.down.described_by(self._sources))
         for name, bias in expert.biases.items():
             setattr(struct, name, pointer(self._sources.tensor(bias, name)))
         return struct

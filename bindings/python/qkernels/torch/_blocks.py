@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary, WeakSet
 import torch
 from torch import Tensor, UntypedStorage
 
-from .._blocks import _SAFE_ALIGNMENT
+from .._blocks import SAFE_ALIGNMENT
 from .._errors import Error
 from .._experts.experts import Experts
 from .._weights import Weights
@@ -95,7 +95,7 @@ def attach(
     # An alias that owns nothing, or the handle would keep its own key alive.
     where = block.data_ptr(), block.device, block.numel()
     alias = block.new_empty(0).set_(torch._C._construct_storage_from_data_pointer(*where))
-    in_place = block.data_ptr() % _SAFE_ALIGNMENT == 0
+    in_place = block.data_ptr() % SAFE_ALIGNMENT == 0
     form = (
         handle_on(kind, block).format if batch_invariant else None
     )  # so that a capture may attach
@@ -108,9 +108,9 @@ def attach(
 
 
 def allocate(size: int, device: torch.device, shared: bool = False) -> Tensor:
-    slack = _SAFE_ALIGNMENT if device.type == "cpu" else 0
+    slack = SAFE_ALIGNMENT if device.type == "cpu" else 0
     with torch.inference_mode(False):  # or autograd would refuse to save it later
         memory = torch.empty(size + slack, dtype=torch.uint8, device=device)
         if shared:
             memory.share_memory_()  # type: ignore[no-untyped-call]
-        return memory[-memory.data_ptr() % _SAFE_ALIGNMENT :][:size].detach()
+        return memory[-memory.data_ptr() % SAFE_ALIGNMENT :][:size].detach()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.forward_ad import unpack_dual
 
-from .._embedding import _format_of
+from .._embedding import row_format
 from .._errors import Error, Status
 from ._attachments import float_weight, inherit
 from ._blocks import require_uncaptured
@@ -88,7 +88,7 @@ class EmbeddingBag(QuantizedModule):
         return f"{self.num_embeddings}, {self.embedding_dim}, mode={self.mode!r}, bits={self._bits}"
 
     def _shape_of_rows(self, bits: int) -> tuple[int, int]:
-        return self.num_embeddings, _format_of("fused", bits, self.embedding_dim).row_bytes
+        return self.num_embeddings, row_format("fused", bits, self.embedding_dim).row_bytes
 
     def _as_float(self) -> nn.Module:
         rows = self._buffer()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .._checkpoint.compressed_tensors import Scheme
-from .._context import _code_fields
+from .._context import code_fields
 from .._errors import Error
 from .._weights import Weights
 from ._attachments import float_weight, is_conv1d
@@ -82,7 +82,7 @@ class Linear(QuantizedMatrix, nn.Linear):  # type: ignore[override]
             )
             layer._take(layer._adopt(weights))
         elif codebook is None and format is None:
-            fields = _code_fields(bits, group_size, None)
+            fields = code_fields(bits, group_size, None)
             layer._expect(Scheme(fields["bits"], fields["group_size"] or -1, symmetric))
         return layer
 
