@@ -7,6 +7,7 @@ endif()
 if(QK_SANITIZER STREQUAL address)
   # vptr is left out, since the address sanitizer already sees an object that was freed.
   set(sanitizers -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
+  add_compile_options(-fsanitize-ignorelist=${CMAKE_CURRENT_LIST_DIR}/sanitizer_ignorelist.txt)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
 elseif(QK_SANITIZER STREQUAL thread)
   set(sanitizers -fsanitize=thread)
