@@ -53,7 +53,10 @@ class Folder {
       qk_entry entry{.struct_size = sizeof entry};
       check(qk_get_entry(checkpoint_.get(), i, &entry));
       const std::string name = entry.name;
-      require(claimed_.contains(name) || name.ends_with("rotary_emb.inv_freq"),
+      // The engine computes its own frequencies, and its cache is not quantized.
+      const bool is_unneeded = name.ends_with("rotary_emb.inv_freq") ||
+                               name.ends_with(".k_scale") || name.ends_with(".v_scale");
+      require(claimed_.contains(name) || is_unneeded,
               "the model has " + name + ", which this engine does not compute");
     }
   }
