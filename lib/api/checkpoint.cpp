@@ -223,7 +223,7 @@ qk_status qk_get_setting(const qk_checkpoint *checkpoint, const char *name, qk_s
                   .kind = value.kind(),
                   .integer = value.is(QK_SETTING_TEXT) ? std::ssize(text) : value.integer(),
                   .number = value.number(),
-                  .text = text.data()},
+                  .text = text.data()},  // NOLINT(bugprone-suspicious-stringview-data-usage)
                  setting, "setting");
   });
 }

@@ -135,6 +135,8 @@ class Stored(Config):
             )
         shape = module.weight.shape
         require_shape(stored.name, stored.shape, shape[::-1] if is_conv1d(module) else shape)
+        for role in ("k_scale", "v_scale"):  # transformers' cache holds floats
+            self.state.pop(f"{stored.name}.{role}", None)
         if (bias := f"{stored.name}.bias") in self.state and getattr(module, "bias", 0) is None:
             if self.state[bias][...].any():
                 module.bias = nn.Parameter(torch.empty(stored.shape[0], device="meta"))

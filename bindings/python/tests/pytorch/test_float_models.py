@@ -54,8 +54,13 @@ def assert_generates_as(reference, path, device):
 
 
 def test_nvfp4_of_modelopt(device, tmp_path, rng):
+    def with_a_scale_of_the_cache(rng, n, k):
+        tensors, matrix = make.nvfp4(rng, n, k)
+        return tensors | {"k_scale": np.float32([2])}, matrix
+
     config = {"quant_method": "modelopt", "quant_algo": "NVFP4"}
-    reference = quantized_folder(tiny(), tmp_path, config, projections(make.nvfp4, rng))
+    layers = projections(with_a_scale_of_the_cache, rng)
+    reference = quantized_folder(tiny(), tmp_path, config, layers)
     assert_generates_as(reference, tmp_path, device)
 
 
