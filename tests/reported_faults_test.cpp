@@ -1,7 +1,9 @@
 // Faults that users have met in other quantized kernels, each reduced to a small input.
 #include <cmath>
 
+#include "lib/core/error.h"
 #include "tests/import/writers.h"
+#include "tests/support/any_format.h"
 #include "tests/support/backends.h"
 #include "tests/support/product.h"
 #include "tests/support/reference.h"
@@ -35,7 +37,7 @@ OwnedWeights pack_columns(qk_context *context, const PlainWeights &plain, Range 
   return call.run(context);
 }
 
-std::vector<WeightsSpec> in_every_format(const WeightsSpec &shape) {
+std::vector<WeightsSpec> integers_and_codebooks(const WeightsSpec &shape) {
   std::vector<WeightsSpec> specs;
   for (const int bits : kEveryWidth) {
     specs.emplace_back(shape).bits = bits;
@@ -46,41 +48,53 @@ std::vector<WeightsSpec> in_every_format(const WeightsSpec &shape) {
   return specs;
 }
 
+// In groups of 128, or as near to that as the format comes.
+AnyWeights usual_weights(qk_context *context, FormatId format, const AnyShape &shape) {
+  const ScaleModes modes = traits_of(format).scale_modes;
+  const ScaleMode other = modes.general ? ScaleMode::kGeneral : ScaleMode::kChannel;
+  Random random(shape.n + shape.k);
+  return random_weights(context, format, modes.tile ? ScaleMode::kTile : other, random, shape);
+}
+
 // An awkward shape must not fall back to a kernel that copies its operands first.
-void check_direct_products(qk_context *context, const WeightsSpec &shape) {
-  for (const WeightsSpec &spec : in_every_format(shape)) {
-    INFO(spec);
+void check_direct_products(qk_context *context, const AnyWeights &weights) {
+  INFO(weights.description);
+  check_product(context, weights.packed.get(), weights.reference, {.m = 24});
+  const Product product(context, weights.packed.get(), {.m = 2});
+  product.enqueue();
+  CHECK(product.fault(weights.reference) == "");
+  if (info_of(context).device_type == QK_DEVICE_CUDA) {
+    CHECK(plan_of(weights.packed.get(), product.args).launches == 1);
+  }
+}
+
+// The other formats' references take too long at this size. They get smaller shapes below.
+void check_large_shape(qk_context *context, const WeightsSpec &shape) {
+  for (const WeightsSpec &spec : integers_and_codebooks(shape)) {
     const PlainWeights plain = random_weights(spec);
-    const OwnedWeights weights = pack(context, plain);
-    check_product(context, weights.get(), plain, {.m = 24});
-    const Product product(context, weights.get(), {.m = 2});
-    product.enqueue();
-    CHECK(product.fault(plain) == "");
-    if (info_of(context).device_type == QK_DEVICE_CUDA) {
-      CHECK(plan_of(weights.get(), product.args).launches == 1);
-    }
+    check_direct_products(context, {pack(context, plain), plain, concat(spec)});
   }
 }
 
 BACKEND_TEST("fault: a shape that is not a multiple of the tile", "[faults][heavy]") {
-  check_direct_products(context, {.n = 576, .k = 7168});
-  check_direct_products(context, {.n = 4672, .k = 4544});
+  check_large_shape(context, {.n = 576, .k = 7168});
+  check_large_shape(context, {.n = 4672, .k = 4544});
 }
 
 BACKEND_TEST("fault: an odd n, as in a vocabulary", "[faults][heavy]") {
-  check_direct_products(context, {.n = 32016});
-  check_direct_products(context, {.n = 50257});
+  check_large_shape(context, {.n = 32016});
+  check_large_shape(context, {.n = 50257});
 }
 
-BACKEND_TEST("fault: a tiny n", "[faults]") {
+FORMAT_TEST("fault: a tiny n", "[faults]") {
   for (const int64_t n : {1, 24, 48}) {
-    check_direct_products(context, {.n = n, .k = 2048});
+    check_direct_products(context, usual_weights(context, format_id, {n, 2048}));
   }
 }
 
-BACKEND_TEST("fault: a short last group", "[faults]") {
-  check_direct_products(context, {.n = 16, .k = 10944});
-  check_direct_products(context, {.k = 192});
+FORMAT_TEST("fault: a short last group with an odd n", "[faults]") {
+  check_direct_products(context, usual_weights(context, format_id, {16, 10944}));
+  check_direct_products(context, usual_weights(context, format_id, {257, 192}));
 }
 
 BACKEND_TEST("fault: a shard that starts inside a group", "[faults][heavy]") {
@@ -141,6 +155,18 @@ BACKEND_TEST("fault: overflow before the scale is applied", "[faults]") {
   }
 }
 
+FORMAT_TEST("fault: sums of any format overflow 16 bits", "[faults][accuracy]") {
+  const AnyWeights weights = usual_weights(context, format_id, {16, 1024});
+  INFO(weights.description);
+  for (const int64_t m : {1, 24}) {
+    HostMatrix x = random_matrix(QK_FLOAT16, m, 1024, 1);
+    x.fill([&](int64_t row, int64_t column) { return 16384 * x.at(row, column); });
+    const Product product(context, weights.packed.get(), {.m = m, .y_type = QK_FLOAT32}, x);
+    product.enqueue();
+    CHECK(product.fault(weights.reference) == "");
+  }
+}
+
 BACKEND_TEST("fault: partial sums kept in 16 bits", "[faults]") {
   for (const int bits : kEveryWidth) {
     const PlainWeights plain = weights_from_steps(
@@ -150,7 +176,7 @@ BACKEND_TEST("fault: partial sums kept in 16 bits", "[faults]") {
 }
 
 BACKEND_TEST("fault: results that change from run to run", "[faults][heavy]") {
-  for (const WeightsSpec &spec : in_every_format({.n = 64, .k = 4096})) {
+  for (const WeightsSpec &spec : integers_and_codebooks({.n = 64, .k = 4096})) {
     const OwnedWeights weights = pack(context, random_weights(spec));
     for (const int64_t m : {2, 17}) {
       CAPTURE(spec, m);
@@ -165,15 +191,13 @@ BACKEND_TEST("fault: results that change from run to run", "[faults][heavy]") {
   }
 }
 
-BACKEND_TEST("fault: output that is read before it is written", "[faults]") {
-  for (const WeightsSpec &spec : in_every_format({.k = 2048})) {
-    const OwnedWeights weights = pack(context, random_weights(spec));
-    for (const int64_t m : {1, 24}) {
-      const Product product(context, weights.get(), {.m = m});
-      const HostMatrix over_nans = product.run();
-      CHECK(std::isfinite(over_nans.at(m - 1, 0)));
-      CHECK(product.run() == over_nans);
-    }
+FORMAT_TEST("fault: output that is read before it is written", "[faults]") {
+  const AnyWeights weights = usual_weights(context, format_id, {48, 2048});
+  for (const int64_t m : {1, 24}) {
+    const Product product(context, weights.packed.get(), {.m = m});
+    const HostMatrix over_nans = product.run();
+    CHECK(std::isfinite(over_nans.at(m - 1, 0)));
+    CHECK(product.run() == over_nans);
   }
 }
 
