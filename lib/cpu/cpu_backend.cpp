@@ -8,22 +8,12 @@
 #include "lib/cpu/gemm.h"
 #include "lib/cpu/hadamard.h"
 #include "lib/cpu/host_memory.h"
+#include "lib/cpu/on_threads.h"
 #include "lib/cpu/processor.h"
 #include "lib/cpu/unpacking.h"
 
 namespace qk::cpu {
 namespace {
-
-// An operation that runs on a backend's threads.
-template <typename Interface>
-class OnThreads : public Interface {
- public:
-  OnThreads(ThreadPool &pool, const KernelSet &kernels) : pool_(pool), kernels_(kernels) {}
-
- protected:
-  ThreadPool &pool_;
-  const KernelSet &kernels_;
-};
 
 class CpuProducts final : public OnThreads<Products> {
  public:

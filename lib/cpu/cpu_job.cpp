@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "lib/cpu/host_memory.h"
+#include "lib/cpu/on_threads.h"
 #include "lib/cpu/packing.h"
 #include "lib/cpu/row_loop.h"
 #include "lib/cpu/unpacking.h"
@@ -23,9 +24,8 @@ void prefer_huge_pages(void *memory, int64_t bytes) {
   }
 }
 
-class CpuPacker final : public Packer {
- public:
-  CpuPacker(ThreadPool &pool, const KernelSet &kernels) : pool_(pool), kernels_(kernels) {}
+struct CpuPacker final : OnThreads<Packer> {
+  using OnThreads::OnThreads;
 
   std::optional<Position> find_bad_code(const WeightFormat &format,
                                         const CodeSource &source) override {
@@ -43,15 +43,10 @@ class CpuPacker final : public Packer {
   void unpack_codes(const PackedWeights &weights, uint8_t *codes) override {
     cpu::unpack_codes(pool_, kernels_.of_format(weights.format.id), weights, codes);
   }
-
- private:
-  ThreadPool &pool_;
-  const KernelSet &kernels_;
 };
 
-class CpuQuantizer final : public Quantizer {
- public:
-  CpuQuantizer(ThreadPool &pool, const KernelSet &kernels) : pool_(pool), kernels_(kernels) {}
+struct CpuQuantizer final : OnThreads<Quantizer> {
+  using OnThreads::OnThreads;
 
   std::optional<Position> quantize(const QuantizeTask &task) override {
     const FormatKernels &kernels = kernels_.of_format(task.format);
@@ -80,10 +75,6 @@ class CpuQuantizer final : public Quantizer {
     });
     return bad ? std::optional(bad->row) : std::nullopt;
   }
-
- private:
-  ThreadPool &pool_;
-  const KernelSet &kernels_;
 };
 
 class CpuJob final : public Job {

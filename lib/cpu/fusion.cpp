@@ -18,7 +18,7 @@ constexpr int64_t kFloatBytes = sizeof(float);
 constexpr int64_t kRunColumns = 512;
 using Run = std::array<float, kRunColumns>;
 
-// The workspace is:   normalized x | sums | the product's own
+// The workspace is:   normalized x | sums
 struct Chunks {
   int64_t rows = 0;
   int64_t sums_at = 0;
@@ -94,23 +94,14 @@ void run_fused(ThreadPool &pool, const KernelSet &kernels, const WeightFormat &f
     multiply(call);
     return;
   }
-  HostMemory allocated;
-  if (call.workspace == nullptr) {
-    allocated = allocate_host(chunks.end);
-  } else {
-    require_workspace_bytes(call.workspace_bytes, chunks.end, kGemmWorkspaceQuery);
-  }
-  auto *workspace = static_cast<char *>(allocated ? allocated.get() : call.workspace);
+  const Workspace memory(call.workspace, call.workspace_bytes, chunks.end, kGemmWorkspaceQuery);
+  auto *workspace = static_cast<char *>(memory.data());
 
   for_each_chunk(call, chunks.rows, [&](const GemmCall &chunk, int64_t /*first_row*/) {
     const int64_t rows = chunk.x.rows;
     GemmCall product = chunk;
     product.norm_gain = {};
     product.activation = {};
-    if (!allocated) {
-      product.workspace = workspace + chunks.end;
-      product.workspace_bytes -= chunks.end;
-    }
     if (call.norm_gain.data != nullptr) {
       product.x = dense_matrix(workspace, DType::kFloat32, rows, format.k);
       pool.parallel_for(rows, [&](int64_t row) {

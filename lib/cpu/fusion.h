@@ -19,8 +19,7 @@ int64_t fusion_workspace_bytes(const WeightFormat &format, const GemmCall &call)
 
 int64_t max_fusion_workspace_bytes(const WeightFormat &format, int64_t max_m);
 
-// Runs any call, through `multiply`, which gets calls with neither a norm nor an activation, and
-// what is left of the caller's workspace.
+// Runs any call, through `multiply`, which gets calls with neither a norm nor an activation.
 void run_fused(ThreadPool &pool, const KernelSet &kernels, const WeightFormat &format,
                const GemmCall &call, const std::function<void(const GemmCall &)> &multiply);
 

@@ -9,7 +9,6 @@
 
 #include <array>
 #include <bit>
-#include <cstddef>
 #include <cstdint>
 #include <cstring>
 
@@ -73,12 +72,6 @@ inline uint32_t extract(uint32_t value, int first_bit, int width) {
   return value >> first_bit & ((1U << width) - 1);
 }
 
-template <int kBits>
-std::byte *address_of(uint32_t *step, int64_t row, int half) {
-  const int index = half_index(kBits, static_cast<int>(row % kStripRows), half);
-  return reinterpret_cast<std::byte *>(step) + index * sizeof(uint16_t);
-}
-
 }  // namespace step_detail
 
 // For the step that begins at `column`. Threads may write different rows at once.
@@ -94,7 +87,7 @@ void write_codes(const Strips &strips, int64_t row, int64_t column, const StepCo
   });
   uint32_t *step = strips.step(row, column);
   for (int half = 0; half < kBits; ++half) {
-    std::memcpy(detail::address_of<kBits>(step, row, half), &halves[half], sizeof(uint16_t));
+    std::memcpy(half_address(kBits, step, row, half), &halves[half], sizeof(uint16_t));
   }
 }
 
@@ -105,7 +98,7 @@ StepCodes read_codes(const Strips &strips, int64_t row, int64_t column) {
   uint32_t *step = strips.step(row, column);
   std::array<uint16_t, kBits> halves{};
   for (int half = 0; half < kBits; ++half) {
-    std::memcpy(&halves[half], detail::address_of<kBits>(step, row, half), sizeof(uint16_t));
+    std::memcpy(&halves[half], half_address(kBits, step, row, half), sizeof(uint16_t));
   }
   StepCodes codes{};
   detail::for_each_field<Format>([&](detail::Field field) {

@@ -36,6 +36,11 @@ constexpr int half_index(int bits, int lane, int half) {
 }
 static_assert(std::endian::native == std::endian::little, "kernels read halves as words");
 
+inline void *half_address(int bits, uint32_t *step, int64_t row, int half) {
+  const int index = half_index(bits, static_cast<int>(row % kStripRows), half);
+  return reinterpret_cast<std::byte *>(step) + index * sizeof(uint16_t);
+}
+
 constexpr int64_t strip_count(const WeightFormat &format) { return ceil_div(format.n, kStripRows); }
 
 constexpr int64_t padded_columns(const WeightFormat &format) {

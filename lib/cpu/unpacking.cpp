@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "lib/cpu/element.h"
 #include "lib/cpu/row_loop.h"
 
 namespace qk::cpu {
@@ -75,8 +76,7 @@ void gather_rows(ThreadPool &pool, const FormatKernels &kernels, const PackedWei
   const auto gather = [&, strips = Strips(weights)](int64_t i) -> std::optional<int64_t> {
     const int64_t row = call.indices[i];
     if (row < 0 || row >= weights.format.n) {
-      const int bytes = size_of(y.type);
-      std::memset(static_cast<char *>(y.data) + y.index(i, 0) * bytes, 0, y.columns * bytes);
+      std::memset(element(y, i, 0), 0, y.columns * size_of(y.type));
       return 0;
     }
     for_each_column(weights, strips, row, kernels.read_weights, 1,

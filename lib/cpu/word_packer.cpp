@@ -278,10 +278,10 @@ void WordPacker::join(const Line *lines, int64_t first_row) const {
     }
     for (int lane = 0; lane < kStripRows; ++lane) {
       const int64_t row = source_.stored_row(first_row + lane);
-      auto *to = reinterpret_cast<std::byte *>(strips_.step(row, step * kStepColumns));
+      uint32_t *to = strips_.step(row, step * kStepColumns);
       for (int half = 0; half < strips_.bits; ++half) {
-        const int index = half_index(strips_.bits, static_cast<int>(row % kStripRows), half);
-        std::memcpy(to + index * sizeof(uint16_t), &halves[half][lane], sizeof(uint16_t));
+        std::memcpy(half_address(strips_.bits, to, row, half), &halves[half][lane],
+                    sizeof(uint16_t));
       }
     }
   }

@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "lib/core/embedding/bags.h"
+#include "lib/cpu/element.h"
 #include "lib/cpu/embedding/row_decoder.h"
 #include "lib/cpu/embedding/row_window.h"
 #include "lib/cpu/kernel_set.h"
@@ -157,9 +158,7 @@ class BagPooler {
     }
     auto *results = reinterpret_cast<float *>(sums_.data());
     bags_.finish(results, columns_, length);
-    const Matrix &y = bags_.y;
-    narrow<Simd>(results, columns_, y.type,
-                 static_cast<char *>(y.data) + y.index(y_row, y_column_) * size_of(y.type));
+    narrow<Simd>(results, columns_, bags_.y.type, element(bags_.y, y_row, y_column_));
   }
 
   const Bags bags_;

@@ -86,13 +86,8 @@ GemmSummary CpuMixtures::summarize(const PackedExperts &experts, const MoeCall &
 void CpuMixtures::run(const PackedExperts &experts, const MoeCall &call, qk_stream /*stream*/) {
   const int64_t tokens = chunk_tokens(experts.down.first.format, call);
   const int64_t bytes = tokens * token_bytes(experts.down.first.format, call.top_k);
-  HostMemory own;
-  if (call.workspace == nullptr) {
-    own = allocate_host(bytes);
-  } else {
-    require_workspace_bytes(call.workspace_bytes, bytes, kMoeWorkspaceQuery);
-  }
-  auto *floats = static_cast<float *>(own != nullptr ? own.get() : call.workspace);
+  const Workspace workspace(call.workspace, call.workspace_bytes, bytes, kMoeWorkspaceQuery);
+  auto *floats = static_cast<float *>(workspace.data());
   const int64_t choices = tokens * call.top_k;
   const Matrix rows = dense_matrix(floats, DType::kFloat32, choices, experts.hidden());
   const Matrix between =

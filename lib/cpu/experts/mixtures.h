@@ -5,15 +5,14 @@
 #pragma once
 
 #include "lib/core/backend.h"
-#include "lib/cpu/kernel_set.h"
-#include "lib/cpu/thread_pool.h"
+#include "lib/cpu/on_threads.h"
 
 namespace qk::cpu {
 
-class CpuMixtures final : public Mixtures {
+class CpuMixtures final : public OnThreads<Mixtures> {
  public:
   CpuMixtures(ThreadPool &pool, const KernelSet &kernels, Products &products)
-      : pool_(pool), kernels_(kernels), products_(products) {}
+      : OnThreads(pool, kernels), products_(products) {}
 
   [[nodiscard]] int64_t max_workspace_bytes(const WeightFormat &up, const WeightFormat &down,
                                             int64_t max_tokens, int top_k) const override;
@@ -28,8 +27,6 @@ class CpuMixtures final : public Mixtures {
                   std::span<const int32_t> choices, const Matrix &rows, const Matrix &between);
   void combine(const MoeCall &call, const Sorting &sorting, const Matrix &rows, bool weighs);
 
-  ThreadPool &pool_;
-  const KernelSet &kernels_;
   Products &products_;
 };
 

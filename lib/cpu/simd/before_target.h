@@ -17,5 +17,6 @@
 #include <utility>
 
 #include "lib/core/formats/e8p.h"
+#include "lib/cpu/element.h"
 #include "lib/cpu/embedding/row_window.h"
 #include "lib/cpu/kernel_set.h"
