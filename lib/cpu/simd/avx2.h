@@ -57,6 +57,7 @@ struct Avx2 {
   }
 
   static Words pick(Words table, Words indices) {
+    asm("" : "+x"(table));  // Zen 3 is far slower with a table in memory
     return Words(_mm256_permutevar8x32_epi32(__m256i(table), __m256i(indices)));
   }
 

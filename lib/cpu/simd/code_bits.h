@@ -6,6 +6,7 @@
 // point away. The result is exact, for two instructions a register.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "lib/cpu/simd/column.h"
@@ -74,21 +75,28 @@ typename Simd::Words load_quad(const uint32_t *step, int index, int quad) {
 template <typename Simd, int kWidth, int kStepLog2 = 0>
 class FieldConverter {
  public:
+  FieldConverter() {
+    QK_UNROLL
+    for (int bit = 0; bit < kHalfBits; ++bit) {
+      const uint32_t exponent = kExponentBias + kMantissaBits - bit + kStepLog2;
+      masks_[bit] = exponent << kMantissaBits | ((1U << kWidth) - 1) << bit;
+    }
+  }
+
   static constexpr float power(int bit) {
     return static_cast<float>(1 << (kMantissaBits - bit + kStepLog2));
   }
 
   // power(bit) plus the steps of the field at `bit`.
   [[nodiscard]] typename Simd::Floats biased(typename Simd::Words words, int bit) const {
-    const uint32_t exponent = kExponentBias + kMantissaBits - bit + kStepLog2;
-    const uint32_t mask = exponent << kMantissaBits | ((1U << kWidth) - 1) << bit;
-    return reinterpret_cast<typename Simd::Floats>((words | exponent_bits_) & mask);
+    return reinterpret_cast<typename Simd::Floats>((words | exponent_bits_) & masks_[bit]);
   }
 
  private:
   static constexpr int kMantissaBits = 23;
   static constexpr int kExponentBias = 127;
 
+  std::array<uint32_t, kHalfBits> masks_;  // for a field at each bit
   // If it knew the value, GCC would move the OR past each AND, where it is needed for every field.
   uint32_t exponent_bits_ = hidden_from_optimizer(0xffU << kMantissaBits);
 };

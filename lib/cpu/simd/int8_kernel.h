@@ -37,9 +37,8 @@ void move_zeros_to_offsets(Segment &segment, int kernels_zero) {
 
 // Columns first..end of the segment, in groups of kSteps steps.
 template <typename Simd, typename Dot, int kBits, int kSteps, bool kOffsets>
-[[gnu::flatten, gnu::noinline]] void multiply_groups(const Segment &segment, int first, int end,
-                                                     const Int8Group *x, int64_t rows,
-                                                     float *sums) {
+void multiply_groups(const Segment &segment, int first, int end, const Int8Group *x, int64_t rows,
+                     float *sums) {
   using Floats = typename Simd::Floats;
   StepReader<kBits> steps(segment, first);
   const int run_shift = std::countr_zero(static_cast<unsigned>(segment.run_columns));
@@ -49,6 +48,7 @@ template <typename Simd, typename Dot, int kBits, int kSteps, bool kOffsets>
     for (const uint32_t *&step : words) {
       step = steps.next();
     }
+    QK_UNROLL
     for (int index = 0; index < Column<Simd>::kRegisters; ++index) {
       std::array<typename Simd::Words, kSteps * kStepQuads> quads;
       QK_UNROLL
@@ -59,17 +59,33 @@ template <typename Simd, typename Dot, int kBits, int kSteps, bool kOffsets>
       const auto scales = load_vector<Floats>(&segment.scales[entry]);
       const auto offsets = kOffsets ? load_vector<Floats>(&segment.offsets[entry]) : Floats{};
       float *sum = sums + index * Simd::kLanes;
-      for (const Int8Group *group = x; group != x + rows; ++group, sum += kStripRows) {
-        const int32_t start = kOffsets && kBits < 8 ? 0 : group->start;  // which spares a load
+      for (int64_t row = 0; row < rows; ++row, sum += kStripRows) {
+        const Int8Group &group = x[row];
+        const int32_t start = kOffsets && kBits < 8 ? 0 : group.start;  // which spares a load
         const auto dot =
-            __builtin_convertvector(Dot::template of<kBits>(quads, *group, start), Floats);
+            __builtin_convertvector(Dot::template of<kBits>(quads, group, start), Floats);
         Floats total = load_vector<Floats>(sum);
         if constexpr (kOffsets) {
-          total = Simd::multiply_add(offsets, group->sum - Floats{}, total);
+          total = Simd::multiply_add(offsets, group.sum - Floats{}, total);
         }
-        store_vector(Simd::multiply_add(dot, scales * group->scale, total), sum);
+        store_vector(Simd::multiply_add(dot, scales * group.scale, total), sum);
       }
     }
+  }
+}
+
+// One row gets code of its own, which has no loop over rows, and keeps the sums in registers.
+template <typename Simd, typename Dot, int kBits, int kSteps, bool kOffsets>
+[[gnu::flatten, gnu::noinline]] void multiply_columns(const Segment &segment, int first, int end,
+                                                      const Int8Group *x, int64_t rows,
+                                                      float *sums) {
+  if (rows == 1) {
+    alignas(64) std::array<float, kStripRows> own;
+    Column<Simd>::load(sums).store(own.data());
+    multiply_groups<Simd, Dot, kBits, kSteps, kOffsets>(segment, first, end, x, 1, own.data());
+    Column<Simd>::load(own.data()).store(sums);
+  } else {
+    multiply_groups<Simd, Dot, kBits, kSteps, kOffsets>(segment, first, end, x, rows, sums);
   }
 }
 
@@ -77,10 +93,10 @@ template <typename Simd, typename Dot, int kBits, bool kOffsets>
 void multiply_int8(const Segment &segment, const Int8Group *x, int64_t rows, float *sums) {
   constexpr int kLong = Int8Group::kMaxColumns;
   const int groups = segment.run_columns < kLong ? 0 : segment.columns / kLong;
-  multiply_groups<Simd, Dot, kBits, 2, kOffsets>(segment, 0, groups * kLong, x, rows, sums);
+  multiply_columns<Simd, Dot, kBits, 2, kOffsets>(segment, 0, groups * kLong, x, rows, sums);
   if (groups * kLong < segment.columns) {
-    multiply_groups<Simd, Dot, kBits, 1, kOffsets>(segment, groups * kLong, segment.columns,
-                                                   x + groups * rows, rows, sums);
+    multiply_columns<Simd, Dot, kBits, 1, kOffsets>(segment, groups * kLong, segment.columns,
+                                                    x + groups * rows, rows, sums);
   }
 }
 
