@@ -16,6 +16,7 @@ constexpr float kHeadroom = 0x1p16F;  // more than a span of the largest codes a
 
 // A longer chain of roundings in one lane would cost a transposed product accuracy.
 constexpr int64_t kMaxLaneInputs = 1024;
+static_assert(kMaxDirectTransposedRows * kMaxLaneInputs <= kMaxDirectFloats);
 
 // Of a row of x or y, converted at a time.
 constexpr int64_t kRunFloats = 512;

@@ -12,7 +12,6 @@ constexpr int64_t kTasksPerThread = 8;
 constexpr int64_t kBlockedTasksPerThread = 4;
 constexpr int64_t kMinTaskWork = 1 << 16;  // multiplications; fewer do not pay for handing over
 constexpr int64_t kOutputsPerRow = 4;
-constexpr int64_t kSplitPerThread = 1;
 
 TaskLimits limits_of(Method method) {
   return method == Method::kBlocked ? kScratchLimits : kStackLimits;
@@ -22,8 +21,9 @@ Method method_of(const FormatTraits &traits, const GemmProblem &problem) {
   if (problem.may_use_int8 && traits.has_zero_point && !problem.transposed) {
     return Method::kInt8;
   }
+  // A direct kernel decodes again for every 2 or 4 rows, which for a codebook costs too much.
   const int max_direct_rows = problem.transposed
-                                  ? (traits.is_scalar() ? 2 : 1)
+                                  ? (traits.is_scalar() ? kMaxDirectTransposedRows : kMaxLaneRows)
                                   : std::min(problem.max_direct_rows, traits.is_scalar() ? 8 : 4);
   return problem.m <= max_direct_rows && !problem.batch_invariant ? Method::kDirect
                                                                   : Method::kBlocked;
@@ -72,7 +72,7 @@ GemmPlan plan_gemm(const WeightFormat &format, const GemmProblem &problem) {
   }
   const bool splits = method == Method::kBlocked && problem.threads > 1 &&
                       row_blocks * ceil_div(extents.outputs, outputs) > problem.threads;
-  return {method, rows, outputs, splits ? kSplitPerThread * problem.threads : 0, shares_x};
+  return {method, rows, outputs, splits ? problem.threads : 0, shares_x};
 }
 
 }  // namespace qk::cpu

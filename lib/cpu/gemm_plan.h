@@ -28,6 +28,8 @@ struct TaskLimits {
 inline constexpr TaskLimits kStackLimits{40, 3 << 10};  // small, since it may be the caller's
 inline constexpr TaskLimits kScratchLimits{128, 128 << 10};
 
+inline constexpr int kMaxDirectTransposedRows = 2 * kMaxLaneRows;
+
 struct GemmProblem {
   int64_t m;
   bool transposed = false;

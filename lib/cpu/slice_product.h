@@ -28,11 +28,11 @@ inline int run_columns(const WeightFormat &format) {
   return format.scales.span_columns == 0 ? kMaxSpan : format.scales.span_columns;
 }
 
-inline constexpr int kSegmentColumns = 512;
+inline constexpr int kSegmentRuns = 32;  // at most
 
 // It is cut into *runs*. It begins where one does, or lies within one.
 struct Segment {
-  using Entries = std::array<float, kSegmentColumns / kMinSpan * kStripRows>;  // [run][row]
+  using Entries = std::array<float, kSegmentRuns * kStripRows>;  // [run][row]
 
   // W = scale * (value(code) - zero) + offset.
   alignas(64) Entries scales;
@@ -48,6 +48,13 @@ struct Segment {
   const uint32_t *words;
   const uint32_t *next_words;  // of a later segment, to prefetch
 };
+
+// Beginning a segment costs as much as 30 of its columns, but a task's first is not prefetched.
+// They are nearly equal, since each prefetches only as much of the next as it has itself.
+inline int64_t segment_columns(const WeightFormat &format, int64_t inputs) {
+  const int64_t most = std::min(kSegmentRuns * run_columns(format), 1024);
+  return round_up(ceil_div(inputs, ceil_div(inputs, most)), kMaxSpan);
+}
 
 // Into the second level, which can wait for more lines at once than the first.
 inline void prefetch(const void *address) { __builtin_prefetch(address, /*write=*/0, 2); }
@@ -82,14 +89,18 @@ class StepReader {
   int64_t ahead_;
 };
 
+// sums [column][row of x][lane] += x * W, where the strip's rows are the inputs. Those that share a
+// lane are added up.
+using LaneKernel = void (*)(const Segment &segment, const float *x, int64_t x_stride, float *sums);
+inline constexpr int kMaxLaneRows = 2;
+
 struct SegmentKernels {
   // To [column][row].
   void (*decode)(const Segment &segment, float *weights);
   // sums [rows, 16] += x * W^T, leaving out the offsets.
   void (*multiply)(const Segment &segment, const float *x, int64_t x_stride, int64_t rows,
                    float *sums);
-  // sums [column][row] += x[row] * W[row][column].
-  void (*multiply_lanes)(const Segment &segment, const float *x, float *sums);
+  std::array<LaneKernel, kMaxLaneRows> multiply_lanes;  // [rows of x - 1]
 };
 
 // Some inputs of a row of x, each close to scale * code: 32, or the 16 of a short run.
@@ -144,7 +155,8 @@ inline constexpr int kPanelOutputs = 2 * kStripRows;
 struct SliceProduct {
   const Strips *weights;
   SegmentKernels format;
-  Range outputs;       // if transposed, from a multiple of kMaxSpan or of a power of two >= size
+  // For the direct transposed kernel, from a multiple of kMaxSpan or of a power of two >= size.
+  Range outputs;
   Range inputs;        // from a multiple of kMaxSpan; for a blocked kernel, no more than that
   int64_t next_input;  // the first of the next slice
   int64_t rows;

@@ -14,7 +14,7 @@
 namespace qk::test {
 namespace {
 
-constexpr int64_t kDirectM = 3;  // unless transposed
+constexpr int64_t kDirectM = 3;
 constexpr int64_t kBlockedM = 53;
 
 // In float32, whose bounds leave a fault the least room.
@@ -102,6 +102,9 @@ TEST_CASE("CPU tasks cover many slices and strips", "[cpu][gemm]") {
   const std::vector<CallSpec> calls = every_method();
   check_products(context.get(), {.n = 20, .k = 13001}, calls);
   check_products(context.get(), {.n = 20, .k = 13001, .g_idx = GroupIndex::kUnequal}, calls);
+  for (const int64_t group_size : {16, 32}) {  // the most runs in a segment
+    check_products(context.get(), {.n = 20, .k = 2040, .group_size = group_size}, calls);
+  }
   check_products(context.get(), {.n = 60001, .k = 17}, calls);
   check_products(context.get(), {.n = 300, .k = 150}, in_both_directions({{.m = 260}}));
 }

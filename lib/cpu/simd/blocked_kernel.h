@@ -18,9 +18,6 @@ namespace qk::cpu {
 
 inline constexpr int kStripFloats = kMaxSpan * kStripRows;
 
-// [output / 16][input][16]
-struct alignas(64) Panel : std::array<float, kPanelOutputs * kMaxSpan> {};
-
 // The same cache line of many rows.
 struct Lines {
   const char *next;
@@ -108,12 +105,15 @@ template <typename Simd, int kRows>
   }
 }
 
-// The panel's outputs begin at `output`. Where it has only one strip, the other may be multiplied
-// too, into sums that nobody reads.
+// A panel is [output / 16][input][16], from `output` on. Where it has only one strip, zeros in
+// place of the other may be multiplied too, into sums that nobody reads.
 template <typename Simd>
-void multiply_panel(const SliceProduct &product, int64_t output, const Panel &panel,
+void multiply_panel(const SliceProduct &product, int64_t output, float *panel,
                     NextX<Simd> &next_x) {
   const int64_t outputs = std::min<int64_t>(kPanelOutputs, product.outputs.size - output);
+  if (outputs < Simd::kBlockedStrips * kStripRows) {
+    std::fill_n(panel + kStripFloats, kStripFloats, 0.0F);
+  }
   for_each_row_block<Simd::kBlockedRows>(product.rows, [&]<int kRows>(int64_t row) {
     for (int64_t i = 0; i < outputs; i += Simd::kBlockedStrips * kStripRows) {
       multiply_block<Simd, kRows>(&panel[i * kMaxSpan], product.x + row * kMaxSpan,
@@ -129,10 +129,7 @@ void blocked_kernel(const SliceProduct &product) {
   const auto [outputs, inputs] = std::pair(product.outputs, product.inputs);
   SegmentReader<Simd> reader(*product.weights);
   NextX<Simd> next_x(product.next_x);
-  Panel panel;
-  if (outputs.size < kPanelOutputs) {
-    std::fill(panel.begin() + kStripFloats, panel.end(), 0.0F);
-  }
+  alignas(64) std::array<float, kPanelOutputs * kMaxSpan> panel;
   for (int64_t output = 0; output < outputs.size; output += kPanelOutputs) {
     for (int64_t i = 0; i < std::min<int64_t>(kPanelOutputs, outputs.size - output);
          i += kStripRows) {
@@ -143,7 +140,7 @@ void blocked_kernel(const SliceProduct &product) {
       product.format.decode(reader.read({row, inputs.first}, inputs.size, next),
                             &panel[i * kMaxSpan]);
     }
-    multiply_panel<Simd>(product, output, panel, next_x);
+    multiply_panel<Simd>(product, output, panel.data(), next_x);
   }
 }
 

@@ -41,8 +41,10 @@ inline constexpr auto kQuantizer<Simd, Format> = &inlined_quantize_group<Simd, F
 template <typename Simd, typename Format>
 FormatKernels make_format_kernels() {
   using Decoder = DecoderOf<Simd, Format>;
-  const SegmentKernels segments{&decode_segment<Simd, Decoder>, &multiply_segment<Simd, Decoder>,
-                                &multiply_lanes<Simd, Decoder>};
+  const SegmentKernels segments{
+      &decode_segment<Simd, Decoder>,
+      &multiply_segment<Simd, Decoder>,
+      {&multiply_lanes<Simd, Decoder, 1>, &multiply_lanes<Simd, Decoder, 2>}};
   if constexpr (requires { Simd::narrower_kernels(); }) {
     FormatKernels kernels = Simd::narrower_kernels().of_format(id_of<Format>());
     kernels.segments = segments;

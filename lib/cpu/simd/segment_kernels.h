@@ -1,4 +1,4 @@
-// The three kernels that are compiled for each format. They differ only in their `Decoder`, which
+// The kernels that are compiled for each format. They differ only in their `Decoder`, which
 // is made for a segment. It has:
 //
 //   kBits                   of a weight
@@ -47,13 +47,25 @@ template <typename Simd, typename Decoder>
   });
 }
 
-template <typename Simd, typename Decoder>
-[[gnu::flatten]] void multiply_lanes(const Segment &segment, const float *x,
+template <typename Simd, typename Decoder, int kRows>
+[[gnu::flatten]] void multiply_lanes(const Segment &segment, const float *x, int64_t x_stride,
                                      float *__restrict sums) {
-  const auto inputs = Column<Simd>::load(x);
-  for_each_column<Simd, Decoder>(segment, [&](const Column<Simd> &w) {
-    multiply_add(w, inputs, Column<Simd>::load(sums)).store(sums);
-    sums += kStripRows;
+  using Values = Column<Simd>;
+  std::array<Values, kRows> inputs;
+  QK_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    inputs[row] = Values::load(x + row * x_stride);
+  }
+  for_each_column<Simd, Decoder>(segment, [&](const Values &w) {
+    QK_UNROLL
+    for (int row = 0; row < kRows; ++row, sums += Simd::kLanes) {
+      auto sum = load_vector<typename Simd::Floats>(sums);
+      QK_UNROLL
+      for (int i = 0; i < Values::kRegisters; ++i) {
+        sum = Simd::multiply_add(w.registers[i], inputs[row].registers[i], sum);
+      }
+      store_vector(sum, sums);
+    }
   });
 }
 
@@ -76,6 +88,9 @@ template <typename Simd, typename Decoder, int kRows>
     decoder.start_run(segment, run);
     std::array<std::array<Values, kChains>, kRows> chains{};
     for (int left = steps_in(segment, run); left > 0; --left, x += kStepColumns) {
+      if constexpr (kRows * Values::kRegisters > 4) {
+        asm("" : "+m"(decoder));  // or GCC gives its masks the registers, and spills the sums
+      }
       auto step = Decoder::read(steps.next());
       std::array<const float *, kRows> rows;
       QK_UNROLL

@@ -129,7 +129,7 @@ class SegmentReader {
     const int shift = strips_.shifts[plane];
     const uint8_t *bytes = entries_of<DType::kInt8>(plane, runs);
     const uint8_t *supers =
-        entries_of<DType::kFloat16>(super_plane, kSegmentColumns / kSuperColumns);
+        entries_of<DType::kFloat16>(super_plane, ceil_div(segment_.columns, kSuperColumns));
     int64_t end = -(first_.column % kSuperColumns >> shift);
     for (int64_t run = 0, index = 0; run < runs; ++index) {
       const Values super = load<DType::kFloat16>(supers, index);
@@ -157,12 +157,13 @@ template <typename Simd, typename Visit>
 void for_each_segment(const SliceProduct &product, const Visit &visit) {
   const auto [outputs, inputs] = std::pair(product.outputs, product.inputs);
   SegmentReader<Simd> reader(*product.weights);
+  const int64_t columns = segment_columns(product.weights->format, inputs.size);
   for (int64_t row = outputs.first; row < outputs.end(); row += kStripRows) {
     const Position next_strip = row + kStripRows < outputs.end()
                                     ? Position{row + kStripRows, inputs.first}
                                     : Position{outputs.first, product.next_input};
-    for (int64_t column = inputs.first; column < inputs.end(); column += kSegmentColumns) {
-      const int64_t end = std::min(column + kSegmentColumns, inputs.end());
+    for (int64_t column = inputs.first; column < inputs.end(); column += columns) {
+      const int64_t end = std::min(column + columns, inputs.end());
       const Position next = end < inputs.end() ? Position{row, end} : next_strip;
       visit(reader.read({row, column}, end - column, next), row - outputs.first,
             column - inputs.first);
