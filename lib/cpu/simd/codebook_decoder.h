@@ -99,7 +99,7 @@ class CodebookDecoder {
     }
   }
 
-  static void expand(Step &step, int entry) {
+  [[gnu::always_inline]] static void expand(Step &step, int entry) {
     QK_UNROLL
     for (int i = 0; i < Values::kRegisters; ++i) {
       step.values[i] = word_of(step.codes, i, entry);

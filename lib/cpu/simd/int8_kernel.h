@@ -37,8 +37,8 @@ void move_zeros_to_offsets(Segment &segment, int kernels_zero) {
 
 // Columns first..end of the segment, in groups of kSteps steps.
 template <typename Simd, typename Dot, int kBits, int kSteps, bool kOffsets>
-void multiply_groups(const Segment &segment, int first, int end, const Int8Group *x, int64_t rows,
-                     float *sums) {
+[[gnu::flatten]] void multiply_groups(const Segment &segment, int first, int end,
+                                      const Int8Group *x, int64_t rows, float *sums) {
   using Floats = typename Simd::Floats;
   StepReader<kBits> steps(segment, first);
   const int run_shift = std::countr_zero(static_cast<unsigned>(segment.run_columns));
