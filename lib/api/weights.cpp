@@ -9,7 +9,6 @@
 #include "lib/ops/operands.h"
 #include "lib/ops/weights/description.h"
 
-using qk::require;
 using qk::api::checked;
 using qk::api::guarded;
 using qk::api::non_null;

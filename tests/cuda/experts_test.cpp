@@ -107,8 +107,9 @@ CUDA_TEST("experts are right on both paths, with any tiling", "[experts][forced]
                                 .biases = group_size != 128});
       const OwnedExperts experts = plain.pack(&own);
       for (int round = 0; round < (wgmma ? 16 : 4); ++round) {
-        forced = {.sorts = round % 4 != 0, .up = random.bits(), .down = random.bits()};
-        const int most_tokens = *forced.sorts ? random.pick({8, 100, is_brief() ? 400 : 2500}) : 8;
+        const bool sorts = round % 4 != 0;
+        forced = {.sorts = sorts, .up = random.bits(), .down = random.bits()};
+        const int most_tokens = sorts ? random.pick({8, 100, is_brief() ? 400 : 2500}) : 8;
         const Moe moe(&own, experts.get(),
                       {.tokens = random.integer(1, most_tokens),
                        .x_type = random.pick({QK_FLOAT16, QK_BFLOAT16}),
