@@ -6,8 +6,8 @@ rules in PyTorch; `layers` also tells how far the library's products are from th
 """
 
 import argparse
-from collections import defaultdict
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,33 +87,37 @@ def record(options: argparse.Namespace) -> None:
     save_file(tensors, options.file)
 
 
-def distance(y: Tensor, exact: Tensor) -> float:
-    """Each token's relative error, as a root mean square, so that no huge token hides the rest."""
-    return float(((y - exact).square().sum(-1) / exact.square().sum(-1)).mean().sqrt())
+def distances(y: Tensor, exact: Tensor) -> Tensor:
+    """For each layer, the root mean square of its tokens' relative errors: some tokens are huge."""
+    return ((y - exact).square().sum(-1) / exact.square().sum(-1)).mean(-1).sqrt()
 
 
 def measure_layers(options: argparse.Namespace) -> None:
     ctx = qkernels.Context(options.device, batch_invariant=True)  # which rounds x at every m
-    tensors = load_file(options.file)
-    names = [name.removesuffix(".x") for name in tensors if name.endswith(".x")]
+    cpu, tensors = qkernels.Context("cpu", threads=1), load_file(options.file)
     print(ctx.device_name)
     print("weights,layer,x_precision,error of weights,error of x,in the worst layer,from the rule")
-    for title, scheme in SCHEMES.items():
-        errors: defaultdict[tuple[str, str | None], list[list[float]]] = defaultdict(list)
-        for name in names:
-            x, weight = tensors[f"{name}.x"], tensors[f"{name}.weight"]
-            weights = scheme.pack(ctx, weight)
-            values = torch.from_numpy(weights.dequantize())
-            exact, by_rule = x.float() @ values.T, scheme.rounded(x) @ values.T
-            call: dict[str, Any] = {"out_dtype": "float32", "x_precision": scheme.x_precision}
-            y, used = weights.matmul(x, **call), weights.plan(len(x), x.dtype, **call).x_precision
-            of_weights = distance(exact, x.float() @ weight.float().T)
-            found = [of_weights, distance(y, exact), distance(y, by_rule)]
-            errors[name.rpartition(".")[2], used].append(found)
-        for (kind, used), rows in errors.items():
-            mean, worst = torch.tensor(rows).mean(0), torch.tensor(rows).amax(0)
-            figures = mean[0], mean[1], worst[1], worst[2]
-            print(title, kind, used, *(f"{figure:.4f}" for figure in figures), sep=",")
+    for (title, scheme), kind in product(SCHEMES.items(), KINDS):
+        names = [name.removesuffix(".x") for name in tensors if name.endswith(f"{kind}.x")]
+        x, floats = (
+            torch.stack([tensors[f"{name}.{role}"] for name in names]) for role in ("x", "weight")
+        )
+        layers = [scheme.pack(cpu, weight) for weight in floats]
+        values = torch.stack([torch.from_numpy(layer.dequantize()) for layer in layers])
+        exact = x.float() @ values.mT
+
+        # One product serves all the layers: each takes its own tokens and its own outputs.
+        layouts, parts, params = zip(*(layer.unpack() for layer in layers), strict=True)
+        stacked = ctx.pack_weights(layouts[0], parts, **params[0])
+        call: dict[str, Any] = {"out_dtype": "float32", "x_precision": scheme.x_precision}
+        y = stacked.matmul(x, **call).unflatten(-1, floats.shape[:2])
+        y = torch.stack([y[index, :, index] for index in range(len(layers))])
+
+        of_weights, of_x = distances(exact, x.float() @ floats.float().mT), distances(y, exact)
+        from_rule = distances(y, scheme.rounded(x) @ values.mT)
+        figures = of_weights.mean(), of_x.mean(), of_x.max(), from_rule.max()
+        used = stacked.plan(1, x.dtype, **call).x_precision
+        print(title, kind, used, *(f"{figure:.4f}" for figure in figures), sep=",")
 
 
 def measure_logits(options: argparse.Namespace) -> None:
