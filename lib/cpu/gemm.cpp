@@ -32,6 +32,9 @@ struct alignas(64) Buffers {
 };
 static_assert(kStackLimits.rows * kMaxSpan == kMaxDirectFloats);
 
+// The blocked transposed kernel takes 18 KiB more of the stack, so its tasks take that much less.
+constexpr TaskLimits kStackLimitsBesideTwoPanels{16, 3 << 9};
+
 // Calls visit(piece) for the pieces of `whole`, cut every `size`.
 template <typename Visit>
 void for_each_piece(Range whole, int64_t size, const Visit &visit) {
@@ -84,25 +87,18 @@ class Product {
         inputs_(round_up(extents_of(weights.format, call.transposed).inputs, kStepColumns)) {}
 
   void run_task(Range rows, Range outputs, Scratch &scratch) const {
-    const int64_t unit = output_unit(method_);
-    if (rows.size <= kStackLimits.rows &&
-        rows.size * round_up(outputs.size, unit) <= kStackLimits.sums) {
-      compute_on_stack(rows, outputs);
-    } else if (const Scratch::Loan loan = scratch.borrow()) {
-      auto *buffers = new (loan.get()) Buffers<kScratchLimits>;
-      compute(rows, outputs, {buffers->x.data(), buffers->int8_x.data(), buffers->sums.data()});
+    if (method_ == Method::kBlocked && call_.transposed) {
+      run_within<kStackLimitsBesideTwoPanels>(rows, outputs, scratch);
     } else {
-      for_each_piece(rows, kStackLimits.rows, [&](Range some_rows) {
-        for_each_piece(outputs, kStackLimits.sums / some_rows.size / unit * unit,
-                       [&](Range some_outputs) { compute_on_stack(some_rows, some_outputs); });
-      });
+      run_within<kStackLimits>(rows, outputs, scratch);
     }
   }
 
   // `rounded_x` is null, or has all the inputs of those rows.
+  template <TaskLimits kLimits = kStackLimits>
   [[gnu::noinline]] void compute_on_stack(Range rows, Range outputs,
                                           const Int8Group *rounded_x = nullptr) const {
-    Buffers<kStackLimits> buffers;
+    Buffers<kLimits> buffers;
     compute(rows, outputs,
             {buffers.x.data(), buffers.int8_x.data(), buffers.sums.data(), rounded_x});
   }
@@ -133,6 +129,24 @@ class Product {
     float *sums;
     const Int8Group *rounded_x = nullptr;
   };
+
+  // With no more of the stack than kLimits.
+  template <TaskLimits kLimits>
+  void run_within(Range rows, Range outputs, Scratch &scratch) const {
+    const int64_t unit = output_unit(method_);
+    if (rows.size <= kLimits.rows && rows.size * round_up(outputs.size, unit) <= kLimits.sums) {
+      compute_on_stack<kLimits>(rows, outputs);
+    } else if (const Scratch::Loan loan = scratch.borrow()) {
+      auto *buffers = new (loan.get()) Buffers<kScratchLimits>;
+      compute(rows, outputs, {buffers->x.data(), buffers->int8_x.data(), buffers->sums.data()});
+    } else {
+      for_each_piece(rows, kLimits.rows, [&](Range some_rows) {
+        for_each_piece(
+            outputs, kLimits.sums / some_rows.size / unit * unit,
+            [&](Range some_outputs) { compute_on_stack<kLimits>(some_rows, some_outputs); });
+      });
+    }
+  }
 
   void compute(Range rows, Range outputs, const Memory &memory) const {
     const std::span sums(memory.sums, rows.size * round_up(outputs.size, kStripRows));
