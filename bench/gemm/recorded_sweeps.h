@@ -44,7 +44,7 @@ class RecordedSweep {
     cuda::DeviceLimits device = kH100;
     if (times.empty() ||
         !(std::istringstream(problem) >> format_name >> format.scales.span_columns >> scale_size >>
-          format.n >> format.k >> m >> needs.gain_size >> device.has_wgmma)) {
+          format.n >> format.k >> m >> needs.gain_size >> device.has_wgmma >> needs.byte_x)) {
       throw std::invalid_argument("this is not a line of qkernels_sweep: " + line);
     }
     format.id = format_named(format_name);
@@ -55,8 +55,7 @@ class RecordedSweep {
         std::ranges::min_element(times, {}, [](const auto &entry) { return entry.second; })->second;
     for (const cuda::Tiling &tiling : cuda::candidate_tilings(device, format, m, needs)) {
       const std::string name = cuda::name_of(tiling, cuda::TileLayout(format));
-      candidates.push_back(
-          {name, cuda::work_of(device, format, m, tiling, needs.gain_size), times[name]});
+      candidates.push_back({name, cuda::work_of(device, format, m, tiling, needs), times[name]});
     }
   }
 

@@ -3,6 +3,7 @@
 //   ids -sort-> a row for each choice, and the products' sweeps
 //   x   -sort, or stage-> rows in that order -up-> h (-stage->) -down-> outputs -combine-> y
 //
+// Where up would read each row only a few times, it gathers them from x itself.
 // The short path, for a few tokens, sorts nothing: choice c keeps row c, and up reads x in place.
 //
 // Every kernel lets the next one start only after its own wait. So any but the first two may read
@@ -76,7 +77,8 @@ struct SortArgs {
   Rows rows;
   SweepTable up;
   SweepTable down;
-  Matrix sorted;  // where to copy aligned rows of 16-bit x; null data if they are staged instead
+  Matrix sorted;       // where to copy aligned rows of 16-bit x; null data if that is not wanted
+  int32_t *tokens;     // of each row, for an up that gathers x itself; or null
   Divisor row_pieces;  // of kThreadColumns
 };
 Kernel<SortArgs> sort_kernel();

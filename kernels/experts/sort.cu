@@ -134,6 +134,9 @@ __global__ void __launch_bounds__(kSortThreads) sort(const __grid_constant__ Sor
     const int row = own_expert == kSkipped ? kSkipped : atomicAdd(&next_row[own_expert], 1);
     own_rows[thread] = row;
     args.rows.of_choice[first + thread] = row;
+    if (args.tokens != nullptr && row != kSkipped) {
+      args.tokens[row] = first_token + thread / call.top_k;
+    }
   }
   if (args.sorted.data != nullptr) {
     __syncthreads();

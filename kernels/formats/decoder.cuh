@@ -5,8 +5,9 @@
 //   choose_table(index)            in place of that, if it has a value_table; returns its unit
 //   decode(words, step, pass)      for the steps of a tile, in order
 //   set_zeros(zeros)               if the format has zero points
-//   kUsualSpanSteps                if not, and it has every tile size: such spans get code of their
-//   own load_tables(thread, threads)   if it has table_bytes; the CTA then meets at a barrier
+//   kUsualSpanSteps                if not, and it has every tile size: spans with their own code
+//   load_tables(layout, ...)       if it has table_bytes; the CTA then meets at a barrier
+//   place(words, step), kLift      if decode() ends by multiplying the first by the second
 //
 // Pass 0 gives the values. With a residual, pass 1 gives that. For a format that is not exact in 16
 // bits, passes 1 and 2 give what the ones before have left, so that three bfloat16 add up to it.
@@ -37,6 +38,11 @@ inline constexpr int kHeadroom = kIsFloat16<Half> ? 0 : 16;
 template <typename Half>
 inline constexpr Pair kHeadroomOnes =
     both(kIsFloat16<Half> ? 15 << 10 : (127 - kHeadroom<Half>) << 7);
+
+// Whether a scale can take a decoder's own factor along, which saves a multiplication. float16 has
+// not the range.
+template <typename Format, typename Half>
+concept LiftsWithScale = !kIsFloat16<Half> && requires { Decoder<Format, Half>::kLift; };
 
 // Before a decoder's first step. Returns what its values are to be multiplied by.
 template <typename Format, typename Half, ColumnOrder kOrder>

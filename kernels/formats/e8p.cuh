@@ -27,7 +27,7 @@ class Decoder<Format, Half, kOrder> {
  public:
   static constexpr float kUnit = 0.5F * (1 << kHeadroom<Half>);
 
-  static __device__ void load_tables(int thread, int threads) {
+  static __device__ void load_tables(const TileLayout & /*layout*/, int thread, int threads) {
     const e8p::Tables &tables = e8p::kDeviceTables;
     uint8_t *shared = dynamic_shared_memory();
 #pragma unroll 4

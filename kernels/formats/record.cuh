@@ -40,13 +40,17 @@ class LaneRecord {
     return one_level_scales(span);
   }
 
-  // These three are quicker, where the kind of scales is known.
+  // These four are quicker, where the kind of scales is known.
   [[nodiscard]] __device__ float2 one_level_scales(int span) const {
-    const uint8_t *first = record_ + places_.scales_at;
     if (kHasByteScales && layout().scales.is_in_bytes()) {
-      return widen_bytes(reinterpret_cast<const uint16_t *>(first)[span], layout().scale_bytes);
+      return byte_scales(span);
     }
-    return floats(first, layout().scale_pairs, span);
+    return floats(record_ + places_.scales_at, layout().scale_pairs, span);
+  }
+
+  [[nodiscard]] __device__ float2 byte_scales(int span) const {
+    return widen_bytes(reinterpret_cast<const uint16_t *>(record_ + places_.scales_at)[span],
+                       layout().scale_bytes);
   }
 
   // Of 16 bits.

@@ -24,15 +24,26 @@ __device__ __forceinline__ float rough_reciprocal(float value) {
 
 // From the gain in the table, which is for float16. bfloat16 has the range of float32, so its
 // weights stay as they are unless they lie near an end of it: with a gain, large x would overflow.
-template <typename Half>
+template <typename Format, typename Half>
 __device__ __forceinline__ float gain_for(float stored) {
+  // A scale that takes the lift along fits only with weights below 16.
+  constexpr float kLeast = LiftsWithScale<Format, Half> ? 0x1p11F : 0x1p-85F;
   return kIsFloat16<Half> ? stored
-                          : stored * reciprocal_of_power(fminf(fmaxf(stored, 0x1p-85F), 0x1p100F));
+                          : stored * reciprocal_of_power(fminf(fmaxf(stored, kLeast), 0x1p100F));
+}
+
+// In both halves. The instruction that uses it does this for free.
+template <typename Half>
+__device__ __forceinline__ Pair of_row(Pair rows, int odd) {
+  const auto halves = bit_cast<Half2<Half>>(rows);
+  const Half half = odd == 0 ? halves.x : halves.y;
+  return bit_cast<Pair>(Half2<Half>{half, half});
 }
 
 // Without kEveryStep, spans must be at least a quarter of a tile. That is a parameter because a
-// branch between two steps would keep the compiler from overlapping them.
-template <typename Config, bool kEveryStep>
+// branch between two steps would keep the compiler from overlapping them. With kSingleSteps, only
+// one step of a tile is decoded, and any span will do.
+template <typename Config, bool kEveryStep, bool kSingleSteps = false>
 class ScaledDecoder {
   using Format = typename Config::Format;
   using Half = typename Config::Half;
@@ -42,6 +53,8 @@ class ScaledDecoder {
   // them.
   static constexpr bool kSplitsScales = Config::kMode == ScaleMode::kGeneral &&
                                         !Format::kTraits.exact_in_16_bits && !kIsFloat16<Half>;
+  static constexpr bool kLifts =
+      LiftsWithScale<Format, Half> && Config::kMode != ScaleMode::kChannel;
   static constexpr TwoLevel kTwoLevel = Format::kTraits.two_level;
   static constexpr int kTwoLevelShift = kTwoLevel.span_columns > kStepColumns ? 1 : 0;
   static constexpr int kPrepared = kEveryStep ? kQuarterSteps : 1;
@@ -67,7 +80,7 @@ class ScaledDecoder {
     } else {
       const int64_t row = int64_t{strip} * kStripRows + lane / 4 * 2;
       const float2 gains = row_gains(layout_, payload, row);
-      set_rows({gain_for<Half>(gains.x), gain_for<Half>(gains.y)},
+      set_rows({gain_for<Format, Half>(gains.x), gain_for<Format, Half>(gains.y)},
                row_factors<Format>(layout_, payload, row));
     }
   }
@@ -98,9 +111,9 @@ class ScaledDecoder {
                              const LaneCodes<Config::kBits> &codes, int step) {
     if constexpr (Config::kMode == ScaleMode::kGeneral) {
       if (step == 0) {
-        prepare_quarter(record, static_cast<int>(threadIdx.x % 4));
+        prepare(record, static_cast<int>(threadIdx.x % kQuarters * kQuarterSteps));
       }
-      return decode_prepared(codes, step, step / kQuarterSteps);
+      return decode_prepared(codes, step, step % kQuarterSteps, step / kQuarterSteps);
     } else {
       if (Config::kMode == ScaleMode::kTile && step == 0) {
         const float2 scales = gained(record.one_level_scales(0));
@@ -113,13 +126,13 @@ class ScaledDecoder {
 
   // The four lanes of a quad have the same rows. In the general mode, where a span takes some work
   // to prepare, each of them does that for another quarter of a tile, and they share the results.
-  __device__ void prepare_quarter(const LaneRecord<Format> &record, int quarter) {
-    if constexpr (kTwoLevel.exists() && (kEveryStep || kTwoLevelShift > 0)) {
+  __device__ void prepare(const LaneRecord<Format> &record, int first_step) {
+    if constexpr (kTwoLevel.exists() && (kEveryStep || kTwoLevelShift > 0 || kSingleSteps)) {
       if (layout_.scales.has_super_scales) {
         const TwoLevelScales<Format> levels = record.two_level();
 #pragma unroll
         for (int i = 0; i < kPrepared; ++i) {
-          const int index = (kQuarterSteps * quarter + i) >> kTwoLevelShift;
+          const int index = (first_step + i) >> kTwoLevelShift;
           const float2 scales = gained(levels.scales(index));
           prepared_[i] = span_of(scales);
           if constexpr (kTwoLevel.has_offsets) {
@@ -131,15 +144,15 @@ class ScaledDecoder {
     }
 #pragma unroll
     for (int i = 0; i < kPrepared; ++i) {
-      prepared_[i] = prepare(record, (kQuarterSteps * quarter + i) >> layout_.span_shift);
+      prepared_[i] = span_at(record, (first_step + i) >> layout_.span_shift);
     }
   }
 
-  // For the steps, in order, of the quarter that this lane of the quad has prepared.
+  // For the steps, in order, that this lane of the quad has prepared. `index` counts among those.
   template <typename Words>
-  __device__ Fragment decode_prepared(const Words &codes, int step, int quad_lane) {
-    if (kEveryStep || step % kQuarterSteps == 0) {
-      const Span &prepared = prepared_[step % kPrepared];
+  __device__ Fragment decode_prepared(const Words &codes, int step, int index, int quad_lane) {
+    if (kEveryStep || index == 0) {
+      const Span &prepared = prepared_[index % kPrepared];
       const auto take = [quad_lane](Pair pair) { return __shfl_sync(~0U, pair, quad_lane, 4); };
       span_.scales = take(prepared.scales);
       if constexpr (kSplitsScales) {
@@ -148,8 +161,8 @@ class ScaledDecoder {
       if constexpr (kShifts) {
         span_.offsets = take(prepared.offsets);
         const Pair zeros = take(prepared.lifted_zeros);
-        values_.lifted_zeros[0] = of_row(zeros, 0);
-        values_.lifted_zeros[1] = of_row(zeros, 1);
+        values_.lifted_zeros[0] = of_row<Half>(zeros, 0);
+        values_.lifted_zeros[1] = of_row<Half>(zeros, 1);
       }
     }
     return decode_scaled(codes, step);
@@ -164,11 +177,19 @@ class ScaledDecoder {
     Pair lifted_zeros;
   };
 
+  __device__ float set_up_values() {
+    if constexpr (kLifts) {
+      return set_up(values_, layout_) * Decoder<Format, Half>::kLift;
+    } else {
+      return set_up(values_, layout_);
+    }
+  }
+
   [[nodiscard]] __device__ float2 gained(float2 values) const {
     return times(values, multipliers_);
   }
 
-  [[nodiscard]] __device__ Span prepare(const LaneRecord<Format> &record, int index) const {
+  [[nodiscard]] __device__ Span span_at(const LaneRecord<Format> &record, int index) const {
     const float2 scales = gained(record.one_level_scales(index));
     Span span = span_of(scales);
     if constexpr (kShifts) {
@@ -221,29 +242,28 @@ class ScaledDecoder {
     span.offsets = narrow<Half>(offsets.x, offsets.y);
   }
 
-  // In both halves. The instruction that uses it does this for free.
-  static __device__ Pair of_row(Pair rows, int odd) {
-    const auto halves = bit_cast<Half2<Half>>(rows);
-    const Half half = odd == 0 ? halves.x : halves.y;
-    return bit_cast<Pair>(Half2<Half>{half, half});
-  }
-
   template <typename Words>
   __device__ Fragment decode_scaled(const Words &codes, int step) {
-    Fragment fragment = values_.decode(codes, step, 0);
+    Fragment fragment;
+    if constexpr (kLifts) {
+      fragment = values_.place(codes, step);
+    } else {
+      fragment = values_.decode(codes, step, 0);
+    }
     if constexpr (Format::kTraits.has_residual()) {
       add_residual(fragment, values_.decode(codes, step, 1));
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if constexpr (kShifts) {
-        fragment.pairs[i] = times_plus<Half>(fragment.pairs[i], of_row(span_.scales, i % 2),
-                                             of_row(span_.offsets, i % 2));
+        fragment.pairs[i] = times_plus<Half>(fragment.pairs[i], of_row<Half>(span_.scales, i % 2),
+                                             of_row<Half>(span_.offsets, i % 2));
       } else if constexpr (kSplitsScales) {
-        const Pair rest = times<Half>(fragment.pairs[i], of_row(span_.scale_rests, i % 2));
-        fragment.pairs[i] = times_plus<Half>(fragment.pairs[i], of_row(span_.scales, i % 2), rest);
+        const Pair rest = times<Half>(fragment.pairs[i], of_row<Half>(span_.scale_rests, i % 2));
+        fragment.pairs[i] =
+            times_plus<Half>(fragment.pairs[i], of_row<Half>(span_.scales, i % 2), rest);
       } else if constexpr (Config::kMode != ScaleMode::kChannel) {
-        fragment.pairs[i] = times<Half>(fragment.pairs[i], of_row(span_.scales, i % 2));
+        fragment.pairs[i] = times<Half>(fragment.pairs[i], of_row<Half>(span_.scales, i % 2));
       }
     }
     return fragment;
@@ -260,7 +280,7 @@ class ScaledDecoder {
 
   const TileLayout &layout_;
   Decoder<Format, Half> values_;
-  float unit_ = set_up(values_, layout_);
+  float unit_ = set_up_values();
   float2 row_values_ = {};   // from the table: scales per channel, else gains
   float2 multipliers_ = {};  // of each span's scales
   Span span_ = {};

@@ -40,20 +40,30 @@ class Decoder<Format, Half, kOrder> {
   static constexpr float kUnit = 1 << kUnitLog2;
   static constexpr int kUsualSpanSteps = kBits == 8 ? 8 : 2;
 
+  static constexpr float kLift = std::bit_cast<float>((127 + kDeficit - kUnitLog2) << 23);
+
+  template <typename Words>
+  [[nodiscard]] QK_HOST_DEVICE Fragment place(const Words &stored, int step) const {
+    Fragment fragment{};
+    for (int i = 0; i < 4; ++i) {
+      fragment.pairs[i] = place_pair(stored[(4 * step + i) / kSlots], i % kSlots * kBits);
+    }
+    return fragment;
+  }
+
   template <typename Words>
   [[nodiscard]] QK_HOST_DEVICE Fragment decode(const Words &stored, int step, int /*pass*/) const {
     constexpr Pair kFactor = both((kHalfBias + kDeficit - kUnitLog2) << kHalfMantissaBits);
-    Fragment fragment{};
-    for (int i = 0; i < 4; ++i) {
-      const Pair placed = place(stored[(4 * step + i) / kSlots], i % kSlots * kBits);
-      fragment.pairs[i] = kUnitLog2 == kDeficit ? placed : times<Half>(placed, kFactor);
+    Fragment fragment = place(stored, step);
+    for (Pair &pair : fragment.pairs) {
+      pair = kUnitLog2 == kDeficit ? pair : times<Half>(pair, kFactor);
     }
     return fragment;
   }
 
  private:
   // The codes from this bit of each half.
-  static QK_HOST_DEVICE Pair place(uint32_t word, int bit) {
+  static QK_HOST_DEVICE Pair place_pair(uint32_t word, int bit) {
     constexpr int kTo = kHalfMantissaBits - Format::kMantissaBits;
     constexpr uint32_t kSign = 1U << (kTo + Format::kSignBit);
     const int from = bit % 8;

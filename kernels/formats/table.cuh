@@ -1,12 +1,13 @@
-// The tables of lib/core/formats/table.h, in eight registers. A `prmt` looks four codes up among
-// eight bytes, so four of them give the low and the high bytes of four operands from both halves of
-// the table, and each code's top bit chooses between those.
+// The tables of lib/core/formats/table.h, in shared memory. A byte of codes picks two operands at
+// once, from a line that has a copy for each bank. Lookups in registers take 22 instructions for
+// eight codes, all on the slower integer pipe, where these take 12.
 #pragma once
 
 #include <bit>
 #include <iterator>
 
 #include "kernels/formats/decoder.cuh"
+#include "kernels/ptx/copy.cuh"
 #include "lib/core/formats/table.h"
 
 namespace qk::cuda {
@@ -16,11 +17,8 @@ template <typename Half>
 struct OperandTables {
   static constexpr int kPasses = kIsFloat16<Half> ? 1 : 3;
 
-  struct Bytes {
-    uint32_t words[2][kTableCodes / 4];  // the operands' low bytes, then their high ones
-  };
   struct Table {
-    Bytes passes[kPasses];
+    uint16_t passes[kPasses][kTableCodes];
     float unit;
   };
   Table tables[std::size(kValueTables)] = {};
@@ -34,9 +32,7 @@ struct OperandTables {
       for (int code = 0; code < kTableCodes; ++code) {
         double rest = double{source.values[code]} / table.unit;
         for (int pass = 0; pass < kPasses; ++pass) {
-          const uint32_t bits = take(rest, pass == 0 && (rounding.other_way >> code & 1) != 0);
-          table.passes[pass].words[0][code / 4] |= (bits & 0xff) << code % 4 * 8;
-          table.passes[pass].words[1][code / 4] |= bits >> 8 << code % 4 * 8;
+          table.passes[pass][code] = take(rest, pass == 0 && (rounding.other_way >> code & 1) != 0);
         }
       }
     }
@@ -44,7 +40,7 @@ struct OperandTables {
 
  private:
   // Takes a rounded part out of `rest`, and returns its bits. No part is subnormal.
-  static constexpr uint32_t take(double &rest, bool other_way) {
+  static constexpr uint16_t take(double &rest, bool other_way) {
     constexpr int kDropped = 52 - (kIsFloat16<Half> ? 10 : 7);
     constexpr uint64_t kRebias = uint64_t{1023 - (kIsFloat16<Half> ? 15 : 127)} << 52;
     if (rest == 0) {
@@ -54,72 +50,94 @@ struct OperandTables {
     const bool up = ((exact >> (kDropped - 1) & 1) != 0) != other_way;
     const uint64_t rounded = ((exact >> kDropped) + (up ? 1 : 0)) << kDropped;
     rest -= std::bit_cast<double>(rounded);
-    return static_cast<uint32_t>(rounded >> 63 << 15 | ((rounded - kRebias) >> kDropped & 0x7fff));
+    return static_cast<uint16_t>(rounded >> 63 << 15 | ((rounded - kRebias) >> kDropped & 0x7fff));
   }
 };
 
 template <typename Half>
 inline constexpr OperandTables<Half> kOperandTables;
 
-static __constant__ const OperandTables<__half> kFloat16Tables = kOperandTables<__half>;
-static __constant__ const OperandTables<__nv_bfloat16> kBFloat16Tables =
+static __device__ const OperandTables<__half> kFloat16Tables = kOperandTables<__half>;
+static __device__ const OperandTables<__nv_bfloat16> kBFloat16Tables =
     kOperandTables<__nv_bfloat16>;
 
 template <typename Half, ColumnOrder kOrder>
 class Decoder<NF4, Half, kOrder> {
+  static constexpr int kLineBytes = 4 * kWarpSize;
+  static constexpr int kRestsAt = 256 * kLineBytes;  // the later passes, by single codes
+  static_assert(kRestsAt < NF4::kTraits.table_bytes);
+
  public:
   static constexpr int kUsualSpanSteps = 4;
 
   QK_HOST_DEVICE float choose_table(int index) {
     index_ = index;
-    values_ = table().passes[0];
 #ifdef __CUDA_ARCH__
-    // A prmt cannot take its first source from a uniform register, and the compiler would copy it
-    // from there for every lookup. So it must not know that all lanes agree.
-    const uint32_t zero = threadIdx.x < blockDim.x ? 0 : 1;
-    for (auto &words : values_.words) {
-      words[0] += zero;
-      words[2] += zero;
-    }
+    own_bank_ = kept(shared_address(dynamic_shared_memory()) + threadIdx.x % kWarpSize * 4);
 #endif
-    return table().unit;
+    return table_of(index).unit;
   }
 
+  static __device__ void load_tables(const TileLayout &layout, int thread, int threads) {
+    const auto &passes = table_of(layout.value_table).passes;
+    uint8_t *shared = dynamic_shared_memory();
+    const uint32_t own = passes[0][thread % kTableCodes];
+#pragma unroll 2
+    for (int at = thread * kLaneBytes; at < kRestsAt; at += threads * kLaneBytes) {
+      const int byte = at / kLineBytes;
+      const Pair pair = __shfl_sync(~0U, own, byte % 16) | __shfl_sync(~0U, own, byte / 16) << 16;
+      *reinterpret_cast<uint4 *>(shared + at) = {pair, pair, pair, pair};
+    }
+    if constexpr (!kIsFloat16<Half>) {
+      if (thread < kWarpSize) {
+        reinterpret_cast<uint16_t *>(shared + kRestsAt)[thread] =
+            passes[1 + thread / kTableCodes][thread % kTableCodes];
+      }
+    }
+  }
+
+  // A byte has a column of both rows, and a pair two columns of one.
   template <typename Words>
   [[nodiscard]] QK_HOST_DEVICE Fragment decode(const Words &stored, int step, int pass) const {
-    const auto bytes = pass == 0 ? values_ : table().passes[pass];
-    const uint32_t word = stored[step];
     Fragment fragment{};
-    for (int byte = 0; byte < 2; ++byte) {  // of each half: two slots, which make two pairs
-      const uint32_t indices = permute(word & 0x77777777, 0, 0x20 + 0x11 * byte);
-      const uint32_t upper = permute(word << 4, word, 0xeac8 + 0x1111 * byte);
-      const auto look_up = [&](const uint32_t (&words)[4]) {
-        return blend(upper, permute(words[2], words[3], indices),
-                     permute(words[0], words[1], indices));
-      };
-      const uint32_t low = look_up(bytes.words[0]);
-      const uint32_t high = look_up(bytes.words[1]);
-      fragment.pairs[2 * byte] = permute(low, high, 0x6240);
-      fragment.pairs[2 * byte + 1] = permute(low, high, 0x7351);
+    for (int byte = 0; byte < 2; ++byte) {
+      const Pair first = look_up(stored[step], byte, pass);
+      const Pair second = look_up(stored[step], byte + 2, pass);
+      fragment.pairs[2 * byte] = permute(first, second, 0x5410);
+      fragment.pairs[2 * byte + 1] = permute(first, second, 0x7632);
     }
     return fragment;
   }
 
  private:
-  [[nodiscard]] QK_HOST_DEVICE const auto &table() const {
+  [[nodiscard]] QK_HOST_DEVICE Pair look_up(uint32_t word, int byte, int pass) const {
+#ifdef __CUDA_ARCH__
+    if (pass == 0) {  // one dot product picks the byte, and makes it an address
+      return *reinterpret_cast<const Pair *>(
+          shared_pointer(__dp4a(word, uint32_t{kLineBytes} << 8 * byte, own_bank_)));
+    }
+    const auto *values = reinterpret_cast<const uint16_t *>(dynamic_shared_memory() + kRestsAt) +
+                         (pass - 1) * kTableCodes;
+#else
+    const uint16_t *values = table_of(index_).passes[pass];
+#endif
+    return values[word >> 8 * byte & 15] | Pair{values[word >> (8 * byte + 4) & 15]} << 16;
+  }
+
+  static QK_HOST_DEVICE const auto &table_of(int index) {
 #ifdef __CUDA_ARCH__
     if constexpr (kIsFloat16<Half>) {
-      return kFloat16Tables.tables[index_];
+      return kFloat16Tables.tables[index];
     } else {
-      return kBFloat16Tables.tables[index_];
+      return kBFloat16Tables.tables[index];
     }
 #else
-    return kOperandTables<Half>.tables[index_];
+    return kOperandTables<Half>.tables[index];
 #endif
   }
 
   int index_ = 0;
-  typename OperandTables<Half>::Bytes values_{};
+  uint32_t own_bank_ = 0;  // its address in the first line
 };
 
 }  // namespace qk::cuda

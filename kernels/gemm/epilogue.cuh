@@ -1,4 +1,4 @@
-// The one writer of y.
+// The one writer of y = x * W^T.
 #pragma once
 
 #include "kernels/gemm/product.h"
@@ -293,29 +293,6 @@ class LaneOutput {
   int rows_;  // from there to the last that is to be written
   float2 bias_ = {};
 };
-
-// For the transposed product, in whose patches a lane has columns 8 apart. y is dense along its
-// rows and of this type, and nothing is added. accumulator_at(step, i) gives the lane's.
-template <typename Element, int kPatches, typename AccumulatorAt>
-__device__ __forceinline__ void write_transposed(const Matrix &y, int first_column,
-                                                 int64_t first_row, int rows, int lane,
-                                                 AccumulatorAt accumulator_at) {
-  using Bits = std::conditional_t<sizeof(Element) == 2, uint16_t, uint32_t>;
-  const int own_rows = rows - 2 * (lane % 4);
-  const int own_columns = static_cast<int>(y.columns) - first_column - lane / 4;
-  Element *first = static_cast<Element *>(y.data) + first_column + lane / 4 +
-                   (first_row + 2 * (lane % 4)) * y.row_stride;
-#pragma unroll
-  for (int i = 0; i < 4 * kPatches; ++i) {
-#pragma unroll
-    for (int step = 0; step < kQuarterSteps; ++step) {
-      const int row = i / 4 * kPatchXRows + i % 2;
-      const int column = step * kStepColumns + i / 2 % 2 * 8;
-      store_if(row < own_rows && column < own_columns, first + row * y.row_stride + column,
-               bit_cast<Bits>(static_cast<Element>(accumulator_at(step, i))));
-    }
-  }
-}
 
 // A lane's accumulators of a patch, each times the factor of its row of W, and a power of two. A
 // large one comes last, since it could make a factor overflow.

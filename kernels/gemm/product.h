@@ -13,14 +13,22 @@ namespace qk::cuda {
 
 inline constexpr int kInputAlignment = 16;  // bytes; of every row of x that a product kernel reads
 
-// In shared memory x lies in *panels* of 64 columns. A row is 128 bytes, whose 16-byte pieces are
-// permuted by XOR with the row's low bits, so that eight rows of one column fall in different
-// banks.
+// In shared memory x lies in *panels*. A row is 128 bytes, whose 16-byte pieces are permuted by XOR
+// with the row's low bits, so that eight rows of one column fall in different banks. That is 64
+// columns, or a whole tile of *byte x*: x that has been quantized to FP8 or int8.
 inline constexpr int kPanelColumns = 64;
 inline constexpr int kPanelRowBytes = 2 * kPanelColumns;
-inline constexpr int kTileRowBytes = 2 * kPanelRowBytes;
+inline constexpr int kTileRowBytes = 2 * kPanelRowBytes;  // of 16-bit x
 inline constexpr int kPanelAlignment = 8 * kPanelRowBytes;
 inline constexpr int kPanelSteps = kPanelColumns / kStepColumns;
+
+QK_HOST_DEVICE constexpr int tile_panels(bool byte_x) { return byte_x ? 1 : 2; }
+
+// Byte x has a scale for each row. With FP8 weights in blocks it has one for each tile of a row, as
+// their models were trained.
+QK_HOST_DEVICE constexpr bool x_has_groups(int bits, ScaleMode mode) {
+  return bits == 8 && mode != ScaleMode::kChannel;
+}
 
 // A *patch* is the float32 accumulators of one strip of W by 8 rows of x: four for each lane of a
 // warp.
@@ -49,13 +57,18 @@ struct Product {
   Matrix x;  // in stored columns, with aligned rows
   Epilogue epilogue;
   Norm norm{};  // only for gemv, with a gain that is aligned as x is
+  // Of byte x, in float32: a row for each group, and a column for each row of x.
+  Matrix x_scales{};
+
+  [[nodiscard]] bool has_byte_x() const { return x_scales.data != nullptr; }
 };
 
 // What tells apart the instantiations of one kernel for one format.
 struct Variant {
-  DType x_type;
+  DType x_type;  // with byte x, that of the epilogue's quick outputs
   ScaleMode mode;
   int x_rows;  // that a task may have
+  bool byte_x = false;
 
   bool operator==(const Variant &) const = default;
 };

@@ -34,6 +34,8 @@ struct Routes {
   int64_t payload_stride = 0;  // from one expert's to the next
   // For x that has been sorted by expert: the sweep of each piece.
   const Sweep *sweeps = nullptr;
+  // If only its rows' numbers have been, which wgmma alone can take: the row of x for each.
+  const int32_t *x_rows = nullptr;
   // Otherwise each choice is a piece, and has a row of y. A persistent kernel cannot take these.
   Routing routing{};
   Divisor choices_per_x_row{1};

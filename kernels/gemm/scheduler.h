@@ -86,6 +86,9 @@ class Scheduler {
   [[nodiscard]] int m_tasks() const { return x_rows_.pieces(); }
   [[nodiscard]] QK_HOST_DEVICE uint32_t tasks() const { return tasks_; }
 
+  // Where a task's row lies in an x that has not been sorted.
+  [[nodiscard]] QK_HOST_DEVICE int gathered_row(int row) const { return routes_.x_rows[row]; }
+
   // Whether there is work at this place in the order. If not, there is none after it.
   [[nodiscard]] QK_HOST_DEVICE bool has_task(uint32_t index) const {
     return index < tasks_ &&

@@ -1,34 +1,9 @@
-#include "kernels/gemm/norm.cuh"
+#include "kernels/gemm/staged_row.cuh"
 #include "kernels/gemm/staging.h"
 #include "kernels/ptx/grid.cuh"
-#include "kernels/ptx/prefetch.cuh"
-#include "lib/core/weight_format.h"
 
 namespace qk::cuda {
 namespace {
-
-// The columns of x for one piece of a staged row.
-struct Columns {
-  int of[kStagedColumns];
-};
-
-__device__ Columns neighbours(int first, int64_t end) {
-  Columns columns{};
-#pragma unroll
-  for (int i = 0; i < kStagedColumns; ++i) {
-    columns.of[i] = first + i < end ? first + i : kPadding;
-  }
-  return columns;
-}
-
-__device__ Columns columns_from(const StagingArgs &args, int first) {
-  if (args.column_map != nullptr && first < args.staged.columns) {
-    const auto *fours = reinterpret_cast<const int4 *>(args.column_map + first);
-    const int4 both[] = {fours[0], fours[1]};
-    return bit_cast<Columns>(both);
-  }
-  return neighbours(first, args.staged.columns);
-}
 
 __device__ uint4 *piece_at(const Matrix &staged, int64_t row, int column) {
   return reinterpret_cast<uint4 *>(static_cast<uint16_t *>(staged.data) + row * staged.row_stride +
@@ -104,68 +79,19 @@ __global__ void stage_through_shared(const __grid_constant__ StagingArgs args) {
   }
 }
 
-// Zeros where there is no column.
-__device__ __noinline__ FloatRun gather_run(const void *row, DType type, Columns columns) {
-  FloatRun run{};
-#pragma unroll
-  for (int i = 0; i < kStagedColumns; ++i) {
-    const float value = load_float(row, type, max(columns.of[i], 0));
-    run.values[i] = columns.of[i] == kPadding ? 0 : value;
-  }
-  return run;
-}
-
-__global__ void normalize_rows(const __grid_constant__ NormalizingArgs args) {
-  __shared__ float sums[kWarpSize];
-  const Matrix &x = args.staging.x;
+__global__ void normalize_rows(const __grid_constant__ RowArgs args) {
   const Matrix &staged = args.staging.staged;
-  const Norm &norm = args.norm;
-  const auto first = static_cast<int>(threadIdx.x) * kStagedColumns;
-  const auto step = static_cast<int>(blockDim.x) * kStagedColumns;
-  const int size = x.type == DType::kFloat32 ? 4 : 2;
-  const uint8_t *row = static_cast<const uint8_t *>(x.data) + blockIdx.x * x.row_stride * size;
-  const auto *gain = static_cast<const uint8_t *>(norm.gain);
   allow_next_kernel();
-  for (int column = first; column < x.columns; column += step) {
-    prefetch_to_l2(gain + column * norm.gain_size);
-  }
+  prefetch_gain(args);
   wait_for_previous_kernel();
-
-  const auto run_at = [&](int run) {
-    const int column = run * kStagedColumns;
-    return args.in_runs ? load_run(row + column * size, x.type)
-                        : gather_run(row, x.type, neighbours(column, x.columns));
-  };
-  const auto runs = static_cast<int>(ceil_div(x.columns, kStagedColumns));
-  float sum = 0;
-  for (auto run = static_cast<int>(threadIdx.x); run < runs; run += static_cast<int>(blockDim.x)) {
-    sum += sum_of_squares(run_at(run));
-  }
-  sum = sum_over_warp(sum);
-  const uint32_t lane = threadIdx.x % kWarpSize;
-  if (lane == 0) {
-    sums[threadIdx.x / kWarpSize] = sum;
-  }
-  __syncthreads();
-  const float factor = norm_factor(
-      norm, sum_over_warp(lane * kWarpSize < blockDim.x ? sums[lane] : 0), runs, run_at);
-
-  for (int column = first; column < staged.columns; column += step) {
-    FloatRun run;
-    if (args.in_runs && args.staging.column_map == nullptr) {
-      run = normalized(load_run(row + column * size, x.type), factor,
-                       load_run(gain + column * norm.gain_size, norm.gain_type));
-    } else {
-      const Columns columns = columns_from(args.staging, column);
-      run = normalized(gather_run(row, x.type, columns), factor,
-                       gather_run(gain, norm.gain_type, columns));
-    }
-    if (x.type == DType::kFloat32) {
+  const StagedRow row(args, blockIdx.x);
+  for (auto column = static_cast<int>(threadIdx.x) * kStagedColumns; column < staged.columns;
+       column += static_cast<int>(blockDim.x) * kStagedColumns) {
+    if (args.staging.x.type == DType::kFloat32) {
+      FloatRun run = row.run_at(column);
       write_piece(staged, blockIdx.x, column, run.values);
     } else {
-      *piece_at(staged, blockIdx.x, column) = x.type == DType::kFloat16
-                                                  ? narrow_run<__half>(run.values)
-                                                  : narrow_run<__nv_bfloat16>(run.values);
+      *piece_at(staged, blockIdx.x, column) = row.piece_at(column);
     }
   }
 }
@@ -178,6 +104,6 @@ Kernel<StagingArgs> staging_kernel(DType x_type) {
 
 Kernel<StagingArgs> shared_staging_kernel() { return stage_through_shared; }
 
-Kernel<NormalizingArgs> normalizing_kernel() { return normalize_rows; }
+Kernel<RowArgs> normalizing_kernel() { return normalize_rows; }
 
 }  // namespace qk::cuda

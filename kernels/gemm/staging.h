@@ -25,13 +25,13 @@ Kernel<StagingArgs> staging_kernel(DType x_type);
 // serves a warp's scattered reads in a few cycles where L1 takes one for each line.
 Kernel<StagingArgs> shared_staging_kernel();
 
-struct NormalizingArgs {
+// For kernels that give each row a CTA.
+struct RowArgs {
   StagingArgs staging;
   Norm norm;
   bool in_runs;  // x's rows and the gain are aligned, and whole pieces
 };
 
-// A CTA takes a row. The order of its sum depends only on the number of threads.
-Kernel<NormalizingArgs> normalizing_kernel();
+Kernel<RowArgs> normalizing_kernel();
 
 }  // namespace qk::cuda

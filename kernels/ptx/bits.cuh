@@ -1,4 +1,4 @@
-// Functions of three words, in one instruction. They also run on the host.
+// Functions of words, in one instruction. They also run on the host.
 #pragma once
 
 #include <cstdint>
@@ -46,6 +46,21 @@ QK_HOST_DEVICE uint32_t permute(uint32_t low, uint32_t high, uint32_t selector) 
   }
 #endif
   return result;
+}
+
+// |a - b| in each unsigned byte.
+QK_HOST_DEVICE uint32_t distances(uint32_t a, uint32_t b) {
+#ifdef __CUDA_ARCH__
+  return __vabsdiffu4(a, b);
+#else
+  uint32_t result = 0;
+  for (int bit = 0; bit < 32; bit += 8) {
+    const uint32_t first = a >> bit & 0xff;
+    const uint32_t second = b >> bit & 0xff;
+    result |= (first > second ? first - second : second - first) << bit;
+  }
+  return result;
+#endif
 }
 
 }  // namespace qk::cuda

@@ -50,7 +50,17 @@ __device__ __forceinline__ void copy16_async_padded(void *shared, const void *gl
                : "memory");
 }
 
-// Through L1. The bytes become zeros unless `in_bounds`.
+// The same, but the bytes become zeros unless `in_bounds`.
+__device__ __forceinline__ void copy16_async_or_zero(void *shared, const void *global,
+                                                     bool in_bounds) {
+  asm volatile(
+      "{ .reg .pred zero; setp.eq.b32 zero, %2, 0;"
+      "  cp.async.cg.shared.global [%0], [%1], 16, zero; }" ::"r"(shared_address(shared)),
+      "l"(global), "r"(static_cast<int>(in_bounds))
+      : "memory");
+}
+
+// Likewise, through L1.
 __device__ __forceinline__ void copy16_cached_or_zero(void *shared, const void *global,
                                                       bool in_bounds) {
   asm volatile(

@@ -41,4 +41,14 @@ __device__ __forceinline__ void multiply_add(float (&sums)[4], const Fragment &a
 #undef QK_MMA
 }
 
+// The same for int8, with 32 columns of a.
+__device__ __forceinline__ void multiply_add(int32_t (&sums)[4], const Fragment &a, uint32_t b_low,
+                                             uint32_t b_high) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(a.pairs[0]), "r"(a.pairs[1]), "r"(a.pairs[2]), "r"(a.pairs[3]), "r"(b_low),
+        "r"(b_high));
+}
+
 }  // namespace qk::cuda

@@ -13,7 +13,11 @@ namespace qk::cuda {
 
 using Pair = uint32_t;
 
-// A lane's registers of a 16 x 16 A operand. Even ones hold its even row, odd ones its odd row.
+// Names E4M3 as the type of an operand.
+struct Fp8;
+
+// A lane's registers of an A operand of 16 rows by 32 bytes. Even ones hold its even row, odd ones
+// its odd row.
 struct Fragment {
   Pair pairs[4];
 };

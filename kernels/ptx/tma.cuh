@@ -22,21 +22,26 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
-  // One arrival for the whole warp, at this barrier in both CTAs of a cluster of two.
-  __device__ void arrive_in_pair(int lane) const {
+  // One arrival for the whole warp, at this barrier in the other CTA of a cluster of two. After a
+  // branch on the lane, the compiler might not see that the warp is whole again.
+  __device__ void arrive_in_other_cta() const {
     __syncwarp();
-    if (lane < 2) {
-      asm volatile(
-          "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
-          "  mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(address),
-          "r"(lane)
-          : "memory");
-    }
+    asm volatile(
+        "{ .reg .b32 remote; .reg .pred one; elect.sync _|one, 0xffffffff;"
+        "  mapa.shared::cluster.u32 remote, %0, %1;"
+        "  @one mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(address),
+        "r"(~blockIdx.x & 1)
+        : "memory");
   }
 
   __device__ void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
+  }
+
+  // Keeps the phase from ending until this thread's cp.async copies so far are complete.
+  __device__ void await_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address) : "memory");
   }
 
   // Waits for the end of the phase with this parity. A new barrier counts as past an odd one.
@@ -49,6 +54,14 @@ struct Barrier {
         : "memory");
   }
 };
+
+// By a whole warp. True in one lane.
+__device__ __forceinline__ bool is_elected() {
+  uint32_t elected;
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }"
+               : "=r"(elected));
+  return elected != 0;
+}
 
 // Makes this thread's ordinary writes to shared memory visible to wgmma and TMA.
 __device__ __forceinline__ void fence_async_proxy() {

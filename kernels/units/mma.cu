@@ -20,8 +20,11 @@ Family<gemv::Args> gemv::kernels_for() {
 template <typename Format>
 Family<mma::Args> mma::kernels_for() {
   Family<Args> family;
-  for_each_config<Format, x_row_sizes, Format::kTraits.scale_modes>(
-      [&]<typename Config>() { family.push_back({Config::kVariant, multiply<Config>}); });
+  const auto add = [&]<typename Config>() {
+    family.push_back({Config::kVariant, multiply<Config>});
+  };
+  for_each_config<Format, x_row_sizes, Format::kTraits.scale_modes>(add);
+  for_each_config<Format, byte_x_row_sizes, byte_x_modes(Format::kTraits), true>(add);
   return family;
 }
 

@@ -11,8 +11,11 @@ namespace qk::cuda {
 template <typename Format>
 Family<wgmma::Args> wgmma::kernels_for() {
   Family<Args> family;
-  for_each_config<Format, x_row_sizes, Format::kTraits.scale_modes>(
-      [&]<typename Config>() { family.push_back({Config::kVariant, multiply<Config>}); });
+  const auto add = [&]<typename Config>() {
+    family.push_back({Config::kVariant, multiply<Config>});
+  };
+  for_each_config<Format, x_row_sizes, Format::kTraits.scale_modes>(add);
+  for_each_config<Format, byte_x_row_sizes, Format::kTraits.byte_x.scale_modes, true>(add);
   return family;
 }
 

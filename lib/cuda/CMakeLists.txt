@@ -2,10 +2,12 @@ set(kernels ${PROJECT_SOURCE_DIR}/kernels)
 target_sources(qkernels_objects PRIVATE
   cuda_backend.cpp
   embedding/bags.cpp
+  experts/grouped_costs.cpp
   experts/grouped_tilings.cpp
   experts/mixtures.cpp
   experts/moe_launch.cpp
   experts/moe_plan.cpp
+  gemm/byte_x.cpp
   gemm/choice.cpp
   gemm/cost_model.cpp
   gemm/cublas.cpp
@@ -41,6 +43,7 @@ target_sources(qkernels_objects PRIVATE
   ${kernels}/experts/sort.cu
   ${kernels}/experts/stage.cu
   ${kernels}/gemm/finishing.cu
+  ${kernels}/gemm/quantize_x.cu
   ${kernels}/gemm/staging.cu
   ${kernels}/hadamard/transform.cu
   ${kernels}/probe.cu

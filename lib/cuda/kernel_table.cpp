@@ -1,6 +1,7 @@
 #include "lib/cuda/kernel_table.h"
 
 #include "kernels/gemm/finishing.h"
+#include "kernels/gemm/quantize_x.h"
 #include "kernels/gemm/staging.h"
 #include "kernels/probe.h"
 #include "kernels/weights/e8p_rounding.h"
@@ -68,6 +69,9 @@ void load_shared_kernels(const DeviceLimits &limits) {
   load_with_shared_memory(shared_staging_kernel(), limits.shared_bytes);
   load_with_shared_memory(finishing_kernel(), limits.shared_bytes);
   load(normalizing_kernel());
+  for (const XRule rule : {XRule::kFp8Token, XRule::kFp8Group, XRule::kInt8Token}) {
+    load_with_shared_memory(quantizing_kernel(rule), 0);
+  }
   load(rounding_kernel());
   load(scatter_kernel());
   load(bad_code_kernel());

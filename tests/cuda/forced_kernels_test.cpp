@@ -59,18 +59,19 @@ cuda::Tiling mma_tiling(const cuda::Variant &variant, const WeightFormat & /*for
       .x_rows = variant.x_rows,
       .slice_warps = static_cast<int>(random.integer(1, 3)),
       .k_slices = cuda::mma::scales_weights(variant.x_rows) ? 1 : random.pick({1, 2}),
-      .cluster = split ? random.pick({2, 3, cuda::kMaxCluster}) : 1};
+      .cluster = split ? random.pick({2, 3, cuda::kMaxCluster}) : 1,
+      .byte_x = variant.byte_x};
 }
 
 // Few CTAs and short rings, so that CTAs take several tasks and the rings wrap.
 cuda::Tiling wgmma_tiling(const cuda::Variant &variant, const WeightFormat &format, bool split,
                           Random &random) {
   const int tiles = static_cast<int>(format.k / cuda::kTileColumns);
-  const int k_slices =
-      split ? std::min(random.pick({1, 2, tiles >= 4 ? 4 : 2}), cuda::max_k_slices(variant.x_rows))
-            : 1;
-  const int bands = static_cast<int>(
-      random.integer(1, cuda::wgmma::budget_for(variant.x_rows).max_consumers / k_slices));
+  const int k_slices = split ? std::min(random.pick({1, 2, tiles >= 4 ? 4 : 2}),
+                                        cuda::max_k_slices(variant.x_rows, variant.byte_x))
+                             : 1;
+  const int bands = static_cast<int>(random.integer(
+      1, cuda::wgmma::budget_for(variant.x_rows, variant.byte_x).max_consumers / k_slices));
   const auto cluster =
       random.integer(k_slices == 1 ? 2 : 1, std::min(tiles / k_slices, cuda::kMaxCluster));
   const auto n_tasks = static_cast<int>(ceil_div(format.n, int64_t{bands} * cuda::kBandRows));
@@ -82,7 +83,8 @@ cuda::Tiling wgmma_tiling(const cuda::Variant &variant, const WeightFormat &form
                              .weight_stages = 2 * k_slices,
                              .x_stages = random.pick({2, 3}) * k_slices,
                              .k_slices = k_slices,
-                             .paired = paired};
+                             .paired = paired,
+                             .byte_x = variant.byte_x};
 }
 
 void check_twice(qk_context *context, const qk_weights *weights, const PlainWeights &plain,
@@ -99,6 +101,60 @@ void check_twice(qk_context *context, const qk_weights *weights, const PlainWeig
   }
 }
 
+// Quantizing changes none of it: each tile has whole numbers up to the rule's largest code, times a
+// power of two, which only FP8 can vary along a row.
+HostMatrix x_of_whole_codes(const CallSpec &call, int64_t k, XPrecision precision, Random &random) {
+  const bool is_fp8 = precision == XPrecision::kFp8;
+  const int64_t top = is_fp8 ? 7 : 127;
+  HostMatrix x = blank_matrix(call.x_type, call.m, k);
+  x.fill([&](int64_t row, int64_t column) {
+    const int64_t code = column % cuda::kTileColumns == 0 ? top : random.integer(-top, top);
+    const int64_t halvings = row % 3 + (is_fp8 ? 2 + (row + column / cuda::kTileColumns) % 2 : 6);
+    return std::ldexp(static_cast<double>(code), -static_cast<int>(halvings));
+  });
+  return x;
+}
+
+// Against a kernel for 16-bit x, row by row. FP8 tensor cores keep 14 bits of a sum.
+template <typename MakeTiling>
+void check_byte_kernel(ForcedContext &forced, const cuda::Variant &variant, MakeTiling make_tiling,
+                       FormatId id, bool split, Random &random) {
+  const XPrecision precision = traits_of(id).byte_x.precision;
+  const AnyShape shape{.gated = random.one_in(4)};
+  const auto format_of = [](const AnyWeights &any) { return any.packed->weights.packed().format; };
+  AnyWeights weights;
+  do {
+    weights = random_weights(&forced.context, id, variant.mode, random, shape);
+  } while (!takes_byte_x(forced.limits, format_of(weights), variant.x_type, precision));
+  CallSpec call = call_for(id, variant, random);
+  call.activation = shape.gated ? QK_ACTIVATION_SILU : 0;
+  Product product(&forced.context, weights.packed.get(), call,
+                  x_of_whole_codes(call, format_of(weights).k, precision, random));
+  forced.tiling = cuda::gemv::Tiling{};
+  const HostMatrix expected = product.run();
+
+  forced.tiling = make_tiling(variant, format_of(weights), split, random);
+  product.args.x_precision = static_cast<qk_x_precision>(precision);
+  CAPTURE(weights.description, call, plan_of(product.packed, product.args).kernel);
+  REQUIRE(plan_of(product.packed, product.args).x_precision == product.args.x_precision);
+  product.reset();
+  const HostMatrix y = product.run();
+  for (int64_t row = 0; row < y.rows; ++row) {
+    double error = 0;
+    double size = 0;
+    for (int64_t column = 0; column < y.columns; ++column) {
+      error = std::hypot(error, y.at(row, column) - expected.at(row, column));
+      size = std::hypot(size, expected.at(row, column));
+    }
+    CAPTURE(row);
+    REQUIRE(error < 1e-2 * size);
+  }
+  if (!is_brief()) {
+    product.reset();
+    REQUIRE((product.run() == y));
+  }
+}
+
 template <typename Args, typename MakeTiling>
 void check_family(ForcedContext &forced, const cuda::Family<Args> &family, MakeTiling make_tiling,
                   FormatId id) {
@@ -110,6 +166,11 @@ void check_family(ForcedContext &forced, const cuda::Family<Args> &family, MakeT
   for (const auto &[variant, kernel] : family) {
     for (const bool split : {false, true}) {
       if (is_brief() && !kIsGemv && split != (variant.x_type == splitting_type)) {
+        continue;
+      }
+      if (variant.byte_x) {
+        check_byte_kernel(forced, variant, make_tiling, id, split && forced.limits.has_clusters,
+                          random);
         continue;
       }
       const bool fused = random.one_in(3);
@@ -191,7 +252,7 @@ CUDA_FORMAT_TEST("every transposed kernel", "[kernels]") {
         CallSpec call = call_for(format_id, variant, random);
         call.transposed = true;
         call.m =
-            random.integer(variant.x_rows / 2 + 1, variant.x_rows * (variant.x_rows == 16 ? 1 : 2));
+            random.integer(variant.x_rows / 4 + 1, variant.x_rows * (variant.x_rows == 16 ? 1 : 2));
         INFO(description);
         check_twice(chosen, packed.get(), reference, call);
       }

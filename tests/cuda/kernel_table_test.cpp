@@ -18,21 +18,28 @@ constexpr bool kHasWgmma = false;
 // Calls visit(a family of FormatKernels, the variants that the planner may ask of it).
 template <typename Visit>
 void for_each_family(const FormatTraits &traits, const Visit &visit) {
-  const auto variants_of = [](ScaleModes modes, std::span<const int> sizes) {
+  const auto variants_of = [](ScaleModes modes, std::span<const int> sizes, bool byte_x = false) {
     std::vector<Variant> variants;
     for (const auto mode : {ScaleMode::kChannel, ScaleMode::kTile, ScaleMode::kGeneral}) {
       for (const int x_rows : modes.has(mode) ? sizes : std::span<const int>()) {
-        variants.push_back({DType::kFloat16, mode, x_rows});
-        variants.push_back({DType::kBFloat16, mode, x_rows});
+        variants.push_back({DType::kFloat16, mode, x_rows, byte_x});
+        variants.push_back({DType::kBFloat16, mode, x_rows, byte_x});
       }
     }
     return variants;
   };
   const ScaleModes modes = traits.scale_modes;
   visit(&FormatKernels::gemv, variants_of(modes, gemv::x_row_sizes(traits)));
-  visit(&FormatKernels::mma, variants_of(modes, mma::x_row_sizes(traits)));
+  const auto joined = [](std::vector<Variant> first, const std::vector<Variant> &second) {
+    first.insert(first.end(), second.begin(), second.end());
+    return first;
+  };
+  visit(&FormatKernels::mma, joined(variants_of(modes, mma::x_row_sizes(traits)),
+                                    variants_of(mma::byte_x_modes(traits), mma::kByteXRows, true)));
   visit(&FormatKernels::wgmma,
-        variants_of(kHasWgmma ? modes : ScaleModes{}, wgmma::x_row_sizes(traits)));
+        kHasWgmma ? joined(variants_of(modes, wgmma::x_row_sizes(traits)),
+                           variants_of(traits.byte_x.scale_modes, wgmma::kByteXRows, true))
+                  : std::vector<Variant>());
   std::vector<Variant> backward = variants_of(transposed::kModes, transposed::x_row_sizes(traits));
   std::erase_if(backward, [](const Variant &variant) {
     return !kHasWgmma && transposed::uses_wgmma(variant.x_rows);
@@ -67,7 +74,7 @@ TEST_CASE("the library has no more product kernels than it should", "[planner]")
       for_each_family(traits, [&](auto, const auto &variants) { count += variants.size(); });
     }
   }
-  CHECK(count == (kHasWgmma ? 642 : 280));
+  CHECK(count == (kHasWgmma ? 686 : 284));
 }
 
 }  // namespace

@@ -45,7 +45,8 @@ Problem random_problem(test::Random &random) {
   return {.format = format,
           .x_type = random.pick({DType::kFloat16, DType::kBFloat16, DType::kFloat32}),
           .m = up_to(random.pick({6, 10, 30})),
-          .x_aligned = !random.one_in(4)};
+          .x_aligned = !random.one_in(4),
+          .x_precision = random.pick({XPrecision::kExact, format.traits().byte_x.precision})};
 }
 
 bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t m,
@@ -68,7 +69,7 @@ bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t /*
   return device.has_wgmma &&
          device.resident_clusters[tiling.cluster * (tiling.paired ? 2 : 1)] > 0 &&
          wgmma::Memory(layout, tiling).total_bytes <= device.shared_bytes &&
-         consumers <= wgmma::budget_for(tiling.x_rows).max_consumers &&
+         consumers <= tiling.budget().max_consumers &&
          (!tiling.paired || (tiling.n_tasks % 2 == 0 && tiling.ctas % 2 == 0)) &&
          tiling.n_tasks <= layout.bands && tiling.k_slices * tiling.cluster <= layout.tiles &&
          std::min(tiling.x_stages, tiling.weight_stages) >= 2 &&
@@ -84,8 +85,9 @@ TEST_CASE("every candidate can be launched on its card", "[planner]") {
     const FusedPlan plan(device, problem);
     const int64_t m = plan.chunk_rows * plan.staged_rows;
     CAPTURE(round, device.sm_count, problem.format.n, problem.format.k, m);
-    const std::vector<Tiling> tilings =
-        candidate_tilings(device, problem.format, m, {.exact = plan.staged_rows > 1});
+    const bool byte_x = takes_byte_x(device, problem.format, problem.x_type, problem.x_precision);
+    const std::vector<Tiling> tilings = candidate_tilings(
+        device, problem.format, m, {.exact = plan.staged_rows > 1, .byte_x = byte_x});
     REQUIRE(!tilings.empty());
     REQUIRE(std::ranges::all_of(tilings, [&](const Tiling &any) {
       return std::visit([&](const auto &tiling) { return can_launch(device, layout, m, tiling); },
@@ -156,9 +158,11 @@ TEST_CASE("a workspace is within its bound and 256 MiB", "[planner]") {
   test::Random random(2);
   for (int round = 0; round < 3000; ++round) {
     const Problem problem = random_problem(random);
-    const int64_t bytes = FusedPlan(kH100, problem).summary.workspace_bytes;
+    const FusedPlan plan(kH100, problem);
+    const int64_t bytes = plan.summary.workspace_bytes;
     CAPTURE(round, problem.format.k, problem.m);
-    REQUIRE((bytes == 0) == (problem.x_aligned && problem.x_type != DType::kFloat32));
+    REQUIRE((bytes == 0) ==
+            (problem.x_aligned && problem.x_type != DType::kFloat32 && !has_byte_x(plan.tiling)));
     REQUIRE(bytes <= FusedPlan::workspace_bound(problem.format, problem.m));
     REQUIRE((problem.format.k > 1 << 23 ||
              FusedPlan::workspace_bound(problem.format, kMaxBatch) <= 256 << 20));

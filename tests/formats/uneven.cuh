@@ -12,7 +12,7 @@ class Decoder<Uneven4, Half, kOrder> {
  public:
   static constexpr float kUnit = 1 << kHeadroom<Half>;
 
-  static __device__ void load_tables(int thread, int /*threads*/) {
+  static __device__ void load_tables(const TileLayout & /*layout*/, int thread, int /*threads*/) {
     auto *tables = reinterpret_cast<Half *>(dynamic_shared_memory());
     float rest = Uneven4::value(thread % 16) / kUnit;
     for (int pass = 0; pass < 3 && thread < 16; ++pass) {

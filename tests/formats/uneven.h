@@ -11,7 +11,7 @@ struct Uneven4 {
                                         .largest_value = 5,
                                         .exact_in_16_bits = false,
                                         .has_byte_scales = true,
-                                        .decode_cost = DecodeCost::kLookups,
+                                        .decode_cost = DecodeCost::kNibbles,
                                         .scale_modes = {.general = true},
                                         .few_tile_sizes = true,
                                         .table_bytes = 1024};

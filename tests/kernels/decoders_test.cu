@@ -5,6 +5,7 @@
 #include <random>
 #include <vector>
 
+#include "kernels/formats/byte_decoder.cuh"
 #include "kernels/formats/integer.cuh"
 #include "kernels/formats/small_float.cuh"
 #include "kernels/formats/table.cuh"
@@ -140,6 +141,37 @@ void check_values(const std::vector<double> &values, double tolerance) {
 TEMPLATE_TEST_CASE("fragments hold the exact values of float codes", "[kernels]", E4M3, E2M1) {
   check_values<TestType>(decoded_values<TestType, __half>(1), 0);
   check_values<TestType>(decoded_values<TestType, __nv_bfloat16>(1), 0);
+}
+
+TEMPLATE_TEST_CASE("8-bit fragments hold exact values, in the order of byte x", "[kernels]", Int4,
+                   Int8, E4M3) {
+  constexpr FormatTraits kTraits = TestType::kTraits;
+  test::Random random(5);
+  Codes codes{};
+  for (uint32_t &code : codes.values) {
+    code = random.bits() >> (64 - kTraits.bits);
+  }
+  const std::vector<uint4> tile = pack_tile<TestType>(codes);
+  int wrong = 0;
+  for (int i = 0; i < std::ssize(codes.values); ++i) {
+    const auto [row, place] = std::div(i, kTileColumns);
+    const int column = place / 16 * 16 + place % 16 / 2 + place % 2 * 8;
+    ByteDecoder<TestType> decoder;
+    const int zero =
+        kTraits.bits == 4 ? static_cast<int>(random.integer(0, 15)) : kTraits.default_zero();
+    decoder.set_zeros(zero << 8 * (row % 2));
+    // As mma.m16n8k32 defines its operand A.
+    const LaneWords<kTraits.bits> words(tile.data(), row / 2 * 4 + place % 16 / 4);
+    const Fragment fragment = decoder.decode(words, place / 32);
+    const auto byte =
+        static_cast<uint8_t>(fragment.pairs[place % 32 / 16 * 2 + row % 2] >> place % 4 * 8);
+    const float value = kTraits.byte_x.precision == XPrecision::kInt8
+                            ? static_cast<float>(static_cast<int8_t>(byte))
+                            : E4M3::value(byte);
+    const float expected = TestType::value(codes(row, column)) - static_cast<float>(zero);
+    wrong += value * ByteDecoder<TestType>::kUnit == expected ? 0 : 1;
+  }
+  CHECK(wrong == 0);
 }
 
 TEST_CASE("fragments hold the exact values of IQ4", "[kernels]") {

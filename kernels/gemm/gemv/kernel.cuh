@@ -1,5 +1,6 @@
 // The product for a few rows of x, on mma.sync, for every card. Reading the weights is the whole
-// cost, and a small matrix is read in four microseconds, so there is little else.
+// cost, and a small matrix is read in four microseconds, so there is little else: a ring's set-up
+// and barriers would cost three more.
 //
 //   W: global ----------------------> registers -decode-> operand A (16 rows of W)
 //   x: global -cp.async, through L1-> the warp's own tile -ldmatrix-> operand B (8 rows of x)
@@ -55,7 +56,7 @@ __device__ __forceinline__ void sum_slice(const Args &args, const Task &task, co
   Accumulators accumulators(args.product, task, strip, lane);
   InputFeed<kXRows> inputs(args, task, slice, lane);
   if constexpr (Config::kTableBytes != 0) {
-    Config::load_tables(warp * kWarpSize + lane, args.threads);
+    Config::load_tables(args.product.layout, warp * kWarpSize + lane, args.threads);
     __syncthreads();
   }
   const bool has_norm = args.product.norm.is_present();

@@ -2,10 +2,12 @@
 // CTAs with few rows.
 //
 // The tensor cores multiply by the values of the codes, less their zero points. Scales and
-// offsets meet only float32 sums, once a span, so no weight is ever rounded.
+// offsets meet only float32 sums, once a span, so no weight is ever rounded. Only where a code
+// times its scale is exact too are the weights scaled instead (byte_scales.cuh).
 #pragma once
 
 #include "kernels/gemm/epilogue.cuh"
+#include "kernels/gemm/mma/byte_scales.cuh"
 #include "kernels/gemm/mma/spans.cuh"
 #include "kernels/gemm/mma/x_tile.cuh"
 #include "kernels/ptx/mma.cuh"
@@ -23,6 +25,8 @@ class ExactAccumulators {
   static constexpr bool kPerChannel = Config::kMode == ScaleMode::kChannel;
   // Whether a lane multiplies whole runs of eight columns, which it then reads without ldmatrix.
   static constexpr bool kByRuns = Format::kTraits.code_columns == kRun;
+  static constexpr bool kScalesExactly =
+      LiftsWithScale<Format, Half> && Format::kTraits.has_byte_scales;
   using StripDecoder = Decoder<Format, Half, ColumnOrder::kRuns>;
   using WholeTile = KnownSpans<kTileSteps>;
   using Sums = float[kPatches][4];
@@ -50,8 +54,14 @@ class ExactAccumulators {
         const LaneRecord<Format> record(places_, payload + layout_.channel_record_at(index));
         last_factors_[strip] = WholeTile::start(decoders_[strip], record, 0);
       } else {
-        last_factors_[strip] =
-            row_factors<Format>(layout_, payload, index * kStripRows + lane / 4 * 2);
+        const int64_t row = index * kStripRows + lane / 4 * 2;
+        last_factors_[strip] = row_factors<Format>(layout_, payload, row);
+        if constexpr (kScalesExactly) {
+          if (layout_.scales.is_in_bytes()) {
+            lifts_[strip] =
+                take_lifts<StripDecoder>(row_gains(layout_, payload, row), last_factors_[strip]);
+          }
+        }
       }
     }
   }
@@ -87,6 +97,12 @@ class ExactAccumulators {
     }
     if constexpr (Config::kMode != ScaleMode::kGeneral) {
       add_spans(WholeTile{}, stage, codes, pass);
+    } else if constexpr (kScalesExactly) {
+      if (!layout_.scales.is_in_bytes()) {
+        add_spans(any, stage, codes, pass);
+      } else {
+        span_steps == 1 ? add_scaled_weights<1>(stage, codes) : add_scaled_weights<2>(stage, codes);
+      }
     } else if constexpr (Format::kTraits.few_tile_sizes) {
       add_spans(any, stage, codes, pass);
     } else if constexpr (!kHasZeroPoint) {
@@ -152,7 +168,31 @@ class ExactAccumulators {
     }
   }
 
-  // total += offset * sum of x, for each span. A product with ones gives those sums in
+  // For spans of at least kSteps.
+  template <int kSteps>
+  __device__ void add_scaled_weights(const Stage &stage, const Codes &codes) {
+    ByteScales<Half, kSteps> scales[kWarpStrips];
+    Sums sums[kWarpStrips] = {};
+    Inputs x;
+#pragma unroll
+    for (int step = 0; step < kTileSteps; ++step) {
+      load_x(x, stage, step);
+#pragma unroll
+      for (int strip = 0; strip < kWarpStrips; ++strip) {
+        if (step == 0) {
+          scales[strip].read(record(stage, strip), layout_.span_shift, lifts_[strip]);
+        }
+        multiply(sums[strip],
+                 scales[strip].scaled(decoders_[strip].place(codes[strip], step), step), x, step);
+      }
+    }
+#pragma unroll
+    for (int strip = 0; strip < kWarpStrips; ++strip) {
+      add_scaled(totals_[strip], {1, 1}, sums[strip]);
+    }
+  }
+
+  // total += offset * sum of x, for each span. A product with ones gives those sums.
   template <typename Spans>
   __device__ void add_offsets(Spans spans, const Stage &stage) {
     constexpr Pair kOnes = kHeadroomOnes<Half>;
@@ -220,6 +260,7 @@ class ExactAccumulators {
   float residual_factor_ = 1 / layout_.residual_scale;
   float2 scales_[kWarpStrips];  // of the current span
   float2 last_factors_[kWarpStrips];
+  float2 lifts_[kWarpStrips];  // if kScalesExactly
   Sums totals_[kWarpStrips] = {};
 };
 

@@ -49,24 +49,28 @@ class WeightFeed {
   const uint8_t *records_;
 };
 
-// A k-slice's tiles of x. A warp takes four rows at a time, and a lane the same piece of both
-// panels.
+// A k-slice's tiles of x. A warp takes four rows at a time, and a lane the same piece of each
+// panel.
+template <typename Config>
 class InputFeed {
+  static constexpr int kRowBytes = Config::kXRowBytes;
+  static constexpr int kElementBytes = kRowBytes / kTileColumns;
+
  public:
   __device__ InputFeed(const Args &args, const Place &place) : args_(args) {
     const Matrix &x = args.product.x;
     const int row = 4 * place.warp + place.lane / 8;
     const int piece = place.lane % 8;
-    const int byte = place.first_tile * kTileRowBytes + piece * kLaneBytes;
-    to_ = kept(place.x_at + x_piece_at(row, piece));
-    end_ = kept(place.x_at + place.task.x_rows * kTileRowBytes);
-    bytes_left_ = static_cast<int>(x.columns) * 2 - byte;
+    const int byte = place.first_tile * kRowBytes + piece * kLaneBytes;
+    to_ = kept(place.x_at + x_piece_at(row, piece, kRowBytes));
+    end_ = kept(place.x_at + place.task.x_rows * kRowBytes);
+    bytes_left_ = static_cast<int>(x.columns) * kElementBytes - byte;
     from_ = static_cast<const uint8_t *>(x.data) +
-            (place.task.first_x_row + row) * x.row_stride * 2 + byte;
+            (place.task.first_x_row + row) * x.row_stride * kElementBytes + byte;
   }
 
   __device__ void copy_next(uint8_t *stage) {
-    if (bytes_left_ >= kPanelRowBytes + kLaneBytes) {
+    if (Config::kByteX || bytes_left_ >= kPanelRowBytes + kLaneBytes) {  // that is padded
       for_each_piece(stage, [](uint8_t *to, const uint8_t *from, int) { copy16_async(to, from); });
     } else {
       // Columns past the edge become zeros, which cancel whatever the padded codes decode to.
@@ -86,9 +90,11 @@ class InputFeed {
     const uint32_t flip = (slice_warps & 1) * 2 * kLaneBytes;
     const uint8_t *from = from_;
 #pragma unroll 1
-    for (uint32_t to = to_; to < end_; to = (to + 4 * slice_warps * kTileRowBytes) ^ flip) {
+    for (uint32_t to = to_; to < end_; to = (to + 4 * slice_warps * kRowBytes) ^ flip) {
       copy(stage + to, from, 0);
-      copy(stage + to + kPanelRowBytes, from + kPanelRowBytes, kPanelRowBytes);
+      if constexpr (!Config::kByteX) {
+        copy(stage + to + kPanelRowBytes, from + kPanelRowBytes, kPanelRowBytes);
+      }
       from += args_.step_x_bytes;
     }
   }

@@ -18,10 +18,17 @@
 #include "kernels/gemm/config.cuh"
 #include "kernels/gemm/mma/exact_accumulators.cuh"
 #include "kernels/gemm/mma/feeds.cuh"
+#include "kernels/gemm/mma/integer_accumulators.cuh"
 #include "kernels/gemm/mma/scaled_accumulators.cuh"
 #include "kernels/gemm/split_k.cuh"
 
 namespace qk::cuda::mma {
+
+template <typename Config>
+using Accumulators = std::conditional_t<
+    Config::kByteX, IntegerAccumulators<Config>,
+    std::conditional_t<scales_weights(Config::kXRows), ScaledAccumulators<Config>,
+                       ExactAccumulators<Config, kWarpStrips>>>;
 
 template <typename Config>
 __global__ void __maxnreg__(max_registers(Config::kXRows))
@@ -31,7 +38,7 @@ __global__ void __maxnreg__(max_registers(Config::kXRows))
   if (!args.product.early_reads) {
     wait_for_previous_kernel();
   }
-  const Place place(args, lane_stride(Config::kBits));
+  const Place place(args, lane_stride(Config::kBits), Config::kXRowBytes);
   if (place.task.is_empty()) {
     wait_for_previous_kernel();  // the next kernel waits for this one alone
     return;
@@ -42,19 +49,18 @@ __global__ void __maxnreg__(max_registers(Config::kXRows))
   const int last_tile = place.first_tile + (args.rounds - 1) * tiling.k_ways();
   const int tiles = args.rounds - (last_tile < args.product.layout.tiles ? 0 : 1);
   WeightFeed<Config> weights(args, place);
-  InputFeed inputs(args, place);
+  InputFeed<Config> inputs(args, place);
 
   // The first weights travel while the kernel ahead is still finishing.
 #pragma unroll 1
   for (int round = 0; round < min(kStages - 1, tiles); ++round) {
     weights.copy_next(ring + round * stage_bytes);
   }
-  std::conditional_t<scales_weights(Config::kXRows), ScaledAccumulators<Config>,
-                     ExactAccumulators<Config, kWarpStrips>>
-      accumulators(args.product, place.task, place.first_strip, place.lane);
+  Accumulators<Config> accumulators(args.product, place.task, place.first_strip, place.lane);
   const int warp = place.slice * tiling.slice_warps + place.warp;
   if constexpr (Config::kTableBytes != 0) {
-    Config::load_tables(warp * kWarpSize + place.lane, tiling.warps() * kWarpSize);
+    Config::load_tables(args.product.layout, warp * kWarpSize + place.lane,
+                        tiling.warps() * kWarpSize);
     __syncthreads();
   }
   wait_for_previous_kernel();

@@ -20,9 +20,19 @@ inline constexpr int kMaxWarps = 8;
 // The rows of x that a task may have.
 inline constexpr std::array kXRows = {24, 32, 64, 128};
 inline constexpr std::array kFewXRows = {32, 128};
+inline constexpr std::array kByteXRows = {64, 128};
 
 constexpr std::span<const int> x_row_sizes(const FormatTraits &traits) {
   return traits.few_tile_sizes ? std::span<const int>(kFewXRows) : kXRows;
+}
+
+constexpr std::span<const int> byte_x_row_sizes(const FormatTraits & /*traits*/) {
+  return kByteXRows;
+}
+
+// Ampere has no FP8.
+constexpr ScaleModes byte_x_modes(const FormatTraits &traits) {
+  return traits.byte_x.precision == XPrecision::kInt8 ? traits.byte_x.scale_modes : ScaleModes{};
 }
 
 // Whether scales multiply the weights (ScaledAccumulators) or each span's sums (ExactAccumulators).
@@ -37,6 +47,9 @@ struct Tiling {
   int k_slices = 1;     // of a CTA, a power of two: they take different tiles along k
   int cluster = 1;      // CTAs of a cluster: likewise
   int least_shared_bytes = 0;  // more than it needs, to limit the CTAs on an SM
+  bool byte_x = false;         // if so, x_rows is one of kByteXRows
+
+  [[nodiscard]] int tile_row_bytes() const { return tile_panels(byte_x) * kPanelRowBytes; }
 
   [[nodiscard]] QK_HOST_DEVICE int task_strips() const { return slice_warps * kWarpStrips; }
   [[nodiscard]] QK_HOST_DEVICE int warps() const { return slice_warps * k_slices; }
@@ -50,7 +63,7 @@ struct Tiling {
 // A CTA's shared memory is the decoder's tables, then a ring of stages. Each holds, for every
 // k-slice, in whole 128-byte lines:
 //
-//   x[x_rows][two panels' rows] | for each warp: codes[2 strips], records[2 strips]
+//   x[x_rows][a tile's columns] | for each warp: codes[2 strips], records[2 strips]
 //
 // At the end, the accumulators take its place.
 struct Memory {
@@ -62,11 +75,12 @@ struct Memory {
   int total_bytes;
 
   Memory(const TileLayout &layout, const Tiling &tiling, int64_t m)
-      : x_rows(scales_weights(tiling.x_rows) || m > tiling.x_rows ? tiling.x_rows
-                                                                  : static_cast<int>(m)),
+      : x_rows(scales_weights(tiling.x_rows) || tiling.byte_x || m > tiling.x_rows
+                   ? tiling.x_rows
+                   : static_cast<int>(m)),
         warp_bytes(
             static_cast<int>(round_up(layout.shared_slab_bytes / kBandStrips * kWarpStrips, 128))),
-        slice_bytes(x_rows * kTileRowBytes + tiling.slice_warps * warp_bytes),
+        slice_bytes(x_rows * tiling.tile_row_bytes() + tiling.slice_warps * warp_bytes),
         stage_bytes(tiling.k_slices * slice_bytes),
         ring_bytes(kStages * stage_bytes),
         total_bytes(std::max(layout.table_bytes + std::max(ring_bytes, accumulator_bytes(tiling)),
@@ -104,8 +118,9 @@ struct Args {
         rounds(static_cast<int>(ceil_div(product.layout.tiles, tiling.k_ways()))),
         round_bytes(product.layout.slab_at(0, tiling.k_ways())),
         round_record_bytes(product.layout.per_channel ? 0 : round_bytes),
-        round_x_bytes(tiling.k_ways() * kTileRowBytes),
-        step_x_bytes(int64_t{4} * tiling.slice_warps * product.x.row_stride * 2) {
+        round_x_bytes(tiling.k_ways() * tiling.tile_row_bytes()),
+        step_x_bytes(int64_t{4} * tiling.slice_warps * product.x.row_stride *
+                     size_of(product.x.type)) {
     if (routes.pieces == 0 && scheduler.m_tasks() <= 2 && tiling.cluster == 1) {
       head_start = {product.layout, payload, tiling.task_strips(), 2 * tiling.k_slices};
     }

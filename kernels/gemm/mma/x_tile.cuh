@@ -7,8 +7,9 @@
 
 namespace qk::cuda::mma {
 
-__device__ __forceinline__ uint32_t x_piece_at(uint32_t row, uint32_t piece) {
-  return row * kTileRowBytes + (piece ^ (row % 2 * 4 + row % 8 / 2)) * kLaneBytes;
+__device__ __forceinline__ uint32_t x_piece_at(uint32_t row, uint32_t piece,
+                                               uint32_t row_bytes = kTileRowBytes) {
+  return row * row_bytes + (piece ^ (row % 2 * 4 + row % 8 / 2)) * kLaneBytes;
 }
 
 // From a piece of steps 0 and 1 to the same for an even step and the one after it.

@@ -1,4 +1,4 @@
-// A warp's two steps of columns of y, for the CTA's rows of x, on either kind of instruction.
+// A warp's steps of columns of y, for the CTA's rows of x, on either kind of instruction.
 #pragma once
 
 #include "kernels/gemm/transposed/launch.h"
@@ -9,12 +9,18 @@ namespace qk::cuda::transposed {
 
 inline constexpr int kBurstStrips = 2;  // that are decoded, and then multiplied, together
 
-using Burst = Fragment[kBurstStrips][kQuarterSteps];
+template <typename Config>
+inline constexpr int kWarpSteps = kQuarterSteps / tile_warpgroups(Config::kXRows);
+
+template <typename Config>
+using Burst = Fragment[kBurstStrips][kWarpSteps<Config>];
 
 template <typename Config>
 class MmaAccumulators {
  public:
-  __device__ void add(const Burst &weights, const uint8_t *panel, int first_strip) {
+  __device__ explicit MmaAccumulators(int /*rows*/) {}
+
+  __device__ void add(const Burst<Config> &weights, const uint8_t *panel, int first_strip) {
     const uint32_t lane = threadIdx.x;
     const uint32_t row = lane / 16 * kPatchXRows + lane % 8;
 #pragma unroll
@@ -48,37 +54,39 @@ class MmaAccumulators {
 template <typename Config>
 class WgmmaAccumulators {
  public:
+  __device__ explicit WgmmaAccumulators(int rows) : rows_(rows) {}
+
   // This burst may still be reading its panel when the call returns.
-  __device__ void add(const Burst &weights, const uint8_t *panel, int first_strip) {
-    const uint64_t description = describe_panel(shared_address(panel));
-    wgmma_fence();
-#pragma unroll
-    for (int strip = 0; strip < kBurstStrips; ++strip) {
-#pragma unroll
-      for (int step = 0; step < kQuarterSteps; ++step) {
-        wgmma_multiply_add<typename Config::Half, Config::kXRows>(
-            accumulators_[step], weights[strip][step],
-            description + (first_strip + strip) * kStripRows * 2 / 16);
-      }
-    }
-    wgmma_commit();
+  __device__ void add(const Burst<Config> &weights, const uint8_t *panel, int first_strip) {
+    const PanelDescriptor first =
+        PanelDescriptor(shared_address(panel)) + first_strip * kStripRows * 2;
+    rows_ <= Config::kXRows / 2 ? start<Config::kXRows / 2>(weights, first)
+                                : start<Config::kXRows>(weights, first);
   }
 
   __device__ void wait_for_burst_before() { wgmma_wait<1>(); }
 
   __device__ void finish() {
     wgmma_wait<0>();
-    for (auto &step : accumulators_) {
-      pin_registers(step);
-    }
+    pin_registers(accumulators_);
   }
 
-  [[nodiscard]] __device__ float at(int step, int index) const {
-    return accumulators_[step][index];
-  }
+  [[nodiscard]] __device__ float at(int /*step*/, int index) const { return accumulators_[index]; }
 
  private:
-  float accumulators_[kQuarterSteps][4 * Config::kPatches] = {};
+  template <int kWidth>
+  __device__ void start(const Burst<Config> &weights, PanelDescriptor first) {
+    wgmma_fence();
+#pragma unroll
+    for (int strip = 0; strip < kBurstStrips; ++strip) {
+      wgmma_multiply_add<typename Config::Half, kWidth>(accumulators_, weights[strip][0],
+                                                        first + strip * kStripRows * 2);
+    }
+    wgmma_commit();
+  }
+
+  int rows_;
+  float accumulators_[4 * Config::kPatches] = {};
 };
 
 }  // namespace qk::cuda::transposed

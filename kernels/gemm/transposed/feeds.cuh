@@ -1,4 +1,4 @@
-// The copies that fill the ring, one band after another, in *rounds* from 0. Each warpgroup has its
+// The copies that fill the ring, one band after another, in *rounds* from 0. Each tile has its
 // own slab, and the CTA shares the panel of x. Columns past the edge of x become zeros. Rows past
 // it hold anything, and spoil only their own sums.
 //
@@ -30,8 +30,24 @@ __device__ __forceinline__ int rows_of_task(const Args &args) {
 __device__ __forceinline__ uint32_t stage_at(const Args &args, int round) {
   return static_cast<unsigned>(round) % kStages * args.memory.stage_bytes;
 }
+
+// The warpgroup's tile, within the CTA and within W.
+template <typename Config>
 __device__ __forceinline__ uint32_t own_slab_at(const Args &args) {
-  return args.memory.slabs_at + threadIdx.z * args.memory.slab_bytes;
+  return args.memory.slabs_at +
+         (uses_wgmma(Config::kXRows) ? 0 : threadIdx.z * args.memory.slab_bytes);
+}
+template <typename Config>
+__device__ __forceinline__ int own_tile() {
+  return static_cast<int>(uses_wgmma(Config::kXRows) ? blockIdx.x
+                                                     : blockIdx.x * blockDim.z + threadIdx.z);
+}
+
+// The first of the warp's steps in that tile.
+template <typename Config>
+__device__ __forceinline__ int own_step() {
+  return static_cast<int>(threadIdx.y % kQuarters * kQuarterSteps +
+                          (uses_wgmma(Config::kXRows) ? threadIdx.z : 0));
 }
 
 // A warpgroup's next slab. One past the edge of W repeats the last tile, and never writes its sums.
@@ -39,9 +55,9 @@ struct SlabSource {
   const uint8_t *codes;
   const uint8_t *records;
 
-  __device__ SlabSource(const Args &args, int band, int byte) {
+  __device__ SlabSource(const Args &args, int own_tile, int band, int byte) {
     const TileLayout &layout = args.layout;
-    const int tile = min(static_cast<int>(blockIdx.x * blockDim.z + threadIdx.z), layout.tiles - 1);
+    const int tile = min(own_tile, layout.tiles - 1);
     codes = args.payload + layout.codes_at(int64_t{band} * kBandStrips, tile) + byte;
     records = args.payload + layout.record_at(int64_t{band} * kBandStrips, tile) + byte;
   }
@@ -61,8 +77,8 @@ class ThreadFeed {
 
  public:
   __device__ ThreadFeed(const Args &args, uint8_t *ring, int first_band)
-      : args_(args), ring_(ring), slab_(args, first_band, own_byte()) {
-    slab_to_ = kept(own_slab_at(args) + own_byte());
+      : args_(args), ring_(ring), slab_(args, own_tile<Config>(), first_band, own_byte()) {
+    slab_to_ = kept(own_slab_at<Config>(args) + own_byte());
     records_left_ = static_cast<int>(kept(kBandStrips * args.layout.record_bytes - own_byte()));
 
     const int row = cta_thread() / kRowPieces;
@@ -132,20 +148,19 @@ class ThreadFeed {
 };
 
 // By TMA, beside wgmma: there the schedulers have no slots to spare for every thread's copies. One
-// thread copies x and one each slab, all on different schedulers.
+// thread copies x and another the slab, on different schedulers.
 template <typename Config>
 class TmaFeed {
   static constexpr int kCodesBytes = kBandStrips * Config::kTileBytes;
-  static_assert(kMaxTaskTiles < kQuarters);
 
  public:
   __device__ TmaFeed(const Args &args, uint8_t *ring, int first_band)
       : args_(args),
         ring_(shared_address(ring)),
-        slab_(args, first_band, 0),
+        slab_(args, own_tile<Config>(), first_band, 0),
         first_band_(first_band) {
     if (cta_thread() < kStages) {
-      full(cta_thread()).init(static_cast<int>(blockDim.z) + 1);
+      full(cta_thread()).init(2);
       fence_async_proxy();
     }
     if (copies_x()) {
@@ -155,8 +170,8 @@ class TmaFeed {
   }
 
   __device__ void copy_weights(int round) {
-    if (threadIdx.x == 0 && threadIdx.y == threadIdx.z) {
-      const uint32_t to = ring_ + stage_at(args_, round) + own_slab_at(args_);
+    if (cta_thread() == kGroupThreads) {
+      const uint32_t to = ring_ + stage_at(args_, round) + own_slab_at<Config>(args_);
       const int record_bytes = kBandStrips * args_.layout.record_bytes;
       const uint64_t policy = l2_policy(false);
       full(round).arrive_expecting(kCodesBytes + record_bytes);

@@ -4,15 +4,15 @@
 //   x: global -> ring -----------------------------------------> operand B
 //   y: accumulators -> y, or the workspace if the bands are split or there is more to add
 //
-// A warp takes a quarter of one tile's columns, in every strip. Scales vary along the sum, so they
-// multiply the weights, and one gain serves all rows.
+// A warp takes one or two steps of a tile's columns, in every strip. Scales vary along the sum, so
+// they multiply the weights, and one gain serves all rows.
 #pragma once
 
 #include "kernels/formats/scaled_decoder.cuh"
 #include "kernels/gemm/config.cuh"
-#include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/transposed/accumulators.cuh"
 #include "kernels/gemm/transposed/feeds.cuh"
+#include "kernels/gemm/transposed/output.cuh"
 #include "kernels/ptx/grid.cuh"
 
 namespace qk::cuda::transposed {
@@ -28,19 +28,21 @@ struct WordPairs {
   }
 };
 
-// A warp's quarter of each strip in a stage, as operands with a row for each column of W.
+// A warp's steps of each strip in a stage, as operands with a row for each column of W.
 //
 // movmatrix gives a lane the values of two neighbouring quads, and the instructions want it to have
 // rows 2i, 2i + 1, 2i + 8 and 2i + 9. So the quads take the pairs of rows 0, 4, 1, 5, 2, 6, 3, 7.
 template <typename Config, bool kEveryStep>
-class QuarterDecoder {
+class StepDecoder {
+  static constexpr int kSteps = kWarpSteps<Config>;
+
  public:
-  __device__ QuarterDecoder(const Args &args, float gain)
+  __device__ StepDecoder(const Args &args, float gain)
       : args_(args),
         gain_(gain),
         places_(args.layout, lane_ / 4),
         decoder_(args.layout),
-        slab_at_(own_slab_at(args)),
+        slab_at_(own_slab_at<Config>(args)),
         record_at_(kept(slab_at_ + kBandStrips * Config::kTileBytes +
                         lane_ % kBandStrips * args.layout.record_bytes)) {}
 
@@ -53,10 +55,10 @@ class QuarterDecoder {
   // Each lane of a quad prepares the scales of one strip.
   __device__ void start_band(const uint8_t *stage) {
     decoder_.set_rows({gain_, gain_}, factors_);
-    decoder_.prepare_quarter({places_, stage + record_at_}, quarter_);
+    decoder_.prepare({places_, stage + record_at_}, step_);
   }
 
-  __device__ void decode(Burst &burst, const uint8_t *stage, int first_strip) {
+  __device__ void decode(Burst<Config> &burst, const uint8_t *stage, int first_strip) {
 #pragma unroll
     for (int strip = 0; strip < kBurstStrips; ++strip) {
       decode_strip(burst[strip], stage, first_strip + strip);
@@ -64,17 +66,20 @@ class QuarterDecoder {
   }
 
  private:
-  __device__ void decode_strip(Fragment (&steps)[kQuarterSteps], const uint8_t *stage, int strip) {
+  __device__ void decode_strip(Fragment (&steps)[kSteps], const uint8_t *stage, int strip) {
     const WordPairs<Config::kBits> codes{{stage + slab_at_ + strip * Config::kTileBytes, lane_}};
 #pragma unroll
-    for (int i = 0; i < kQuarterSteps; ++i) {
-      const Fragment rows = decoder_.decode_prepared(codes, quarter_ * kQuarterSteps + i, strip);
+    for (int i = 0; i < kSteps; ++i) {
+      const Fragment rows = decoder_.decode_prepared(codes, step_ + i, i, strip);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const Pair even = transposed(rows.pairs[2 * half]);
         const Pair odd = transposed(rows.pairs[2 * half + 1]);
         steps[i].pairs[half] = __byte_perm(even, odd, 0x5410);
         steps[i].pairs[half + 2] = __byte_perm(even, odd, 0x7632);
+      }
+      if constexpr (uses_wgmma(Config::kXRows)) {
+        pin_registers(steps[i].pairs);
       }
     }
   }
@@ -91,11 +96,11 @@ class QuarterDecoder {
   }
 
   int lane_ = kKeepsLane ? static_cast<int>(threadIdx.x) : reordered_lane();
-  int quarter_ = static_cast<int>(threadIdx.y % kQuarters);
+  int step_ = own_step<Config>();
   const Args &args_;
   float gain_;
   LanePlaces places_;
-  ScaledDecoder<Config, kEveryStep> decoder_;
+  ScaledDecoder<Config, kEveryStep, kSteps == 1> decoder_;
   uint32_t slab_at_;
   uint32_t record_at_;
   float2 factors_ = {};
@@ -118,9 +123,9 @@ __global__ void __maxnreg__(max_registers(Config::kXRows))
   for (int round = 0; round < min(kAhead, rounds); ++round) {
     feed.copy_weights(round);
   }
-  const float gain = gain_for<typename Config::Half>(
+  const float gain = gain_for<typename Config::Format, typename Config::Half>(
       *reinterpret_cast<const float *>(args.payload + args.layout.common_gain_at()));
-  Config::load_tables(cta_thread(), cta_threads());
+  Config::load_tables(args.layout, cta_thread(), cta_threads());
   wait_for_previous_kernel();
   for (int round = 0; round < kAhead; ++round) {
     if (round < rounds) {
@@ -130,9 +135,9 @@ __global__ void __maxnreg__(max_registers(Config::kXRows))
   }
   allow_next_kernel();
 
-  Accumulators accumulators;
-  with_span_length<Config>(args.layout, [&](auto every_step) {
-    QuarterDecoder<Config, decltype(every_step)::value> decoder(args, gain);
+  Accumulators accumulators(rows_of_task(args));
+  const auto add_bands = [&](auto every_step) {
+    StepDecoder<Config, decltype(every_step)::value> decoder(args, gain);
     decoder.load_factors(begin);
     feed.template wait_for_own<kAhead - 1>();
     __syncthreads();
@@ -143,14 +148,14 @@ __global__ void __maxnreg__(max_registers(Config::kXRows))
       feed.wait_for(round);
       decoder.start_band(stage);
       decoder.load_factors(begin + min(round + 1, rounds - 1));
-      Burst first;
+      Burst<Config> first;
       decoder.decode(first, stage, 0);
       accumulators.add(first, stage, 0);
       accumulators.wait_for_burst_before();
 
       // The barrier frees the stage of the round before. It lies here, and the copies follow the
       // second burst, so that the tensor cores have work during both.
-      Burst second;
+      Burst<Config> second;
       decoder.decode(second, stage, kBurstStrips);
       feed.template wait_for_own<kAhead - 2>();
       __syncthreads();
@@ -163,18 +168,19 @@ __global__ void __maxnreg__(max_registers(Config::kXRows))
       accumulators.wait_for_burst_before();
     } while (++round < rounds);
     accumulators.finish();
-  });
-
-  const auto write = [&]<typename Element>(Element) {
-    write_transposed<Element, Config::kPatches>(
-        args.out,
-        static_cast<int>(((blockIdx.x * blockDim.z + threadIdx.z) * kQuarters + threadIdx.y) *
-                         kQuarterSteps * kStepColumns),
-        blockIdx.y * args.out.rows + first_row_of_task(args), rows_of_task(args),
-        static_cast<int>(threadIdx.x),
-        [&, factor = 1 / gain](int step, int i) { return accumulators.at(step, i) * factor; });
   };
-  args.out.type == DType::kFloat32 ? write(float{}) : write(typename Config::Half{});
+  if constexpr (kWarpSteps<Config> == 1) {
+    add_bands(std::false_type{});
+  } else {
+    with_span_length<Config>(args.layout, add_bands);
+  }
+
+  const WarpOutput<Config::kPatches, kWarpSteps<Config>> output{
+      args.out, own_tile<Config>() * kTileColumns + own_step<Config>() * kStepColumns,
+      blockIdx.y * args.out.rows + first_row_of_task(args), rows_of_task(args),
+      static_cast<int>(threadIdx.x)};
+  output.template write<typename Config::Half>(
+      [&, factor = 1 / gain](int step, int i) { return accumulators.at(step, i) * factor; });
 }
 
 }  // namespace qk::cuda::transposed

@@ -18,7 +18,7 @@ static_assert(kBandRows == kPanelColumns);
 inline constexpr ScaleModes kModes{.general = true};
 
 // The rows of x that a task may have.
-inline constexpr std::array kXRows = {16, 64, 128};
+inline constexpr std::array kXRows = {16, 64, 256};
 inline constexpr std::array kFewXRows = {64};
 
 constexpr std::span<const int> x_row_sizes(const FormatTraits &traits) {
@@ -27,15 +27,23 @@ constexpr std::span<const int> x_row_sizes(const FormatTraits &traits) {
 
 QK_HOST_DEVICE constexpr bool uses_wgmma(int x_rows) { return x_rows > 64; }
 
+// A warp takes a quarter of a tile's columns. With wgmma two warpgroups share each quarter, so that
+// a decoded step serves twice as many rows of x.
+QK_HOST_DEVICE constexpr int tile_warpgroups(int x_rows) {
+  return uses_wgmma(x_rows) ? kQuarterSteps : 1;
+}
+
 QK_HOST_DEVICE constexpr int max_registers(int x_rows) {
   return x_rows <= 16 ? 80 : (x_rows <= 64 ? 128 : 255);
 }
 
 struct Tiling {
   int x_rows = 0;              // one of kXRows, or kFloatRows
-  int task_tiles = 1;          // along k, which share their panels of x
+  int task_tiles = 1;          // along k, which share their panels of x; one with wgmma
   int splits = 1;              // ranges of bands, each with sums of its own
   int least_shared_bytes = 0;  // more than it needs, to limit the CTAs on an SM
+
+  [[nodiscard]] int warpgroups() const { return task_tiles * tile_warpgroups(x_rows); }
 };
 
 // A CTA's shared memory is the decoder's tables, then a ring of stages for one band each:
@@ -62,8 +70,7 @@ struct Memory {
             tiling.least_shared_bytes)) {}
 };
 
-// The grid is (CTAs along k, splits, tasks), and a CTA is (32, kQuarters,
-// task_tiles).
+// The grid is (CTAs along k, splits, tasks), and a CTA is (32, kQuarters, warpgroups).
 struct Args {
   TileLayout layout;
   const uint8_t *payload;

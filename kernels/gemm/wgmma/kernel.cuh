@@ -4,7 +4,9 @@
 //   x: global -TMA-> ring of panels -----------------------------> operand B (up to 256 rows)
 //   y: accumulators -> added across the cluster, if it splits k -> rounded -> global
 //
-// Two producer threads keep the rings full. The rings are separate because W comes from DRAM and
+// That is half_mainloop.cuh. Byte x has two mainloops of its own, which scale the accumulators.
+//
+// Producer warps keep the rings full. The rings are separate because W comes from DRAM and
 // needs depth, while x is larger but comes from L2; and because W may be read before the kernel
 // ahead has finished. Each consumer warpgroup takes one band of W, decoding the next steps while
 // the tensor cores work on the last. A CTA goes on from task to task, so one task's output is
@@ -15,16 +17,19 @@
 #pragma once
 
 #include "kernels/gemm/config.cuh"
+#include "kernels/gemm/wgmma/channel_mainloop.cuh"
 #include "kernels/gemm/wgmma/consumer.cuh"
+#include "kernels/gemm/wgmma/half_mainloop.cuh"
 #include "kernels/gemm/wgmma/launch.h"
 #include "kernels/gemm/wgmma/producers.cuh"
+#include "kernels/gemm/wgmma/tile_mainloop.cuh"
 
 namespace qk::cuda::wgmma {
 
 template <typename Config>
-__global__ void __maxnreg__(budget_for(Config::kXRows).registers)
+__global__ void __maxnreg__(budget_for(Config::kXRows, Config::kByteX).registers)
     multiply(const __grid_constant__ Args args) {
-  constexpr int kConsumerRegisters = budget_for(Config::kXRows).consumer_registers;
+  constexpr Budget kBudget = budget_for(Config::kXRows, Config::kByteX);
   const int warp = static_cast<int>(uniform(threadIdx.x / kWarpSize));
   const int lane = static_cast<int>(threadIdx.x % kWarpSize);
   args.head_start.prefetch(warp, lane);
@@ -32,36 +37,38 @@ __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
   const Ring x(shared, args.memory.x);
   const Ring weights(shared, args.memory.weights);
   const int consumer_warps = args.slice_warps << args.slice_shift;
+  const int x_producer = warp - consumer_warps - 1;
   if (warp == consumer_warps) {
     weights.init(lane, args.slice_warps * kWarpSize);
-  } else if (warp == consumer_warps + 1) {
-    if (lane == 0) {
+  } else if (x_producer == 0) {
+    if (lane == 0 && !args.tiling.gathers) {
       prefetch_tensor_map(&args.x_map);
     }
-    x.init(lane, args.slice_warps * (is_paired<Config>(args) ? 2 : kWarpSize));
+    x.init(lane, args.slice_warps * (kWarpSize + int{is_paired<Config>(args)}));
   }
-  Config::load_tables(static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x));
+  Config::load_tables(args.product.layout, static_cast<int>(threadIdx.x),
+                      static_cast<int>(blockDim.x));
   if (is_paired<Config>(args)) {
     cluster_sync();
-  } else if (warp < consumer_warps) {
+  } else if (warp < consumer_warps || x_producer > 0) {
     sync_threads(static_cast<int>(blockDim.x));
   } else {
-    __syncwarp();  // a producer needs only its own ring, and so does not wait
+    __syncwarp();  // this producer has set up its own ring, and so does not wait
     arrive_threads(static_cast<int>(blockDim.x));
   }
 
   if (warp >= consumer_warps) {
-    if constexpr (kConsumerRegisters != 0) {
-      shrink_registers<32>();
+    if constexpr (kBudget.consumer_registers != 0) {
+      shrink_registers<kBudget.producer_registers>();
     }
-    if (warp == consumer_warps && lane == 0) {
+    if (warp == consumer_warps) {
       produce_weights<Config>(args, weights);
-    } else if (warp == consumer_warps + 1 && lane == 0) {
-      produce_x<Config>(args, x);
+    } else if (x_producer < args.tiling.x_producers()) {
+      produce_x<Config>(args, x, x_producer, lane);
     }
   } else {
-    if constexpr (kConsumerRegisters != 0) {
-      grow_registers<kConsumerRegisters>();
+    if constexpr (kBudget.consumer_registers != 0) {
+      grow_registers<kBudget.consumer_registers>();
     }
     if (!args.product.early_reads) {
       wait_for_previous_kernel();
@@ -70,9 +77,16 @@ __global__ void __maxnreg__(budget_for(Config::kXRows).registers)
       prefetch_addend(args.product.epilogue, args.scheduler.task(blockIdx.x), warp, consumer_warps,
                       lane);
     }
-    with_span_length<Config>(args.product.layout, [&](auto every_step) {
-      Consumer<Config, decltype(every_step)::value>(args, shared, warp).run();
-    });
+    if constexpr (Config::kByteX && Config::kMode == ScaleMode::kChannel) {
+      Consumer<Config, ChannelMainloop<Config>>(args, shared, warp).run();
+    } else if constexpr (Config::kByteX) {
+      Consumer<Config, TileMainloop<Config>>(args, shared, warp).run();
+    } else {
+      with_span_length<Config>(args.product.layout, [&](auto every_step) {
+        Consumer<Config, HalfMainloop<Config, decltype(every_step)::value>>(args, shared, warp)
+            .run();
+      });
+    }
     if (is_paired<Config>(args)) {
       cluster_rendezvous();  // the other CTA may still be arriving at this one's barriers
     }

@@ -13,15 +13,20 @@
 
 namespace qk::cuda::wgmma {
 
-inline constexpr int kWarpgroupThreads = kBandStrips * kWarpSize;
+inline constexpr int kGatherers = 3;   // warps
 inline constexpr int kMaxStages = 16;  // of a ring
 
 // The rows of x that a task may have.
 inline constexpr std::array kXRows = {16, 32, 64, 80, 96, 128, 160, 192, 256};
 inline constexpr std::array kFewXRows = {64, 256};
+inline constexpr std::array kByteXRows = {64, 128, 160, 256};
 
 constexpr std::span<const int> x_row_sizes(const FormatTraits &traits) {
   return traits.few_tile_sizes ? std::span<const int>(kFewXRows) : kXRows;
+}
+
+constexpr std::span<const int> byte_x_row_sizes(const FormatTraits & /*traits*/) {
+  return kByteXRows;
 }
 
 // How a CTA that takes this many rows of x divides the registers of an SM.
@@ -29,15 +34,16 @@ struct Budget {
   int max_consumers;       // warpgroups
   int registers;           // of every thread at the launch
   int consumer_registers;  // after the producers have given theirs away, or 0 if they keep them
-
-  // Only a whole warpgroup can give registers away.
-  [[nodiscard]] QK_HOST_DEVICE constexpr int threads(int consumers) const {
-    return consumers * kWarpgroupThreads +
-           (consumer_registers == 0 ? 2 * kWarpSize : kWarpgroupThreads);
-  }
+  int producer_registers = 32;
 };
 
-QK_HOST_DEVICE constexpr Budget budget_for(int x_rows) {
+QK_HOST_DEVICE constexpr Budget budget_for(int x_rows, bool byte_x) {
+  if (byte_x) {  // which needs half as many accumulators again
+    if (x_rows <= 64) {
+      return {4, 96, 112};
+    }
+    return x_rows <= 160 ? Budget{3, 128, 160} : Budget{2, 168, 232, 40};
+  }
   if (x_rows <= 64) {
     return {4, x_rows <= 16 ? 72 : (x_rows <= 32 ? 80 : 96), 0};
   }
@@ -48,13 +54,29 @@ QK_HOST_DEVICE constexpr Budget budget_for(int x_rows) {
 }
 
 // Panels of x in a stage of its ring: a whole tile where that is small, which saves barriers.
-QK_HOST_DEVICE constexpr int stage_panels(int x_rows) { return x_rows <= 80 ? 2 : 1; }
+QK_HOST_DEVICE constexpr int stage_panels(int x_rows, bool byte_x) {
+  return x_rows <= 80 ? tile_panels(byte_x) : 1;
+}
+
+QK_HOST_DEVICE constexpr int tile_stages(int x_rows, bool byte_x) {
+  return tile_panels(byte_x) / stage_panels(x_rows, byte_x);
+}
 
 // A task with fewer rows than its kernel takes has a narrower instruction, down to this. The branch
-// costs a full task up to 6%, so only the sizes that experts take most have it.
+// costs a full task a little, so only the sizes that experts take most have several.
 inline constexpr int kWidthStep = Sweep::kPieceUnit;
-QK_HOST_DEVICE constexpr int least_width(int x_rows) {
-  return x_rows == 160 || x_rows == 192 ? x_rows - 2 * kWidthStep : x_rows;
+QK_HOST_DEVICE constexpr int least_width(int x_rows, bool byte_x) {
+  switch (byte_x ? 0 : x_rows) {
+    case 32:
+    case 80:
+      return x_rows - kWidthStep;
+    case 64:
+    case 160:
+    case 192:
+      return x_rows - 2 * kWidthStep;
+    default:
+      return x_rows;
+  }
 }
 
 QK_HOST_DEVICE constexpr bool can_pair(int x_rows) { return x_rows >= 128; }
@@ -72,12 +94,25 @@ struct Tiling {
   // CTAs work in pairs on the same rows of x, and each fetches half of them for both. That takes
   // even n_tasks and ctas, a k that is not split, and can_pair(x_rows).
   bool paired = false;
+  bool byte_x = false;  // if so, x_rows is one of kByteXRows, and there is one k-slice
+  // The rows of x come through Routes::x_rows, and not by TMA. That takes kGatherers warps to keep
+  // up, at least as many stages of x, and no pairs.
+  bool gathers = false;
+
+  [[nodiscard]] QK_HOST_DEVICE int x_producers() const { return gathers ? kGatherers : 1; }
+  [[nodiscard]] Budget budget() const { return budget_for(x_rows, byte_x); }
 
   // If so, a CTA has just one task, and every k-slice at least one tile.
   [[nodiscard]] QK_HOST_DEVICE bool splits_k() const { return k_slices * cluster > 1; }
 
   [[nodiscard]] int task_bands(const TileLayout &layout) const {
     return static_cast<int>(ceil_div(layout.bands, n_tasks));
+  }
+
+  // Only a whole warpgroup can give registers away.
+  [[nodiscard]] int warps(const TileLayout &layout) const {
+    return k_slices * task_bands(layout) * kBandStrips +
+           (budget().consumer_registers == 0 ? 1 + x_producers() : kBandStrips);
   }
 };
 
@@ -91,22 +126,31 @@ struct RingShape {
   int barriers_at = 0;
 };
 
-// A CTA's shared memory is:   the decoder's tables | ring of panels of x | ring of slabs | barriers
-// Where k is split, the accumulators take the place of the rings at the end.
+// A CTA's shared memory is
+//
+//   the decoder's tables | ring of panels of x | ring of slabs | scales of byte x | barriers
+//
+// Each stage of x has room for its rows' scales. Where k is split, the accumulators take the place
+// of the rings at the end.
 struct Memory {
   static constexpr int kBarrierBytes = 2 * kMaxStages * RingShape::kStageBarrierBytes;
 
   RingShape x;
   RingShape weights;
+  int x_scales_at;
+  int stage_scale_bytes;
   int total_bytes;
 
   Memory(const TileLayout &layout, const Tiling &tiling)
-      : x{tiling.x_stages, stage_panels(tiling.x_rows) * tiling.x_rows * kPanelRowBytes},
-        weights{tiling.weight_stages, tiling.task_bands(layout) * layout.shared_slab_bytes} {
+      : x{tiling.x_stages,
+          stage_panels(tiling.x_rows, tiling.byte_x) * tiling.x_rows * kPanelRowBytes},
+        weights{tiling.weight_stages, tiling.task_bands(layout) * layout.shared_slab_bytes},
+        stage_scale_bytes(tiling.byte_x ? tiling.x_rows * int{sizeof(float)} : 0) {
     const int accumulator_bytes =
         tiling.k_slices * tiling.task_bands(layout) * kBandRows * tiling.x_rows * 4;
     weights.stages_at = x.stages * x.stage_bytes;
-    x.barriers_at = std::max(weights.stages_at + weights.stages * weights.stage_bytes,
+    x_scales_at = weights.stages_at + weights.stages * weights.stage_bytes;
+    x.barriers_at = std::max(x_scales_at + x.stages * stage_scale_bytes,
                              tiling.splits_k() ? accumulator_bytes : 0);
     weights.barriers_at = x.barriers_at + kBarrierBytes / 2;
     total_bytes = layout.table_bytes + x.barriers_at + kBarrierBytes;

@@ -1,4 +1,4 @@
-// A ring of stages in shared memory that one producer thread fills and the consumer warps empty.
+// A ring of stages in shared memory that producer warps fill and the consumer warps empty.
 // Each thread has its own copy of this, as its position in the ring.
 #pragma once
 
@@ -24,7 +24,11 @@ class Ring {
   }
 
   [[nodiscard]] __device__ uint32_t stage() const {
-    return shared_ + shape_.stages_at + index_ * shape_.stage_bytes;
+    return stage_of(shape_.stages_at, shape_.stage_bytes);
+  }
+  // The same stage of another array, which has one for each of the ring's.
+  [[nodiscard]] __device__ uint32_t stage_of(int array_at, int stage_bytes) const {
+    return shared_ + array_at + index_ * stage_bytes;
   }
   [[nodiscard]] __device__ Barrier full() const {
     return {shared_ + shape_.barriers_at + index_ * RingShape::kStageBarrierBytes};
@@ -43,11 +47,7 @@ class Ring {
   }
 
   // The producer waits until the stage is empty, and then starts copies that complete on full().
-  __device__ void start_filling(int bytes) const {
-    empty().wait(lap_parity_ ^ 1);
-    full().arrive_expecting(bytes);
-  }
-
+  __device__ void wait_until_empty() const { empty().wait(lap_parity_ ^ 1); }
   __device__ void wait_until_full() const { full().wait(lap_parity_); }
 
  private:

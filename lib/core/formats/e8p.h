@@ -158,7 +158,7 @@ struct Codebook {
             .code_columns = kColumns,
             .residual_bits = kResidualBits,
             .largest_value = 4,
-            .decode_cost = DecodeCost::kLookups,
+            .decode_cost = DecodeCost::kNibbles,
             .scale_modes = {.channel = true},
             .table_bytes = (kResidualBits == 8 ? 33 : 32) << 10};
   }

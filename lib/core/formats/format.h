@@ -16,12 +16,18 @@
 #include <string_view>
 
 #include "lib/core/formats/scales.h"
+#include "lib/core/x_precision.h"
 
 namespace qk {
 
-// What takes most of a decoder's time. The planners have a cost for each. Float codes and tables in
-// registers count as bytes.
-enum class DecodeCost { kNibbles, kBytes, kLookups };
+// The planners have a cost for each. Float codes count as bytes, and E8P's lookups as nibbles.
+enum class DecodeCost { kNibbles, kBytes };
+
+// A format's GPU kernels for x of one byte an element. They multiply it by the codes as they are.
+struct ByteX {
+  XPrecision precision = XPrecision::kExact;  // if there are none
+  ScaleModes scale_modes{};                   // whose spans must be whole tiles
+};
 
 struct FormatTraits {
   const char *name;
@@ -42,6 +48,7 @@ struct FormatTraits {
 
   // The GPU kernels that it needs. Weights whose scale mode it lacks take a more general one.
   ScaleModes scale_modes;
+  ByteX byte_x{};
   bool few_tile_sizes = false;
   int table_bytes = 0;  // of shared memory, for its decoder; a multiple of 1024
 

@@ -6,13 +6,15 @@
 namespace qk {
 
 struct E4M3 : SmallFloat<4, 3> {
-  static constexpr FormatTraits kTraits{.name = "e4m3",
-                                        .bits = 8,
-                                        .largest_value = 448,
-                                        .least_value = kLeast,
-                                        .has_nans = true,
-                                        .decode_cost = DecodeCost::kBytes,
-                                        .scale_modes = {.channel = true, .general = true}};
+  static constexpr FormatTraits kTraits{
+      .name = "e4m3",
+      .bits = 8,
+      .largest_value = 448,
+      .least_value = kLeast,
+      .has_nans = true,
+      .decode_cost = DecodeCost::kBytes,
+      .scale_modes = {.channel = true, .general = true},
+      .byte_x = {XPrecision::kFp8, {.channel = true, .general = true}}};
 
   static QK_HOST_DEVICE uint32_t nearest(float value) { return nearest_up_to(448, value); }
 };

@@ -64,7 +64,8 @@ struct TableFormat {
                        .two_level = {.span_columns = 32, .bits = 6},
                        .value_table = kIndex,
                        .decode_cost = DecodeCost::kBytes,
-                       .scale_modes = {.general = true}};
+                       .scale_modes = {.general = true},
+                       .table_bytes = 33 << 10};
     for (const float entry : kValueTables[kIndex].values) {
       const float magnitude = std::max(entry, -entry);
       table.largest_value = std::max(table.largest_value, magnitude);

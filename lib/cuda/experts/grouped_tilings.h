@@ -29,6 +29,11 @@ struct GroupedTiling {
   Tiling tiling;
   int piece_rows = 1;
   double cycles = 0;  // as estimated
+
+  [[nodiscard]] bool gathers() const {
+    const auto *persistent = std::get_if<wgmma::Tiling>(&tiling);
+    return persistent != nullptr && persistent->gathers;
+  }
 };
 
 struct GroupedProblem {
@@ -38,6 +43,8 @@ struct GroupedProblem {
   bool exact = false;  // as in candidate_tilings()
   bool sorted = true;
   bool batch_invariant = false;  // if so, it is sorted
+  bool byte_x = false;           // may be used, where it is sorted; under invariance, it must
+  bool may_gather = false;       // the rows are tokens, and lie as a kernel can read them
 };
 
 // Never empty, and the cheapest is first.

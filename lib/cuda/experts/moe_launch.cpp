@@ -4,6 +4,7 @@
 
 #include "kernels/experts/launch.h"
 #include "lib/cuda/experts/moe_plan.h"
+#include "lib/cuda/gemm/byte_x.h"
 #include "lib/cuda/gemm/fused_launch.h"
 #include "lib/cuda/runtime/runtime.h"
 
@@ -19,21 +20,13 @@ class ChunkLaunch {
   }
 
   void enqueue() const {
-    const Matrix x = plan_.sorts() ? input_of(plan_.up, at_.ends) : call_.x;
     const Matrix h = for_choices(at_.h, experts_.width());
-    const Matrix staged_h = input_of(plan_.down, plan_.down.stages ? at_.staged_h : at_.h);
     const Matrix outputs = for_choices(at_.ends, experts_.hidden());
     if (plan_.sorts()) {
-      sort(plan_.up.stages ? Matrix{} : x);
+      sort(plan_.up.stages || plan_.up.chosen.gathers() ? Matrix{} : input_of(plan_.up, at_.ends));
     }
-    if (plan_.up.stages) {
-      stage(experts_.up, call_.x, call_.top_k, experts_.weighs_input ? call_.weights : Matrix{}, x);
-    }
-    multiply(plan_.up, experts_.up, x, h);
-    if (plan_.down.stages) {
-      stage(experts_.down, h, 0, {}, staged_h);
-    }
-    multiply(plan_.down, experts_.down, staged_h, outputs);
+    multiply(plan_.up, experts_.up, call_.x, at_.ends, h);
+    multiply(plan_.down, experts_.down, h, plan_.down.stages ? at_.staged_h : at_.h, outputs);
     combine(outputs);
   }
 
@@ -60,6 +53,11 @@ class ChunkLaunch {
             step.most_pieces(call_.choices()), Divisor(step.chosen.piece_rows)};
   }
 
+  // Null unless the product gathers its x.
+  [[nodiscard]] int32_t *tokens_for(const GroupedStep &step) const {
+    return step.chosen.gathers() ? place<int32_t>(at_.tokens) : nullptr;
+  }
+
   template <typename Args>
   void launch_for_rows(Kernel<Args> kernel, int64_t rows, int64_t columns, const Args &args) const {
     const dim3 grid(rows,
@@ -72,14 +70,10 @@ class ChunkLaunch {
     const int64_t tokens = call_.x.rows;
     const auto cta_tokens = static_cast<int>(
         std::min<int64_t>(ceil_div(tokens, plan_.sm_count), experts::kSortThreads / call_.top_k));
-    const experts::SortArgs args{call_,
-                                 cta_tokens,
-                                 plan_.up.problem.x_rows,
-                                 rows_,
-                                 table_of(plan_.up),
-                                 table_of(plan_.down),
-                                 sorted,
-                                 Divisor(ceil_div(call_.x.columns, experts::kThreadColumns))};
+    const experts::SortArgs args{
+        call_,  cta_tokens,           plan_.up.problem.x_rows,
+        rows_,  table_of(plan_.up),   table_of(plan_.down),
+        sorted, tokens_for(plan_.up), Divisor(ceil_div(call_.x.columns, experts::kThreadColumns))};
     launch_kernel(experts::sort_kernel(),
                   {dim3(ceil_div(tokens, cta_tokens)),
                    dim3(experts::kSortThreads),
@@ -89,33 +83,50 @@ class ChunkLaunch {
                   launcher_.stream, args);
   }
 
-  void stage(const Projection &weights, const Matrix &from, int top_k, const Matrix &factors,
-             const Matrix &staged) const {
-    launch_for_rows(experts::stage_kernel(), call_.choices(), staged.columns,
-                    {call_.routing, rows_, from, top_k, factors, weights.first.column_map,
-                     weights.stride / int{sizeof(int32_t)}, staged});
+  // Gives the product its x: that of the call, or h, as it lies at an offset once it is staged.
+  void provide_input(const GroupedStep &step, const Projection &weights, const Matrix &from,
+                     int64_t offset, Product &product) const {
+    const bool is_up = &step == &plan_.up;
+    const int top_k = is_up ? call_.top_k : 0;
+    const Matrix factors = is_up && experts_.weighs_input ? call_.weights : Matrix{};
+    if (step.quantizes()) {
+      const ByteXRows rows(step.problem.format, place<char>(offset),
+                           call_.choices() + step.chosen.piece_rows);
+      enqueue_quantizing(
+          weights.first, from, {}, rows, launcher_,
+          step.chosen.gathers() ? Choices{} : Choices{rows_.of_choice, top_k, factors});
+      rows.replace_x(product);
+      return;
+    }
+    product.x = is_up && (!plan_.sorts() || step.chosen.gathers()) ? from : input_of(step, offset);
+    if (step.stages) {
+      launch_for_rows(experts::stage_kernel(), call_.choices(), product.x.columns,
+                      {call_.routing, rows_, from, top_k, factors, weights.first.column_map,
+                       weights.stride / int{sizeof(int32_t)}, product.x});
+    }
   }
 
-  void multiply(const GroupedStep &step, const Projection &weights, const Matrix &x,
-                const Matrix &y) const {
+  void multiply(const GroupedStep &step, const Projection &weights, const Matrix &from,
+                int64_t input_at, const Matrix &y) const {
     const bool is_up = &step == &plan_.up;
-    const GemmCall product{.x = call_.x,
-                           .y = y,
-                           .bias = weights.biases,
-                           .addend = {},
-                           .activation = is_up ? experts_.activation : Activation{}};
+    const WeightFormat &format = weights.first.format;
+    const GemmCall call{.x = call_.x,
+                        .y = y,
+                        .bias = weights.biases,
+                        .addend = {},
+                        .activation = is_up ? experts_.activation : Activation{}};
+    // Any kernel but the first has waited for the routing, and for any writer of the block.
+    Product product{TileLayout(format), !is_up || step.stages, {}, epilogue_of(format, call)};
+    provide_input(step, weights, from, input_at, product);
     const experts::SweepTable table = table_of(step);
     const Routes routes{.pieces = table.pieces,
                         .piece_rows = step.chosen.piece_rows,
                         .payload_stride = weights.stride,
                         .sweeps = plan_.sorts() ? table.sweeps : nullptr,
+                        .x_rows = tokens_for(step),
                         .routing = call_.routing,
                         .choices_per_x_row = Divisor(is_up ? call_.top_k : 1)};
-    // By the time that down starts, up has waited for the routing and for any writer of the block.
-    enqueue_product(
-        weights.first,
-        {TileLayout(weights.first.format), !is_up, x, epilogue_of(weights.first.format, product)},
-        step.chosen.tiling, launcher_, routes);
+    enqueue_product(weights.first, product, step.chosen.tiling, launcher_, routes);
   }
 
   void combine(const Matrix &outputs) const {

@@ -4,9 +4,15 @@
 #include <utility>
 
 #include "kernels/experts/launch.h"
+#include "lib/cuda/gemm/byte_x.h"
 
 namespace qk::cuda {
 namespace {
+
+// Of a product's input, however it is staged.
+int64_t input_row_bytes(const WeightFormat &format, int rows = 1) {
+  return std::max(2 * rows * padded_columns(format.stored_k), ByteXRows::row_bytes(format));
+}
 
 // What the workspace holds for each choice.
 struct RowBytes {
@@ -16,16 +22,16 @@ struct RowBytes {
   int64_t staged_h;
 
   RowBytes(const WeightFormat &up, const WeightFormat &down, DType type, bool stages_h) {
-    const int staged = 2 * (type == DType::kFloat32 ? kTermRows : 1);
-    x = staged * padded_columns(up.stored_k);
+    const int rows = type == DType::kFloat32 ? kTermRows : 1;
+    x = input_row_bytes(up, rows);
     output = size_of(type) * padded_columns(down.n);
     h = size_of(type) * padded_columns(down.k);
-    staged_h = stages_h ? staged * padded_columns(down.stored_k) : 0;
+    staged_h = stages_h ? input_row_bytes(down, rows) : 0;
   }
 
   // No choice makes more than one piece in a table.
   [[nodiscard]] int64_t all() const {
-    return std::max(x, output) + h + staged_h + int64_t{sizeof(int32_t) + 2 * sizeof(Sweep)};
+    return std::max(x, output) + h + staged_h + int64_t{2 * (sizeof(int32_t) + sizeof(Sweep))};
   }
 };
 
@@ -56,8 +62,10 @@ MoeProblem problem_of(const PackedExperts &experts, const MoeCall &call, bool ba
           .top_k = call.top_k,
           .tokens = call.x.rows,
           .x_type = call.x.type,
-          .x_is_ready = has_aligned_rows(call.x) && !experts.weighs_input,
-          .batch_invariant = batch_invariant};
+          .x_is_ready =
+              has_aligned_rows(call.x) && call.x.row_stride <= INT32_MAX && !experts.weighs_input,
+          .batch_invariant = batch_invariant,
+          .x_precision = call.x_precision};
 }
 
 int GroupedStep::most_pieces(int64_t choices) const {
@@ -71,8 +79,14 @@ MoePlan::MoePlan(const DeviceLimits &device, const MoeProblem &given, const Forc
   up.stages = has_terms || problem.up.has_column_map || !problem.x_is_ready;
   down.stages =
       has_terms || problem.down.has_column_map || padded_columns(problem.down.k) != problem.down.k;
+  // A token is quantized once for all its choices, which therefore cannot differ in their columns.
+  const auto may_quantize = [&](const WeightFormat &format) {
+    return !format.has_column_map &&
+           takes_byte_x(device, format, problem.x_type, problem.x_precision);
+  };
   const int64_t choice_bytes =
-      RowBytes(problem.up, problem.down, problem.x_type, down.stages).all();
+      RowBytes(problem.up, problem.down, problem.x_type, down.stages || may_quantize(problem.down))
+          .all();
   chunk_tokens =
       equal_chunks(problem.tokens,
                    std::min<int64_t>(kBudget / choice_bytes, experts::kMaxChoices) / problem.top_k);
@@ -88,9 +102,12 @@ MoePlan::MoePlan(const DeviceLimits &device, const MoeProblem &given, const Forc
                               (problem.x_type == DType::kFloat16 && format.has_wide_scales) ||
                               format.repeats_rounding_errors(),
                      .sorted = sorted,
-                     .batch_invariant = problem.batch_invariant};
+                     .batch_invariant = problem.batch_invariant,
+                     .byte_x = sorted && may_quantize(format),
+                     .may_gather = sorted && step == &up && !up.stages};
     const std::vector<GroupedTiling> tilings = grouped_tilings(device, step->problem);
     step->chosen = tilings[(step == &up ? forced.up : forced.down) % tilings.size()];
+    step->stages = step->stages || step->quantizes();
   }
 }
 
@@ -100,7 +117,7 @@ MoeWorkspace MoePlan::workspace() const {
   const RowBytes bytes(problem.up, problem.down, problem.x_type, down.stages);
   const int64_t tables = sorts() ? 1 : 0;
   const auto spare = [](const GroupedStep &step) {
-    return step.chosen.piece_rows * padded_columns(step.problem.format.stored_k) * 2;
+    return step.chosen.piece_rows * input_row_bytes(step.problem.format);
   };
   int64_t end = 0;
   const auto take = [&end](int64_t size) {
@@ -109,6 +126,7 @@ MoeWorkspace MoePlan::workspace() const {
   return {.up_sweeps = take(tables * up.most_pieces(choices) * int{sizeof(Sweep)}),
           .down_sweeps = take(tables * down.most_pieces(choices) * int{sizeof(Sweep)}),
           .rows = take(tables * choices * int{sizeof(int32_t)}),
+          .tokens = take(up.chosen.gathers() ? choices * int{sizeof(int32_t)} : 0),
           .ends = take(std::max(tables * (choices * bytes.x + spare(up)), choices * bytes.output)),
           .h = take(choices * bytes.h + (down.stages ? 0 : spare(down))),
           .staged_h = take(down.stages ? choices * bytes.staged_h + spare(down) : 0),
@@ -119,17 +137,18 @@ int64_t MoePlan::workspace_bound(const WeightFormat &up, const WeightFormat &dow
                                  int64_t max_tokens, int top_k) {
   const int64_t token_bytes = top_k * RowBytes(up, down, DType::kFloat32, true).all();
   const int64_t tokens = std::min<int64_t>(max_tokens, experts::kMaxChoices / top_k);
-  const int64_t spare =
-      wgmma::kXRows.back() * (padded_columns(up.stored_k) + padded_columns(down.stored_k)) * 2;
+  const int64_t spare = wgmma::kXRows.back() * (input_row_bytes(up) + input_row_bytes(down));
   return std::min(tokens * token_bytes, std::max(kBudget, token_bytes)) + spare +
          int64_t{sizeof(MoeWorkspace) / sizeof(int64_t)} * kAllocationAlignment;
 }
 
 GemmSummary MoePlan::summarize() const {
   const int kernels = 3 + (sorts() ? 1 : 0) + (up.stages ? 1 : 0) + (down.stages ? 1 : 0);
-  return {.kernel = concat(sorts() ? "sort + " : "", describe(up), " + ", describe(down)),
-          .launches = ceil_div(problem.tokens, chunk_tokens) * kernels,
-          .workspace_bytes = workspace().end};
+  return {
+      .kernel = concat(sorts() ? "sort + " : "", describe(up), " + ", describe(down)),
+      .launches = ceil_div(problem.tokens, chunk_tokens) * kernels,
+      .workspace_bytes = workspace().end,
+      .x_precision = up.quantizes() || down.quantizes() ? problem.x_precision : XPrecision::kExact};
 }
 
 }  // namespace qk::cuda

@@ -21,6 +21,7 @@ struct MoeProblem {
   DType x_type = DType::kNone;
   bool x_is_ready = false;  // its rows are aligned, and no weight is to be applied to them
   bool batch_invariant = false;
+  XPrecision x_precision = XPrecision::kExact;  // that is permitted
 
   bool operator==(const MoeProblem &) const = default;
 };
@@ -39,7 +40,9 @@ struct ForcedMoe {
 struct GroupedStep {
   GroupedProblem problem;
   GroupedTiling chosen;
-  bool stages = false;
+  bool stages = false;  // its input takes a kernel of its own, which may quantize it
+
+  [[nodiscard]] bool quantizes() const { return has_byte_x(chosen.tiling); }
 
   // The most that any routing of this many choices can make.
   [[nodiscard]] int most_pieces(int64_t choices) const;
@@ -50,7 +53,8 @@ struct MoeWorkspace {
   int64_t up_sweeps;
   int64_t down_sweeps;
   int64_t rows;
-  int64_t ends;  // up's x, and once that has been read, down's outputs
+  int64_t tokens;  // of each row
+  int64_t ends;    // up's x, and once that has been read, down's outputs
   int64_t h;
   int64_t staged_h;
   int64_t end;

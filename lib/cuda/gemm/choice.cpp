@@ -20,8 +20,7 @@ Choices cheapest_of_each_summation(const DeviceLimits &device, const WeightForma
                                    int64_t m, const Needs &needs) {
   Choices choices;
   for (const Tiling &tiling : candidate_tilings(device, format, m, needs)) {
-    const Choice choice{tiling,
-                        estimate_cycles(work_of(device, format, m, tiling, needs.gain_size))};
+    const Choice choice{tiling, estimate_cycles(work_of(device, format, m, tiling, needs))};
     Choice &cheapest = choices.try_emplace(summation_of(tiling), choice).first->second;
     cheapest = choice.cycles < cheapest.cycles ? choice : cheapest;
   }
@@ -44,8 +43,8 @@ Tiling cheapest_tiling(const DeviceLimits &device, const WeightFormat &format, i
 // Few rows want k split many ways, and many rows want it whole. This takes the summation whose
 // worst loss is least. What fits the card at the largest probe fits it at every m.
 Tiling invariant_tiling(const DeviceLimits &device, const WeightFormat &format, int64_t m,
-                        bool exact) {
-  const Needs needs{.exact = exact, .any_m = true};
+                        Needs needs) {
+  needs.any_m = true;
   std::map<Summation, double> losses;
   for (const int64_t probe : {4096, 256, 1}) {
     const Choices choices = cheapest_of_each_summation(device, format, probe, needs);

@@ -10,6 +10,6 @@ Tiling cheapest_tiling(const DeviceLimits &device, const WeightFormat &format, i
 
 // It has the same Summation at every m.
 Tiling invariant_tiling(const DeviceLimits &device, const WeightFormat &format, int64_t m,
-                        bool exact);
+                        Needs needs);
 
 }  // namespace qk::cuda

@@ -54,7 +54,7 @@ Grid grid_of(const DeviceLimits &device, const TileLayout &layout, int64_t m, in
 
 Grid grid_of(const DeviceLimits &device, const TileLayout &layout, int64_t m, int /*gain_size*/,
              const mma::Tiling &tiling) {
-  return {.family = &Costs::mma,
+  return {.family = tiling.byte_x ? &Costs::byte_mma : &Costs::mma,
           .x_rows = tiling.x_rows,
           .k_slices = tiling.k_slices,
           .cluster = tiling.cluster,
@@ -71,16 +71,17 @@ Grid grid_of(const DeviceLimits &device, const TileLayout &layout, int64_t m, in
              const wgmma::Tiling &tiling) {
   const int bands = tiling.task_bands(layout);
   const int64_t m_tasks = ceil_div(m, tiling.x_rows);
-  const wgmma::Budget budget = wgmma::budget_for(tiling.x_rows);
-  Grid grid{.family = &Costs::wgmma,
+  const wgmma::Budget budget = tiling.budget();
+  const auto byte_family =
+      layout.mode == ScaleMode::kChannel ? &Costs::byte_channel : &Costs::byte_tile;
+  Grid grid{.family = tiling.byte_x ? byte_family : &Costs::wgmma,
             .x_rows = tiling.x_rows,
             .k_slices = tiling.k_slices,
             .cluster = tiling.cluster,
             .strips = bands * kBandStrips,
             .working_warps = tiling.k_slices * bands * kBandStrips,
             .resident = device.resident_ctas(wgmma::Memory(layout, tiling).total_bytes,
-                                             budget.threads(tiling.k_slices * bands) / kWarpSize,
-                                             budget.registers),
+                                             tiling.warps(layout), budget.registers),
             .ring_tiles = tiling.weight_stages / tiling.k_slices,
             .tasks = tiling.n_tasks * m_tasks,
             .x_rows_read = ceil_div(m, m_tasks),
@@ -121,20 +122,24 @@ double blended_maximum(std::initializer_list<double> times) {
 }  // namespace
 
 Work work_of(const DeviceLimits &device, const WeightFormat &format, int64_t m,
-             const Tiling &tiling, int gain_size) {
+             const Tiling &tiling, const Needs &needs) {
   const TileLayout layout(format);
+  const int gain_size = needs.gain_size;
+  const bool byte_x = has_byte_x(tiling);
   const Grid grid = std::visit(
       [&](const auto &chosen) { return grid_of(device, layout, m, gain_size, chosen); }, tiling);
   const bool persistent = grid.persistent_strips != 0;
   const int64_t busiest = ctas_on_busiest(device, grid);
   const int64_t together = persistent ? 1 : std::min<int64_t>(grid.resident, busiest);
   const double rounds = real(ceil_div(layout.tiles, int64_t{grid.k_slices} * grid.cluster));
-  const double x_bytes = real(grid.x_rows_read) * layout.tiles * kTileRowBytes;
+  const double x_bytes =
+      real(grid.x_rows_read) * layout.tiles * tile_panels(byte_x) * kPanelRowBytes;
   return {
       .family = grid.family,
-      .harder = harder_decoding(format.traits()),
+      .harder = byte_x ? nullptr : harder_decoding(format.traits()),
       .passes = format.traits().has_residual() ? 2.0 : 1.0,
-      .further_spans = grid.reads_every_span ? layout.spans - 1.0 : 0.0,
+      .further_spans = byte_x ? (x_has_groups(layout.bits, layout.mode) ? grid.x_rows : 0.0)
+                              : (grid.reads_every_span ? layout.spans - 1.0 : 0.0),
       .x_rows = real(grid.x_rows),
       .memory_cycles = real(layout.table_at) / device.memory_bytes_per_cycle,
       .l2_bytes = real(layout.table_at) * real(ceil_div(m, grid.x_rows) - 1) +
@@ -148,8 +153,9 @@ Work work_of(const DeviceLimits &device, const WeightFormat &format, int64_t m,
       .waves = real(ceil_div(busiest, together)),
       .rounds = rounds,
       .round_trips = grid.ring_tiles == 0 ? 0 : std::max(rounds / grid.ring_tiles - 1, 0.0),
-      .produced_tiles = grid.family == &Costs::wgmma ? rounds * grid.k_slices : 0,
+      .produced_tiles = std::holds_alternative<wgmma::Tiling>(tiling) ? rounds * grid.k_slices : 0,
       .sums_kilobytes = 4e-3 * grid.k_slices * grid.strips * kStripRows * real(grid.x_rows_read),
+      .quantized_bytes = byte_x && !needs.staged ? real(m * format.stored_k) : 0,
       .cluster = grid.cluster,
       .paired = grid.paired};
 }
@@ -171,6 +177,8 @@ double estimate_cycles(const Work &work, const Costs &costs) {
   return streaming + family.l2_byte * work.l2_bytes +
          work.waves * (family.wave + work.sums_kilobytes * costs.sums_kilobyte) +
          (work.cluster > 1 ? costs.cluster + costs.cluster_cta * work.cluster : 0) +
+         (work.quantized_bytes > 0 ? costs.quantizing + costs.quantized_byte * work.quantized_bytes
+                                   : 0) +
          (work.paired ? costs.pairing : 0);
 }
 

@@ -26,13 +26,13 @@ struct Work {
   double round_trips;     // to DRAM, in a wave, beyond those that the rounds hide
   double produced_tiles;  // in a wave
   double sums_kilobytes;
+  double quantized_bytes;  // of byte x, in a launch that is needed only for that
   int cluster;
   bool paired;
 };
 
-// For m rows, with a norm within the product if gain_size is not 0.
 Work work_of(const DeviceLimits &device, const WeightFormat &format, int64_t m,
-             const Tiling &tiling, int gain_size = 0);
+             const Tiling &tiling, const Needs &needs = {});
 
 // It is good for ranking tilings, and no more.
 double estimate_cycles(const Work &work, const Costs &costs = {});

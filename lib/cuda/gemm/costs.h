@@ -6,7 +6,7 @@ namespace qk::cuda {
 
 struct FamilyCosts {
   double tile;       // for one scheduler to decode a strip's tile at 4 bits
-  double span;       // more for each further span in it
+  double span;       // more for each further span in it; with byte x, each row that has groups
   double x_row;      // to multiply it by a row of x
   double lone_warp;  // factor: what a scheduler loses with only one warp
   double round;      // from one of a warp's tiles to its next
@@ -22,9 +22,15 @@ struct Costs {
                   .round = 16.6, .wave = 6830, .l2_byte = 3.06e-05};
   FamilyCosts wgmma{.tile = 256, .span = 14.5, .x_row = 4.08, .lone_warp = 0.201,
                     .round = 160, .wave = 7770, .l2_byte = 1.18e-05};
+  FamilyCosts byte_mma{.tile = 120, .span = 1, .x_row = 4.1, .lone_warp = 0.536,
+                       .round = 16.6, .wave = 6830, .l2_byte = 3.06e-05};
+  FamilyCosts byte_channel{.tile = 100, .span = 1, .x_row = 2.2, .lone_warp = 0.2,
+                           .round = 160, .wave = 7770, .l2_byte = 1.18e-05};
+  FamilyCosts byte_tile{.tile = 200, .span = 0.5, .x_row = 2.4, .lone_warp = 0.4,
+                        .round = 160, .wave = 7770, .l2_byte = 1.18e-05};
   double memory = 0.97;  // factor
   double bytes = 0.298;  // factor: more for a tile of DecodeCost::kBytes
-  double value_table = 1.59;  // likewise
+  double value_table = 0.3;  // likewise
   double dram_latency = 2470;
   double produced_tile = 429;  // for a producer to start the copies of one
   double warp = 526;  // to set one up, for its scheduler
@@ -33,6 +39,8 @@ struct Costs {
   double cluster = 3010;
   double cluster_cta = 201;
   double pairing = 3270;
+  double quantizing = 4000;  // a launch
+  double quantized_byte = 0.002;
 };
 // clang-format on
 

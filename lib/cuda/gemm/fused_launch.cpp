@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/gemm/staging.h"
 #include "lib/cuda/kernel_table.h"
 #include "lib/cuda/runtime/driver.h"
 #include "lib/cuda/runtime/runtime.h"
@@ -13,13 +12,16 @@ namespace qk::cuda {
 void describe_panels(const Matrix &x, int rows, void *map) {
   const std::array<cuuint64_t, 2> shape = {static_cast<cuuint64_t>(x.columns),
                                            static_cast<cuuint64_t>(x.rows)};
+  const int size = size_of(x.type);
   const auto row_bytes = static_cast<cuuint64_t>(
-      round_up(2 * (x.rows == 1 ? x.columns : x.row_stride), kInputAlignment));
-  const std::array<cuuint32_t, 2> box = {kPanelColumns, static_cast<cuuint32_t>(rows)};
+      round_up(size * (x.rows == 1 ? x.columns : x.row_stride), kInputAlignment));
+  const std::array<cuuint32_t, 2> box = {static_cast<cuuint32_t>(kPanelRowBytes / size),
+                                         static_cast<cuuint32_t>(rows)};
   const std::array<cuuint32_t, 2> steps = {1, 1};
   const CUresult result = driver().encode_tensor_map(
-      static_cast<CUtensorMap *>(map), CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, x.data, shape.data(),
-      &row_bytes, box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+      static_cast<CUtensorMap *>(map),
+      size == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, x.data,
+      shape.data(), &row_bytes, box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
       CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
       CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
@@ -38,6 +40,10 @@ struct Enqueue {
   const Routes &routes;
 
   [[nodiscard]] Variant variant(int x_rows) const {
+    if (product.has_byte_x()) {
+      const bool is_float16 = product.epilogue.y.type == DType::kFloat16;
+      return {is_float16 ? DType::kFloat16 : DType::kBFloat16, product.layout.mode, x_rows, true};
+    }
     return {product.x.type, product.layout.mode, x_rows};
   }
 
@@ -64,7 +70,9 @@ struct Enqueue {
 
   void operator()(const wgmma::Tiling &tiling) const {
     wgmma::Args args(product, payload, tiling, routes);
-    describe_panels(product.x, args.box_rows, args.x_map.data());
+    if (!tiling.gathers) {
+      describe_panels(product.x, args.box_rows, args.x_map.data());
+    }
     if (Epilogue &epilogue = args.product.epilogue; epilogue.addend.data != nullptr &&
                                                     epilogue.output == Output::kPairs &&
                                                     !tiling.splits_k()) {
@@ -79,8 +87,7 @@ struct Enqueue {
     const auto tasks = static_cast<int>(args.scheduler.tasks());
     const Launch launch{
         .grid = dim3(tiling.splits_k() ? tasks : std::min(tasks, tiling.ctas), tiling.cluster),
-        .block = dim3(wgmma::budget_for(tiling.x_rows)
-                          .threads(tiling.k_slices * tiling.task_bands(product.layout))),
+        .block = dim3(tiling.warps(product.layout) * kWarpSize),
         .cluster = dim3(tiling.paired ? 2 : 1, tiling.cluster),
         .shared_bytes = args.memory.total_bytes,
         .dependent = launcher.dependent};
@@ -91,6 +98,12 @@ struct Enqueue {
 
 }  // namespace
 
+RowArgs row_args(const StagingArgs &staging, const Norm &norm) {
+  return {staging, norm,
+          has_aligned_rows(staging.x) && staging.x.columns % kStagedColumns == 0 &&
+              is_aligned(norm.gain, kInputAlignment)};
+}
+
 void enqueue_staging(const PackedWeights &weights, const Matrix &x, const Norm &norm,
                      const Matrix &staged, const Launcher &launcher) {
   constexpr int64_t kLeastSharedRows = 32;  // with a CTA for each, fewer leave the card idle
@@ -99,10 +112,8 @@ void enqueue_staging(const PackedWeights &weights, const Matrix &x, const Norm &
   if (norm.is_present()) {
     const int64_t threads =
         std::min<int64_t>(round_up(ceil_div(x.columns, kStagedColumns), kWarpSize), 512);
-    const bool in_runs = has_aligned_rows(x) && x.columns % kStagedColumns == 0 &&
-                         is_aligned(norm.gain, kInputAlignment);
     launch_kernel(normalizing_kernel(), {dim3(x.rows), dim3(threads), {}, 0, launcher.dependent},
-                  launcher.stream, {args, norm, in_runs});
+                  launcher.stream, row_args(args, norm));
     return;
   }
   const int64_t row_bytes = x.columns * size_of(x.type);

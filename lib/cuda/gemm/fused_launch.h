@@ -1,10 +1,13 @@
 // Launches the kernels of a FusedPlan.
 #pragma once
 
+#include "kernels/gemm/staging.h"
 #include "lib/cuda/gemm/plan.h"
 #include "lib/cuda/gemm/tilings.h"
 
 namespace qk::cuda {
+
+RowArgs row_args(const StagingArgs &staging, const Norm &norm);
 
 void enqueue_staging(const PackedWeights &weights, const Matrix &x, const Norm &norm,
                      const Matrix &staged, const Launcher &launcher);

@@ -19,7 +19,7 @@ class FusedPlan final : public Plan {
 
   Tiling tiling;
   int staged_rows = 1;            // for each row of x: kTermRows if it is float32
-  int64_t staged_row_stride = 0;  // 0 if x is read where it lies
+  int64_t staged_row_stride = 0;  // 0 if x is read where it lies, or quantized
 
  private:
   void enqueue_chunk(const PackedWeights &weights, const Chunk &chunk,

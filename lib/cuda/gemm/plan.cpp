@@ -44,7 +44,8 @@ Problem problem_of(const WeightFormat &format, const GemmCall &call, bool batch_
           .gain_size = call.norm_gain.data != nullptr ? size_of(call.norm_gain.type) : 0,
           .gain_aligned = is_aligned(call.norm_gain.data, kInputAlignment),
           .has_activation = call.activation.is_present(),
-          .batch_invariant = batch_invariant};
+          .batch_invariant = batch_invariant,
+          .x_precision = call.x_precision};
 }
 
 void Plan::enqueue(const PackedWeights &weights, const GemmCall &call,

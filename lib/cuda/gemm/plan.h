@@ -24,6 +24,7 @@ struct Problem {
   bool gain_aligned = false;  // as x
   bool has_activation = false;
   bool batch_invariant = false;
+  XPrecision x_precision = XPrecision::kExact;  // that is permitted
 
   // Whether weights must not be rounded to x's type after they are scaled.
   [[nodiscard]] bool needs_exact_weights() const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "kernels/gemm/quantize_x.h"
 #include "lib/core/error.h"
 
 namespace qk::cuda {
@@ -12,6 +13,7 @@ namespace {
 constexpr int64_t kMostGemvRows = 64;
 constexpr int64_t kLeastRingRows = 9;  // or 2, where spans are short
 constexpr int64_t kMostMmaRows = 32;
+constexpr int64_t kLeastByteXRows = 33;
 
 constexpr int kLeastWarps = 4;  // one for each scheduler
 
@@ -68,12 +70,12 @@ void add_with_limited_room(const DeviceLimits &device, const TileLayout &layout,
 }
 
 void add_mma_tilings(const DeviceLimits &device, const TileLayout &layout, int64_t m, int x_rows,
-                     const Needs &needs, std::vector<Tiling> &tilings) {
+                     bool byte_x, const Needs &needs, std::vector<Tiling> &tilings) {
   for (const int slice_warps : {1, 2, 3, 4, 6, 7, 8}) {
     for (int k_slices = 1; k_slices * slice_warps <= mma::kMaxWarps; k_slices *= 2) {
       for (int cluster = 1; cluster <= kMaxCluster && device.resident_clusters[cluster] > 0;
            cluster *= 2) {
-        const mma::Tiling tiling{x_rows, slice_warps, k_slices, cluster};
+        const mma::Tiling tiling{x_rows, slice_warps, k_slices, cluster, 0, byte_x};
         const bool needless_cluster =
             cluster > 1 && !needs.any_m &&
             tiling.tasks(layout, m) * cluster > int64_t{4} * device.sm_count;
@@ -93,8 +95,7 @@ void add_wgmma_tilings(const DeviceLimits &device, const TileLayout &layout, int
   if (tiling.ctas == 0 || tiling.k_slices * tiling.cluster > layout.tiles) {
     return;
   }
-  for (int bands = wgmma::budget_for(tiling.x_rows).max_consumers / tiling.k_slices; bands > 0;
-       --bands) {
+  for (int bands = tiling.budget().max_consumers / tiling.k_slices; bands > 0; --bands) {
     const int64_t least_n_tasks = round_up(ceil_div(layout.bands, bands), together);
     if (least_n_tasks > layout.bands) {
       continue;
@@ -110,7 +111,7 @@ void add_wgmma_tilings(const DeviceLimits &device, const TileLayout &layout, int
     // With half the shared memory, the next kernel's CTAs can start beside this one's.
     for (const int sharers : {1, 2}) {
       if (size_rings(tiling, layout, device.shared_bytes_for(sharers)) &&
-          (sharers == 1 || tiling.x_rows <= 64)) {
+          (sharers == 1 || tiling.budget().consumer_registers == 0)) {
         tilings.emplace_back(tiling);
       }
     }
@@ -134,20 +135,71 @@ std::vector<int> useful_x_rows(std::span<const int> sizes, int64_t m, const Need
   return useful;
 }
 
+void add_ring_tilings(const DeviceLimits &device, const WeightFormat &format, int64_t m,
+                      bool byte_x, const Needs &needs, std::vector<Tiling> &tilings) {
+  const TileLayout layout(format);
+  const FormatTraits &traits = format.traits();
+  const bool exact = needs.exact && !byte_x;  // which rounds no weight
+  const bool has_wgmma = device.has_wgmma && !exact;
+  if (!has_wgmma || (!byte_x && (m <= kMostMmaRows || needs.any_m))) {
+    const auto sizes = byte_x ? mma::byte_x_row_sizes(traits) : mma::x_row_sizes(traits);
+    for (const int x_rows : useful_x_rows(sizes, m, needs)) {
+      if (!(exact && mma::scales_weights(x_rows))) {
+        add_mma_tilings(device, layout, m, x_rows, byte_x, needs, tilings);
+      }
+    }
+  }
+  if (!has_wgmma) {
+    return;
+  }
+  const auto sizes = byte_x ? wgmma::byte_x_row_sizes(traits) : wgmma::x_row_sizes(traits);
+  for (const int x_rows : useful_x_rows(sizes, m, needs)) {
+    const auto add = [&](int k_slices, int cluster, bool paired) {
+      add_wgmma_tilings(device, layout, m,
+                        {.x_rows = x_rows,
+                         .cluster = cluster,
+                         .k_slices = k_slices,
+                         .paired = paired,
+                         .byte_x = byte_x},
+                        needs, tilings);
+    };
+    if (wgmma::can_pair(x_rows)) {
+      add(1, 1, true);
+    }
+    for (int k_slices = 1; k_slices <= max_k_slices(x_rows, byte_x); k_slices *= 2) {
+      for (int cluster = 1; cluster <= kMaxCluster; ++cluster) {
+        add(k_slices, cluster, false);
+      }
+    }
+  }
+}
+
 }  // namespace
+
+bool takes_byte_x(const DeviceLimits &device, const WeightFormat &format, DType x_type,
+                  XPrecision permitted) {
+  const FormatTraits &traits = format.traits();
+  const TileLayout layout(format);
+  const ScaleModes modes = device.has_wgmma ? traits.byte_x.scale_modes : mma::byte_x_modes(traits);
+  return permitted == traits.byte_x.precision && modes.has(layout.mode) && layout.spans == 1 &&
+         !format.scales.has_offsets() && !(layout.has_zeros && layout.bits == 8) &&
+         size_of(x_type) == 2 && format.stored_k <= kMaxByteXColumns;
+}
 
 bool size_rings(wgmma::Tiling &tiling, const TileLayout &layout, int shared_bytes) {
   const wgmma::Memory memory(layout, tiling);
   const int room = shared_bytes - layout.table_bytes - wgmma::Memory::kBarrierBytes;
-  const int tile_stages = 2 / wgmma::stage_panels(tiling.x_rows);
+  const int tile_stages = wgmma::tile_stages(tiling.x_rows, tiling.byte_x);
+  const int x_stage_bytes = memory.x.stage_bytes + memory.stage_scale_bytes;
   const auto usable = [&](int stages) {
     return std::min(stages, wgmma::kMaxStages) / tiling.k_slices * tiling.k_slices;
   };
-  tiling.x_stages = usable(room * tile_stages /
-                           (memory.x.stage_bytes * tile_stages + memory.weights.stage_bytes));
+  tiling.x_stages =
+      usable(room * tile_stages / (x_stage_bytes * tile_stages + memory.weights.stage_bytes));
   tiling.weight_stages =
-      usable((room - tiling.x_stages * memory.x.stage_bytes) / memory.weights.stage_bytes);
+      usable((room - tiling.x_stages * x_stage_bytes) / memory.weights.stage_bytes);
   return std::min(tiling.x_stages / tile_stages, tiling.weight_stages) >= 2 * tiling.k_slices &&
+         tiling.x_stages >= tiling.x_producers() &&
          wgmma::Memory(layout, tiling).total_bytes <= shared_bytes;
 }
 
@@ -157,15 +209,17 @@ Summation summation_of(const Tiling &any) {
     return {Kind::kExact, tiling->k_slices};
   }
   if (const auto *tiling = std::get_if<mma::Tiling>(&any)) {
-    return {mma::scales_weights(tiling->x_rows) ? Kind::kScaled : Kind::kExact, tiling->k_ways()};
+    const bool scales = mma::scales_weights(tiling->x_rows) && !tiling->byte_x;
+    return {scales ? Kind::kScaled : Kind::kExact, tiling->k_ways(), 1, tiling->byte_x};
   }
   const auto &tiling = std::get<wgmma::Tiling>(any);
-  return {Kind::kWgmma, tiling.k_slices, tiling.cluster};
+  return {Kind::kWgmma, tiling.k_slices, tiling.cluster, tiling.byte_x};
 }
 
 std::string name_of(const Tiling &any, const TileLayout &layout) {
-  const auto name = [](const char *family, int strips, const auto &tiling) {
-    return concat(family, " ", strips * kStripRows, "x", tiling.x_rows, " k", tiling.k_slices);
+  const auto name = [&any](const char *family, int strips, const auto &tiling) {
+    return concat(family, has_byte_x(any) ? ".x8 " : " ", strips * kStripRows, "x", tiling.x_rows,
+                  " k", tiling.k_slices);
   };
   if (const auto *tiling = std::get_if<gemv::Tiling>(&any)) {
     return name("gemv", tiling->task_strips(layout), *tiling);
@@ -177,17 +231,22 @@ std::string name_of(const Tiling &any, const TileLayout &layout) {
   const auto &tiling = std::get<wgmma::Tiling>(any);
   return concat(name("wgmma", tiling.task_bands(layout) * kBandStrips, tiling), "x", tiling.cluster,
                 " ", wgmma::Memory(layout, tiling).total_bytes >> 10, "K",
-                tiling.paired ? " paired" : "");
+                tiling.paired ? " paired" : "", tiling.gathers ? " gathering" : "");
 }
 
 std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const WeightFormat &format,
                                       int64_t m, const Needs &needs) {
   const TileLayout layout(format);
-  const bool has_wgmma = device.has_wgmma && !needs.exact;
   const bool has_rings =
       needs.gain_size == 0 &&
       (needs.any_m || m >= (layout.mode == ScaleMode::kGeneral ? 2 : kLeastRingRows));
   std::vector<Tiling> tilings;
+  if (needs.byte_x && (needs.any_m || m >= kLeastByteXRows)) {
+    add_ring_tilings(device, format, m, true, needs, tilings);
+    if (needs.any_m) {
+      return tilings;
+    }
+  }
   if (needs.any_m || m <= kMostGemvRows) {
     for (const int x_rows : gemv::x_row_sizes(format.traits())) {
       if (needs.any_m || (x_rows == kPatchXRows ? m <= 2 * x_rows : m > kPatchXRows)) {
@@ -195,26 +254,8 @@ std::vector<Tiling> candidate_tilings(const DeviceLimits &device, const WeightFo
       }
     }
   }
-  if (has_rings && (!has_wgmma || m <= kMostMmaRows || needs.any_m)) {
-    for (const int x_rows : useful_x_rows(mma::x_row_sizes(format.traits()), m, needs)) {
-      if (!(needs.exact && mma::scales_weights(x_rows))) {
-        add_mma_tilings(device, layout, m, x_rows, needs, tilings);
-      }
-    }
-  }
-  if (has_rings && has_wgmma) {
-    for (const int x_rows : useful_x_rows(wgmma::x_row_sizes(format.traits()), m, needs)) {
-      if (wgmma::can_pair(x_rows)) {
-        add_wgmma_tilings(device, layout, m, {.x_rows = x_rows, .paired = true}, needs, tilings);
-      }
-      for (int k_slices = 1; k_slices <= max_k_slices(x_rows); k_slices *= 2) {
-        for (int cluster = 1; cluster <= kMaxCluster; ++cluster) {
-          add_wgmma_tilings(device, layout, m,
-                            {.x_rows = x_rows, .cluster = cluster, .k_slices = k_slices}, needs,
-                            tilings);
-        }
-      }
-    }
+  if (has_rings) {
+    add_ring_tilings(device, format, m, false, needs, tilings);
   }
   if (tilings.empty() && needs.gain_size == 0) {
     tilings.emplace_back(gemv::Tiling{});  // one warp, which fits any card

@@ -77,25 +77,34 @@ struct Summation {
   Kind kind;
   int k_slices;  // on mma.sync, those of the whole cluster
   int cluster = 1;
+  bool byte_x = false;
 
   auto operator<=>(const Summation &) const = default;
 };
 
 // Of wgmma. Each needs stages of its own in both rings, which must be whole tiles.
-constexpr int max_k_slices(int x_rows) {
-  return wgmma::stage_panels(x_rows) == 1 ? 1 : (x_rows <= 32 ? 4 : 2);
+constexpr int max_k_slices(int x_rows, bool byte_x) {
+  return wgmma::stage_panels(x_rows, byte_x) == 1 ? 1 : (x_rows <= 32 ? 4 : 2);
 }
 
 Summation summation_of(const Tiling &any);
+
+inline bool has_byte_x(const Tiling &any) { return summation_of(any).byte_x; }
 
 // Each tiling of one problem has its own name.
 std::string name_of(const Tiling &any, const TileLayout &layout);
 
 struct Needs {
-  bool exact = false;  // no weight may be rounded
-  int gain_size = 0;   // of a norm within the product, which only gemv can do
-  bool any_m = false;  // keep those that are wasteful at this m, so that every m has the same
+  bool exact = false;   // no weight may be rounded
+  int gain_size = 0;    // of a norm within the product, which only gemv can do
+  bool any_m = false;   // keep those that are wasteful at this m, so that every m has the same
+  bool byte_x = false;  // may be used; with any_m, it must
+  bool staged = false;  // x passes through the workspace anyway
 };
+
+// Whether the device has kernels for these weights and x, with that permission.
+bool takes_byte_x(const DeviceLimits &device, const WeightFormat &format, DType x_type,
+                  XPrecision permitted);
 
 // Gives both rings about as many tiles, and the weights what is left. False if too few fit.
 bool size_rings(wgmma::Tiling &tiling, const TileLayout &layout, int shared_bytes);

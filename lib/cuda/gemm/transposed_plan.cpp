@@ -78,12 +78,13 @@ transposed::Tiling choose_tiling(const DeviceLimits &device, const WeightFormat 
 
   transposed::Tiling tiling{task_x_rows(device, format.traits(), rows),
                             std::min(layout.tiles, transposed::kMaxTaskTiles)};
-  if (transposed::Memory(layout, tiling).total_bytes > device.shared_bytes) {
+  if (transposed::uses_wgmma(tiling.x_rows) ||
+      transposed::Memory(layout, tiling).total_bytes > device.shared_bytes) {
     tiling.task_tiles = 1;
   }
-  const int resident =
-      device.resident_ctas(transposed::Memory(layout, tiling).total_bytes,
-                           tiling.task_tiles * kQuarters, transposed::max_registers(tiling.x_rows));
+  const int resident = device.resident_ctas(transposed::Memory(layout, tiling).total_bytes,
+                                            tiling.warpgroups() * kQuarters,
+                                            transposed::max_registers(tiling.x_rows));
   tiling.splits = std::ranges::min(std::views::iota(1, most_splits + 1), {}, [&](int splits) {
     return estimate_cycles(device, layout, rows, {tiling.x_rows, tiling.task_tiles, splits},
                            resident);
@@ -119,7 +120,7 @@ void enqueue_on_tensor_cores(const PackedWeights &weights, const Matrix &x, int 
   }
   const Launch launch{.grid = dim3(ceil_div(layout.tiles, tiling.task_tiles), tiling.splits,
                                    ceil_div(out.rows, task_rows)),
-                      .block = dim3(kWarpSize, kQuarters, tiling.task_tiles),
+                      .block = dim3(kWarpSize, kQuarters, tiling.warpgroups()),
                       .cluster = {},
                       .shared_bytes = args.memory.total_bytes,
                       .dependent = launcher.dependent};

@@ -1,0 +1,86 @@
+// What the two mainloops for byte x share. In both, the tensor cores multiply bare codes, and every
+// scale multiplies their sums.
+//
+// wgmma's own reads keep shared memory so busy that a load takes over 100 cycles. So both start
+// their loads before they wait for the tensor cores, and use them after.
+#pragma once
+
+#include "kernels/formats/byte_decoder.cuh"
+#include "kernels/gemm/wgmma/operands.cuh"
+
+namespace qk::cuda::wgmma {
+
+// Some quarters of a tile, which are decoded and started together.
+template <typename Format, int kFirst, int kCount>
+class Burst {
+ public:
+  __device__ Burst(const ByteDecoder<Format> &decoder,
+                   const LaneCodes<Format::kTraits.bits> &codes) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      quarters_[i] = decoder.decode(codes, kFirst + i);
+      pin_registers(quarters_[i].pairs);
+    }
+  }
+
+  // For kRows of x from those that `panel` describes. Without kAdds, the sums start from zero.
+  template <int kRows, bool kAdds, typename Sums>
+  __device__ void start(Sums &sums, PanelDescriptor panel) const {
+    using Element = typename ByteDecoder<Format>::Element;
+    constexpr int kQuarterBytes = kPanelRowBytes / kQuarters;
+    wgmma_fence();
+    wgmma_multiply_add<Element, kRows, kAdds>(sums, quarters_[0], panel + kFirst * kQuarterBytes);
+#pragma unroll
+    for (int i = 1; i < kCount; ++i) {
+      wgmma_multiply_add<Element, kRows>(sums, quarters_[i], panel + (kFirst + i) * kQuarterBytes);
+    }
+    wgmma_commit();
+  }
+
+ private:
+  Fragment quarters_[kCount];
+};
+
+// A lane's scales of some rows of x, from the stage that it is at.
+template <int kRows>
+class XScales {
+ public:
+  template <typename Config>
+  __device__ XScales(const Operands<Config> &operands, int first_row) {
+#pragma unroll
+    for (int row = 0; row < kRows; row += 16) {
+      const float4 four = operands.x_scales()[(first_row + row) / 4];
+      memcpy(&values_[row / 4], &four, sizeof four);
+    }
+  }
+
+  // For accumulator i of those rows.
+  __device__ float operator[](int i) const { return values_[i / 4 * 2 + i % 2]; }
+
+ private:
+  float values_[kRows / 4];
+};
+
+__device__ __forceinline__ float of_row_of_w(float2 values, int accumulator) {
+  return accumulator % 4 < 2 ? values.x : values.y;
+}
+
+// Sets each accumulator to finish(its index, the scale of its row of x), and leaves the last stage.
+template <typename Config, typename Finish>
+__device__ __forceinline__ void finish_with_x_scales(Operands<Config> &operands,
+                                                     float (&accumulators)[4 * Config::kPatches],
+                                                     Finish finish) {
+  constexpr int kRows = 32;
+#pragma unroll
+  for (int row = 0; row < Config::kXRows; row += kRows) {
+    const XScales<kRows> scales(operands, row);
+#pragma unroll
+    for (int i = 0; i < kRows / 2; ++i) {
+      accumulators[row / 2 + i] = finish(row / 2 + i, scales[i]);
+    }
+  }
+  pin_registers(accumulators);
+  operands.release_x(operands.leave_x());
+}
+
+}  // namespace qk::cuda::wgmma

@@ -1,0 +1,104 @@
+// A consumer warp's way through the two rings.
+#pragma once
+
+#include "kernels/formats/record.cuh"
+#include "kernels/gemm/wgmma/place.cuh"
+#include "kernels/ptx/wgmma.cuh"
+
+namespace qk::cuda::wgmma {
+
+template <typename Config>
+class Operands {
+ public:
+  // `warp` counts within the k-slice.
+  __device__ Operands(const Args &args, uint32_t shared, int slice, int warp)
+      : args_(args),
+        weights_(shared, args.memory.weights, slice),
+        x_(shared, args.memory.x, slice) {
+    const TileLayout &layout = args.product.layout;
+    const int slab_at = warp / kBandStrips * layout.shared_slab_bytes;
+    const int strip = warp % kBandStrips;
+    codes_at_ = kept(slab_at + strip * Config::kTileBytes + lane() * lane_stride(Config::kBits));
+    record_at_ = kept(slab_at + kBandStrips * Config::kTileBytes + strip * layout.record_bytes);
+  }
+
+  [[nodiscard]] __device__ int lane() const { return lane_; }
+  [[nodiscard]] __device__ const LanePlaces &places() const { return places_; }
+
+  __device__ void wait_for_weights() const { weights_.wait_until_full(); }
+
+  // Only the words that are used are loaded.
+  [[nodiscard]] __device__ LaneCodes<Config::kBits> codes() const {
+    LaneCodes<Config::kBits> codes;
+    codes.load(shared_pointer(weights_.stage() + codes_at_));
+    return codes;
+  }
+
+  [[nodiscard]] __device__ LaneRecord<typename Config::Format> record() const {
+    return {places_, shared_pointer(weights_.stage() + record_at_)};
+  }
+
+  __device__ void release_weights() {
+    weights_.empty().arrive();
+    weights_.advance(slices());
+  }
+
+  // Returns the stage's address.
+  [[nodiscard]] __device__ uint32_t wait_for_x() const {
+    x_.wait_until_full();
+    return x_.stage();
+  }
+
+  // The lane's, as x_scale_at() has them.
+  [[nodiscard]] __device__ const float4 *x_scales() const {
+    return reinterpret_cast<const float4 *>(x_scales_of<Config>(args_, x_)) + (lane() & 3);
+  }
+
+  // Goes on to the next stage. The tensor cores may still be reading this one, so it stays in use
+  // until it is given to release_x().
+  [[nodiscard]] __device__ Barrier leave_x() {
+    const Barrier empty = x_.empty();
+    x_.advance(slices());
+    return empty;
+  }
+
+  __device__ void release_x(Barrier empty) const {
+    empty.arrive();
+    if (is_paired<Config>(args_)) {
+      empty.arrive_in_other_cta();
+    }
+  }
+
+  // A warpgroup with no band in this task still takes its turn at every stage.
+  __device__ void skip(int tiles) {
+#pragma unroll 1
+    for (int tile = 0; tile < tiles; ++tile) {
+      wait_for_weights();
+      release_weights();
+      skip_x(tile_stages(Config::kXRows, Config::kByteX));
+    }
+  }
+
+  __device__ void skip_x(int stages) {
+#pragma unroll 1
+    for (int stage = 0; stage < stages; ++stage) {
+      x_.wait_until_full();
+      release_x(leave_x());
+    }
+  }
+
+ private:
+  [[nodiscard]] __device__ int slices() const { return Config::kByteX ? 1 : args_.tiling.k_slices; }
+
+  const Args &args_;
+  int lane_ =
+      static_cast<int>(Config::kByteX ? kept(threadIdx.x % kWarpSize) : threadIdx.x % kWarpSize);
+  LanePlaces places_{args_.product.layout, lane() / 4};
+  Ring weights_;
+  Ring x_;
+  // Within a stage of weights.
+  uint32_t codes_at_;
+  uint32_t record_at_;
+};
+
+}  // namespace qk::cuda::wgmma
