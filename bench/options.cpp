@@ -21,6 +21,7 @@ constexpr const char *kUsage = R"(Writes CSV to standard output. Options:
   --group G          -1 is per channel; default: 128, or per channel at 8 bits
   --bfloat16         in place of float16, for x and the scales
   --float32          likewise
+  --x-precision P    permit rounding x to fp8 or int8
   --zeros            with integer zero points
   --offsets          with offsets
   --activation-order with the columns of the groups shuffled
@@ -84,6 +85,13 @@ Layer parse_layer(const std::string &text) {
   return {text, sizes[0], sizes[1], sizes[2], sizes[3]};
 }
 
+qk_x_precision parse_precision(const std::string &text) {
+  if (text != "fp8" && text != "int8") {
+    throw std::invalid_argument("'" + text + "' is not fp8 or int8");
+  }
+  return text == "fp8" ? QK_X_PRECISION_FP8 : QK_X_PRECISION_INT8;
+}
+
 CodeFormat parse_format(const std::string &text) {
   for (const CodeFormat &format :
        {CodeFormat{"fp8", QK_CODES_E4M3, 8, QK_PER_CHANNEL, QK_FLOAT32, 448},
@@ -141,6 +149,8 @@ Options parse_options(const std::vector<std::string> &words) {
       options.widths.clear();
     } else if (flag == "--group") {
       options.group_size = parse_integer(value(), QK_PER_CHANNEL);
+    } else if (flag == "--x-precision") {
+      options.x_precision = parse_precision(value());
     } else if (flag == "--bfloat16") {
       options.type = QK_BFLOAT16;
     } else if (flag == "--float32") {
@@ -161,22 +171,25 @@ Options parse_options(const std::vector<std::string> &words) {
 }  // namespace
 
 std::string variant_name(const Options &options, const std::string &weights) {
-  const std::pair<bool, const char *> features[] = {{options.codebook, "_e8p"},
-                                                    {options.type == QK_BFLOAT16, "_bf16"},
-                                                    {options.type == QK_FLOAT32, "_f32"},
-                                                    {options.zeros, "_zeros"},
-                                                    {options.offsets, "_offsets"},
-                                                    {options.activation_order, "_ordered"},
-                                                    {options.transposed, "_transposed"},
-                                                    {options.addend, "_addend"},
-                                                    {options.norm, "_norm"},
-                                                    {options.gated, "_gated"},
-                                                    {options.invariant, "_invariant"},
-                                                    {options.own_workspace, "_workspace"},
-                                                    {!options.dependent_launch, "_serial"},
-                                                    {options.cublas_min_m > 0, "_cublas"},
-                                                    {!options.wgmma, "_mma"},
-                                                    {options.chain, "_chain"}};
+  const std::pair<bool, const char *> features[] = {
+      {options.codebook, "_e8p"},
+      {options.type == QK_BFLOAT16, "_bf16"},
+      {options.type == QK_FLOAT32, "_f32"},
+      {options.zeros, "_zeros"},
+      {options.offsets, "_offsets"},
+      {options.activation_order, "_ordered"},
+      {options.transposed, "_transposed"},
+      {options.addend, "_addend"},
+      {options.norm, "_norm"},
+      {options.gated, "_gated"},
+      {options.invariant, "_invariant"},
+      {options.own_workspace, "_workspace"},
+      {!options.dependent_launch, "_serial"},
+      {options.cublas_min_m > 0, "_cublas"},
+      {!options.wgmma, "_mma"},
+      {options.chain, "_chain"},
+      {options.x_precision == QK_X_PRECISION_FP8, "_xfp8"},
+      {options.x_precision == QK_X_PRECISION_INT8, "_xint8"}};
   std::string name = "qkernels_" + weights +
                      (options.group_size ? "_g" + std::to_string(*options.group_size) : "");
   for (const auto &[present, suffix] : features) {

@@ -51,6 +51,7 @@ struct Options {
   std::optional<int64_t> group_size;
   CodeFormat format;
   qk_dtype type = QK_FLOAT16;
+  qk_x_precision x_precision = 0;
   bool zeros = false;
   bool offsets = false;
   bool activation_order = false;

@@ -22,6 +22,11 @@ inline void check_status(qk_status status) {
   }
 }
 
+// What a product promises if it rounds x.
+inline double rounded_x_error(qk_x_precision used) {
+  return used == 0 ? 0 : (used == QK_X_PRECISION_FP8 ? 4e-2 : 1.5e-2);
+}
+
 using DeviceMemory = std::unique_ptr<void, decltype(&cudaFree)>;
 
 inline DeviceMemory allocate(int64_t bytes) {

@@ -173,7 +173,6 @@ TABLES = {
             for label, kernel, rivals in [
                 ("4 bits, FP8; Humming", "w4_bf16_xfp8", "humming_w4_a8fp8"),
                 ("4 bits, FP8; CUTLASS", "w4_bf16_xfp8", "cutlass_w4_a8fp8"),
-                ("4 bits, int8; Humming", "w4_bf16_xint8", "humming_w4_a8int8"),
                 (
                     "8 bits, int8; CUTLASS or Humming",
                     "w8_bf16_xint8",

@@ -75,6 +75,7 @@ void run(const Options &options) {
         }
         MoeCall call;
         call.x = dense_matrix(nullptr, DType{options.type}, tokens, layer.hidden);
+        call.x_precision = static_cast<XPrecision>(options.x_precision);
         call.routing.id_count = experts.count;
         call.top_k = static_cast<int>(layer.top_k);
         sweep(device, cuda::problem_of(experts, call, false), forced,

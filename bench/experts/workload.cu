@@ -260,6 +260,7 @@ qk_moe_args MoeWorkload::arguments(int64_t tokens) const {
   args.id_type = QK_INT32;
   args.top_k = static_cast<int32_t>(layer_.top_k);
   args.tokens = tokens;
+  args.x_precision = options_.x_precision;
   args.x = x_.data();
   args.y = y_.get();
   return args;
@@ -290,7 +291,9 @@ void MoeWorkload::check_result(const Routings &routings, int call) const {
     size += std::pow(expected, 2);
   }
   const double relative = std::sqrt(error / size);
-  if (!(relative < (type == DType::kBFloat16 ? 1e-2 : 2e-3))) {
+  const double allowed = std::max(type == DType::kBFloat16 ? 1e-2 : 2e-3,
+                                  2 * rounded_x_error(plan(tokens).x_precision));
+  if (!(relative < allowed)) {
     throw std::runtime_error(std::string(plan(tokens).kernel) + " is wrong with " +
                              std::to_string(tokens) + " tokens: the relative error is " +
                              std::to_string(relative));

@@ -21,21 +21,21 @@ struct Candidate {
 
 // The model is trusted only to rule out the hopeless, and less so between families.
 std::vector<Candidate> worth_timing(const cuda::DeviceLimits &device, const WeightFormat &format,
-                                    int64_t m, int gain_size) {
+                                    int64_t m, const cuda::Needs &needs) {
   constexpr double kWorstInFamily = 1.5;
   constexpr double kWorst = 2;
   constexpr int kMostOfFamily = 16;
   std::vector<Candidate> ranked;
-  for (const cuda::Tiling &tiling :
-       cuda::candidate_tilings(device, format, m, {.gain_size = gain_size})) {
+  for (const cuda::Tiling &tiling : cuda::candidate_tilings(device, format, m, needs)) {
     ranked.push_back(
-        {tiling, cuda::estimate_cycles(cuda::work_of(device, format, m, tiling, gain_size))});
+        {tiling, cuda::estimate_cycles(cuda::work_of(device, format, m, tiling, needs))});
   }
   std::ranges::stable_sort(ranked, {}, &Candidate::cycles);
   std::vector<Candidate> chosen;
   for (const Candidate &candidate : ranked) {
     const auto is_kin = [&](const Candidate &other) {
-      return other.tiling.index() == candidate.tiling.index();
+      return other.tiling.index() == candidate.tiling.index() &&
+             cuda::has_byte_x(other.tiling) == cuda::has_byte_x(candidate.tiling);
     };
     if (candidate.cycles <= kWorst * ranked.front().cycles &&
         candidate.cycles <= kWorstInFamily * std::ranges::find_if(ranked, is_kin)->cycles &&
@@ -54,17 +54,20 @@ void run(const Options &options) {
   cuda::DeviceLimits device = cuda::query_limits(0);
   device.has_wgmma = device.has_wgmma && options.wgmma;
 
-  const int gain_size = options.norm ? size_of(DType{options.type}) : 0;
+  const DType type{options.type};
   std::cout << std::fixed << std::setprecision(2);
   for (const int64_t bits : options.widths) {
     for (const Shape shape : options.shapes) {
       const Workload workload(&context, options, shape, static_cast<int>(bits));
       const WeightFormat &format = workload.weights()->weights.packed().format;
+      const cuda::Needs needs{.gain_size = options.norm ? size_of(type) : 0,
+                              .byte_x = takes_byte_x(device, format, type,
+                                                     static_cast<XPrecision>(options.x_precision))};
       for (const int64_t m : options.batches) {
         std::cout << format.traits().name << ' ' << format.scales.span_columns << ' '
                   << size_of(format.scales.type) << ' ' << shape.n << ' ' << shape.k << ' ' << m
-                  << ' ' << gain_size << ' ' << options.wgmma;
-        for (const auto &[tiling, cycles] : worth_timing(device, format, m, gain_size)) {
+                  << ' ' << needs.gain_size << ' ' << options.wgmma << ' ' << needs.byte_x;
+        for (const auto &[tiling, cycles] : worth_timing(device, format, m, needs)) {
           forced = tiling;
           std::cout << ',' << cuda::name_of(tiling, cuda::TileLayout(format)) << ','
                     << workload.time(m);

@@ -143,7 +143,8 @@ qk_gemm_args Workload::arguments(int64_t m) const {
           .flags = options_.transposed ? uint64_t{QK_GEMM_TRANSPOSED} : 0,
           .norm_gain = gain_.get(),
           .norm_eps = options_.norm ? kNormEps : 0,
-          .activation = options_.gated ? QK_ACTIVATION_SILU : 0};
+          .activation = options_.gated ? QK_ACTIVATION_SILU : 0,
+          .x_precision = options_.x_precision};
 }
 
 void Workload::dequantize(int copy, void *out, qk_dtype type, qk_stream stream) const {
@@ -174,7 +175,8 @@ void Workload::check_result(const qk_gemm_args &args, void *weights, DType weigh
     size = std::hypot(size, expected);
   }
   const double allowed =
-      std::max(promised_error(options_.type), promised_error(static_cast<qk_dtype>(weights_type)));
+      std::max({promised_error(options_.type), promised_error(static_cast<qk_dtype>(weights_type)),
+                rounded_x_error(plan(m).x_precision) * (options_.gated ? 2 : 1)});
   if (!(error < size * allowed)) {
     throw std::runtime_error(std::string(plan(m).kernel) + " is wrong at m = " + std::to_string(m) +
                              ": the relative error is " + std::to_string(error / size));
