@@ -17,7 +17,7 @@ PAGES = [
 
 
 @pytest.mark.parametrize(
-    "page", ["python.md", "checkpoints.md", "e8p.md", "fusion.md", "formats.md"]
+    "page", ["python.md", "checkpoints.md", "e8p.md", "fusion.md", "formats.md", "precision.md"]
 )
 def test_the_manuals_examples_run(page, tmp_path):
     run_examples(page, FOLDER=Folder(tmp_path).awq().save())
