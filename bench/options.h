@@ -76,7 +76,7 @@ struct Options {
   }
   [[nodiscard]] qk_dtype scale_type() const { return format.bits != 0 ? format.scale_type : type; }
   [[nodiscard]] std::string weights_name(int64_t bits) const {
-    return format.bits != 0 ? format.name : "w" + std::to_string(bits);
+    return format.bits != 0 ? format.name : 'w' + std::to_string(bits);
   }
 };
 

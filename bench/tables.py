@@ -114,6 +114,12 @@ TABLES = {
             "8 bits, over the same and AllSpark": speedup(W8, BEST_W8),
             "FP8, over Humming or Marlin": speedup(ours("qkernels_fp8_bf16"), BEST_FP8),
             "NVFP4, over Humming or Marlin": speedup(ours("qkernels_nvfp4_bf16"), BEST_NVFP4),
+            "4 bits with FP8 x permitted, over Humming with FP8 x": speedup(
+                ours("qkernels_w4_bf16_xfp8"), peer("humming_w4_a8fp8+quant")
+            ),
+            "FP8 blocks with FP8 x permitted, over DeepGEMM": speedup(
+                ours("qkernels_fp8_block_bf16_xfp8"), peer("deepgemm_fp8_block+quant")
+            ),
             "4 bits, over float16 cuBLAS in the same run": speedup(W4, CUBLAS),
         },
     ),
