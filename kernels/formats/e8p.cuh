@@ -43,16 +43,18 @@ class Decoder<Format, Half, kOrder> {
     }
   }
 
+  // A lookup serves two steps. An odd step that comes alone does its own.
   template <typename Words>
   __device__ Fragment decode(const Words &stored, int step, int pass) {
     const bool small = pass == 1 && kSmallResiduals;
-    if (step % 2 == 0) {
+    if (step % 2 == 0 || !follows_even_step_[pass]) {
       for (int row = 0; row < 2; ++row) {
-        const uint32_t word = small ? look_up_small(stored[kMainWords + step / 4], step % 4 + row)
+        const uint32_t word = small ? look_up_small(stored[kMainWords + step / 4], (step & 2) + row)
                                     : look_up(stored[kMainWords * pass + step / 2], row);
         words_[pass][row] = kOrder == ColumnOrder::kRuns ? word : transposed_in_quad(word);
       }
     }
+    follows_even_step_[pass] = step % 2 == 0;
     Fragment fragment{};
     for (int i = 0; i < 4; ++i) {
       const int slot = 2 * (step % 2) + i / 2;
@@ -95,6 +97,7 @@ class Decoder<Format, Half, kOrder> {
   uint32_t kept_slots_ = lane_ % 2 == 0 ? 0x0f0f0f0f : 0xf0f0f0f0;
   uint32_t slot_rotation_ = lane_ % 2 == 0 ? 4 : 32 - 4;
   uint32_t words_[2][2] = {};  // of each pass and row
+  bool follows_even_step_[2] = {};
 };
 
 }  // namespace qk::cuda

@@ -182,7 +182,7 @@ bool takes_byte_x(const DeviceLimits &device, const WeightFormat &format, DType 
   const TileLayout layout(format);
   const ScaleModes modes = device.has_wgmma ? traits.byte_x.scale_modes : mma::byte_x_modes(traits);
   return permitted == traits.byte_x.precision && modes.has(layout.mode) && layout.spans == 1 &&
-         !format.scales.has_offsets() && !(layout.has_zeros && layout.bits == 8) &&
+         !format.scales.has_offsets() && (!layout.has_zeros || layout.bits < 8) &&
          size_of(x_type) == 2 && format.stored_k <= kMaxByteXColumns;
 }
 
