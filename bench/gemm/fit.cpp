@@ -19,23 +19,24 @@ using Numbers = std::array<double, sizeof(cuda::Costs) / sizeof(double)>;
 using Sweeps = std::vector<RecordedSweep>;
 
 // Choosing well is the aim. The errors of the estimates smooth the search, and keep the costs true
-// enough for shapes and cards that were not swept.
+// enough for shapes and cards that were not swept. To round x and gain nothing is the worst choice.
 double objective(const Sweeps &sweeps, const Numbers &numbers, double weight_of_errors) {
   constexpr double kTolerated = 1.1;
   const auto costs = std::bit_cast<cuda::Costs>(numbers);
   double total = 0;
   for (const RecordedSweep &sweep : sweeps) {
-    const double loss = sweep.loss(sweep.choice(costs));
+    const RecordedSweep::Candidate &chosen = sweep.choice(costs);
+    const double loss = sweep.loss(chosen);
     double errors = 0;
     int timed = 0;
-    for (const auto &[name, work, microseconds] : sweep.candidates) {
+    for (const auto &[name, work, byte_x, microseconds] : sweep.candidates) {
       if (microseconds != 0) {
         const double ratio = cuda::estimate_cycles(work, costs) / (kH100Megahertz * microseconds);
         errors += ratio + 1 / ratio - 2;
         ++timed;
       }
     }
-    total += loss + 4 * std::max(loss - kTolerated, 0.0) +
+    total += loss + 4 * std::max(loss - kTolerated, 0.0) + 20 * sweep.loss_by_rounding(chosen) +
              weight_of_errors * errors / std::max(timed, 1);
   }
   return total;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <istream>
+#include <limits>
 #include <map>
 #include <sstream>
 #include <stdexcept>
@@ -24,6 +25,7 @@ class RecordedSweep {
   struct Candidate {
     std::string name;
     cuda::Work work;
+    bool byte_x;
     double microseconds;  // 0 if it was not timed
   };
 
@@ -55,7 +57,12 @@ class RecordedSweep {
         std::ranges::min_element(times, {}, [](const auto &entry) { return entry.second; })->second;
     for (const cuda::Tiling &tiling : cuda::candidate_tilings(device, format, m, needs)) {
       const std::string name = cuda::name_of(tiling, cuda::TileLayout(format));
-      candidates.push_back({name, cuda::work_of(device, format, m, tiling, needs), times[name]});
+      const Candidate &added =
+          candidates.emplace_back(Candidate{name, cuda::work_of(device, format, m, tiling, needs),
+                                            cuda::has_byte_x(tiling), times[name]});
+      if (!added.byte_x && added.microseconds != 0) {
+        best_exact_ = std::min(best_exact_, added.microseconds);
+      }
     }
   }
 
@@ -78,11 +85,17 @@ class RecordedSweep {
     return chosen.microseconds == 0 ? kUntimed : chosen.microseconds / best_;
   }
 
+  // What a choice that rounds x loses against the best one that does not, as a share of that.
+  [[nodiscard]] double loss_by_rounding(const Candidate &chosen) const {
+    return chosen.byte_x ? std::max(chosen.microseconds / best_exact_ - 1, 0.0) : 0;
+  }
+
   std::string problem;
   std::vector<Candidate> candidates;
 
  private:
   double best_ = 0;
+  double best_exact_ = std::numeric_limits<double>::infinity();
 };
 
 inline std::vector<RecordedSweep> read_sweeps(std::istream &lines) {

@@ -107,6 +107,7 @@ TEST_CASE("the planner's choices are near the best of the recorded sweeps", "[pl
     const auto &chosen = sweep.choice({});
     CAPTURE(sweep.problem, chosen.name);
     CHECK(sweep.loss(chosen) < 1.2);
+    CHECK(sweep.loss_by_rounding(chosen) < 0.03);
     total += sweep.loss(chosen);
   }
   CHECK(total < 1.04 * static_cast<double>(sweeps.size()));

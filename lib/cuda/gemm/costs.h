@@ -16,31 +16,31 @@ struct FamilyCosts {
 
 // clang-format off
 struct Costs {
-  FamilyCosts gemv{.tile = 139, .span = 22.5, .x_row = 4.06, .lone_warp = 1.45,
-                   .round = 1230, .wave = 3470, .l2_byte = 6.76e-05};
-  FamilyCosts mma{.tile = 234, .span = 43.8, .x_row = 8.21, .lone_warp = 0.536,
-                  .round = 16.6, .wave = 6830, .l2_byte = 3.06e-05};
-  FamilyCosts wgmma{.tile = 256, .span = 14.5, .x_row = 4.08, .lone_warp = 0.201,
-                    .round = 160, .wave = 7770, .l2_byte = 1.18e-05};
-  FamilyCosts byte_mma{.tile = 120, .span = 1, .x_row = 4.1, .lone_warp = 0.536,
-                       .round = 16.6, .wave = 6830, .l2_byte = 3.06e-05};
-  FamilyCosts byte_channel{.tile = 100, .span = 1, .x_row = 2.2, .lone_warp = 0.2,
-                           .round = 160, .wave = 7770, .l2_byte = 1.18e-05};
-  FamilyCosts byte_tile{.tile = 200, .span = 0.5, .x_row = 2.4, .lone_warp = 0.4,
-                        .round = 160, .wave = 7770, .l2_byte = 1.18e-05};
-  double memory = 0.97;  // factor
-  double bytes = 0.298;  // factor: more for a tile of DecodeCost::kBytes
-  double value_table = 0.3;  // likewise
+  FamilyCosts gemv{.tile = 139, .span = 15.8, .x_row = 4.45, .lone_warp = 1.49,
+                   .round = 1300, .wave = 3930, .l2_byte = 5.55e-05};
+  FamilyCosts mma{.tile = 243, .span = 26.4, .x_row = 8.29, .lone_warp = 0.443,
+                  .round = 0.000476, .wave = 6510, .l2_byte = 5.51e-05};
+  FamilyCosts wgmma{.tile = 263, .span = 5.62, .x_row = 3.98, .lone_warp = 0.209,
+                    .round = 116, .wave = 6130, .l2_byte = 1.16e-05};
+  FamilyCosts byte_mma{.tile = 117, .span = 0.901, .x_row = 4.38, .lone_warp = 0.71,
+                       .round = 5.59e-05, .wave = 7360, .l2_byte = 3.56e-05};
+  FamilyCosts byte_channel{.tile = 241, .span = 2.75, .x_row = 1.98, .lone_warp = 0.104,
+                           .round = 2.3e-09, .wave = 4630, .l2_byte = 7.42e-06};
+  FamilyCosts byte_tile{.tile = 187, .span = 0.959, .x_row = 2.96, .lone_warp = 0.538,
+                        .round = 77.7, .wave = 4900, .l2_byte = 4.4e-06};
+  double memory = 0.958;  // factor
+  double bytes = 0.377;  // factor: more for a tile of DecodeCost::kBytes
+  double value_table = 0.567;  // likewise
   double dram_latency = 2470;
-  double produced_tile = 429;  // for a producer to start the copies of one
-  double warp = 526;  // to set one up, for its scheduler
-  double shared_run = 0.94;  // to put 16 bytes of tables or of normalized x in shared memory
-  double sums_kilobyte = 41.2;  // to write, with or without a split
-  double cluster = 3010;
-  double cluster_cta = 201;
-  double pairing = 3270;
-  double quantizing = 4000;  // a launch
-  double quantized_byte = 0.002;
+  double produced_tile = 433;  // for a producer to start the copies of one
+  double warp = 450;  // to set one up, for its scheduler
+  double shared_run = 1.06;  // to put 16 bytes of tables or of normalized x in shared memory
+  double sums_kilobyte = 37.3;  // to write, with or without a split
+  double cluster = 2790;
+  double cluster_cta = 255;
+  double pairing = 2150;
+  double quantizing = 4840;  // a launch
+  double quantized_byte = 0.00254;
 };
 // clang-format on
 
