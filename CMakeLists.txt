@@ -47,6 +47,11 @@ target_link_libraries(qkernels_options INTERFACE Threads::Threads ${CMAKE_DL_LIB
 target_compile_options(qkernels_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-ffp-contract=off>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;-Xfatbin=-compress-all;-Xcompiler=-Wall,-Wextra>")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  # It sees overflows in std::vector's push_back where the lists of kernels are made.
+  target_compile_options(qkernels_options INTERFACE
+    $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wno-stringop-overflow>)
+endif()
 if(QK_HAS_CUDA)
   target_compile_definitions(qkernels_options INTERFACE
     QK_HAS_CUDA $<$<BOOL:${QK_HAS_WGMMA}>:QK_HAS_WGMMA>)
