@@ -27,8 +27,9 @@ class LaneRecord {
   static constexpr TwoLevel kTwoLevel = Format::kTraits.two_level;
 
  public:
-  __device__ LaneRecord(const LanePlaces &places, const uint8_t *record)
-      : places_(places), record_(record) {}
+  // `tile` counts along the strip. Only two-level scales depend on it.
+  __device__ LaneRecord(const LanePlaces &places, const uint8_t *record, int tile = 0)
+      : places_(places), record_(record), tile_(tile) {}
 
   // With any super-scales, but without the row factors.
   [[nodiscard]] __device__ float2 scales(int span) const {
@@ -60,7 +61,7 @@ class LaneRecord {
   }
 
   [[nodiscard]] __device__ TwoLevelScales<Format> two_level() const {
-    return {record_, places_.pair};
+    return {record_, tile_, places_.pair};
   }
 
   // Only for weights that have some.
@@ -117,7 +118,20 @@ class LaneRecord {
 
   const LanePlaces &places_;
   const uint8_t *record_;
+  int tile_;
 };
+
+// TileLayout::shared_record_step(), which costs nothing in kernels that never meet paired tiles.
+template <typename Config>
+__device__ __forceinline__ int64_t shared_record_step(const TileLayout &layout, uint32_t tile) {
+  constexpr TwoLevel kKind = Config::Format::kTraits.two_level;
+  if constexpr (Config::kMode == ScaleMode::kGeneral && kKind.exists()) {
+    if constexpr (TwoLevelShape(kKind, Config::kBits).tiles > 1) {
+      return layout.shared_record_step(tile);
+    }
+  }
+  return 0;
+}
 
 // These two read the payload's table, for an even row and the next.
 __device__ __forceinline__ float2 row_gains(const TileLayout &layout, const uint8_t *payload,

@@ -10,6 +10,7 @@ namespace qk::cuda {
 struct RunPlace {
   int even_row = 2 * static_cast<int>(threadIdx.x / (kTileColumns / kRun));
   int run = static_cast<int>(threadIdx.x % (kTileColumns / kRun));
+  int tile = static_cast<int>(blockIdx.x);  // along the strip
 };
 static_assert(kRunThreads * 2 * kRun == kStripRows * kTileColumns);
 
@@ -23,7 +24,7 @@ struct RunWeights {
     constexpr FormatTraits kTraits = Format::kTraits;
     const TileLayout &layout = places.layout;
     const typename Storage<Format>::Run codes(tile, place.even_row, place.run);
-    const LaneRecord<Format> planes(places, record);
+    const LaneRecord<Format> planes(places, record, place.tile);
     const int span = place.run * kRun / kStepColumns >> layout.span_shift;
     const float2 scales = times(planes.scales(span), factors);
     const float2 offsets =

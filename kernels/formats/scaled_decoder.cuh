@@ -74,7 +74,7 @@ class ScaledDecoder {
   __device__ ScaledDecoder(const uint8_t *payload, const LanePlaces &places, int strip, int lane)
       : ScaledDecoder(places.layout) {
     if constexpr (Config::kMode == ScaleMode::kChannel) {
-      const LaneRecord<Format> record(places, payload + layout_.channel_record_at(strip));
+      const LaneRecord<Format> record(places, payload + layout_.shared_record_at(strip));
       record.set_zeros(values_, 0);
       row_values_ = record.one_level_scales(0);
     } else {

@@ -1,8 +1,8 @@
 // The packed layout that every GPU kernel reads.
 //
-//   payload: slabs[band][tile], then a table
-//   slab:    codes[4 strips], then records[4 strips]
-//   table:   gains[row], the least of those, any row factors, then any records[strip]
+//   payload: slabs[band][tile], any shared records[along k][strip], then a table
+//   slab:    codes[4 strips], then records[4 strips] unless they are shared
+//   table:   gains[row], the least of those, then any row factors
 //
 // A *strip* is 16 rows of W, which a warp multiplies; a *band* is four strips, for a warpgroup. A
 // *tile* is 128 stored columns of a strip, and a *slab* is the same of a band: one contiguous copy.
@@ -20,10 +20,11 @@
 // with one instruction. At five bits they lie in twos, and at three bits a lane's six lie together.
 //
 // A *record* holds a tile's share of each plane of scales, as [pair of rows][entry][even, odd], so
-// that a lane's share is contiguous. TwoLevelShape says how two-level scales differ.
-// Rows and columns beyond the edge are zero bits. Weights with one span a row have one
-// record for each strip, in the table. A row's *gain* is the float32 power of two that brings its
-// largest weight near the top of float16, for kernels that round scaled weights.
+// that a lane's share is contiguous. TwoLevelShape says how two-level scales differ. A *shared*
+// record serves several tiles: all of its strip's with one span a row, or two under a super-scale.
+//
+// Rows and columns beyond the edge are zero bits. A row's *gain* is the float32 power of two that
+// brings its largest weight near the top of float16, for kernels that round scaled weights.
 #pragma once
 
 #include <bit>
@@ -97,27 +98,36 @@ struct ByteFormat {
   }
 };
 
-// A record of two-level scales is heads[pair of rows], then tails[pair of rows]: two loads a lane.
-// A head holds the scales and then any offsets, each as [span][even, odd], in just their bits. The
-// super-scales and super-offsets, a word each, follow them in the head while it has room.
-// Both tiles under a super-scale have a copy of it.
+// A record of two-level scales is heads[tile][pair of rows], then tails[pair of rows]: two loads a
+// lane. A head holds the scales and then any offsets, each as [span][even, odd], in just their
+// bits. The super-scales and super-offsets, a word each, follow them in the head while it has room.
+//
+// Both tiles under a super-scale have a copy of it, which keeps a slab one copy. Beside 2-bit codes
+// that would add 5%, so there they share a record.
 struct TwoLevelShape {
+  int tiles = 0;       // of a record
   int plane_bits = 0;  // of a head's scales
   int field_words = 0;
   int head_words = 0;
   int tail_words = 0;
 
   TwoLevelShape() = default;
-  QK_HOST_DEVICE constexpr explicit TwoLevelShape(TwoLevel kind)
-      : plane_bits(2 * kind.bits * kTileColumns / kind.span_columns),
+  QK_HOST_DEVICE constexpr TwoLevelShape(TwoLevel kind, int code_bits)
+      : tiles(code_bits == 2 ? kSuperColumns / kTileColumns : 1),
+        plane_bits(2 * kind.bits * kTileColumns / kind.span_columns),
         field_words(((kind.has_offsets ? 2 : 1) * plane_bits + 31) / 32),
         head_words(field_words <= 2 ? 2 : 4),
         tail_words(field_words + (kind.has_offsets ? 2 : 1) - head_words) {}
 
-  // In the record, of a pair's word.
-  [[nodiscard]] QK_HOST_DEVICE constexpr int word_at(int pair, int word) const {
-    return 4 * (word < head_words ? pair * head_words + word
-                                  : kRowPairs * head_words + pair * tail_words + word - head_words);
+  // In the record, of a pair's word. `tile` counts along the strip.
+  [[nodiscard]] QK_HOST_DEVICE constexpr uint32_t word_at(uint32_t tile, int pair, int word) const {
+    return 4 * (word < head_words
+                    ? (tile % tiles * kRowPairs + pair) * head_words + word
+                    : tiles * kRowPairs * head_words + pair * tail_words + word - head_words);
+  }
+
+  [[nodiscard]] QK_HOST_DEVICE constexpr int record_bytes() const {
+    return 4 * kRowPairs * (tiles * head_words + tail_words);
   }
 };
 
@@ -125,15 +135,16 @@ struct TwoLevelShape {
 struct TileLayout {
   int32_t bits = 0;
   int32_t bands = 0;
-  int32_t tiles = 0;         // in a strip
-  bool per_channel = false;  // one span a row
+  int32_t tiles = 0;  // in a strip
+  bool shares_records = false;
+  bool pairs_tiles = false;  // each two share a record, rather than all
   ScaleMode mode = ScaleMode::kGeneral;
 
   // In bytes.
   int32_t record_bytes = 0;  // a multiple of 16
   int32_t slab_bytes = 0;
   int32_t shared_slab_bytes = 0;  // with the records that the mode reads, wherever they come from
-  int64_t channel_records_at = 0;
+  int64_t shared_records_at = 0;
   int64_t table_at = 0;
   int32_t plane_at[kSuperScales] = {};  // in a record of one level
   int32_t table_bytes = 0;              // of the decoder, at the start of shared memory
@@ -154,14 +165,14 @@ struct TileLayout {
       : bits(format.bits()),
         bands(static_cast<int32_t>(ceil_div(format.n, kBandRows))),
         tiles(static_cast<int32_t>(ceil_div(format.stored_k, kTileColumns))),
-        per_channel(format.scales.span_columns == 0),
+        shares_records(format.scales.span_columns == 0),
         mode(mode_of(format)),
         table_bytes(format.traits().table_bytes),
         scales(format.scales),
         scale_pairs(scales.type),
         offset_pairs(scales.offset_type),
-        span_shift(std::countr_zero(
-            static_cast<unsigned>(per_channel ? kTileSteps : scales.span_columns / kStepColumns))),
+        span_shift(std::countr_zero(static_cast<unsigned>(
+            scales.span_columns == 0 ? kTileSteps : scales.span_columns / kStepColumns))),
         spans(kTileSteps >> span_shift),
         has_zeros(scales.has_zeros || scales.is_unsigned),
         residual_scale(format.residual_scale()),
@@ -169,19 +180,21 @@ struct TileLayout {
         two_level(format.traits().two_level),
         value_table(format.traits().value_table) {
     if (scales.has_super_scales) {
-      const TwoLevelShape shape(two_level);
-      record_bytes = kRowPairs * 4 * (shape.head_words + shape.tail_words);
+      const TwoLevelShape shape(two_level, bits);
+      record_bytes = shape.record_bytes();
+      shares_records = pairs_tiles = shape.tiles > 1;
     } else {
       for (const Plane plane : {kScales, kOffsets, kZeros}) {
         plane_at[plane] = record_bytes;
         record_bytes += spans * kStripRows * size_of(scales.type_of(plane));
       }
     }
-    slab_bytes = kBandStrips * (tile_bytes(bits) + (per_channel ? 0 : record_bytes));
+    slab_bytes = kBandStrips * (tile_bytes(bits) + (shares_records ? 0 : record_bytes));
     shared_slab_bytes =
         kBandStrips * (tile_bytes(bits) + (mode == ScaleMode::kChannel ? 0 : record_bytes));
-    table_at = slab_at(bands, 0);
-    channel_records_at = row_factor_at(scales.has_row_factors ? int64_t{bands} * kBandRows : 0);
+    shared_records_at = slab_at(bands, 0);
+    table_at = shares_records ? record_at(int64_t{bands} * kBandStrips, tiles - 1)
+                              : shared_records_at;
   }
 
   [[nodiscard]] QK_HOST_DEVICE int slab_codes_bytes() const {
@@ -204,16 +217,21 @@ struct TileLayout {
   [[nodiscard]] QK_HOST_DEVICE int64_t row_factor_at(int64_t row) const {
     return common_gain_at() + kLaneBytes + row * int{sizeof(float)};
   }
-  [[nodiscard]] QK_HOST_DEVICE int64_t channel_record_at(int64_t strip) const {
-    return channel_records_at + strip * record_bytes;
+  // Of a strip's first, or only one.
+  [[nodiscard]] QK_HOST_DEVICE int64_t shared_record_at(int64_t strip) const {
+    return shared_records_at + strip * record_bytes;
   }
-  [[nodiscard]] QK_HOST_DEVICE int64_t record_at(int64_t strip, int64_t tile) const {
-    return per_channel ? channel_record_at(strip)
-                       : slab_at(strip / kBandStrips, tile) + slab_codes_bytes() +
-                             strip % kBandStrips * record_bytes;
+  // From there to a tile's.
+  [[nodiscard]] QK_HOST_DEVICE int64_t shared_record_step(uint32_t tile) const {
+    return pairs_tiles ? int64_t{tile / 2} * bands * (kBandStrips * record_bytes) : 0;
+  }
+  [[nodiscard]] QK_HOST_DEVICE int64_t record_at(int64_t strip, uint32_t tile) const {
+    return shares_records ? shared_record_at(strip) + shared_record_step(tile)
+                          : slab_at(strip / kBandStrips, tile) + slab_codes_bytes() +
+                                strip % kBandStrips * record_bytes;
   }
   [[nodiscard]] int64_t payload_bytes() const {
-    return channel_record_at(per_channel ? int64_t{bands} * kBandStrips : 0);
+    return row_factor_at(scales.has_row_factors ? int64_t{bands} * kBandRows : 0);
   }
 
   // The bit at which a row has one of its entries of a plane. A super-scale's is in its first tile.
@@ -221,8 +239,8 @@ struct TileLayout {
     if (plane == kRowFactors) {
       return 8 * row_factor_at(row);
     }
-    const int64_t tile =
-        plane >= kSuperScales ? entry * (kSuperColumns / kTileColumns) : entry / spans;
+    const auto tile = static_cast<uint32_t>(
+        plane >= kSuperScales ? entry * (kSuperColumns / kTileColumns) : entry / spans);
     const int64_t record = record_at(row / kStripRows, tile);
     const auto pair = static_cast<int>(row % kStripRows / 2);
     const int64_t index = 2 * (entry % spans) + row % 2;
@@ -230,12 +248,12 @@ struct TileLayout {
       return 8 * (record + plane_at[plane] +
                   (2 * spans * pair + index) * size_of(scales.type_of(plane)));
     }
-    const TwoLevelShape shape(two_level);
+    const TwoLevelShape shape(two_level, bits);
     if (plane >= kSuperScales) {
-      return 8 * (record + shape.word_at(pair, shape.field_words + plane - kSuperScales)) +
+      return 8 * (record + shape.word_at(tile, pair, shape.field_words + plane - kSuperScales)) +
              16 * (row % 2);
     }
-    return 8 * (record + shape.word_at(pair, 0)) + (plane == kOffsets ? shape.plane_bits : 0) +
+    return 8 * (record + shape.word_at(tile, pair, 0)) + (plane == kOffsets ? shape.plane_bits : 0) +
            index * two_level.bits;
   }
 

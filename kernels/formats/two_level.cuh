@@ -12,14 +12,14 @@ template <typename Format>
 class TwoLevelScales {
   static constexpr int kBits = Format::kTraits.two_level.bits;
   static constexpr bool kHasOffsets = Format::kTraits.two_level.has_offsets;
-  static constexpr TwoLevelShape kShape{Format::kTraits.two_level};
+  static constexpr TwoLevelShape kShape{Format::kTraits.two_level, Format::kTraits.bits};
 
  public:
   TwoLevelScales() = default;
 
-  QK_HOST_DEVICE TwoLevelScales(const uint8_t *record, uint32_t pair) {
-    constexpr int kTailsAt = kRowPairs * kShape.head_words * 4;
-    load<0, kShape.head_words>(record, pair);
+  QK_HOST_DEVICE TwoLevelScales(const uint8_t *record, int tile, uint32_t pair) {
+    constexpr uint32_t kTailsAt = kShape.word_at(0, 0, kShape.head_words);
+    load<0, kShape.head_words>(record, (tile & (kShape.tiles - 1)) * kRowPairs + pair);
     load<kShape.head_words, kShape.tail_words>(record + kTailsAt, pair);
   }
 

@@ -24,7 +24,8 @@ __device__ void store(const PlaneArgs &args, int64_t bit, float value) {
     }
     return;
   }
-  const int tiles = max(layout.scales.columns_of(args.plane) / kTileColumns, 1);
+  const int tiles =
+      layout.shares_records ? 1 : max(layout.scales.columns_of(args.plane) / kTileColumns, 1);
   for (int tile = 0; tile < tiles; ++tile) {
     store_entry(args.payload + bit / 8 + tile * layout.slab_bytes,
                 layout.scales.type_of(args.plane), 0, value);

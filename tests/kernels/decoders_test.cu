@@ -2,6 +2,7 @@
 
 #include <catch2/catch_template_test_macros.hpp>
 #include <cmath>
+#include <cstring>
 #include <random>
 #include <vector>
 
@@ -248,8 +249,8 @@ TEMPLATE_TEST_CASE("a lane reads the two-level scales that the layout places", "
   constexpr TwoLevel kKind = TestType::kTraits.two_level;
   const TileLayout layout(
       {.n = kStripRows,
-       .k = kSuperColumns,
-       .stored_k = kSuperColumns,
+       .k = 2 * kSuperColumns,
+       .stored_k = 2 * kSuperColumns,
        .id = id_of<TestType>(),
        .scales = {.span_columns = kKind.span_columns,
                   .type = DType::kInt8,
@@ -261,23 +262,29 @@ TEMPLATE_TEST_CASE("a lane reads the two-level scales that the layout places", "
   for (int64_t i = 0; i < layout.payload_bytes(); ++i) {
     payload[i] = static_cast<uint8_t>(random.bits());
   }
-  for (int row = 0; row < kStripRows; ++row) {
+  for (int i = 0; i < layout.tiles * kStripRows; ++i) {
+    const int tile = i / kStripRows;
+    const int row = i % kStripRows;
     for (const Plane plane : {kScales, kOffsets}) {
       if (plane == kOffsets && !kKind.has_offsets) {
         continue;
       }
       const Plane supers = plane == kScales ? kSuperScales : kSuperOffsets;
-      payload[layout.entry_bit(supers, row, 0) / 8 + 1] &= 0xfb;  // finite
-      const TwoLevelScales<TestType> lane(payload + layout.record_at(0, 0), row / 2);
+      const int64_t super_bit = layout.entry_bit(supers, row, tile / 2);
+      payload[super_bit / 8 + 1] &= 0xfb;  // finite
+      if (!layout.pairs_tiles) {
+        std::memcpy(payload + super_bit / 8 + layout.slab_bytes, payload + super_bit / 8, 2);
+      }
+      const TwoLevelScales<TestType> lane(payload + layout.record_at(0, tile), tile, row / 2);
       for (int span = 0; span < layout.spans; ++span) {
         float2 pair = lane.scales(span);
         if constexpr (kKind.has_offsets) {
           pair = plane == kOffsets ? lane.offsets(span) : pair;
         }
-        CAPTURE(row, plane, span);
+        CAPTURE(tile, row, plane, span);
         REQUIRE((row % 2 == 0 ? pair.x : pair.y) ==
-                layout.load(plane, payload, layout.entry_bit(plane, row, span)) *
-                    layout.load(supers, payload, layout.entry_bit(supers, row, 0)));
+                layout.load(plane, payload, layout.entry_bit(plane, row, tile * layout.spans + span)) *
+                    layout.load(supers, payload, super_bit));
       }
     }
   }

@@ -1,6 +1,7 @@
 // The loads of a warp's next tile.
 #pragma once
 
+#include "kernels/formats/record.cuh"
 #include "kernels/formats/storage.cuh"
 #include "kernels/gemm/gemv/launch.h"
 #include "kernels/gemm/mma/x_tile.cuh"
@@ -24,13 +25,13 @@ class WeightFeed {
     const uint32_t slab_at = tile * layout.slab_bytes;
     const uint8_t *band = payload + strip / kBandStrips * args.band_bytes;
     codes_ = band + (slab_at + within * Config::kTileBytes + lane * lane_stride(Config::kBits));
-    records_ = !kRecordsInSlabs && layout.per_channel
-                   ? payload + layout.channel_record_at(strip) + lane_at_
+    records_ = !kRecordsInSlabs && layout.shares_records
+                   ? payload + layout.shared_record_at(strip) + lane_at_
                    : band + (slab_at + kBandStrips * Config::kTileBytes +
                              within * layout.record_bytes + lane_at_);
   }
 
-  __device__ void load_next(LaneCodes<Config::kBits> (&codes)[kStrips], uint8_t *stage) {
+  __device__ void load_next(LaneCodes<Config::kBits> (&codes)[kStrips], uint8_t *stage, uint32_t tile) {
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       // At three bits, a lane's loads share their sectors, and so need L1.
@@ -41,11 +42,12 @@ class WeightFeed {
     codes_ += args_.round_bytes;
     if constexpr (Config::kMode != ScaleMode::kChannel) {
       const uint32_t bytes = kStrips * args_.product.layout.record_bytes;
+      const uint8_t *records = records_ + shared_record_step<Config>(args_.product.layout, tile);
       if (lane_at_ < bytes) {
-        copy16_async(stage + lane_at_, records_);
+        copy16_async(stage + lane_at_, records);
       }
       if (kStrips * max_record_bytes(Config::kMode) > kWarpBytes && bytes > kWarpBytes) {
-        copy_async(stage + kWarpBytes, records_ - lane_at_ + kWarpBytes, bytes - kWarpBytes,
+        copy_async(stage + kWarpBytes, records - lane_at_ + kWarpBytes, bytes - kWarpBytes,
                    lane_at_ / kLaneBytes, kWarpSize);
       }
       records_ += kRecordsInSlabs ? args_.round_bytes : args_.round_record_bytes;

@@ -52,7 +52,7 @@ __device__ __forceinline__ void sum_slice(const Args &args, const Task &task, co
 
   WeightFeed<Config, kStrips> weights(args, task.payload, strip, slice, lane);
   typename Accumulators::Codes next;
-  weights.load_next(next, records);
+  weights.load_next(next, records, slice);
   Accumulators accumulators(args.product, task, strip, lane);
   InputFeed<kXRows> inputs(args, task, slice, lane);
   if constexpr (Config::kTableBytes != 0) {
@@ -93,9 +93,9 @@ __device__ __forceinline__ void sum_slice(const Args &args, const Task &task, co
     wait_for_all_copies();
     __syncwarp();
     if (!is_last) {
-      weights.load_next(next, records + to_other_stage);
+      weights.load_next(next, records + to_other_stage, tile);
     }
-    accumulators.add_tile(codes, {x, records});
+    accumulators.add_tile(codes, {x, records, tile - args.tiling.k_slices});
     if (is_last) {
       break;
     }

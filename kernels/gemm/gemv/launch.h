@@ -114,7 +114,7 @@ struct Args {
         memory(operands.layout, tiling, routes.pieces == 0 ? operands.x.rows : routes.piece_rows,
                operands.norm.gain_size),
         round_bytes(tiling.k_slices * operands.layout.slab_bytes),
-        round_record_bytes(operands.layout.per_channel ? 0 : round_bytes),
+        round_record_bytes(operands.layout.shares_records ? 0 : round_bytes),
         round_columns(tiling.k_slices * kTileColumns),
         threads(tiling.warps() * kWarpSize),
         band_bytes(operands.layout.slab_at(1, 0)),

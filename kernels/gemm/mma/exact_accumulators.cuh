@@ -51,7 +51,7 @@ class ExactAccumulators {
       const uint8_t *payload = task.payload;
       const int64_t index = first_strip + strip;
       if constexpr (kPerChannel) {
-        const LaneRecord<Format> record(places_, payload + layout_.channel_record_at(index));
+        const LaneRecord<Format> record(places_, payload + layout_.shared_record_at(index));
         last_factors_[strip] = WholeTile::start(decoders_[strip], record, 0);
       } else {
         const int64_t row = index * kStripRows + lane / 4 * 2;
@@ -213,7 +213,7 @@ class ExactAccumulators {
   }
 
   [[nodiscard]] __device__ LaneRecord<Format> record(const Stage &stage, int strip) const {
-    return {places_, stage.records + strip * layout_.record_bytes};
+    return {places_, stage.records + strip * layout_.record_bytes, stage.tile};
   }
 
   __device__ void load_x(Inputs &x, const Stage &stage, int step) const {

@@ -1,6 +1,7 @@
 // The copies that fill a stage of the ring, one round after another.
 #pragma once
 
+#include "kernels/formats/record.cuh"
 #include "kernels/gemm/mma/place.cuh"
 #include "kernels/ptx/copy.cuh"
 
@@ -20,13 +21,14 @@ class WeightFeed {
     const TileLayout &layout = args.product.layout;
     const uint8_t *lane_payload = place.task.payload + place.lane * kLaneBytes;
     codes_ = lane_payload + layout.codes_at(place.first_strip, place.first_tile);
-    records_ = lane_payload + layout.record_at(place.first_strip, place.first_tile);
+    records_ = lane_payload + (layout.shares_records ? layout.shared_record_at(place.first_strip) : layout.record_at(place.first_strip, place.first_tile));
     records_left_ =
         static_cast<int>(kept(kWarpStrips * layout.record_bytes - place.lane * kLaneBytes));
   }
 
-  __device__ void copy_next(uint8_t *stage) {
+  __device__ void copy_next(uint8_t *stage, int tile) {
     uint8_t *to = stage + to_;
+    const uint8_t *records = records_ + shared_record_step<Config>(args_.product.layout, tile);
 #pragma unroll
     for (int at = 0; at < kCodesBytes; at += kWarpBytes) {
       copy16_async(to + at, codes_ + at);
@@ -34,7 +36,7 @@ class WeightFeed {
 #pragma unroll
     for (int at = 0; at < kWarpStrips * max_record_bytes(Config::kMode); at += kWarpBytes) {
       if (at < records_left_) {
-        copy16_async(to + kCodesBytes + at, records_ + at);
+        copy16_async(to + kCodesBytes + at, records + at);
       }
     }
     codes_ += args_.round_bytes;

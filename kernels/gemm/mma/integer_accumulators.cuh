@@ -28,7 +28,7 @@ class IntegerAccumulators {
     const LanePlaces places(product.layout, lane / 4);
 #pragma unroll
     for (int strip = 0; strip < kWarpStrips; ++strip) {
-      const uint8_t *record = task.payload + product.layout.channel_record_at(first_strip + strip);
+      const uint8_t *record = task.payload + product.layout.shared_record_at(first_strip + strip);
       scales_[strip] = LaneRecord<Format>(places, record).one_level_scales(0);
     }
   }

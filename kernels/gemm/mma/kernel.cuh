@@ -45,16 +45,16 @@ __global__ void __maxnreg__(max_registers(Config::kXRows))
   }
   const Tiling &tiling = args.tiling;
   const int stage_bytes = args.memory.stage_bytes;
+  const auto tile_of = [&](int round) { return place.first_tile + round * tiling.k_ways(); };
   // The last round may have no tile left for this k-slice.
-  const int last_tile = place.first_tile + (args.rounds - 1) * tiling.k_ways();
-  const int tiles = args.rounds - (last_tile < args.product.layout.tiles ? 0 : 1);
+  const int tiles = args.rounds - (tile_of(args.rounds - 1) < args.product.layout.tiles ? 0 : 1);
   WeightFeed<Config> weights(args, place);
   InputFeed<Config> inputs(args, place);
 
   // The first weights travel while the kernel ahead is still finishing.
 #pragma unroll 1
   for (int round = 0; round < min(kStages - 1, tiles); ++round) {
-    weights.copy_next(ring + round * stage_bytes);
+    weights.copy_next(ring + round * stage_bytes, tile_of(round));
   }
   Accumulators<Config> accumulators(args.product, place.task, place.first_strip, place.lane);
   const int warp = place.slice * tiling.slice_warps + place.warp;
@@ -85,14 +85,14 @@ __global__ void __maxnreg__(max_registers(Config::kXRows))
       __syncthreads();
     }
     if (round + kStages - 1 < tiles) {
-      weights.copy_next(ring + free_at);
+      weights.copy_next(ring + free_at, tile_of(round + kStages - 1));
       inputs.copy_next(ring + free_at);
     }
     commit_copies();
     if (round < tiles) {
       LaneCodes<Config::kBits> codes[kWarpStrips];
       place.load_codes(codes, ring + full_at);
-      accumulators.add_tile(codes, place.operands(ring + full_at, Config::kBits));
+      accumulators.add_tile(codes, place.operands(ring + full_at, Config::kBits, tile_of(round)));
     }
     free_at = full_at;
     full_at = full_at + stage_bytes == args.memory.ring_bytes ? 0 : full_at + stage_bytes;

@@ -117,7 +117,7 @@ struct Args {
         slice_shift(std::countr_zero(static_cast<unsigned>(tiling.k_slices))),
         rounds(static_cast<int>(ceil_div(product.layout.tiles, tiling.k_ways()))),
         round_bytes(product.layout.slab_at(0, tiling.k_ways())),
-        round_record_bytes(product.layout.per_channel ? 0 : round_bytes),
+        round_record_bytes(product.layout.shares_records ? 0 : round_bytes),
         round_x_bytes(tiling.k_ways() * tiling.tile_row_bytes()),
         step_x_bytes(int64_t{4} * tiling.slice_warps * product.x.row_stride *
                      size_of(product.x.type)) {

@@ -38,8 +38,8 @@ struct Place {
     }
   }
 
-  [[nodiscard]] __device__ Stage operands(const uint8_t *stage, int bits) const {
-    return {stage + x_at, stage + codes_at + kWarpStrips * tile_bytes(bits)};
+  [[nodiscard]] __device__ Stage operands(const uint8_t *stage, int bits, int tile) const {
+    return {stage + x_at, stage + codes_at + kWarpStrips * tile_bytes(bits), tile};
   }
 };
 

@@ -55,7 +55,7 @@ class StepDecoder {
   // Each lane of a quad prepares the scales of one strip.
   __device__ void start_band(const uint8_t *stage) {
     decoder_.set_rows({gain_, gain_}, factors_);
-    decoder_.prepare({places_, stage + record_at_}, step_);
+    decoder_.prepare({places_, stage + record_at_, own_tile<Config>()}, step_);
   }
 
   __device__ void decode(Burst<Config> &burst, const uint8_t *stage, int first_strip) {

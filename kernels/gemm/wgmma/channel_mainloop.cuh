@@ -19,7 +19,7 @@ class ChannelMainloop {
   __device__ ChannelMainloop(Operands<Config> &operands, const Task &task, int strip)
       : operands_(operands), carry_at_(strip / kBandStrips % 2 * kCarryTiles / 2) {
     const LanePlaces &places = operands.places();
-    const LaneRecord<Format> record(places, task.payload + places.layout.channel_record_at(strip));
+    const LaneRecord<Format> record(places, task.payload + places.layout.shared_record_at(strip));
     record.set_zeros(decoder_, 0);
     scales_ = record.one_level_scales(0);
   }

@@ -26,7 +26,7 @@ class HalfMainloop {
     int tile = 0;
 #pragma unroll 1
     do {
-      add_tile(accumulators, tile == 0);
+      add_tile(accumulators, tile);
     } while (++tile < tiles);
     wgmma_wait<0>();
     pin_registers(accumulators);
@@ -40,10 +40,10 @@ class HalfMainloop {
   }
 
  private:
-  __device__ void add_tile(Accumulators &accumulators, bool first_tile) {
+  __device__ void add_tile(Accumulators &accumulators, int tile) {
     operands_.wait_for_weights();
     const auto codes = operands_.codes();
-    const auto record = operands_.record();
+    const auto record = operands_.record(tile);
     PanelDescriptor panels;
 #pragma unroll
     for (int first = 0; first < kTileSteps; first += kBurstSteps) {
@@ -66,7 +66,7 @@ class HalfMainloop {
 
       // The burst before this one is complete, and with it the stage before this one.
       if (new_stage) {
-        if (first > 0 || !first_tile) {
+        if (first > 0 || tile != 0) {
           operands_.release_x(x_in_use_);
         }
         x_in_use_ = operands_.leave_x();

@@ -14,7 +14,8 @@ class Operands {
   __device__ Operands(const Args &args, uint32_t shared, int slice, int warp)
       : args_(args),
         weights_(shared, args.memory.weights, slice),
-        x_(shared, args.memory.x, slice) {
+        x_(shared, args.memory.x, slice),
+        first_tile_(TileRange(args.product.layout).begin + slice) {
     const TileLayout &layout = args.product.layout;
     const int slab_at = warp / kBandStrips * layout.shared_slab_bytes;
     const int strip = warp % kBandStrips;
@@ -34,8 +35,9 @@ class Operands {
     return codes;
   }
 
-  [[nodiscard]] __device__ LaneRecord<typename Config::Format> record() const {
-    return {places_, shared_pointer(weights_.stage() + record_at_)};
+  // `round` counts the k-slice's tiles of this task. Only two-level scales depend on it.
+  [[nodiscard]] __device__ LaneRecord<typename Config::Format> record(int round = 0) const {
+    return {places_, shared_pointer(weights_.stage() + record_at_), first_tile_ + round * slices()};
   }
 
   __device__ void release_weights() {
@@ -96,6 +98,7 @@ class Operands {
   LanePlaces places_{args_.product.layout, lane() / 4};
   Ring weights_;
   Ring x_;
+  int first_tile_;
   // Within a stage of weights.
   uint32_t codes_at_;
   uint32_t record_at_;

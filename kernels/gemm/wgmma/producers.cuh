@@ -2,6 +2,7 @@
 // that lets the compiler work in uniform registers, which TMA's instructions read.
 #pragma once
 
+#include "kernels/formats/record.cuh"
 #include "kernels/gemm/wgmma/place.cuh"
 #include "kernels/gemm/wgmma/ring.cuh"
 #include "kernels/gemm/wgmma/x_rows.cuh"
@@ -15,7 +16,7 @@ namespace qk::cuda::wgmma {
 template <typename Config>
 __device__ __forceinline__ void prefetch_row_values(const TileLayout &layout, const Task &task) {
   if constexpr (Config::kMode == ScaleMode::kChannel) {
-    prefetch_bulk(task.payload + layout.channel_record_at(task.first_strip),
+    prefetch_bulk(task.payload + layout.shared_record_at(task.first_strip),
                   task.strips * layout.record_bytes);
   } else if constexpr (!Config::kByteX) {
     prefetch_bulk(task.payload + layout.gain_at(task.first_strip * kStripRows),
@@ -26,16 +27,16 @@ __device__ __forceinline__ void prefetch_row_values(const TileLayout &layout, co
 // By one thread. Fills a stage of weights, given its first band's slab.
 template <typename Config>
 __device__ __forceinline__ void copy_slabs(const TileLayout &layout, const Ring &ring,
-                                           const Task &task, const uint8_t *slab, uint64_t policy) {
+                                           const Task &task, int tile, const uint8_t *slab, uint64_t policy) {
   const int bands = task.strips / kBandStrips;
   ring.full().arrive_expecting(bands * layout.shared_slab_bytes);
 #pragma unroll 1
   for (int band = 0; band < bands; ++band) {
     const uint32_t to = ring.stage() + band * layout.shared_slab_bytes;
     copy_bulk(to, slab + layout.slab_at(band, 0), layout.slab_bytes, ring.full(), policy);
-    if (Config::kMode != ScaleMode::kChannel && layout.per_channel) {
-      const int64_t first_strip = task.first_strip + band * kBandStrips;
-      copy_bulk(to + layout.slab_bytes, task.payload + layout.channel_record_at(first_strip),
+    if (Config::kMode != ScaleMode::kChannel && layout.shares_records) {
+      const int64_t records_at = layout.shared_record_at(task.first_strip + band * kBandStrips) + shared_record_step<Config>(layout, tile);
+      copy_bulk(to + layout.slab_bytes, task.payload + records_at,
                 kBandStrips * layout.record_bytes, ring.full(), l2_policy(false));
     }
   }
@@ -61,7 +62,7 @@ __device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
     for (int tile = tiles.begin; tile < tiles.end; ++tile, slab += layout.slab_bytes) {
       ring.wait_until_empty();
       if (is_elected()) {
-        copy_slabs<Config>(layout, ring, task, slab, policy);
+        copy_slabs<Config>(layout, ring, task, tile, slab, policy);
       }
       ring.advance();
     }

@@ -119,8 +119,8 @@ Parameters CudaPacker::unpack_parameters(const PackedWeights &weights) {
                             records_bytes, slabs, cudaMemcpyDefault, queue_.stream()),
           "copying scales");
   }
-  queue_.copy(&rest[slabs * records_bytes], payload + layout.table_at,
-              layout.payload_bytes() - layout.table_at);
+  queue_.copy(&rest[slabs * records_bytes], payload + layout.shared_records_at,
+              layout.payload_bytes() - layout.shared_records_at);
   queue_.finish();
 
   Parameters parameters;
