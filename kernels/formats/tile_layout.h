@@ -193,8 +193,8 @@ struct TileLayout {
     shared_slab_bytes =
         kBandStrips * (tile_bytes(bits) + (mode == ScaleMode::kChannel ? 0 : record_bytes));
     shared_records_at = slab_at(bands, 0);
-    table_at = shares_records ? record_at(int64_t{bands} * kBandStrips, tiles - 1)
-                              : shared_records_at;
+    table_at =
+        shares_records ? record_at(int64_t{bands} * kBandStrips, tiles - 1) : shared_records_at;
   }
 
   [[nodiscard]] QK_HOST_DEVICE int slab_codes_bytes() const {
@@ -253,8 +253,8 @@ struct TileLayout {
       return 8 * (record + shape.word_at(tile, pair, shape.field_words + plane - kSuperScales)) +
              16 * (row % 2);
     }
-    return 8 * (record + shape.word_at(tile, pair, 0)) + (plane == kOffsets ? shape.plane_bits : 0) +
-           index * two_level.bits;
+    return 8 * (record + shape.word_at(tile, pair, 0)) +
+           (plane == kOffsets ? shape.plane_bits : 0) + index * two_level.bits;
   }
 
   // Whether a plane's entries are fields of two_level.bits.

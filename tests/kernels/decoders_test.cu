@@ -282,9 +282,10 @@ TEMPLATE_TEST_CASE("a lane reads the two-level scales that the layout places", "
           pair = plane == kOffsets ? lane.offsets(span) : pair;
         }
         CAPTURE(tile, row, plane, span);
-        REQUIRE((row % 2 == 0 ? pair.x : pair.y) ==
-                layout.load(plane, payload, layout.entry_bit(plane, row, tile * layout.spans + span)) *
-                    layout.load(supers, payload, super_bit));
+        REQUIRE(
+            (row % 2 == 0 ? pair.x : pair.y) ==
+            layout.load(plane, payload, layout.entry_bit(plane, row, tile * layout.spans + span)) *
+                layout.load(supers, payload, super_bit));
       }
     }
   }

@@ -11,8 +11,11 @@ namespace qk::cuda {
 namespace {
 
 WeightFormat format_of(const ggml::Type &type, int64_t n, int64_t k) {
-  return {
-      .n = n, .k = k, .stored_k = k, .id = format_named(type.format), .scales = type.scale_format()};
+  return {.n = n,
+          .k = k,
+          .stored_k = k,
+          .id = format_named(type.format),
+          .scales = type.scale_format()};
 }
 
 // The most that claim any one bit of the payload, among codes, entries and gains.

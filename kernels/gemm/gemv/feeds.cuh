@@ -31,7 +31,8 @@ class WeightFeed {
                              within * layout.record_bytes + lane_at_);
   }
 
-  __device__ void load_next(LaneCodes<Config::kBits> (&codes)[kStrips], uint8_t *stage, uint32_t tile) {
+  __device__ void load_next(LaneCodes<Config::kBits> (&codes)[kStrips], uint8_t *stage,
+                            uint32_t tile) {
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       // At three bits, a lane's loads share their sectors, and so need L1.

@@ -99,7 +99,8 @@ class OneRowAccumulators {
   __device__ void add_spans(const mma::Stage &stage, const float (&sums)[kStrips][4],
                             int span_shift, bool has_offsets, Scales scales, Offsets offsets) {
     const auto add = [&](int strip, const float (&steps)[4], auto factors_of) {
-      const LaneRecord<Format> record(places_, stage.records + strip * layout_.record_bytes, stage.tile);
+      const LaneRecord<Format> record(places_, stage.records + strip * layout_.record_bytes,
+                                      stage.tile);
       const int span = 2 * (lane_ % 4) >> span_shift;
       const float2 first = factors_of(record, span);
       const float2 second = span_shift == 0 ? factors_of(record, span + 1) : first;

@@ -21,7 +21,9 @@ class WeightFeed {
     const TileLayout &layout = args.product.layout;
     const uint8_t *lane_payload = place.task.payload + place.lane * kLaneBytes;
     codes_ = lane_payload + layout.codes_at(place.first_strip, place.first_tile);
-    records_ = lane_payload + (layout.shares_records ? layout.shared_record_at(place.first_strip) : layout.record_at(place.first_strip, place.first_tile));
+    records_ = lane_payload + (layout.shares_records
+                                   ? layout.shared_record_at(place.first_strip)
+                                   : layout.record_at(place.first_strip, place.first_tile));
     records_left_ =
         static_cast<int>(kept(kWarpStrips * layout.record_bytes - place.lane * kLaneBytes));
   }

@@ -66,8 +66,8 @@ class ScaledAccumulators {
   }
 
   __device__ Fragment decode(const Stage &stage, const Codes &codes, int strip, int step) {
-    const LaneRecord<typename Config::Format> record(places_,
-                                                     stage.records + strip * layout_.record_bytes, stage.tile);
+    const LaneRecord<typename Config::Format> record(
+        places_, stage.records + strip * layout_.record_bytes, stage.tile);
     return decoders_[strip].decode(record, codes[strip], step);
   }
 

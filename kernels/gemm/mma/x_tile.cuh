@@ -22,7 +22,7 @@ __device__ __forceinline__ const uint8_t *x_at_step(const uint8_t *x, uint32_t p
 struct Stage {
   const uint8_t *x;
   const uint8_t *records;  // of its strips, one after another
-  int tile;  // along the strip
+  int tile;                // along the strip
 };
 
 }  // namespace qk::cuda::mma

@@ -27,7 +27,8 @@ __device__ __forceinline__ void prefetch_row_values(const TileLayout &layout, co
 // By one thread. Fills a stage of weights, given its first band's slab.
 template <typename Config>
 __device__ __forceinline__ void copy_slabs(const TileLayout &layout, const Ring &ring,
-                                           const Task &task, int tile, const uint8_t *slab, uint64_t policy) {
+                                           const Task &task, int tile, const uint8_t *slab,
+                                           uint64_t policy) {
   const int bands = task.strips / kBandStrips;
   ring.full().arrive_expecting(bands * layout.shared_slab_bytes);
 #pragma unroll 1
@@ -35,7 +36,8 @@ __device__ __forceinline__ void copy_slabs(const TileLayout &layout, const Ring 
     const uint32_t to = ring.stage() + band * layout.shared_slab_bytes;
     copy_bulk(to, slab + layout.slab_at(band, 0), layout.slab_bytes, ring.full(), policy);
     if (Config::kMode != ScaleMode::kChannel && layout.shares_records) {
-      const int64_t records_at = layout.shared_record_at(task.first_strip + band * kBandStrips) + shared_record_step<Config>(layout, tile);
+      const int64_t records_at = layout.shared_record_at(task.first_strip + band * kBandStrips) +
+                                 shared_record_step<Config>(layout, tile);
       copy_bulk(to + layout.slab_bytes, task.payload + records_at,
                 kBandStrips * layout.record_bytes, ring.full(), l2_policy(false));
     }
