@@ -102,8 +102,9 @@ struct ByteFormat {
 // lane. A head holds the scales and then any offsets, each as [span][even, odd], in just their
 // bits. The super-scales and super-offsets, a word each, follow them in the head while it has room.
 //
-// Both tiles under a super-scale have a copy of it, which keeps a slab one copy. Beside 2-bit codes
-// that would add 5%, so there they share a record.
+// A super-scale covers two tiles. Usually each tile's record repeats it, so that one bulk copy
+// fetches all that a slab needs. Beside 2-bit codes that would add 5% to the size, so there the two
+// tiles share a record, which lies outside the slabs.
 struct TwoLevelShape {
   int tiles = 0;       // of a record
   int plane_bits = 0;  // of a head's scales
@@ -137,13 +138,13 @@ struct TileLayout {
   int32_t bands = 0;
   int32_t tiles = 0;  // in a strip
   bool shares_records = false;
-  bool pairs_tiles = false;  // each two share a record, rather than all
+  bool pairs_tiles = false;  // a shared record serves two tiles, and not the whole strip
   ScaleMode mode = ScaleMode::kGeneral;
 
   // In bytes.
   int32_t record_bytes = 0;  // a multiple of 16
   int32_t slab_bytes = 0;
-  int32_t shared_slab_bytes = 0;  // with the records that the mode reads, wherever they come from
+  int32_t ring_slab_bytes = 0;  // in shared memory, with any records that the mode reads
   int64_t shared_records_at = 0;
   int64_t table_at = 0;
   int32_t plane_at[kSuperScales] = {};  // in a record of one level
@@ -190,7 +191,7 @@ struct TileLayout {
       }
     }
     slab_bytes = kBandStrips * (tile_bytes(bits) + (shares_records ? 0 : record_bytes));
-    shared_slab_bytes =
+    ring_slab_bytes =
         kBandStrips * (tile_bytes(bits) + (mode == ScaleMode::kChannel ? 0 : record_bytes));
     shared_records_at = slab_at(bands, 0);
     table_at =
@@ -217,11 +218,11 @@ struct TileLayout {
   [[nodiscard]] QK_HOST_DEVICE int64_t row_factor_at(int64_t row) const {
     return common_gain_at() + kLaneBytes + row * int{sizeof(float)};
   }
-  // Of a strip's first, or only one.
+  // The shared record of a strip's first tile.
   [[nodiscard]] QK_HOST_DEVICE int64_t shared_record_at(int64_t strip) const {
     return shared_records_at + strip * record_bytes;
   }
-  // From there to a tile's.
+  // From that record to this tile's.
   [[nodiscard]] QK_HOST_DEVICE int64_t shared_record_step(uint32_t tile) const {
     return pairs_tiles ? int64_t{tile / 2} * bands * (kBandStrips * record_bytes) : 0;
   }

@@ -24,6 +24,7 @@ __device__ void store(const PlaneArgs &args, int64_t bit, float value) {
     }
     return;
   }
+  // A super-scale goes to both of its tiles, unless they share a record.
   const int tiles =
       layout.shares_records ? 1 : max(layout.scales.columns_of(args.plane) / kTileColumns, 1);
   for (int tile = 0; tile < tiles; ++tile) {

@@ -101,7 +101,7 @@ struct Args {
   Tiling tiling;
   Memory memory;
   uint32_t round_bytes;         // from one of a warp's slabs to its next
-  uint32_t round_record_bytes;  // likewise for its records
+  uint32_t round_record_bytes;  // likewise for its records, or 0 if they are shared
   uint32_t round_columns;
   uint32_t threads;
   int64_t band_bytes;

@@ -79,7 +79,7 @@ struct Memory {
                    ? tiling.x_rows
                    : static_cast<int>(m)),
         warp_bytes(
-            static_cast<int>(round_up(layout.shared_slab_bytes / kBandStrips * kWarpStrips, 128))),
+            static_cast<int>(round_up(layout.ring_slab_bytes / kBandStrips * kWarpStrips, 128))),
         slice_bytes(x_rows * tiling.tile_row_bytes() + tiling.slice_warps * warp_bytes),
         stage_bytes(tiling.k_slices * slice_bytes),
         ring_bytes(kStages * stage_bytes),
@@ -103,7 +103,7 @@ struct Args {
   int slice_shift;
   int rounds;                  // the most tiles along k that one k-slice takes
   int64_t round_bytes;         // from one of a warp's slabs to its next
-  int64_t round_record_bytes;  // likewise for its records
+  int64_t round_record_bytes;  // likewise for its records, or 0 if they are shared
   int round_x_bytes;           // and from one of a k-slice's tiles of x to its next
   int64_t step_x_bytes;        // past the rows of x that a k-slice copies at a time
 

@@ -48,7 +48,7 @@ struct Tiling {
 
 // A CTA's shared memory is the decoder's tables, then a ring of stages for one band each:
 //
-//   a panel of x | for each tile a slab, with its records even if they are per channel
+//   a panel of x | for each tile a slab, with its records even if they are shared
 //
 // With wgmma, a barrier for each stage follows.
 struct Memory {

@@ -144,7 +144,7 @@ struct Memory {
   Memory(const TileLayout &layout, const Tiling &tiling)
       : x{tiling.x_stages,
           stage_panels(tiling.x_rows, tiling.byte_x) * tiling.x_rows * kPanelRowBytes},
-        weights{tiling.weight_stages, tiling.task_bands(layout) * layout.shared_slab_bytes},
+        weights{tiling.weight_stages, tiling.task_bands(layout) * layout.ring_slab_bytes},
         stage_scale_bytes(tiling.byte_x ? tiling.x_rows * int{sizeof(float)} : 0) {
     const int accumulator_bytes =
         tiling.k_slices * tiling.task_bands(layout) * kBandRows * tiling.x_rows * 4;

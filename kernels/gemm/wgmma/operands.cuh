@@ -17,7 +17,7 @@ class Operands {
         x_(shared, args.memory.x, slice),
         first_tile_(TileRange(args.product.layout).begin + slice) {
     const TileLayout &layout = args.product.layout;
-    const int slab_at = warp / kBandStrips * layout.shared_slab_bytes;
+    const int slab_at = warp / kBandStrips * layout.ring_slab_bytes;
     const int strip = warp % kBandStrips;
     codes_at_ = kept(slab_at + strip * Config::kTileBytes + lane() * lane_stride(Config::kBits));
     record_at_ = kept(slab_at + kBandStrips * Config::kTileBytes + strip * layout.record_bytes);

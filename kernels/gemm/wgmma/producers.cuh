@@ -30,10 +30,10 @@ __device__ __forceinline__ void copy_slabs(const TileLayout &layout, const Ring 
                                            const Task &task, int tile, const uint8_t *slab,
                                            uint64_t policy) {
   const int bands = task.strips / kBandStrips;
-  ring.full().arrive_expecting(bands * layout.shared_slab_bytes);
+  ring.full().arrive_expecting(bands * layout.ring_slab_bytes);
 #pragma unroll 1
   for (int band = 0; band < bands; ++band) {
-    const uint32_t to = ring.stage() + band * layout.shared_slab_bytes;
+    const uint32_t to = ring.stage() + band * layout.ring_slab_bytes;
     copy_bulk(to, slab + layout.slab_at(band, 0), layout.slab_bytes, ring.full(), policy);
     if (Config::kMode != ScaleMode::kChannel && layout.shares_records) {
       const int64_t records_at = layout.shared_record_at(task.first_strip + band * kBandStrips) +

@@ -109,7 +109,7 @@ Parameters CudaPacker::unpack_parameters(const PackedWeights &weights) {
   const WeightFormat &format = weights.format;
   const TileLayout layout(format);
   const auto *payload = static_cast<const uint8_t *>(weights.payload);
-  // The payload without its codes.
+  // `rest` is the payload without its codes: the records of each slab, then all that follows them.
   const int64_t slabs = int64_t{layout.bands} * layout.tiles;
   const int64_t codes_bytes = layout.slab_codes_bytes();
   const int64_t records_bytes = layout.slab_bytes - codes_bytes;
