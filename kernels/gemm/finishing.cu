@@ -29,7 +29,7 @@ __device__ float4 add_up(const float *splits, int count, int64_t stride) {
     }
 #pragma unroll
     for (const float4 &value : values) {
-      sums = {sums.x + value.x, sums.y + value.y, sums.z + value.z, sums.w + value.w};
+      sums = plus(sums, value);
     }
   }
   return sums;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/hadamard/fold.cuh"
+#include "kernels/ptx/bits.cuh"
 
 namespace qk::cuda::transform {
 

@@ -1,8 +1,8 @@
 // Runs of eight neighbouring columns, between global memory and float32 registers.
 #pragma once
 
-#include "kernels/formats/decoder.cuh"
 #include "kernels/hadamard/launch.h"
+#include "kernels/ptx/pair.cuh"
 
 namespace qk::cuda::transform {
 

@@ -33,8 +33,7 @@ QK_HOST_DEVICE uint32_t blend(uint32_t mask, uint32_t ones, uint32_t zeros) {
 #endif
 }
 
-// prmt: each of the selector's four low nibbles picks one of the eight bytes of `low` and `high`.
-// With its top bit set, it gives that byte's sign in all eight bits, which __byte_perm cannot.
+// prmt: each of the selector's four low nibbles, from 0 to 7, picks a byte of `low` and `high`.
 QK_HOST_DEVICE uint32_t permute(uint32_t low, uint32_t high, uint32_t selector) {
   uint32_t result = 0;
 #ifdef __CUDA_ARCH__
@@ -42,7 +41,7 @@ QK_HOST_DEVICE uint32_t permute(uint32_t low, uint32_t high, uint32_t selector) 
 #else
   for (int i = 0; i < 4; ++i, selector >>= 4) {
     const uint32_t byte = ((selector & 4) == 0 ? low : high) >> selector % 4 * 8 & 0xff;
-    result |= ((selector & 8) == 0 ? byte : byte / 0x80 * 0xff) << 8 * i;
+    result |= byte << 8 * i;
   }
 #endif
   return result;
