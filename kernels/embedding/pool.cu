@@ -96,7 +96,7 @@ __device__ __forceinline__ int pool_slice(const Args &args, int task, int slice)
   return slices;
 }
 
-// As many as leave registers for a whole burst of loads. More were slower.
+// As many as leave registers for a whole burst of loads. More are slower.
 constexpr int resident_blocks(int bits) {
   return (bits == kAnyBits ? kResidentWarps * 3 / 4 : kResidentWarps) / kPoolWarps;
 }

@@ -14,8 +14,8 @@ enum class XRule {
   kInt8Token,  // scale = a / 127,                   code = rint(x * (127 / a))
 };
 
-// A CTA holds its row in registers, some steps in each thread. Up to that length, int32 holds any
-// sum of int8 products too.
+// A CTA holds its row in registers, some steps in each thread, which limits k to kMaxByteXColumns.
+// Up to that length, int32 also holds any sum of int8 products.
 inline constexpr int kMaxQuantizingThreads = 1024;
 inline constexpr int kMaxThreadSteps = 4;
 inline constexpr int kMaxByteXColumns = kMaxQuantizingThreads * kMaxThreadSteps * kStepColumns;

@@ -70,7 +70,7 @@ __device__ __forceinline__ void copy16_cached_or_zero(void *shared, const void *
       : "memory");
 }
 
-// Likewise for four aligned bytes, which become zeros unless `in_bounds`.
+// Likewise, for four aligned bytes.
 __device__ __forceinline__ void copy4_async_or_zero(void *shared, const void *global,
                                                     bool in_bounds) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(shared)),

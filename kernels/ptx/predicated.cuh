@@ -1,5 +1,4 @@
-// Loads and stores under a predicate. The compiler would branch around each of
-// them.
+// Loads and stores under a predicate. The compiler would branch around each of them.
 #pragma once
 
 #include <cstdint>

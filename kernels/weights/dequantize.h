@@ -29,7 +29,7 @@ struct DequantizeArgs {
   }
 };
 
-inline constexpr int kGatheredRows = kStripRows / 2;  // by a block at a time
+inline constexpr int kGatheredRows = kStripRows / 2;  // by a CTA at a time
 
 struct GatherArgs {
   DequantizeArgs rows;  // `out` has one for each index

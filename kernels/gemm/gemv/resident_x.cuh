@@ -1,6 +1,6 @@
 // A norm within the product. The whole of a task's x goes to shared memory, and is rewritten there.
 // Each CTA does that for itself, so the planner makes them few and large. The loop over tiles is
-// bound by instruction issue, and a norm within it made 40% more instructions.
+// bound by instruction issue, and a norm within it would make 40% more instructions.
 #pragma once
 
 #include "kernels/gemm/gemv/launch.h"

@@ -74,7 +74,8 @@ class InputFeed {
   }
 
   __device__ void copy_next(uint8_t *stage) {
-    if (Config::kByteX || bytes_left_ >= kPanelRowBytes + kLaneBytes) {  // that is padded
+    // Byte x is padded to whole tiles.
+    if (Config::kByteX || bytes_left_ >= kPanelRowBytes + kLaneBytes) {
       for_each_piece(stage, [](uint8_t *to, const uint8_t *from, int) { copy16_async(to, from); });
     } else {
       // Columns past the edge become zeros, which cancel whatever the padded codes decode to.

@@ -13,7 +13,8 @@ class ChannelMainloop {
   static constexpr bool kIsFp8 = std::is_same_v<Element, Fp8>;
   using Sum = std::conditional_t<kIsFp8, float, int32_t>;
   static constexpr int kSums = 4 * Config::kPatches;
-  static constexpr int kCarryTiles = 8;  // at 16, a sum of one sign could miss its bound
+  // From one carry() to the next. With 16, a sum of one sign could exceed the promised error.
+  static constexpr int kCarryTiles = 8;
 
  public:
   __device__ ChannelMainloop(Operands<Config> &operands, const Task &task, int strip)

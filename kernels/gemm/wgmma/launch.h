@@ -38,7 +38,7 @@ struct Budget {
 };
 
 QK_HOST_DEVICE constexpr Budget budget_for(int x_rows, bool byte_x) {
-  if (byte_x) {  // which needs half as many accumulators again
+  if (byte_x) {  // its partial sums take up to half as many registers as the accumulators
     if (x_rows <= 64) {
       return {4, 96, 112};
     }

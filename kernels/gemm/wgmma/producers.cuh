@@ -96,7 +96,7 @@ __device__ __forceinline__ void produce_x(const Args &args, Ring ring, int turn,
       ring.advance();
     }
     // The addend follows, as a panel for each band. It is there before the accumulators are, where
-    // loads by the consumers took 4 microseconds a task.
+    // loads by the consumers would take 4 microseconds a task.
 #pragma unroll 1
     for (int band = 0; band < args.addend_panels; ++band) {
       ring.wait_until_empty();

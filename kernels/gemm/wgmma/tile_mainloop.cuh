@@ -70,7 +70,7 @@ class TileMainloop {
       if (tiles_left_ > 0) {
         load_weights();
       } else {
-        codes_ = {};  // or this tile's would have to be kept
+        codes_ = {};  // so that this tile's codes need not stay in registers
       }
     } else {
       tile.template start<rows_from(kNext, kOtherRows), false>(other_sums,

@@ -38,7 +38,7 @@ class XRows {
     __syncwarp();
   }
 
-  // Fills the ring's stage, with the stage of this number in a row.
+  // Fills the ring's current stage. `stage` counts along the rows of x, and picks the columns.
   __device__ void copy_panels(const Ring &ring, int stage) const {
     if (!args_.tiling.gathers) {
       if (is_elected()) {
@@ -59,7 +59,8 @@ class XRows {
   }
 
  private:
-  // Of each 32. The eight lanes that copy a row hold its number among them.
+  // Of each 32 rows, the one whose place in x this lane holds. It is among those that the lane's
+  // group of eight copies, so gather() shuffles only within a group.
   [[nodiscard]] __device__ int own_row() const { return lane_ % 8 * 4 + lane_ / 8; }
 
   __device__ void copy_boxes(const Ring &ring, int column) const {

@@ -119,8 +119,7 @@ double grouped_cycles(const DeviceLimits &device, const GroupedProblem &problem,
   constexpr double kSetUp = 100;   // of a warp
   constexpr double kBarrier = 18;  // more, for each warp of its CTA
   constexpr double kTail = 0.25;   // of a CTA's time, while the card runs dry
-  constexpr double kIdle =
-      0.35;  // of the bandwidth, times the share of an SM's warps that are idle
+  constexpr double kIdle = 0.35;   // of the bandwidth, times the share of warps that are idle
   const TileLayout layout(problem.format);
   const Pieces pieces(problem, piece_rows, false);
   // Large CTAs leave room unused, and more of it while one ends and the next begins.

@@ -62,8 +62,8 @@ struct MoeWorkspace {
 
 class MoePlan {
  public:
-  static constexpr int64_t kBudget = int64_t{512}
-                                     << 20;  // for a chunk's rows; a token may exceed it
+  // For a chunk's rows. One token may exceed it.
+  static constexpr int64_t kBudget = int64_t{512} << 20;
 
   MoePlan(const DeviceLimits &device, const MoeProblem &given, const ForcedMoe &forced = {});
 

@@ -139,7 +139,7 @@ void add_ring_tilings(const DeviceLimits &device, const WeightFormat &format, in
                       bool byte_x, const Needs &needs, std::vector<Tiling> &tilings) {
   const TileLayout layout(format);
   const FormatTraits &traits = format.traits();
-  const bool exact = needs.exact && !byte_x;  // which rounds no weight
+  const bool exact = needs.exact && !byte_x;  // kernels for byte x round no weight
   const bool has_wgmma = device.has_wgmma && !exact;
   if (!has_wgmma || (!byte_x && (m <= kMostMmaRows || needs.any_m))) {
     const auto sizes = byte_x ? mma::byte_x_row_sizes(traits) : mma::x_row_sizes(traits);

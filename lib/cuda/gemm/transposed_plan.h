@@ -7,8 +7,7 @@
 
 namespace qk::cuda {
 
-// The workspace holds:   x, if tensor cores cannot read it as it lies | sums, unless they go
-// straight to y
+// The workspace holds:   x, if it is staged | float32 sums, unless they go straight to y
 class TransposedPlan final : public Plan {
  public:
   // Of each. One row may exceed it.

@@ -1,7 +1,7 @@
 // Workspaces for calls that are being captured.
 //
 // Stream-ordered memory would put nodes that allocate and free into the graph. It could then not be
-// cloned, and a kernel cannot be launched as a dependent across those: that cost 3 microseconds a
+// cloned, and a kernel cannot be launched as a dependent across those: that costs 3 microseconds a
 // call. So a graph owns these buffers for as long as it lives, and calls that follow one another in
 // it take turns with them.
 #pragma once

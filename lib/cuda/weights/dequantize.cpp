@@ -17,19 +17,19 @@ DequantizeArgs args_for(const PackedWeights &weights, const Matrix &out) {
           .gated_n = weights.format.is_gated ? static_cast<int32_t>(weights.format.n) : 0};
 }
 
-Launch launch_for(const DequantizeArgs &args, int64_t block_rows) {
+Launch launch_for(const DequantizeArgs &args, int64_t cta_rows) {
   constexpr int64_t kMaxGridRows = 65535;
   return {
-      .grid = dim3(args.layout.tiles, std::min(ceil_div(args.out.rows, block_rows), kMaxGridRows)),
+      .grid = dim3(args.layout.tiles, std::min(ceil_div(args.out.rows, cta_rows), kMaxGridRows)),
       .block = dim3(kRunThreads),
       .cluster = {}};
 }
 
 void enqueue(FormatId format, const DequantizeArgs &args, cudaStream_t stream) {
-  constexpr int64_t kBlockStrips = 4;  // so that a block's setting up serves several
+  constexpr int64_t kCtaStrips = 4;  // so that a CTA's set-up serves several
   const FormatKernels &kernels = kernels_of(format);
   launch_kernel(is_float(args.out.type) ? kernels.dequantize : kernels.unpack,
-                launch_for(args, kBlockStrips * kStripRows), stream, args);
+                launch_for(args, kCtaStrips * kStripRows), stream, args);
 }
 
 }  // namespace
