@@ -16,16 +16,8 @@ namespace {
 constexpr double kMilliseconds = 12;
 constexpr int64_t kBagLength = 32;
 
-using Context = std::unique_ptr<qk_context, decltype(&qk_destroy)>;
 using Table = std::unique_ptr<qk_embedding_table, decltype(&qk_destroy_embedding)>;
 using Lengths = std::vector<int64_t>;
-
-Context create_context(uint64_t flags) {
-  const qk_context_options options{sizeof options, QK_DEVICE_CUDA, 0, 0, flags, 0};
-  qk_context *context = nullptr;
-  check_status(qk_create(&options, &context));
-  return {context, qk_destroy};
-}
 
 std::string device_name(const Context &context) {
   qk_context_info info{};
@@ -87,7 +79,7 @@ void report(const Context &context, const char *kernel, const std::string &label
 }
 
 void time_tables(const Context &context) {
-  const Context serial = create_context(QK_CONTEXT_NO_DEPENDENT_LAUNCH);
+  const Context serial = create_context(QK_DEVICE_CUDA, QK_CONTEXT_NO_DEPENDENT_LAUNCH);
   for (const int bits : {4, 8}) {
     for (const int dim : {64, 128, 256}) {
       const Rows rows(bits, dim);
@@ -148,7 +140,7 @@ void time_batches(const Context &context) {
 
 int main() try {
   using namespace qk::bench;
-  const Context context = create_context(0);
+  const Context context = create_context(QK_DEVICE_CUDA);
   std::puts("card,kernel,case,m,us");
   time_tables(context);
   time_batches(context);

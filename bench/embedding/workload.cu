@@ -12,14 +12,6 @@ constexpr int kBlocks = 4096;
 constexpr int kThreads = 256;
 constexpr int kGatherRows = 16;  // of a warp
 
-template <typename Element>
-DeviceMemory uploaded(const std::vector<Element> &elements) {
-  const size_t bytes = elements.size() * sizeof(Element);
-  DeviceMemory memory = allocate(static_cast<int64_t>(bytes));
-  check(cudaMemcpy(memory.get(), elements.data(), bytes, cudaMemcpyHostToDevice));
-  return memory;
-}
-
 // For each rank, the summed weight of the ranks up to it.
 const double *zipf_totals() {
   static const DeviceMemory memory = [] {
@@ -29,7 +21,7 @@ const double *zipf_totals() {
     for (int64_t rank = 0; rank < kTableRows; ++rank) {
       totals[rank] = total += std::pow(static_cast<double>(rank + 1), -kExponent);
     }
-    return uploaded(totals);
+    return upload(totals);
   }();
   return static_cast<const double *>(memory.get());
 }
@@ -107,7 +99,7 @@ Batches::Batches(const std::vector<int64_t> &lengths, int row_bytes, Popularity 
   for (int batch = 0; batch < count_; ++batch) {
     std::partial_sum(lengths.begin(), lengths.end(), &offsets[batch * (bags_ + 1) + 1]);
   }
-  offsets_ = uploaded(offsets);
+  offsets_ = upload(offsets);
   fill_indices<<<kBlocks, kThreads>>>(static_cast<int64_t *>(indices_.get()), count_ * index_count_,
                                       rows,
                                       popularity == Popularity::kZipf ? zipf_totals() : nullptr);

@@ -77,14 +77,6 @@ __global__ void expect_y(Matrices down, Matrix h, const int32_t *ids, const floa
   expected_and_found[blockIdx.y * gridDim.x + blockIdx.x] = {sum, y.load(token, blockIdx.x)};
 }
 
-template <typename Element>
-DeviceMemory upload(const std::vector<Element> &elements) {
-  const size_t bytes = elements.size() * sizeof(Element);
-  DeviceMemory memory = allocate(static_cast<int64_t>(bytes));
-  check(cudaMemcpy(memory.get(), elements.data(), bytes, cudaMemcpyDefault));
-  return memory;
-}
-
 // The arguments that pack one expert's window.
 struct Window {
   Window(const Matrices &w, int expert, uint64_t flags)

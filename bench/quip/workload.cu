@@ -28,14 +28,6 @@ __global__ void fill_gaussian(float *values, int64_t count) {
 
 }  // namespace
 
-Context create_context(qk_device_type type, uint64_t flags) {
-  const qk_context_options options{
-      .struct_size = sizeof options, .device_type = type, .flags = flags};
-  qk_context *context = nullptr;
-  check_status(qk_create(&options, &context));
-  return {context, qk_destroy};
-}
-
 LayerWorkload::LayerWorkload(qk_context *context, const Options &options, Shape shape,
                              qk_codebook codebook)
     : context_(context),

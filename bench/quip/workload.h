@@ -13,10 +13,6 @@
 
 namespace qk::bench {
 
-using Context = std::unique_ptr<qk_context, decltype(&qk_destroy)>;
-
-Context create_context(qk_device_type type, uint64_t flags = 0);
-
 class LayerWorkload {
  public:
   LayerWorkload(qk_context *context, const Options &options, Shape shape, qk_codebook codebook);
