@@ -74,8 +74,7 @@ def test_whole_blocks_unpack_to_the_same_bytes(ctx, rng, name, blocks_a_row):
 def test_packed_weights_keep_the_size_that_they_have_in_the_file(ctx, name):
     packed = ctx.query_sizes((4096, 4096), ggml_type=name).block_size
     in_file = 4096 * 4096 // TYPES[name].columns * TYPES[name].size
-    # A GPU's tile is half a block, and each half has a copy of the block's two floats.
-    assert packed <= (1.051 if name == "Q2_K" and ctx.device != "cpu" else 1.04) * in_file
+    assert packed <= 1.04 * in_file
 
 
 @each_type
