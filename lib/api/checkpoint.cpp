@@ -192,7 +192,11 @@ qk_status qk_attach_checkpoint(qk_context *context, const qk_checkpoint *base,
     const auto job =
         context == nullptr ? nullptr : checked(context, "context").backend->start_job(stream);
     const auto on_host = [&job](const void *memory, int64_t bytes) {
-      return job == nullptr ? memory : job->on_host(memory, bytes);
+      if (job == nullptr) {
+        return memory;
+      }
+      job->await(memory);
+      return job->on_host(memory, bytes);
     };
     result = new qk_checkpoint(settings.is_strict, settings.checkpoint.config(),
                                std::move(inventory), on_host, Warnings());

@@ -61,6 +61,28 @@ CUDA_TEST("a compute call does not wait for its stream", "[streams][heavy][alone
   }
 }
 
+CUDA_TEST("a checkpoint's tensors are read after the default stream's work",
+          "[streams][heavy][alone]") {
+  auto options = sized<qk_checkpoint_options>();
+  options.config = "{}";
+  qk_checkpoint *opened = nullptr;
+  ok(qk_open_checkpoint(nullptr, &options, &opened));
+  const OwnedCheckpoint base(opened);
+  const DeviceBuffer bits(context, Bytes(4));
+  const qk_tensor tensors[] = {
+      {sizeof(qk_tensor), QK_UINT8, "up.codes", nullptr, 2, {16, 32}, {}},
+      {sizeof(qk_tensor), QK_FLOAT32, "up.scales", nullptr, 2, {16, 1}, {}},
+      {sizeof(qk_tensor), QK_INT32, "up.bits", bits.data(), 0, {}, {}}};
+
+  const Roadblock roadblock(nullptr);
+  cuda_ok(cudaMemsetAsync(bits.data(), 4, 1, nullptr));
+  ok(qk_attach_checkpoint(context, base.get(), tensors, 3, nullptr, &opened));
+  const OwnedCheckpoint attached(opened);
+  auto entry = sized<qk_entry>();
+  ok(qk_get_entry(attached.get(), 0, &entry));
+  CHECK(std::strstr(entry.type_name, "4 bits") != nullptr);
+}
+
 CUDA_TEST("a blocking call does not wait for other streams", "[streams][heavy][alone]") {
   const PlainWeights plain = random_weights({});
   const HostMatrix floats = random_matrix(QK_FLOAT16, 16, 256, 1);
