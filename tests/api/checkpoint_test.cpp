@@ -198,6 +198,17 @@ TEST_CASE("a folder that could be misread is refused", "[api][checkpoint]") {
         gptq_layer("up") + std::vector{FileTensor{"up.\\u001b\\n", "U8", {1}, "x"}});
     CHECK_THAT(folder.try_to_open(), Refused({"up.\\x1b\\x0a is not among"}, QK_UNSUPPORTED));
   }
+  SECTION("codes of an unknown type, whose shape may be anything") {
+    folder.write("config.json", R"({"quant_method": "compressed-tensors",
+        "format": "float-quantized", "config_groups": {"all": {"targets": ["Linear"],
+        "weights": {"type": "float", "strategy": "group", "group_size": 32}}}})");
+    for (const int64_t k : {int64_t{0}, INT64_MAX}) {
+      folder.write_tensors("model.safetensors",
+                           {FileTensor{"up.weight", "F4", {1, k}, "abcd"},
+                            file_tensor("up.weight_scale", "F32", {1, 1}, std::vector{1.0F})});
+      CHECK_THAT(folder.try_to_open(), Refused({"up.weight is F4", "must be float8_e4m3fn"}));
+    }
+  }
   SECTION("a file that is cut short once it is open") {
     const OwnedCheckpoint checkpoint = folder.open();
     folder.write("model.safetensors", "");

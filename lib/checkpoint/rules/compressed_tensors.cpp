@@ -192,8 +192,10 @@ Entry layer_of_bytes(Module &module, Candidates &schemes, const StoredTensor &co
   require_kind(schemes, codes, is_float ? "8-bit floats" : "integers", [&](const Scheme &one) {
     return one.is_float == is_float && (!is_float || one.bits == 8);
   });
+  // Nothing has checked the shape of a tensor of an unknown type, which byte_layer() refuses.
+  const auto is_size = [](int64_t size) { return size >= 1 && size <= kMaxDimension; };
   if (const StoredTensor *scales = module.find("weight_scale");
-      scales != nullptr && codes.shape.size() == 2 && codes.bytes != 0) {
+      scales != nullptr && codes.shape.size() == 2 && std::ranges::all_of(codes.shape, is_size)) {
     schemes.narrow([&](const Scheme &one) {
       return has_scales_for({one.group_rows, one.group_size}, codes, *scales);
     });

@@ -18,7 +18,7 @@ struct ScaleBlock {
 // From a setting that is [rows, columns].
 ScaleBlock read_scale_block(const Settings &settings, std::string_view name);
 
-// Whether a weight of two dimensions has such scales.
+// Whether a weight has such scales. It is [n, k], with each from 1 to kMaxDimension.
 bool has_scales_for(ScaleBlock block, const StoredTensor &weight, const StoredTensor &scales);
 
 // "weight", of `type`, with its scales and, for int8, any zero points. `writer` starts the scheme.
