@@ -116,6 +116,11 @@ Inventory read_inventory(const qk_tensor *tensors, int32_t count) {
               "' is too large");
       stored.bytes *= size;
     }
+    // Reading drops the strides of axes of size 1. A repeated element must not then pass for dense.
+    if (stored.bytes > size_of(tensor.type) && stored.strides == decltype(stored.strides){}) {
+      std::ranges::transform(given.strides, given.strides + given.rank, stored.strides.begin(),
+                             [](int64_t stride) { return std::min<int64_t>(stride, 1); });
+    }
     require(inventory.emplace(tensor.name, std::move(stored)).second, "tensor '", tensor.name,
             "' is in the list twice");
   }

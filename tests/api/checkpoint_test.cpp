@@ -110,6 +110,32 @@ BACKEND_TEST("a host's tensors, in device memory, are judged as a folder's", "[a
                     ContainsSubstring("up.qzeros was attached with NULL data"));
 }
 
+OwnedCheckpoint attach(const char *config, const std::vector<qk_tensor> &tensors) {
+  auto options = sized<qk_checkpoint_options>();
+  options.config = config;
+  qk_checkpoint *opened = nullptr;
+  ok(qk_open_checkpoint(nullptr, &options, &opened));
+  const OwnedCheckpoint base(opened);
+  ok(qk_attach_checkpoint(nullptr, base.get(), tensors.data(), static_cast<int32_t>(tensors.size()),
+                          nullptr, &opened));
+  return OwnedCheckpoint(opened);
+}
+
+TEST_CASE("a host's tensor that repeats one element never passes for dense", "[api][checkpoint]") {
+  std::array<uint8_t, 2> bytes{};
+  const OwnedCheckpoint checkpoint =
+      attach("{}", {{sizeof(qk_tensor), QK_UINT8, "mask", bytes.data(), 2, {1, 64}, {1, 0}}});
+  auto tensor = sized<qk_tensor>();
+  ok(qk_describe_tensor(checkpoint.get(), "mask", &tensor));
+  CHECK((tensor.strides[0] == 1 && tensor.strides[1] == 0));
+
+  const std::vector<qk_tensor> stacks = {
+      {sizeof(qk_tensor), QK_UINT8, "e.down_proj_blocks", nullptr, 4, {2, 8, 2, 16}, {}},
+      {sizeof(qk_tensor), QK_UINT8, "e.down_proj_scales", bytes.data(), 3, {2, 8, 2}, {1, 0, 0}}};
+  CHECK_THROWS_WITH(attach(R"({"quant_method": "mxfp4"})", stacks),
+                    ContainsSubstring("e.down_proj_scales repeats one byte"));
+}
+
 TEST_CASE("entries are listed in natural order, whatever their types", "[api][checkpoint]") {
   const GptqFolder folder(
       gptq_layer("h.10") + gptq_layer("h.2") +

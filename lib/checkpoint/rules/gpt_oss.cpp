@@ -23,6 +23,8 @@ StoredTensor rows_of(StoredTensor stack, int64_t expert, int64_t first, int64_t 
   stack.shape.erase(stack.shape.begin());
   stack.shape[0] /= step;
   strides = {strides[1] * step, strides[2], strides[3], 0};
+  require(stack.bytes == 1 || strides != decltype(stack.strides){}, stack.name,
+          " repeats one byte throughout each expert, which no qk_tensor can describe");
   return stack;
 }
 
