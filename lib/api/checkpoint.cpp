@@ -171,6 +171,25 @@ std::vector<const Entry *> stackable_layers(const Checkpoint &checkpoint, const 
   return layers;
 }
 
+// If one fails, none stays described.
+std::vector<qk_part> describe_all(const Checkpoint &checkpoint,
+                                  const std::vector<const Entry *> &layers) {
+  std::vector<qk_part> parts;
+  parts.reserve(layers.size());
+  try {
+    for (const Entry *layer : layers) {
+      const std::span tensors = checkpoint.describe(*layer);
+      parts.push_back({0, static_cast<int32_t>(tensors.size()), tensors.data(), 0, 0, 0, 0});
+    }
+  } catch (...) {
+    for (const Entry *layer : std::span(layers).first(parts.size())) {
+      checkpoint.release(*layer);
+    }
+    throw;
+  }
+  return parts;
+}
+
 }  // namespace
 
 qk_status qk_open_checkpoint(const char *path, const qk_checkpoint_options *options,
@@ -260,11 +279,7 @@ qk_status qk_describe_layers(const qk_checkpoint *checkpoint, const char *const 
     const std::vector<const Entry *> layers = stackable_layers(open, names, count);
     qk::api::checked_struct_size(args, "args");
     const std::vector<qk_part *> places = qk::api::elements_of(parts, count, "parts");
-    std::vector<qk_part> described;
-    for (const Entry *layer : layers) {
-      const std::span tensors = open.describe(*layer);
-      described.push_back({0, static_cast<int32_t>(tensors.size()), tensors.data(), 0, 0, 0, 0});
-    }
+    const std::vector<qk_part> described = describe_all(open, layers);
     for (int32_t i = 0; i < count; ++i) {
       write_struct(described[i], places[i], "parts");
     }

@@ -136,6 +136,22 @@ TEST_CASE("a host's tensor that repeats one element never passes for dense", "[a
                     ContainsSubstring("e.down_proj_scales repeats one byte"));
 }
 
+TEST_CASE("a stack that cannot be described leaves no layer described", "[api][checkpoint]") {
+  uint8_t code = 0;
+  float scale = 1;
+  int32_t bits = 4;
+  const OwnedCheckpoint checkpoint =
+      attach("{}", {{sizeof(qk_tensor), QK_UINT8, "gate.codes", &code, 2, {1, 1}, {}},
+                    {sizeof(qk_tensor), QK_FLOAT32, "gate.scales", &scale, 2, {1, 1}, {}},
+                    {sizeof(qk_tensor), QK_INT32, "gate.bits", &bits, 0, {}, {}},
+                    {sizeof(qk_tensor), QK_UINT8, "up.codes", nullptr, 2, {1, 1}, {}},
+                    {sizeof(qk_tensor), QK_FLOAT32, "up.scales", &scale, 2, {1, 1}, {}},
+                    {sizeof(qk_tensor), QK_INT32, "up.bits", &bits, 0, {}, {}}});
+  CHECK_THROWS_WITH(pack_layers(nullptr, checkpoint.get(), {"gate", "up"}),
+                    ContainsSubstring("up.codes was attached with NULL data"));
+  CHECK_THAT(qk_release_entry(checkpoint.get(), "gate"), Refused({"more often"}));
+}
+
 TEST_CASE("entries are listed in natural order, whatever their types", "[api][checkpoint]") {
   const GptqFolder folder(
       gptq_layer("h.10") + gptq_layer("h.2") +
