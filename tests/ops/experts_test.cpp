@@ -184,5 +184,30 @@ BACKEND_TEST("declared experts are refused until each has been packed", "[expert
   CHECK_THAT(qk_moe(declared, &moe.args, nullptr), Refused({"experts is out of date"}));
 }
 
+BACKEND_TEST("handles on experts' matrices outlive packing in the same format", "[experts]") {
+  PlainExperts older({.count = 3});
+  PlainExperts newer({.count = 3, .matrices = {.seed = 20}});
+  PlainExperts other({.count = 3, .matrices = {.bits = 2}});
+  const DeviceBuffer block(context, info_of(older.pack(context).get()).block_size);
+  for (PlainExperts *plain : {&older, &newer, &other}) {
+    plain->args.block = block.data();
+    plain->args.block_size = block.size();
+  }
+  const OwnedExperts experts = older.pack(context);
+  const auto matrix = [&](int index, qk_projection projection) {
+    qk_weights *weights = nullptr;
+    ok(qk_get_expert_weights(experts.get(), index, projection, &weights));
+    return OwnedWeights(weights);
+  };
+  const OwnedWeights up = matrix(0, QK_PROJECTION_UP);
+  const OwnedWeights down = matrix(2, QK_PROJECTION_DOWN);
+
+  newer.pack(context).reset();
+  CHECK((unpack(up.get()).codes == newer.experts[0].up.codes));
+  CHECK((unpack(down.get()).codes == newer.experts[2].down.codes));
+  other.pack(context).reset();
+  CHECK_THROWS(unpack(up.get()));
+}
+
 }  // namespace
 }  // namespace qk::test

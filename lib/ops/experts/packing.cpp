@@ -181,6 +181,18 @@ class Filling {
   std::vector<float> down_biases_;
 };
 
+// As Claim::WillHold. Each matrix may have handles of its own, from qk_get_expert_weights.
+bool holds(const Experts &experts, int64_t offset, const BlockHeader &claimed) {
+  const ExpertsHeader &header = experts.header();
+  const auto is_among = [&](const ExpertsSections::Matrices &at) {
+    return offset >= at.first && offset < at.at(header.settings.count) &&
+           (offset - at.first) % at.stride == 0;
+  };
+  return (offset == 0 && claimed == header.identity()) ||
+         (is_among(experts.sections().up) && claimed == header.up) ||
+         (is_among(experts.sections().down) && claimed == header.down);
+}
+
 ExpertsHeader settle(const Backend &backend, Filling &filling, const ExpertsRequest &request) {
   return request.experts.empty()
              ? declared_header(backend, request)
@@ -214,7 +226,9 @@ Experts pack_experts(const std::shared_ptr<Backend> &backend, Job &job,
   }
   if (is_callers) {
     job.await(experts.block());
-    Claim::before_packing(experts.block(), bytes, header.identity());
+    Claim::before_packing(experts.block(), bytes, [&](int64_t offset, const BlockHeader &claimed) {
+      return holds(experts, offset, claimed);
+    });
   }
   job.copy(experts.block(), &header, sizeof header);
   filling.write(experts);

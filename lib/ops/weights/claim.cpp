@@ -49,10 +49,10 @@ void Claim::require_current(const char *handle) const {
           "use the handle from that packing");
 }
 
-void Claim::before_packing(const char *block, int64_t bytes, const BlockHeader &header) {
+void Claim::before_packing(const char *block, int64_t bytes, const WillHold &will_hold) {
   const auto begin = reinterpret_cast<uintptr_t>(block);
   const auto stays_right = [&](const Claim *claim) {
-    return claim->address_ == begin && claim->header_ == header;
+    return will_hold(static_cast<int64_t>(claim->address_ - begin), claim->header_);
   };
   const std::scoped_lock lock(registry().mutex);
   const std::set<Key> &claims = registry().claims;

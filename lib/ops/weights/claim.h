@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 
 #include "lib/ops/weights/block.h"
 
@@ -22,9 +23,12 @@ class Claim {
   [[nodiscard]] bool is_captured() const { return captured_; }
   void note_capture() { captured_ = true; }
 
-  // Call before writing a block. Other formats' claims on its memory are then out of date. Nothing
-  // could stop a graph from using one, so if one has been captured this refuses instead.
-  static void before_packing(const char *block, int64_t bytes, const BlockHeader &header);
+  // Whether weights with this header will begin so many bytes into a block. That may be negative.
+  using WillHold = std::function<bool(int64_t offset, const BlockHeader &header)>;
+
+  // Call before writing a block. Claims on its memory for what it will not hold are then out of
+  // date. Nothing could stop a graph from using one, so if one has been captured this refuses.
+  static void before_packing(const char *block, int64_t bytes, const WillHold &will_hold);
 
  private:
   uintptr_t address_;

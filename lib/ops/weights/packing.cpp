@@ -351,7 +351,9 @@ Weights pack_weights(const std::shared_ptr<Backend> &backend, Job &job,
                   placement.block == nullptr ? job.allocate_block(bytes) : nullptr);
   if (!weights.owns_block()) {
     job.await(weights.block());
-    Claim::before_packing(weights.block(), bytes, header);
+    Claim::before_packing(weights.block(), bytes, [&](int64_t offset, const BlockHeader &claimed) {
+      return offset == 0 && claimed == header;
+    });
   }
   if (packing.reads(weights.block_range())) {
     auto *apart = static_cast<char *>(job.scratch(bytes));
