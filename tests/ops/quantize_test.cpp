@@ -215,5 +215,18 @@ BACKEND_TEST("a subnormal scale clips no more than a step", "[quantize]") {
   }
 }
 
+BACKEND_TEST("the global scale suits weights of either sign up to largest_weight", "[quantize]") {
+  constexpr float kLargest = 127 * 448;  // IQ4's values run from -127 to only 113
+  for (const double value : {-kLargest, kLargest}) {
+    const HostMatrix weight = constant_matrix(QK_FLOAT32, 16, 32, value);
+    QuantizeCall call(weight.tensor());
+    call.args.code_type = QK_CODES_IQ4;
+    call.args.group_size = 16;
+    call.args.scale_type = QK_FLOAT8_E4M3;
+    call.args.largest_weight = kLargest;
+    CHECK(std::abs(dequantize(context, call.run(context).get()).at(0, 0) / value - 1) < 0.07);
+  }
+}
+
 }  // namespace
 }  // namespace qk::test

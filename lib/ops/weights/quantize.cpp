@@ -102,9 +102,13 @@ Weights quantize_weights(const std::shared_ptr<Backend> &backend, Job &job,
   job.await(task.weight.data);
   std::vector<float> factors;
   if (has_factor) {
-    task.factor =
-        factor_for(request.largest_weight != 0 ? request.largest_weight / traits.largest_value
-                                               : largest_scale(job, task));
+    // Both signs, since a table need not reach equally far to each side.
+    float extremes[] = {-request.largest_weight, request.largest_weight};
+    QuantizeTask widest = task;
+    if (request.largest_weight != 0) {
+      widest.weight = dense_matrix(extremes, DType::kFloat32, 1, 2);
+    }
+    task.factor = factor_for(largest_scale(job, widest));
     factors.assign(n, task.factor);
     part.tensors.add(as_tensor("row_factors", dense_matrix(factors.data(), DType::kFloat32, n, 1)));
   }
