@@ -41,7 +41,7 @@ qk::ExpertRequest read_expert(const qk_expert &given) {
   return expert;
 }
 
-// But for the experts and the block.
+// Everything but the experts and the block.
 qk::ExpertsRequest read_declaration(const qk_experts_args &args) {
   qk::ExpertsRequest request{.settings = {.count = args.count,
                                           .flags = args.flags,
@@ -57,7 +57,7 @@ qk::ExpertsRequest read_declaration(const qk_experts_args &args) {
   return request;
 }
 
-// But for the block.
+// Everything but the block.
 qk::ExpertsRequest read_request(const qk_experts_args &args) {
   qk::ExpertsRequest request = read_declaration(args);
   if (args.experts != nullptr) {

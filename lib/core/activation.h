@@ -16,8 +16,8 @@ enum class ActivationKind : int32_t { kNone = 0, kSilu, kGeluTanh, kGelu, kSwigl
 
 struct Activation {
   ActivationKind kind = ActivationKind::kNone;
-  float alpha = 1;         // another only for kSwigluOai
-  float limit = INFINITY;  // another only for gated weights
+  float alpha = 1;         // differs from 1 only for kSwigluOai
+  float limit = INFINITY;  // finite only for gated weights
 
   [[nodiscard]] QK_HOST_DEVICE bool is_present() const { return kind != ActivationKind::kNone; }
   // Whether the sigmoid's argument is at most a cubic.

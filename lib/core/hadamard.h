@@ -5,7 +5,7 @@
 //
 // Both backends may divide a row into `parts`, a power of two. Part p is the p-th stretch of every
 // piece of the result. It is the transform of a vector `parts` times shorter, the *fold*: the sum
-// over q of the q-th stretches of the input, each times walsh_sign(p, q). So parts need nothing
+// over q of the q-th stretches of the input, each times (-1)^popcount(p & q). So parts need nothing
 // from each other, and a row of any length is done in a little memory, in one pass.
 #pragma once
 

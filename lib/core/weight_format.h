@@ -14,7 +14,8 @@ namespace qk {
 
 inline constexpr int64_t kMaxDimension = int64_t{1} << 27;  // of n and k
 inline constexpr int64_t kMaxBatch = INT32_MAX;             // of m
-inline constexpr double kWidestScaleRange = 0x1p28;         // within which both are normal float16
+// Two weights whose ratio is at most this can both be normal float16, times one power of two.
+inline constexpr double kWidestScaleRange = 0x1p28;
 inline constexpr int32_t kPadding = -1;  // in a table over stored columns: no column lies here
 
 // Between the rows of gated weights as they are stored, and as callers see them in W and the bias.

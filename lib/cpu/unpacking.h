@@ -1,4 +1,4 @@
-// Out of the layout of strips.h. Each function is the Packer or Backend method of its name.
+// Out of the layout of strips.h. Each function is the Packer or Products method of its name.
 #pragma once
 
 #include "lib/core/backend.h"

@@ -1,5 +1,5 @@
 // ggml's types of tensor. A row is a run of *blocks*, each of which holds some columns' codes and
-// scales. In this folder's GGUF files a block is always that, and never packed weights.
+// scales. In the code for GGUF, a block is always that, and never packed weights.
 #pragma once
 
 #include <qkernels.h>

@@ -1,5 +1,5 @@
 // An importer checks the tensors of one outside layout and says where everything lies in them. It
-// copies no codes, and knows nothing of backends.
+// copies codes only where tables cannot describe them, and knows nothing of backends.
 #pragma once
 
 #include <qkernels.h>

@@ -1,5 +1,5 @@
 // QuIP#'s codes, as its checkpoints tile them ("Qidxs") or one e8p::Entry an element ("codes").
-// The bits of a tiled code lie apart, so this importer alone rewrites its codes.
+// The bits of a tiled code lie apart, so this importer rewrites those codes.
 
 #include <array>
 

@@ -37,8 +37,9 @@ struct FormatTraits {
   int residual_bits = 0;
   // Codes are their own values, and spans may have zero points and offsets.
   bool has_zero_point = false;
-  float largest_value;    // or more: in magnitude, with any zero point and without a residual
-  float least_value = 1;  // likewise, or less, but for 0
+  // Bounds on the magnitude of a value other than 0, less any zero point and without a residual.
+  float largest_value;
+  float least_value = 1;
   bool has_nans = false;  // the codes whose bits, but for the sign, are all ones
   bool exact_in_16_bits = true;
   bool has_byte_scales = false;  // its scales may be one-byte floats, with row factors
@@ -49,8 +50,8 @@ struct FormatTraits {
   // The GPU kernels that it needs. Weights whose scale mode it lacks take a more general one.
   ScaleModes scale_modes;
   ByteX byte_x{};
-  bool few_tile_sizes = false;
-  int table_bytes = 0;  // of shared memory, for its decoder; a multiple of 1024
+  bool few_tile_sizes = false;  // for the tests' own format, to shorten their build
+  int table_bytes = 0;          // of shared memory, for its decoder; a multiple of 1024
 
   [[nodiscard]] QK_HOST_DEVICE constexpr bool is_scalar() const { return code_columns == 1; }
   [[nodiscard]] QK_HOST_DEVICE constexpr bool has_residual() const { return residual_bits != 0; }

@@ -40,7 +40,7 @@ class Weights {
   // Refuses weights whose block has since been packed in another format.
   void require_current() const { claim_->require_current(); }
 
-  // That, for a compute call that is about to read the block.
+  // For a compute call that is about to read the block: checks that, and notes a capture.
   void note_use(qk_stream stream) const;
 
  private:
