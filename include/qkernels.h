@@ -1114,7 +1114,7 @@ typedef struct qk_moe_args {
   const int32_t *expert_map;
   int64_t map_length; /* at most 2^20; 0 without a map */
   qk_fault *fault;    /* as in qk_embedding_bag_args */
-  void *workspace;    /* these two as in qk_gemm_args */
+  void *workspace;    /* these two as in qk_gemm_args, but a CPU always allocates a little */
   int64_t workspace_size;
   uint64_t flags;             /* QK_MOE_* */
   qk_x_precision x_precision; /* for the inputs of both products */
