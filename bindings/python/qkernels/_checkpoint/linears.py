@@ -84,9 +84,11 @@ def _of_a_llama(config: Mapping[str, Any], matrices: Mapping[str, Entry]) -> Str
         if not name.endswith("embed_tokens")
     }
     is_causal = "ForCausalLM" in str(config.get("architectures") or "ForCausalLM")
-    is_tied = is_causal and bool(config.get("tie_word_embeddings", True)) and _TABLE in matrices
-    if is_tied:
+    is_tied = is_causal and bool(config.get("tie_word_embeddings", True))
+    if is_tied and _TABLE in matrices:
         layers.setdefault(HEAD, Linear(matrices[_TABLE], HEAD, True))
+    elif is_tied:  # the head's floats are the token table too
+        layers.pop(HEAD, None)
     return Structure(layers, {HEAD, *matrices} - layers.keys(), is_tied)
 
 

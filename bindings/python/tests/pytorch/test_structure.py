@@ -4,8 +4,9 @@ import json
 
 import pytest
 import torch
+from safetensors.torch import save_model
 
-import qkernels
+import qkernels.torch
 from qkernels._command.main import main
 
 transformers = pytest.importorskip("transformers", reason="NOT TESTED WITH transformers")
@@ -48,6 +49,16 @@ def test_a_tied_head_beside_other_blocks_than_llamas(tmp_path):
     expected = model(tokens).logits
     actual = type(model).from_pretrained(tmp_path / "out")(tokens).logits
     assert 0 < (actual - expected).norm() < 0.1 * expected.norm()
+
+
+@pytest.mark.parametrize("family", ["LlamaForCausalLM", "Starcoder2ForCausalLM"])
+def test_a_token_table_that_is_stored_only_as_the_head_is_kept(tmp_path, family):
+    model = save(family, tmp_path / "model", **DECODER, tie_word_embeddings=True)
+    save_model(model, tmp_path / "model" / "model.safetensors")  # it keeps the first name
+    assert "model.embed_tokens.weight" not in qkernels.Checkpoint(tmp_path / "model").tensors
+    assert quantize(tmp_path / "model", tmp_path / "out") == 0
+    loaded = qkernels.torch.from_pretrained(tmp_path / "out", "cpu")
+    assert loaded.model.embed_tokens.weight.equal(model.model.embed_tokens.weight)
 
 
 def test_a_model_that_transformers_lacks_is_refused(tmp_path, capsys):
