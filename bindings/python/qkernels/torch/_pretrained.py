@@ -18,6 +18,7 @@ from ._linear import Linear
 from ._quantize import heads_of
 
 _QUANTIZATION_KEYS = ("quantization_config", "compression_config", "quip_params")
+_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "token")
 
 
 def from_pretrained(
@@ -43,7 +44,14 @@ def from_pretrained(
 
     if x_precision is not None:
         choice(x_precision, "x_precision", {"auto": 0, **X_PRECISIONS})
-    folder = _find(name, revision)
+    for option in ("variant", "gguf_file"):  # transformers is given tensors, and would ignore these
+        if options.get(option) is not None:
+            raise Error(
+                f"{option} is {options[option]!r}, but only a folder's own weights can be loaded",
+                Status.UNSUPPORTED,
+            )
+    hub = {option: options.pop(option) for option in _HUB_OPTIONS if option in options}
+    folder = _find(name, options.pop("subfolder", None) or "", revision=revision, **hub)
     has_adapter = (folder / "adapter_config.json").exists()
     checkpoint = Checkpoint(folder, ignore_adapter=has_adapter)
     if not checkpoint.layers:
@@ -153,17 +161,15 @@ def _what_was_loaded(model: Any, report: dict[str, Any]) -> Any:
     raise Error(f"the folder has no {min(missing)}, which the model needs")
 
 
-def _find(name: str | PathLike[str], revision: str | None) -> Path:
+def _find(name: str | PathLike[str], subfolder: str, **hub: Any) -> Path:
     if not isinstance(name, str) or Path(name).exists():
-        return Path(name)
+        return Path(name, subfolder)
     from huggingface_hub import snapshot_download
 
-    wanted = ["*.json", "*.safetensors"]
+    *wanted, deeper = (str(Path(subfolder, files)) for files in ("*.json", "*.safetensors", "*/*"))
     try:
-        snapshot = snapshot_download(
-            name, revision=revision, allow_patterns=wanted, ignore_patterns="*/*"
-        )
+        snapshot = snapshot_download(name, allow_patterns=wanted, ignore_patterns=deeper, **hub)
     except Exception as error:  # the Hub's client and its HTTP library share no base class
         reason = str(error).strip().partition("\n")[0]
         raise Error(f"{name} is not a folder, and cannot be had from the Hub: {reason}") from error
-    return Path(snapshot)
+    return Path(snapshot, subfolder)

@@ -117,6 +117,27 @@ def test_a_name_on_the_hub(folder, monkeypatch):
         from_pretrained("someone/else")
 
 
+def test_the_options_that_choose_files_are_obeyed_or_refused(folder, monkeypatch):
+    from huggingface_hub.utils import filter_repo_objects
+
+    folder.awq().save()
+    hub = {"cache_dir": "cache", "local_files_only": True, "token": False, "revision": None}
+    files = ["config.json", "model/config.json", "model/onnx/config.json", "other/a.safetensors"]
+
+    def download(name, allow_patterns, ignore_patterns, **options):
+        patterns = {"allow_patterns": allow_patterns, "ignore_patterns": ignore_patterns}
+        assert list(filter_repo_objects(files, **patterns)) == ["model/config.json"]
+        assert options == hub
+        return str(folder.path.parent)
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    for name in (folder.path.parent, "someone/several"):
+        model = from_pretrained(name, "cpu", subfolder="model", **hub)
+        assert distance(model, float_model(folder)) < 1e-2
+    with refused("variant is 'fp16'", qkernels.Status.UNSUPPORTED):
+        from_pretrained(folder.path, "cpu", variant="fp16")
+
+
 @pytest.mark.parametrize(
     ("alter", "message"),
     [
