@@ -19,7 +19,7 @@ _SIZES = ("in_features", "out_features", "num_embeddings", "embedding_dim")
 _NOT_INHERITED = (
     *("weight", "weight_orig", "weight_mask"),  # the last two are pruning's
     *("dtype", "_bytes", "_device", "_pieces", "_revision", "_scheme", "_is_compact"),
-    *("_float_class", "_stacks", "_rows", "_block_rows", "x_precision"),
+    *("_float_class", "_stacks", "_rows", "_block_rows", "_bits", "x_precision"),
 )
 
 

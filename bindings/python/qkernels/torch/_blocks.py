@@ -83,6 +83,13 @@ def adopt(source: Packed, old: Tensor | None = None) -> Tensor:
     return block
 
 
+def unpack_ungated(weights: Weights) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """As `Weights.unpack`, but with the rows of any gate as ordinary rows."""
+    layout, tensors, params = weights.unpack()
+    params.pop("gated", None)
+    return layout, tensors, params
+
+
 def _stamp(block: Tensor) -> _Stamp:
     return block.numel(), 0 if block.is_inference() else block._version
 
@@ -96,9 +103,8 @@ def attach(
     where = block.data_ptr(), block.device, block.numel()
     alias = block.new_empty(0).set_(torch._C._construct_storage_from_data_pointer(*where))
     in_place = block.data_ptr() % SAFE_ALIGNMENT == 0
-    form = (
-        handle_on(kind, block).format if batch_invariant else None
-    )  # so that a capture may attach
+    # Given the format, attaching does not read the block, so it works during a graph capture.
+    form = handle_on(kind, block).format if batch_invariant else None
     ctx = context(block.device, batch_invariant=batch_invariant)
     method: Any = ctx.attach if kind is Weights else ctx.attach_experts
     handle: Packed = method(alias, in_place=in_place, early_reads=early_reads, format=form)

@@ -17,7 +17,7 @@ from .._experts.sources import BIASES
 from .._parts import Part
 from .._weights import Weights
 from ._attachments import inherit
-from ._blocks import adopt
+from ._blocks import adopt, unpack_ungated
 from ._devices import context, from_numpy
 from ._matmul import is_watched
 from ._module import QuantizedModule, is_offloaded
@@ -229,9 +229,8 @@ def _by_matrix(state: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
 def _halves(up: Weights) -> dict[str, Weights]:
     if not up.is_gated:
         return {"up": up}
-    (layout, tensors, params), n = up.unpack(), up.shape[0]
+    (layout, tensors, params), n = unpack_ungated(up), up.shape[0]
     shares = {"gate": range(n // 2), "up": range(n // 2, n)}
-    del params["gated"]
     return {
         role: context("cpu").pack_weights(layout, Part(tensors, rows), **params)
         for role, rows in shares.items()

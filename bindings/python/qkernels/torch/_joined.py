@@ -11,7 +11,7 @@ from .._errors import Error, Status
 from .._format import Format
 from .._parts import Part
 from .._weights import Weights
-from ._blocks import adopt, pack, require_uncaptured, weights_on
+from ._blocks import adopt, pack, require_uncaptured, unpack_ungated, weights_on
 from ._devices import context
 from ._linear import Linear
 from ._operators import ops
@@ -49,7 +49,7 @@ class JoinedLinear(Linear):
         return self._dequantized(self.dtype)
 
     def _weights_in(self, buffer: Tensor) -> Weights:
-        layout, tensors, params = _unpacked(weights_on(buffer))
+        layout, tensors, params = unpack_ungated(weights_on(buffer))
         own = Part(tensors, range(self._block_rows)[self._rows])
         return context(buffer.device).pack_weights(layout, own, **params)
 
@@ -119,7 +119,7 @@ def join(layers: Sequence[Any], gated: bool) -> None:
         raise Error("they are on different devices", Status.UNSUPPORTED)
     if len({_kind(one.format) for one in weights}) > 1:
         raise Error("their formats differ", Status.UNSUPPORTED)
-    layouts, parts, params = zip(*map(_unpacked, weights), strict=True)
+    layouts, parts, params = zip(*map(unpack_ungated, weights), strict=True)
     if len({part["g_idx"].tobytes() for part in parts if "g_idx" in part}) > 1:
         raise Error("their activation orders differ", Status.UNSUPPORTED)
     block = pack(layers[0]._device, layouts[0], parts, params[0] | {"gated": gated})
@@ -128,11 +128,6 @@ def join(layers: Sequence[Any], gated: bool) -> None:
         layer.__class__, layer._bytes = JoinedLinear, block
         layer._rows, layer._block_rows = slice(row, row + layer.out_features), rows
         row += layer.out_features
-
-
-def _unpacked(weights: Weights) -> tuple[str, dict[str, Any], dict[str, Any]]:
-    layout, tensors, params = weights.unpack()
-    return layout, tensors, params | {"gated": False}
 
 
 def _kind(form: Format) -> Format:

@@ -13,7 +13,7 @@ from .._checkpoint.compressed_tensors import Scheme
 from .._errors import Error, Status
 from .._weights import Weights
 from ._attachments import inherit, is_conv1d
-from ._blocks import adopt, pack, weights_on
+from ._blocks import adopt, pack, unpack_ungated, weights_on
 from ._devices import context, from_numpy
 from ._module import QuantizedModule, is_offloaded
 from ._operators import ops
@@ -42,7 +42,7 @@ class QuantizedMatrix(QuantizedModule):
         if (max_norm := getattr(module, "max_norm", None)) is not None:
             raise Error(f"max_norm is {max_norm}, but must be None", Status.UNSUPPORTED)
         kind: Any = type(module)
-        new: Self = object.__new__(_beneath(cls, kind))
+        new: Self = _new_beneath(cls, kind)
         new._start_empty(n, k, like)
         new._float_class = kind
         return inherit(new, module)
@@ -101,6 +101,9 @@ class QuantizedMatrix(QuantizedModule):
 
     def _adopt(self, weights: Weights, old: Tensor | None = None) -> Tensor:
         self._require_shape(weights)
+        if weights.is_gated:  # which have no product without an activation
+            layout, tensors, params = unpack_ungated(weights)
+            weights = context(weights.device).pack_weights(layout, tensors, **params)
         block = adopt(weights, old)
         self._scheme = saved.scheme_of(weights)
         return block
@@ -158,4 +161,12 @@ def _beneath(ours: Any, theirs: Any) -> Any:
     adds_nothing = theirs.forward is plain.forward or theirs.__name__ == "FalconLinear"
     if adds_nothing or not issubclass(theirs, plain):
         return ours
-    return type(theirs.__name__, (theirs, ours), {})
+
+    def reduce(module: nn.Module, _protocol: int) -> Any:  # pickle cannot find this class by name
+        return _new_beneath, (ours, theirs), module.__getstate__()  # type: ignore[no-untyped-call]
+
+    return type(theirs.__name__, (theirs, ours), {"__reduce_ex__": reduce})
+
+
+def _new_beneath(ours: type, theirs: type) -> Any:
+    return object.__new__(_beneath(ours, theirs))

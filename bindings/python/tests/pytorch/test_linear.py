@@ -77,6 +77,14 @@ def test_a_layer_made_in_inference_mode_still_passes_gradients(device):
     assert_near(x.grad[0, 0], layer.weight.double().sum(0))
 
 
+def test_gated_weights_give_an_ordinary_layer(device):
+    weights = qkernels.torch.context(device).quantize(torch.randn(8, 64), gated=True)
+    layer, x = Linear.from_weights(weights), torch.randn(3, 64, device=device)
+    expected = x.cpu() @ torch.from_numpy(weights.dequantize()).T
+    assert (layer(x).cpu() - expected).norm() < 1e-3 * expected.norm()
+    Linear(64, 8, bias=False).load_state_dict(layer.state_dict())
+
+
 def test_autocast(device):
     layer, x = make(device, torch.float32), inputs(device, torch.float32)
     with torch.autocast(torch.device(device).type, torch.bfloat16):

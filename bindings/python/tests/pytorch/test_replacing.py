@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import pickle
 import sys
 
 import pytest
@@ -57,14 +58,16 @@ def test_tensors_children_attributes_and_modes_are_kept():
     assert_same(old.weight, weight)
 
 
-def test_a_subclass_goes_on_doing_its_part():
-    class Doubled(nn.Linear):
-        def forward(self, x):
-            return 2 * super().forward(x)
+class Doubled(nn.Linear):
+    def forward(self, x):
+        return 2 * super().forward(x)
 
+
+def test_a_subclass_goes_on_doing_its_part():
     old, x = Doubled(32, 8), torch.randn(32)
     model = nn.Sequential(Linear.from_float(old, 8))
     assert_close(model(x), old(x), atol=0.02, rtol=0)
+    assert_same(pickle.loads(pickle.dumps(model))(x), model(x))
     assert_close(model(x), dequantize(model)(x))
     assert type(model[0]) is Doubled
 
@@ -158,6 +161,15 @@ def test_dequantizing_a_table():
     assert type(model[0]) is EmbeddingBag
     assert_close(model(indices), dequantize(model)(indices))
     assert type(model[0]) is nn.EmbeddingBag
+
+
+def test_a_dequantized_model_keeps_nothing_of_its_scheme():
+    model, indices = nn.Sequential(nn.EmbeddingBag(9, 32), nn.Linear(32, 8)), torch.tensor([[1, 2]])
+    attributes = [set(vars(layer)) for layer in model]
+    quantize(model, 4, x_precision="int8").load_state_dict(model.state_dict())
+    expected = dequantize(model)(indices)
+    assert [set(vars(layer)) for layer in model] == attributes
+    assert_close(quantize(model, 8)(indices), expected, atol=0.02, rtol=0)
 
 
 def test_work_grows_no_faster_than_the_layers():
