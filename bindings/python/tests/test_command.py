@@ -12,8 +12,8 @@ def test_info_names_the_version_and_the_cpus_kernels(capsys):
     assert main(["info"]) == 0
     output = capsys.readouterr().out
     assert output.startswith(f"qkernels {qkernels.__version__}\n")
-    assert re.search(r"4 bits, m = 1 +\w+ direct int4", output)
-    assert re.search(r"8 bits, m = 64 +\w+ blocked int8", output)
+    assert re.search(r"4 bits, m = 1 +\S+ direct int4", output)
+    assert re.search(r"8 bits, m = 64 +\S+ blocked int8", output)
 
 
 def test_info_describes_each_gpu_or_gives_the_librarys_reason(capsys, monkeypatch):
