@@ -17,6 +17,7 @@ from ._arrays.transfer import Transfer
 from ._arrays.view import Array, Shape, View
 from ._device import Device
 from ._errors import Error
+from ._layouts import choice
 from ._library import Handle, check, library
 
 _MODES = {"sum": _abi.POOL_SUM, "mean": _abi.POOL_MEAN, "max": _abi.POOL_MAX}
@@ -54,8 +55,7 @@ def pool(
 
     If a transfer has `begun` for this call, the result is complete only when that has ended.
     """
-    if given.mode not in _MODES:
-        raise Error(f"mode is {given.mode!r}, but must be 'sum', 'mean' or 'max'")
+    mode = choice(given.mode, "mode", _MODES)
     indices = integers(given.indices, "indices", stream)
     offsets = None if given.offsets is None else integers(given.offsets, "offsets", stream)
     weights = None
@@ -76,7 +76,7 @@ def pool(
     ) -> None:
         # In the order of the fields, since naming them takes as long as a small call.
         args = _abi.EmbeddingBagArgs(
-            _MODES[given.mode],
+            mode,
             addresses(handles),
             None,
             len(features),

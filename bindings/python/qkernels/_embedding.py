@@ -18,6 +18,7 @@ from ._bags import Pooling, addresses, pool
 from ._dequantize import dequantize
 from ._device import Device
 from ._errors import Error, integer
+from ._layouts import choice
 from ._library import Handle, check, library
 from ._parts import Sources
 
@@ -202,8 +203,7 @@ def quantize_table(
 
 
 def row_format(layout: str, bits: int, dim: int) -> _Format:
-    if layout not in _LAYOUTS:
-        raise Error(f"layout is {layout!r}, but must be 'fused' or 'tbe'")
+    choice(layout, "layout", _LAYOUTS)
     if integer(bits, "bits") not in (2, 4, 8, 16):
         raise Error(f"bits is {bits}, but must be 2, 4, 8 or 16")
     return _Format(layout, int(bits), integer(dim, "dim"))

@@ -23,11 +23,11 @@ class Format(NamedTuple):
     has_transforms: int
     residual_scale: float
     arrangement: int
-    flags: int = 0
-    ggml_type: int = 0
-    row_size: int = 0
-    code_type: int = 0
-    has_row_factors: int = 0
+    flags: int
+    ggml_type: int
+    row_size: int
+    code_type: int
+    has_row_factors: int
 
 
 @dataclass(frozen=True)
