@@ -79,7 +79,7 @@ class Device:
             check(library.qk_copy(self.context.address, destination, source, size, stream))
 
     def wait(self, stream: int) -> None:
-        """It leaves the faults of earlier calls for those who ask for them."""
+        """Waits for the stream. Bad indices are left for `report_faults` to raise."""
         check(library.qk_wait(self.context.address, stream))
         in_flight(self.location).release_finished()
 

@@ -71,8 +71,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--group-size", type=_positive, default=32, help="it must divide every K (%(default)s)")
     zeros = writing.add_mutually_exclusive_group().add_argument
     choice: dict[str, Any] = {"dest": "symmetric", "action": "store_const"}
-    zeros("--zero-points", **choice, const=False, help="in every layer (in those of 4 bits)")
-    zeros("--symmetric", **choice, const=True, help="zero points in none")
+    zeros("--zero-points", **choice, const=False, help="in every layer (only in 4-bit ones)")
+    zeros("--symmetric", **choice, const=True, help="no zero points in any layer")
     add(
         "--ignore",
         nargs="+",

@@ -16,6 +16,7 @@ New = TypeVar("New", bound=nn.Module)
 
 _REGISTRIES = frozenset(vars(nn.Module()))
 _SIZES = ("in_features", "out_features", "num_embeddings", "embedding_dim")
+# A float weight, and the attributes in which a quantized module describes its own.
 _NOT_INHERITED = (
     *("weight", "weight_orig", "weight_mask"),  # the last two are pruning's
     *("dtype", "_bytes", "_device", "_pieces", "_revision", "_scheme", "_is_compact"),

@@ -13,7 +13,7 @@ from ._devices import context
 
 
 def report_earlier_faults(table: Tensor) -> None:
-    """It never waits. The CPU has raised already."""
+    """Never waits. On the CPU, the call that met a bad index has raised already."""
     if table.is_cuda:
         _check_at_exit(table.device)
         context(table.device).report_faults(choose_stream(None, table))

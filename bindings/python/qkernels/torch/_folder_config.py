@@ -24,7 +24,10 @@ _UNUSED_GROUP = Group(Scheme(4, -1, True)), ["Linear"]
 
 
 def config_for(model: Any, rehearse: bool) -> dict[str, Any]:
-    """A standard one, if compressed-tensors can make this model of it. Rehearsing takes time."""
+    """Standard compressed-tensors if that can load the model, and otherwise marked as ours alone.
+
+    `rehearse` also builds an empty twin of the model to find that out, which takes time.
+    """
     layers = {
         name: module
         for name, module in model.named_modules(remove_duplicate=False)
@@ -54,10 +57,11 @@ def config_for(model: Any, rehearse: bool) -> dict[str, Any]:
 
 
 def _saved_names(model: Any, layers: Iterable[str]) -> dict[str, str]:
-    """save_pretrained undoes the renaming of a load. It is kept from undoing more.
+    """Each layer's name in the folder, since save_pretrained undoes the conversions of loading.
 
-    It would join or split packed tensors as if they were floats, and compressed-tensors takes
-    experts that were split to be quantized.
+    If any conversion does more than rename, the model loses them all. Undoing such a one would
+    join or split packed tensors as if they were floats, and compressed-tensors takes experts that
+    were split to be quantized.
     """
     steps = getattr(model, "_weight_conversions", None)
     if steps is None:

@@ -32,7 +32,10 @@ class JoinedLinear(Linear):
         raise Error("this layer shares a block with others; call qkernels.torch.unfuse(model)")
 
     def forward(self, input: Tensor) -> Tensor:
-        """Only what was attached after fusing leads here, and gated rows have no product alone."""
+        """The slow path, as for a hook or an adapter that came after fusing.
+
+        It dequantizes, since the library cannot multiply by only some rows of a block.
+        """
         bias = None if self.bias is None else self.bias.to(input.dtype)
         return nn.functional.linear(input, self._dequantized(input.dtype), bias)
 
