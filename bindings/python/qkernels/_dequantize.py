@@ -32,6 +32,7 @@ def dequantize(
         out = np.empty(shape, NUMPY_TYPES[wanted or _abi.FLOAT32])
     chosen = choose_stream(stream, out)
     view = floats(out, "out", shape, chosen, wanted)
+    view.note_write()
     fits = view.is_tensor() and (any_strides or view.row_stride() is not None)
     handle = source.handle()
     with Transfer(device, chosen) as transfer:

@@ -194,6 +194,7 @@ def quantize_table(
         rows.require_writable()
         if rows.row_stride() is None:
             raise Error("out must have contiguous rows that do not overlap")
+        rows.note_write()
     sources = Sources(device, stream)
     floats = sources.tensor(weight, "weight")
     check(library.qk_quantize_embedding(device.context.address, form.args(rows), floats, stream))

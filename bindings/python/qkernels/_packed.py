@@ -139,6 +139,7 @@ class Packed(ABC, Generic[Form]):
         if view.strides is not None or view.nbytes < size:
             raise Error(f"out must be contiguous and hold at least {size} bytes")
         self._device.require_reachable(view)
+        view.note_write()
         self._device.copy(view.address, address, size, chosen)
         self._device.wait(chosen)
         return out

@@ -144,6 +144,24 @@ def test_torch_parameters_and_types(rng, device, place):
     assert_product(y.cpu().numpy(), x, matrix)
 
 
+@pytest.mark.parametrize("call", ["matmul", "dequantize", "gather_rows"])
+def test_autograd_sees_a_write_to_a_tensor_that_it_saved(rng, call):
+    torch = load_torch("cpu")
+    weights, _ = random_weights(open_context("cpu"), rng)
+    inputs, shape = {
+        "matmul": ([torch.ones(3, 96)], (3, 24)),
+        "dequantize": ([], (24, 96)),
+        "gather_rows": ([torch.tensor([1, 2])], (2, 96)),
+    }[call]
+    out = torch.zeros(shape)
+    loss = (torch.ones(shape, requires_grad=True) * out).sum()
+    getattr(weights, call)(*inputs, out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        assert getattr(weights, call)(*inputs, out=torch.zeros(shape)).equal(out)
+
+
 def test_unusable_tensors_are_refused(rng):
     torch = load_torch("cpu")
     weights, _ = random_weights(open_context("cpu"), rng)

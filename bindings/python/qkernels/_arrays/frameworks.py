@@ -94,6 +94,10 @@ class PyTorch(_StreamOrdered):
         with self._torch.no_grad():
             super().assign(destination, source, stream)
 
+    def note_write(self, array: Array) -> None:
+        # Autograd then raises if it has saved the old values, instead of using the new ones.
+        self._torch.autograd.graph.increment_version(array)
+
     def current_stream(self, array: Array) -> int | None:
         return self._raw_stream(array.get_device()) if array.is_cuda else None
 

@@ -42,6 +42,7 @@ def result(
         y = like.new("out", shape, asked or (usual if usual in FLOATS else _abi.FLOAT32), stream)
     else:
         y = floats(out, "out", shape, stream, asked)
+        y.note_write()
     if addend and addend.dtype != y.dtype:
         raise Error(
             f"addend has type {NAMES[addend.dtype]}, "

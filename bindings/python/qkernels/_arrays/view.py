@@ -108,6 +108,10 @@ class View:
         if not self.writable:
             raise Error(f"{self.name} is read-only")
 
+    def note_write(self) -> None:
+        """Tells the framework that the library is about to write a caller's array."""
+        self.framework.note_write(self.array)
+
     def new(self, name: str, shape: Shape, dtype: int, stream: int) -> "View":
         """A dense, uninitialized array of the same kind, in the same place."""
         array = self.framework.empty(self, shape, dtype, stream)
@@ -130,6 +134,9 @@ class Framework(ABC):
 
     def assign(self, destination: View, source: View, stream: int) -> None:
         destination.array[...] = source.array
+
+    def note_write(self, array: Array) -> None:
+        return None
 
     def current_stream(self, array: Array) -> int | None:
         """The stream in which the framework would now work on this array, if it has one."""

@@ -77,7 +77,6 @@ def adopt(source: Packed, old: Tensor | None = None) -> Tensor:
             require_uncaptured(old)
         if block.numel() != source.nbytes:
             block.data = allocate(source.nbytes, device)
-        torch.autograd.graph.increment_version(block)
     source.copy_block(block)
     attach(type(source), block, early_reads=True)  # the copy is complete
     return block
