@@ -73,7 +73,7 @@ OwnedWeights quantized(qk_context *context, FormatId format, const HostMatrix &w
   request.scale_type = scale_type;
   request.format = format;
   if (scale_type == DType::kFloat8E4M3) {
-    request.largest_weight = 2000;  // for a row factor of 1
+    request.largest_weight = 1900;  // for a row factor of 1
   }
   const auto &backend = context->backend;
   return OwnedWeights(
