@@ -207,6 +207,14 @@ def test_everything_but_the_weights_is_kept(folder, out, tmp_path, capsys):
     assert re.search("Not copied: '.git', .*'pytorch_model.bin'", capsys.readouterr().out)
 
 
+def test_a_variant_of_the_weights_is_listed_as_not_copied(folder, out, capsys):
+    source = folder.save()
+    (source / "model.fp16.safetensors").write_bytes((source / "model.safetensors").read_bytes())
+    assert quantize(source, out) == 0
+    assert files_of(out).keys() == {"config.json", "model.safetensors"}
+    assert "Not copied: 'model.fp16.safetensors'\n" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(("leads_to", "message"), [("gone", "cannot read"), ("..", "a link to")])
 def test_a_link_that_cannot_be_copied(folder, out, capsys, leads_to, message):
     (folder.save() / "link").symlink_to(leads_to)

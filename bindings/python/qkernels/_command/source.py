@@ -21,6 +21,8 @@ _OTHER_COPIES_OF_THE_WEIGHTS = re.compile(
     r"|(original/)?consolidated[^/]*\.(pth|safetensors)"
     r"|(.*/)?([^/]*\.(gguf|tflite|onnx([._]data(_[0-9]+)?)?)|openvino_model[^/]*\.bin)"
 )
+# Such as model.fp16.safetensors, which has the same names of tensors as the usual file.
+_VARIANT = re.compile(r"model(-[0-9]+-of-[0-9]+)?\.[^./]+\.safetensors")
 # What git, the Hub's client and fsck keep is about the source alone.
 _RECORDS = (".git", ".cache/huggingface", "lost+found")
 
@@ -71,6 +73,8 @@ class Source:
             name = path.relative_to(self._folder).as_posix()
             if path.parent == self._folder and self._holds_tensors(path):
                 self.weights.append(path)
+                if _VARIANT.fullmatch(name):
+                    self.left_out.append(name)
             elif name in _RECORDS or _OTHER_COPIES_OF_THE_WEIGHTS.fullmatch(name):
                 self.left_out.append(name)
             elif stat.S_ISREG(path.stat().st_mode):  # unlike is_file, it names a broken link
