@@ -13,15 +13,14 @@
 namespace qk {
 namespace {
 
-// A value for each block, in host memory, from [], [rows], [rows, groups] or ModelOpt's
-// [rows, 1, groups, 1].
-Matrix read_grid(const ImportRequest &request, const Tensor &tensor) {
+// A value for each block, from [], [rows], [rows, groups] or ModelOpt's [rows, 1, groups, 1].
+Matrix grid_of(const Tensor &tensor) {
   const bool is_spread = tensor.rank == 4 && tensor.shape[1] == 1 && tensor.shape[3] == 1;
   if (tensor.rank > 2 && !is_spread) {
     tensor.require_shape({Tensor::kAnySize, Tensor::kAnySize}, "[rows, groups]");
   }
   const int across = is_spread ? 2 : 1;
-  return {finite_on_host(request, tensor).data,
+  return {tensor.data,
           tensor.type,
           tensor.rank > 0 ? tensor.shape[0] : 1,
           tensor.rank > 1 ? tensor.shape[across] : 1,
@@ -33,7 +32,7 @@ Matrix read_grid(const ImportRequest &request, const Tensor &tensor) {
 Matrix by_rows(const ImportRequest &request, const Tensor &tensor, ImportedMatrix &matrix) {
   require(request.group_rows >= 0, "group_rows is ", request.group_rows,
           ", but must not be negative");
-  const Matrix grid = read_grid(request, tensor);
+  Matrix grid = grid_of(tensor);
   const bool is_single = grid.rows == 1 && grid.columns == 1;
   const int64_t block_rows = request.group_rows != 0
                                  ? std::min<int64_t>(request.group_rows, matrix.n)
@@ -42,6 +41,7 @@ Matrix by_rows(const ImportRequest &request, const Tensor &tensor, ImportedMatri
           tensor.name, "' has ", grid.rows, " by ", grid.columns, " values, but n = ", matrix.n,
           " with a group_rows of ", request.group_rows, " makes ", ceil_div(matrix.n, block_rows),
           " rows, of at most k = ", matrix.k);
+  grid.data = finite_on_host(request, tensor).data;
   // E8M0 is exact in bfloat16.
   const bool widens = grid.type == DType::kFloat8E8M0;
   const Matrix rows =

@@ -56,6 +56,12 @@ def test_a_block_size_is_never_guessed(ctx):
         ctx.pack_weights("fp8", tensors)
 
 
+def test_scales_of_the_wrong_shape_are_not_read(ctx):
+    tensors = {"weight": np.ones((8, 16), float8_e4m3fn), "weight_scale": np.float32([np.nan] * 9)}
+    with refused("'weight_scale' has 9 by 1 values"):
+        ctx.pack_weights("fp8", tensors)
+
+
 @pytest.mark.parametrize("byte", [0x7F, 0xFF])
 def test_a_nan_code_is_refused_with_its_place(ctx, rng, byte):
     tensors, matrix = make.fp8(rng, 40, 200)
