@@ -158,8 +158,6 @@ ImportedMatrix import_gguf(const ImportRequest &request) {
   matrix.is_unsigned = type.has_offsets();
   require(request.bits == 0 || request.bits == matrix.traits().bits, "bits is ", request.bits,
           ", but ", type.name, " has ", matrix.traits().bits);
-  require(request.group_size == 0 || request.group_size == span, "group_size is ",
-          request.group_size, ", but ", type.name, " has ", span);
 
   request.tensors.require_names_among({"weight"});
   const Tensor &weight = request.tensors.get("weight");
@@ -168,6 +166,9 @@ ImportedMatrix import_gguf(const ImportRequest &request) {
   require(bytes.columns % type.bytes == 0, "tensor 'weight' has rows of ", bytes.columns,
           " bytes, but a block of ", type.name, " has ", type.bytes);
   set_shape(matrix, bytes.rows, bytes.columns / type.bytes * type.columns, weight.name);
+  require(request.group_size == 0 || request.group_size == span ||
+              (request.group_size == QK_PER_CHANNEL && matrix.k == span),
+          "group_size is ", request.group_size, ", but ", type.name, " has ", span);
   locate_codes(matrix, type, bytes);
   matrix.group_of_column =
       tabulate(matrix.k, [&](int64_t column) { return static_cast<int32_t>(column / span); });

@@ -1,5 +1,6 @@
 // Every integer layout gives the weights that were written in it.
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <span>
 
@@ -213,6 +214,23 @@ BACKEND_TEST("the parameters of tinygemm's tiles need not cover their padding", 
   CheckpointCall call(context, checkpoint);
   call.add(checkpoint).row_count = 0;
   CHECK(dequantize(context, call.run().get()) == dequantize(context, pack(context, plain).get()));
+}
+
+BACKEND_TEST("rows of one ggml block pack with the group_size that they report", "[layouts]") {
+  std::array<uint8_t, 18> block{};
+  const qk_tensor weight{sizeof weight, QK_UINT8, "weight", block.data(), 2, {1, 18}, {}};
+  auto part = sized<qk_part>();
+  part.tensors = &weight;
+  part.tensor_count = 1;
+  auto args = sized<qk_pack_args>();
+  args.layout = QK_LAYOUT_GGUF;
+  args.ggml_type = QK_GGML_Q4_0;
+  args.parts = &part;
+  args.part_count = 1;
+  args.group_size = QK_PER_CHANNEL;
+  qk_weights *weights = nullptr;
+  REQUIRE(qk_pack_weights(context, &args, nullptr, &weights) == QK_OK);
+  CHECK(format_of(OwnedWeights(weights).get()).group_size == args.group_size);
 }
 
 }  // namespace
