@@ -69,6 +69,8 @@ std::vector<qk_tensor> unpacked_outputs(Arena &arena, const qk_weights_format &f
     add("SU", floats, {k});
     add("SV", floats, {n});
     add("fuse_scales", floats, {n});
+  } else if (format.layout == QK_LAYOUT_GGUF) {
+    add("weight", QK_UINT8, {n, format.row_size});
   } else {
     add("codes", QK_UINT8, {n, k});
     add("scales", format.scale_type, {n, format.groups});
@@ -110,7 +112,8 @@ void expect_sound(Arena &arena, const qk_weights *weights) {
   args.group_size = format.group_size;
   args.codebook = format.codebook;
   args.residual_scale = format.residual_scale;
-  args.code_type = format.code_type;
+  args.ggml_type = format.ggml_type;
+  args.code_type = format.layout == QK_LAYOUT_PLAIN ? format.code_type : 0;
   args.flags = format.flags;
   offer_block(arena, args, bound);
   qk_weights *again = nullptr;

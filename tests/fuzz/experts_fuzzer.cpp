@@ -1,7 +1,5 @@
 // qk_pack_experts, qk_pack_expert and qk_moe, on experts of every layout.
 
-#include <string_view>
-
 #include "tests/fuzz/checks.h"
 #include "tests/fuzz/layouts.h"
 
@@ -112,9 +110,8 @@ void route(Arena &arena, const qk_experts *experts, int count, int64_t hidden) {
 void fuzz(Arena &arena) {
   Choices &choices = arena.choices;
   Layer layer{choose_scheme(choices)};
-  StoredMatrix matrix = choose_matrix(arena, layer.scheme);
-  std::erase_if(matrix.tensors,  // an expert's biases are given apart
-                [](const qk_tensor &tensor) { return tensor.name == std::string_view("bias"); });
+  layer.scheme.takes_bias = false;  // an expert's biases are given apart
+  const StoredMatrix matrix = choose_matrix(arena, layer.scheme);
   layer.rows = matrix.n;
   layer.gated = matrix.n % 2 == 0 && choices.coin();
   layer.biases = choices.coin();

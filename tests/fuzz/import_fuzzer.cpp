@@ -8,7 +8,7 @@
 namespace qk::fuzz {
 namespace {
 
-constexpr int64_t kAmpleBlockBytes = 1 << 17;
+constexpr int64_t kAmpleBlockBytes = 1 << 19;
 
 void spoil_names(Choices &choices, std::vector<qk_tensor> &tensors) {
   if (!choices.spoils()) {
@@ -28,6 +28,7 @@ void spoil_params(Choices &choices, qk_pack_args &args) {
   args.bits = choices.number(args.bits);
   args.group_size = choices.number(args.group_size);
   args.group_rows = choices.number(args.group_rows);
+  args.ggml_type = choices.number(args.ggml_type);
   args.code_type = choices.number(args.code_type);
   args.zero_rule = choices.number(args.zero_rule);
   args.codebook = choices.number(args.codebook);

@@ -3,6 +3,7 @@
 #include "lib/core/arithmetic.h"
 #include "lib/core/error.h"
 #include "lib/core/formats/table.h"
+#include "lib/import/ggml_types.h"
 #include "tests/fuzz/checks.h"
 
 namespace qk::fuzz {
@@ -100,6 +101,20 @@ class Writer {
     }
   }
 
+  // Its floats are small, so that products stay within float16.
+  void gguf() {
+    const ggml::Type &type = ggml::computed_type(scheme_.args.ggml_type);
+    add("weight", QK_UINT8, {rows(1), type.row_bytes(k_)}, [&](int64_t i) {
+      const int64_t at = i % type.bytes;
+      if (type.scale_type == DType::kFloat8E8M0) {
+        return at == type.scale_at ? 120 + choices_.noise(8) : choices_.noise(256);
+      }
+      const bool has_exponent =
+          at == type.scale_at + 1 || (type.has_offsets() && at == type.offset_at + 1);
+      return choices_.noise(256) & (has_exponent ? 0x9f : 0xff);
+    });
+  }
+
   void bytes(bool is_fp8) {
     const int64_t n = rows(1);
     const Shape grid{ceil_div(n, scheme_.args.group_rows), groups_};
@@ -150,7 +165,7 @@ class Writer {
   }
 
   void bias() {
-    if (scheme_.args.layout != QK_LAYOUT_PLAIN && choices_.among({false, false, true})) {
+    if (scheme_.takes_bias && choices_.among({false, false, true})) {
       floats("bias", {result.n});
     }
   }
@@ -247,16 +262,27 @@ void choose_codebook(Choices &choices, Scheme &scheme) {
   scheme.k = choices.among({64, 128, 192, 8, 40});
 }
 
+void choose_ggml_type(Choices &choices, Scheme &scheme) {
+  std::vector<ggml::Type> types;
+  std::ranges::copy_if(ggml::quantized_types(), std::back_inserter(types),
+                       [](const ggml::Type &type) { return type.format != nullptr; });
+  const ggml::Type &type = types[choices.between(0, std::ssize(types) - 1)];
+  scheme.args.ggml_type = type.id;
+  scheme.bits = 0;  // the type says
+  scheme.k = type.columns * choices.between(1, type.is_two_level() ? 2 : 7);
+}
+
 }  // namespace
 
 Scheme choose_scheme(Choices &choices) {
-  Scheme scheme{choices.sized<qk_pack_args>(), choices.among({2, 3, 4, 8}), 0, 1, {}, false};
+  Scheme scheme{choices.sized<qk_pack_args>(), choices.among({2, 3, 4, 8}), 0, 1, {}, false, true};
   qk_pack_args &args = scheme.args;
   args.layout = static_cast<qk_layout>(choices.between(QK_LAYOUT_PLAIN, QK_LAYOUT_BITSANDBYTES));
-  args.layout = args.layout == QK_LAYOUT_GGUF ? QK_LAYOUT_PLAIN : args.layout;
+  scheme.takes_bias = args.layout != QK_LAYOUT_PLAIN && args.layout != QK_LAYOUT_GGUF;
   const int64_t word_columns = scheme.bits == 3 ? 32 : 32 / scheme.bits;
   switch (args.layout) {
     case QK_LAYOUT_PLAIN:
+      scheme.bits = choices.among({scheme.bits, scheme.bits, 5, 6});
       choose_free_groups(choices, scheme, 1);
       break;
     case QK_LAYOUT_VECQUANT:
@@ -283,6 +309,9 @@ Scheme choose_scheme(Choices &choices) {
       break;
     case QK_LAYOUT_QUIP:
       choose_codebook(choices, scheme);
+      break;
+    case QK_LAYOUT_GGUF:
+      choose_ggml_type(choices, scheme);
       break;
     case QK_LAYOUT_FP8:
     case QK_LAYOUT_INT8:
@@ -331,6 +360,9 @@ StoredMatrix choose_matrix(Arena &arena, const Scheme &scheme) {
       break;
     case QK_LAYOUT_QUIP:
       writer.quip();
+      break;
+    case QK_LAYOUT_GGUF:
+      writer.gguf();
       break;
     case QK_LAYOUT_FP8:
     case QK_LAYOUT_INT8:

@@ -15,6 +15,7 @@ struct Scheme {
   int64_t groups;
   std::vector<int64_t> g_idx;  // empty: groups are consecutive
   bool is_whole_layer;
+  bool takes_bias;
 };
 
 struct StoredMatrix {
