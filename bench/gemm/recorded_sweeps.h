@@ -67,11 +67,11 @@ class RecordedSweep {
   }
 
   [[nodiscard]] const Candidate &choice(const cuda::Costs &costs) const {
-    const Candidate *cheapest = nullptr;
-    double least = 0;
+    const Candidate *cheapest = &candidates.front();
+    double least = std::numeric_limits<double>::infinity();
     for (const Candidate &candidate : candidates) {
       const double cycles = cuda::estimate_cycles(candidate.work, costs);
-      if (cheapest == nullptr || cycles < least) {
+      if (cycles < least) {
         cheapest = &candidate;
         least = cycles;
       }
