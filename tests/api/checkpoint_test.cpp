@@ -76,11 +76,8 @@ BACKEND_TEST("layers of a folder stack, at any alignment, and outlive it", "[api
 }
 
 BACKEND_TEST("a host's tensors, in device memory, are judged as a folder's", "[api][checkpoint]") {
-  auto options = sized<qk_checkpoint_options>();
-  options.config = R"({"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": true})";
-  qk_checkpoint *opened = nullptr;
-  ok(qk_open_checkpoint(nullptr, &options, &opened));
-  OwnedCheckpoint base(opened);
+  OwnedCheckpoint base =
+      open_config(R"({"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": true})");
 
   const std::vector<FileTensor> stored = gptq_layer("up", 8);
   std::vector<OwnedMemory> memory;
@@ -96,6 +93,7 @@ BACKEND_TEST("a host's tensors, in device memory, are judged as a folder's", "[a
                        {tensor.shape[0], tensor.shape[1]},
                        {}});
   }
+  qk_checkpoint *opened = nullptr;
   ok(qk_attach_checkpoint(context, base.get(), tensors.data(), 3, nullptr, &opened));
   const OwnedCheckpoint attached(opened);
   tensors[1].data = nullptr;
@@ -111,11 +109,8 @@ BACKEND_TEST("a host's tensors, in device memory, are judged as a folder's", "[a
 }
 
 OwnedCheckpoint attach(const char *config, const std::vector<qk_tensor> &tensors) {
-  auto options = sized<qk_checkpoint_options>();
-  options.config = config;
+  const OwnedCheckpoint base = open_config(config);
   qk_checkpoint *opened = nullptr;
-  ok(qk_open_checkpoint(nullptr, &options, &opened));
-  const OwnedCheckpoint base(opened);
   ok(qk_attach_checkpoint(nullptr, base.get(), tensors.data(), static_cast<int32_t>(tensors.size()),
                           nullptr, &opened));
   return OwnedCheckpoint(opened);
@@ -183,17 +178,13 @@ TEST_CASE("entries are listed in natural order, whatever their types", "[api][ch
 }
 
 TEST_CASE("settings are found by JSON Pointer", "[api][checkpoint]") {
-  auto options = sized<qk_checkpoint_options>();
-  options.config =
+  const OwnedCheckpoint checkpoint = open_config(
       "\xef\xbb\xbf"
       R"({"n": 1, "n": 576, "rope": {"theta": 1e5, "a/b~": true}, "gone": null,
-                       "ids": [2, "two"], "limit": Infinity, "token": "a\u0000b"})";
-  qk_checkpoint *opened = nullptr;
-  ok(qk_open_checkpoint(nullptr, &options, &opened));
-  const OwnedCheckpoint checkpoint(opened);
+                       "ids": [2, "two"], "limit": Infinity, "token": "a\u0000b"})");
   const auto setting = [&](const char *name) {
     auto found = sized<qk_setting>();
-    ok(qk_get_setting(opened, name, &found));
+    ok(qk_get_setting(checkpoint.get(), name, &found));
     return found;
   };
   CHECK((setting("n").kind == QK_SETTING_INTEGER && setting("/n").integer == 576));

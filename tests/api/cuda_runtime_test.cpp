@@ -8,6 +8,7 @@
 
 #include "tests/support/backends.h"
 #include "tests/support/cuda_graph.h"
+#include "tests/support/folder.h"
 #include "tests/support/product.h"
 #include "tests/support/quantize_call.h"
 #include "tests/support/refusal.h"
@@ -63,11 +64,8 @@ CUDA_TEST("a compute call does not wait for its stream", "[streams][heavy][alone
 
 CUDA_TEST("a checkpoint's tensors are read after the default stream's work",
           "[streams][heavy][alone]") {
-  auto options = sized<qk_checkpoint_options>();
-  options.config = "{}";
+  const OwnedCheckpoint base = open_config("{}");
   qk_checkpoint *opened = nullptr;
-  ok(qk_open_checkpoint(nullptr, &options, &opened));
-  const OwnedCheckpoint base(opened);
   const DeviceBuffer bits(context, Bytes(4));
   const qk_tensor tensors[] = {
       {sizeof(qk_tensor), QK_UINT8, "up.codes", nullptr, 2, {16, 32}, {}},

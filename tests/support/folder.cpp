@@ -70,4 +70,12 @@ OwnedCheckpoint Folder::open() const {
   return OwnedCheckpoint(checkpoint);
 }
 
+OwnedCheckpoint open_config(const char *config) {
+  auto options = sized<qk_checkpoint_options>();
+  options.config = config;
+  qk_checkpoint *opened = nullptr;
+  ok(qk_open_checkpoint(nullptr, &options, &opened));
+  return OwnedCheckpoint(opened);
+}
+
 }  // namespace qk::test

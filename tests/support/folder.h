@@ -58,4 +58,7 @@ class Folder {
   std::string path_;
 };
 
+// With no folder, and so no tensors.
+OwnedCheckpoint open_config(const char *config);
+
 }  // namespace qk::test
