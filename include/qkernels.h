@@ -67,7 +67,7 @@ extern "C" {
 /* ---- Versions and errors ---------------------------------------------------------------- */
 
 #define QK_VERSION_MAJOR 1
-#define QK_VERSION_MINOR 0
+#define QK_VERSION_MINOR 1
 #define QK_VERSION_PATCH 0
 
 typedef int32_t qk_status;

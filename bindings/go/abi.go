@@ -6,7 +6,7 @@ import "unsafe"
 
 const (
 	_QK_VERSION_MAJOR               = 1
-	_QK_VERSION_MINOR               = 0
+	_QK_VERSION_MINOR               = 1
 	_QK_VERSION_PATCH               = 0
 	_QK_OK                          = 0
 	_QK_INVALID_ARGUMENT            = 1

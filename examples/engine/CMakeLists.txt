@@ -4,7 +4,7 @@ project(engine LANGUAGES CXX)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-find_package(qkernels 1.0 REQUIRED)
+find_package(qkernels 1.1 REQUIRED)
 
 # With a CUDA compiler, the same source also runs on a GPU.
 include(CheckLanguage)

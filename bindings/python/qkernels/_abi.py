@@ -4,7 +4,7 @@ import ctypes as c
 from typing import Any
 
 VERSION_MAJOR = 1
-VERSION_MINOR = 0
+VERSION_MINOR = 1
 VERSION_PATCH = 0
 OK = 0
 INVALID_ARGUMENT = 1

@@ -1,7 +1,7 @@
 // Code generated from qkernels.h by bindings/generate.py. DO NOT EDIT.
 
 pub const QK_VERSION_MAJOR: i32 = 1;
-pub const QK_VERSION_MINOR: i32 = 0;
+pub const QK_VERSION_MINOR: i32 = 1;
 pub const QK_VERSION_PATCH: i32 = 0;
 pub const QK_OK: i32 = 0;
 pub const QK_INVALID_ARGUMENT: i32 = 1;
