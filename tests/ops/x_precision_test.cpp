@@ -238,7 +238,7 @@ BACKEND_TEST("any call is exact for x that 8 bits hold", "[x_precision]") {
 
 CUDA_TEST("large products use the permission without invariance too", "[x_precision][heavy]") {
   for (const Kind &kind : kKinds) {
-    const WeightsSpec spec = kind.weights(4096, 4096);
+    const WeightsSpec spec = kind.weights(6144, 4096);  // blocks gain nothing with fewer rows
     INFO(spec);
     const PlainWeights plain = random_weights(spec);
     const OwnedWeights weights = pack(context, plain);

@@ -28,3 +28,9 @@ def folder(tmp_path):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _nothing_compiled():
+    """Another test's graph of the same function would make a first compilation a second."""
+    torch.compiler.reset()

@@ -184,7 +184,6 @@ def test_one_compiled_graph_serves_every_layer_of_a_shape(device):
     def step(layer, x):
         return layer(x)
 
-    torch.compiler.reset()  # or the graph for another device would make this one a recompilation
     compiled = torch.compile(step, fullgraph=True, backend=BACKENDS[device])
     with torch._dynamo.config.patch(error_on_recompile=True):
         for layer in (make(device), make(device)):
