@@ -94,6 +94,30 @@ TEST_CASE("any layer has a plan that fits its grid and its workspace's bound",
   }
 }
 
+// On an H100, rounding x made 128 tokens of this layer 9% slower, and 512 tokens 14% faster.
+TEST_CASE("experts round x only where that is faster", "[planner][experts]") {
+  const auto format = [](int64_t n, int64_t k) {
+    return WeightFormat{.n = n,
+                        .k = k,
+                        .stored_k = k,
+                        .id = format_named("int4"),
+                        .scales = {128, DType::kFloat16}};
+  };
+  for (const int64_t tokens : {128, 512}) {
+    const cuda::MoePlan plan(kH100, {.up = format(28672, 4096),
+                                     .down = format(4096, 14336),
+                                     .experts = 8,
+                                     .id_count = 8,
+                                     .top_k = 2,
+                                     .tokens = tokens,
+                                     .x_type = DType::kBFloat16,
+                                     .x_is_ready = true,
+                                     .x_precision = XPrecision::kFp8});
+    CHECK(plan.up.quantizes() == (tokens == 512));
+    CHECK(plan.down.quantizes() == (tokens == 512));
+  }
+}
+
 CUDA_TEST("experts are right on both paths, with any tiling", "[experts][forced]") {
   Random random(3);
   for (const bool wgmma : {true, false}) {

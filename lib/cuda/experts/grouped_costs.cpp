@@ -70,9 +70,9 @@ double grouped_cycles(const DeviceLimits &device, const GroupedProblem &problem,
                       const wgmma::Tiling &tiling) {
   constexpr double kDecode = 295;      // a band's tile
   constexpr double kRow = 5.6;         // to multiply that by a row of x
-  constexpr double kByteDecode = 230;  // the same two with byte x
-  constexpr double kByteRow = 3.4;
-  constexpr double kGroupedRow = 4.7;  // where x has groups
+  constexpr double kByteDecode = 280;  // the same two with byte x
+  constexpr double kByteRow = 3.7;
+  constexpr double kGroupedRow = 4.6;  // where x has groups
   constexpr double kGather = 1.7;      // a row of a panel
   constexpr double kRound = 150;       // for each of a CTA's tiles, however many bands it has
   constexpr double kLoneRound = 680;   // from one of a warp's tiles to its next, beyond multiplying
