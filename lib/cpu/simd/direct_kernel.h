@@ -48,9 +48,26 @@ float sum_of(const float *x, int64_t count) {
   return sum;
 }
 
+// The sum of offset * sum(x) over the segment's runs.
+template <typename Simd>
+Column<Simd> offset_terms(const Segment &segment, const float *run_sums, int64_t stride) {
+  using Values = Column<Simd>;
+  constexpr int kChains = 4;  // or each FMA would wait for the one before
+  std::array<Values, kChains> chains{};
+  for (int first = 0; first < segment.runs; first += kChains) {
+    QK_UNROLL
+    for (int chain = 0; chain < kChains; ++chain) {
+      if (const int run = first + chain; run < segment.runs) {
+        chains[chain] = multiply_add(Values::load(&segment.offsets[run * kStripRows]),
+                                     Values::broadcast(run_sums[run * stride]), chains[chain]);
+      }
+    }
+  }
+  return (chains[0] + chains[1]) + (chains[2] + chains[3]);
+}
+
 template <typename Simd>
 [[gnu::flatten]] void direct_kernel(const SliceProduct &product) {
-  using Values = Column<Simd>;
   const int64_t rows = product.rows;
   const ScaleFormat &scales = product.weights->format.scales;
   const int run_inputs = run_columns(product.weights->format);
@@ -73,12 +90,7 @@ template <typename Simd>
       }
       const float *run_sums = &x_sums[input / run_inputs * rows];
       for (int64_t row = 0; row < rows; ++row) {
-        Values total{};
-        for (int run = 0; run < segment.runs; ++run) {
-          total = multiply_add(Values::load(&segment.offsets[run * kStripRows]),
-                               Values::broadcast(run_sums[run * rows + row]), total);
-        }
-        total.add_to(sums + row * kStripRows);
+        offset_terms<Simd>(segment, run_sums + row, rows).add_to(sums + row * kStripRows);
       }
     }
     product.format.multiply(segment, product.x + input, product.x_stride, rows, sums);

@@ -130,16 +130,19 @@ class SegmentReader {
     const uint8_t *bytes = entries_of<DType::kInt8>(plane, runs);
     const uint8_t *supers =
         entries_of<DType::kFloat16>(super_plane, ceil_div(segment_.columns, kSuperColumns));
-    int64_t end = -(first_.column % kSuperColumns >> shift);
-    for (int64_t run = 0, index = 0; run < runs; ++index) {
+    float *next = to.data();
+    int end = -static_cast<int>(first_.column % kSuperColumns >> shift);
+    for (int run = 0, index = 0; run < runs; ++index) {
       const Values super = load<DType::kFloat16>(supers, index);
-      for (end = std::min<int64_t>(end + (kSuperColumns >> shift), runs); run < end; ++run) {
+      end = std::min(end + (kSuperColumns >> shift), runs);
+#pragma GCC unroll 8
+      for (; run < end; ++run, bytes += kStripRows, next += kStripRows) {
         const Values small = Values::of([&](int i) {
-          const auto lanes = Simd::load_signed_bytes(bytes + run * kStripRows + i * Simd::kLanes);
+          const auto lanes = Simd::load_signed_bytes(bytes + i * Simd::kLanes);
           return __builtin_convertvector(kNibbles ? lanes >> 4 * plane & 15 : lanes,
                                          typename Simd::Floats);
         });
-        (small * super).store(&to[run * kStripRows]);
+        (small * super).store(next);
       }
     }
   }
