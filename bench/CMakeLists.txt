@@ -5,4 +5,5 @@ target_link_libraries(qkernels_bench_support PUBLIC CUDA::cudart_static CUDA::cu
 add_subdirectory(embedding)
 add_subdirectory(experts)
 add_subdirectory(gemm)
+add_subdirectory(host_cost)
 add_subdirectory(quip)

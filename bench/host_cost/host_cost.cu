@@ -10,10 +10,14 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <cstdlib>
+#include <exception>
 #include <functional>
+#include <memory>
 #include <vector>
 
+#include "bench/support.h"
+
+namespace qk::bench {
 namespace {
 
 constexpr int64_t kSide = 4096;  // of the weights
@@ -24,44 +28,28 @@ constexpr int kBursts = 300;
 
 __global__ void empty_kernel() {}
 
-[[noreturn]] void fail(const char *reason) {
-  std::fprintf(stderr, "qkernels_host_cost: %s\n", reason);
-  std::exit(EXIT_FAILURE);
-}
-
-void check(qk_status status) {
-  if (status != QK_OK) {
-    fail(qk_last_error());
-  }
-}
-
-void check(cudaError_t result) {
-  if (result != cudaSuccess) {
-    fail(cudaGetErrorString(result));
-  }
-}
-
-void *device_zeros(int64_t halves) {
-  void *memory = nullptr;
-  check(cudaMalloc(&memory, 2 * halves));
-  check(cudaMemset(memory, 0, 2 * halves));
+DeviceMemory device_zeros(int64_t halves) {
+  DeviceMemory memory = allocate(2 * halves);
+  check(cudaMemset(memory.get(), 0, 2 * halves));
   check(cudaDeviceSynchronize());
   return memory;
 }
 
+using Weights = std::unique_ptr<qk_weights, decltype(&qk_destroy_weights)>;
+
 // The host's work does not depend on the values.
-qk_weights *zero_weights(qk_context *context) {
+Weights zero_weights(qk_context *context) {
+  const DeviceMemory zeros = device_zeros(kSide * kSide);
   const qk_tensor floats{.struct_size = sizeof floats,
                          .dtype = QK_FLOAT16,
-                         .data = device_zeros(kSide * kSide),
+                         .data = zeros.get(),
                          .rank = 2,
                          .shape = {kSide, kSide}};
   const qk_quantize_args args{
       .struct_size = sizeof args, .bits = 4, .weight = &floats, .group_size = 128};
   qk_weights *weights = nullptr;
-  check(qk_quantize_weights(context, &args, nullptr, &weights));
-  check(cudaFree(floats.data));
-  return weights;
+  check_status(qk_quantize_weights(context, &args, nullptr, &weights));
+  return {weights, qk_destroy_weights};
 }
 
 struct Case {
@@ -87,24 +75,20 @@ struct Case {
   }
 };
 
-}  // namespace
-
-int main() {
-  const qk_context_options options{.struct_size = sizeof options, .device_type = QK_DEVICE_CUDA};
-  qk_context *context = nullptr;
-  check(qk_create(&options, &context));
+void run() {
+  const Context context = create_context(QK_DEVICE_CUDA);
   qk_context_info info{.struct_size = sizeof info};
-  check(qk_get_context_info(context, &info));
+  check_status(qk_get_context_info(context.get(), &info));
 
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  const qk_weights *weights = zero_weights(context);
-  const void *x = device_zeros(kMaxRows * kSide);
-  void *y = device_zeros(kMaxRows * kSide);
+  const Weights weights = zero_weights(context.get());
+  const DeviceMemory x = device_zeros(kMaxRows * kSide);
+  const DeviceMemory y = device_zeros(kMaxRows * kSide);
   const auto multiply = [&](int64_t m) {
     const qk_gemm_args args{
-        .struct_size = sizeof args, .x_type = QK_FLOAT16, .m = m, .x = x, .y = y};
-    check(qk_gemm(weights, &args, stream));
+        .struct_size = sizeof args, .x_type = QK_FLOAT16, .m = m, .x = x.get(), .y = y.get()};
+    check_status(qk_gemm(weights.get(), &args, stream));
   };
 
   std::vector<Case> cases = {{"empty launch", [&] { empty_kernel<<<1, 1, 0, stream>>>(); }, {}},
@@ -123,5 +107,15 @@ int main() {
                 each.percentile(50), each.percentile(90),
                 each.percentile(50) - cases.front().percentile(50));
   }
-  return EXIT_SUCCESS;
+}
+
+}  // namespace
+}  // namespace qk::bench
+
+int main() try {
+  qk::bench::run();
+  return 0;
+} catch (const std::exception &error) {
+  static_cast<void>(std::fprintf(stderr, "%s\n", error.what()));
+  return 1;
 }
