@@ -644,8 +644,8 @@ QK_API qk_status qk_get_setting(const qk_checkpoint *checkpoint, const char *nam
                                 qk_setting *setting);
 
 /* Permits a call to round x to 8 bits, with scales that it computes itself. The call does so only
- * where that is faster, so this is always safe to give; qk_plan_gemm tells whether it is used.
- * Weights are never rounded. 0: x is used exactly as it is. */
+ * where that is faster, or at every m in a batch-invariant context; qk_plan_gemm tells whether it
+ * does. Weights are never rounded. 0: x is used exactly as it is. */
 typedef int64_t qk_x_precision;
 enum {
   QK_X_PRECISION_FP8 = 1, /* E4M3 */
@@ -1083,7 +1083,7 @@ QK_API qk_status qk_get_expert_weights(const qk_experts *experts, int32_t index,
 /* Fills `sizes` with the exact block_size of experts with these formats, and a workspace_size that
  * is enough for every qk_moe of up to max_tokens. It reads neither args->experts nor args->block,
  * so give both formats, and QK_EXPERTS_BIASES if there will be biases. While H and I are at most
- * 2^15, no workspace is larger than 576 MiB. */
+ * 2^15, with any irregular groups padded, no workspace is larger than 576 MiB. */
 QK_API qk_status qk_query_experts_sizes(const qk_context *context, const qk_experts_args *args,
                                         int64_t max_tokens, int32_t top_k, qk_sizes *sizes);
 
