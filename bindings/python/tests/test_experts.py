@@ -79,6 +79,22 @@ def test_the_sum_its_terms_and_an_addend(ctx, layer, routed):
     assert_near(experts(y, ids, weights, out=y), terms.sum(1))
 
 
+@pytest.mark.parametrize("tokens", [5, 512])
+def test_copies_of_strided_inputs_last_until_the_call(ctx, rng, layer, tokens):
+    experts = ctx.pack_experts("plain", **layer, **PARAMS)
+    dense = {
+        "x": normal(rng, tokens, HIDDEN, dtype="float32"),
+        "ids": rng.integers(0, COUNT, (tokens, 3)),
+        "weights": normal(rng, tokens, 3, dtype="float32"),
+        "addend": normal(rng, tokens, HIDDEN, dtype="float32"),
+        "expert_map": np.resize(np.int32([2, 0, -1, 1]), tokens),
+    }
+    strided = {name: np.stack([array, array], -1)[..., 0] for name, array in dense.items()}
+    expected = experts(**dense)
+    for some in (*({name: array} for name, array in strided.items()), strided):
+        np.testing.assert_array_equal(experts(**dense | some), expected, str(list(some)))
+
+
 def test_experts_may_round_x(ctx, layer, routed):
     experts = ctx.pack_experts("plain", **layer, **PARAMS)
     exact, y = experts(*routed), experts(*routed, x_precision="int8")

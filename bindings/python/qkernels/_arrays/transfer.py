@@ -26,11 +26,15 @@ _FAULT_RULES = {
 
 
 class Transfer:
-    """Surrounds one call: ask `read` and `write` for views, and give the library those."""
+    """Surrounds one call: ask `read` and `write` for views, and give the library those.
+
+    Their memory lasts as long as this object, so the caller may keep only their addresses.
+    """
 
     def __init__(self, device: Device, stream: int) -> None:
         self._device = device
         self._stream = stream
+        self._copies: list[View] = []
         self._borrowed: list[tuple[Handle, int]] = []
         self._fault: tuple[_abi.Fault, int] | None = None  # and its address on the device
         self._download: tuple[View, View] | None = None  # each is (destination, source)
@@ -42,6 +46,7 @@ class Transfer:
     def read(self, view: View, strides_fit: bool) -> View:
         if self._needs_copy(view, strides_fit):
             view = view.dense_copy(self._stream)
+            self._copies.append(view)
         if view.is_on(self._device.location):
             return view
         staged = self._stage(view)
