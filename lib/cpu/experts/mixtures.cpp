@@ -78,9 +78,13 @@ GemmSummary CpuMixtures::summarize(const PackedExperts &experts, const MoeCall &
   const WeightFormat &down = experts.down.first.format;
   const GemmCall product{
       .x = call.x, .y = {}, .bias = {}, .addend = {}, .x_precision = call.x_precision};
+  const auto precision_of = [&](const PackedWeights &weights) {
+    return products_.summarize(weights, product).x_precision;
+  };
+  const XPrecision of_up = precision_of(experts.up.first);
   return {.kernel = concat(kernels_.name, " experts ", down.traits().name),
           .workspace_bytes = chunk_tokens(down, call) * token_bytes(down, call.top_k),
-          .x_precision = products_.summarize(experts.down.first, product).x_precision};
+          .x_precision = of_up == XPrecision::kExact ? precision_of(experts.down.first) : of_up};
 }
 
 void CpuMixtures::run(const PackedExperts &experts, const MoeCall &call, qk_stream /*stream*/) {
