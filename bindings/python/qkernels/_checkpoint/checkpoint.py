@@ -121,6 +121,8 @@ def load_checkpoint(
     With `experts`, the settings of `Context.pack_experts` such as {"activation": "silu"}, each
     layer's experts are one Experts, in place of their matrices and biases.
     """
+    if not isinstance(experts, Mapping | None):
+        raise Error(f'experts is {experts!r}, but must be a dict such as {{"activation": "silu"}}')
     checkpoint = Checkpoint(folder, ignore_adapter=ignore_adapter)
     ctx = ctx or Context()
     loaded: dict[str, Weights | Experts | NDArray[Any]] = {}

@@ -2,17 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._arrays.view import Array
 from .._context import Context
-from .._errors import Error, Status
+from .._errors import Error, Status, integer
 from .._experts.experts import Experts
 from .._matmul import shared_precision
-from .._parts import Part
+from .._parts import Part, first_and_count
 from .entry import Entry
 from .layer import StoredLayer, naming
 
@@ -24,7 +24,7 @@ _ROLES = {
     name: role for names in (PROJECTIONS, MIXTRAL_PROJECTIONS) for role, name in names.items()
 }
 _MATRIX = re.compile(rf"((?:.*\.)?experts)\.([0-9]{{1,9}})\.({'|'.join(_ROLES)})")
-_GGUF_MATRIX = re.compile(r"(.*\.ffn)_(gate|up|down)_exps\.([0-9]{1,9})")
+_GGUF_MATRIX = re.compile(r"(.*\.ffn)_(gate|up|gate_up|down)_exps\.([0-9]{1,9})")
 # gpt-oss keeps its biases stacked, with the gate's in the even places.
 _STACKED_BIASES = {
     "gate": ("gate_up_proj_bias", slice(0, None, 2)),
@@ -39,7 +39,7 @@ Source = tuple[str, Any, Mapping[str, Any]]  # a layout, its tensors or a Part, 
 class StoredExperts:
     """The experts of one layer of a Checkpoint, not yet read.
 
-    `layers` has a list for each of "up", "down" and any "gate".
+    `layers` has a list for each of "up", "down" and any "gate". GGUF's gate_up is in two of them.
     """
 
     name: str
@@ -74,15 +74,16 @@ class StoredExperts:
         self, experts: Sequence[int] | None = None, width: range | None = None
     ) -> Iterator[tuple[str, dict[str, Any]]]:
         """The layout and keywords for `pack_experts`, with views of the files that end with it."""
-        chosen = range(len(self)) if experts is None else experts
-        if bad := [index for index in chosen if index not in range(len(self))]:
-            raise Error(f"experts holds {bad[0]!r}, but {self.name} has {len(self)}")
+        chosen = range(len(self)) if experts is None else self._indices(experts)
+        first, _ = first_and_count(width, "width")
+        self._require_no_scales()
         with ExitStack() as views, naming(self.name):
 
             def source(role: str, layer: StoredLayer) -> Source:
                 tensors = views.enter_context(layer._viewed())
-                part = Part(tensors, columns=width) if role == "down" else Part(tensors, width)
-                return layer.layout, part, layer.params
+                if role == "down":
+                    return layer.layout, Part(tensors, columns=width), layer.params
+                return layer.layout, Part(tensors, self._rows(role, width)), layer.params
 
             layout, keywords = keywords_of(
                 {
@@ -91,11 +92,9 @@ class StoredExperts:
                 }
             )
             for role in self.layers:
-                if (biases := self._biases(role)) is None or (
-                    role == "down" and width and width[0]
-                ):
+                if (biases := self._biases(role)) is None or (role == "down" and first):
                     continue
-                share = slice(width[0], width.stop) if width and role != "down" else slice(None)
+                share = slice(first, width.stop) if width and role != "down" else slice(None)
                 keywords[f"{role}_bias"] = [biases[i][share] for i in chosen]
             yield layout, keywords
 
@@ -105,11 +104,48 @@ class StoredExperts:
         names.update(*map(self._stacked_biases, self.layers))
         return names & self._entries.keys()
 
+    def _indices(self, experts: Iterable[int]) -> list[int]:
+        if not isinstance(experts, Iterable):
+            raise Error(f"experts is {experts!r}, but must be a range or a list of indices")
+        indices = list(experts)
+        for index in indices:
+            if isinstance(index, bool) or integer(index, "an expert") not in range(len(self)):
+                raise Error(f"experts holds {index!r}, but {self.name} has {len(self)}")
+        return indices
+
+    def _rows(self, role: str, width: range | None) -> range | None:
+        """Of the gate or up. Where they are one matrix, the gate comes first."""
+        gate, up = self.layers.get("gate", [None])[0], self.layers["up"][0]
+        if gate is not up:
+            return width
+        half, odd = divmod(up.shape[0], 2)
+        if odd:
+            raise Error(f"{up.name} has {up.shape[0]} rows, but the gate and up must have as many")
+        rows = width or range(half)
+        if rows.start < 0 or rows.stop > half:
+            raise Error(f"width is {rows}, but the experts are {half} wide")
+        return rows if role == "gate" else range(half + rows.start, half + rows.stop)
+
+    def _gguf_stack(self, role: str) -> str:
+        return self.layers[role][0].name.removesuffix(".0")
+
+    def _require_no_scales(self) -> None:
+        for role in self.layers:
+            if (name := f"{self._gguf_stack(role)}.scale") in self._entries:
+                raise Error(
+                    f"{name} multiplies each expert's {role} projection, which an Experts does "
+                    "not; give the matrices to pack_experts, and apply that factor yourself",
+                    Status.UNSUPPORTED,
+                )
+
     def _stacked_biases(self, role: str) -> dict[str, slice]:
         """gpt-oss's name and GGUF's, each with the projection's places in a row."""
         stack, places = _STACKED_BIASES[role]
-        of_gguf = f"{self.layers[role][0].name.removesuffix('.0')}.bias"
-        return {f"{self.name}.{stack}": places, of_gguf: slice(None)}
+        rows = None if role == "down" else self._rows(role, None)
+        return {
+            f"{self.name}.{stack}": places,
+            f"{self._gguf_stack(role)}.bias": slice(rows.start, rows.stop) if rows else slice(None),
+        }
 
     def _biases(self, role: str) -> Sequence[Array] | None:
         for name, places in self._stacked_biases(role).items():
@@ -135,7 +171,8 @@ def find_experts(
         if match := _MATRIX.fullmatch(name):
             found[match[1]][_ROLES[match[3]], int(match[2])] = layers.get(name)
         elif match := _GGUF_MATRIX.fullmatch(name):
-            found[f"{match[1]}_exps"][match[2], int(match[3])] = layers.get(name)
+            for role in match[2].split("_"):
+                found[f"{match[1]}_exps"][role, int(match[3])] = layers.get(name)
     experts = {}
     for name, matrices in found.items():
         roles = list(PROJECTIONS) if ("gate", 0) in matrices else ["up", "down"]
