@@ -1023,8 +1023,8 @@ typedef struct qk_experts_args {
 
 /* Blocking. Packs the experts, or only makes room for them, and makes a handle for
  * qk_destroy_experts. Bad input leaves the caller's block unchanged. Packing into a block that is
- * in use follows the rules of qk_pack_weights. If one expert has an activation order (a g_idx), all
- * must have one. The orders may differ, but the sizes of their groups may not. */
+ * in use follows the rules of qk_pack_weights. Each expert may have its own activation order (a
+ * g_idx); the formats then have room for the groups of every one. */
 QK_API qk_status qk_pack_experts(qk_context *context, const qk_experts_args *args, qk_stream stream,
                                  qk_experts **experts);
 

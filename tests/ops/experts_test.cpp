@@ -63,6 +63,13 @@ BACKEND_TEST("experts of any shape and format give the reference's result", "[ex
   }
 }
 
+BACKEND_TEST("each expert may have groups of its own sizes", "[experts]") {
+  const WeightsSpec matrices{
+      .group_size = 32, .zeros = Zeros::kInteger, .g_idx = GroupIndex::kUnequal};
+  check_calls(context, {.hidden = 320, .width = 200, .matrices = matrices},
+              {{.tokens = 1}, {.tokens = 40}, {.tokens = 9, .x_type = QK_FLOAT32}});
+}
+
 BACKEND_TEST("1024 experts take a top k of 32, and more choices than one launch",
              "[experts][heavy]") {
   check_calls(context, {.count = 1024, .hidden = 16, .width = 16},

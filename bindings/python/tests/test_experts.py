@@ -39,6 +39,11 @@ def outputs(layer, x, ids, weights):
     return weights[..., None] * np.einsum("tjhi,tji->tjh", down, v / (1 + np.exp(-v)) * u)
 
 
+def shard_of(layer, width):
+    shard = {name: [Part(t, rows=width) for t in layer[name]] for name in ("gate", "up")}
+    return shard | {"down": [Part(t, columns=width) for t in layer["down"]]}
+
+
 def assert_near(result, expected, tolerance=1e-5):
     assert result.shape == expected.shape
     assert np.abs(result - expected).max() <= tolerance * np.abs(expected).max()
@@ -120,9 +125,7 @@ def test_gate_and_up_come_apart_in_halves_or_interleaved(ctx, layer, routed):
 def test_shards_of_the_width_add_up(ctx, layer, routed, cuts):
     total = 0
     for share in map(range, cuts, cuts[1:]):
-        shard = {name: [Part(t, rows=share) for t in layer[name]] for name in ("gate", "up")}
-        shard["down"] = [Part(t, columns=share) for t in layer["down"]]
-        total += ctx.pack_experts("plain", **shard, **PARAMS)(*routed)
+        total += ctx.pack_experts("plain", **shard_of(layer, share), **PARAMS)(*routed)
     assert_near(total, outputs(layer, *routed).sum(1))
 
 
@@ -142,10 +145,43 @@ def test_each_expert_has_its_own_activation_order(ctx, rng, layer, routed):
         down["g_idx"] = rng.permutation(WIDTH) // 32
     experts = ctx.pack_experts("plain", **layer, bits=4)
     assert_near(experts(*routed), outputs(layer, *routed).sum(1))
-    layer["down"][2]["g_idx"].sort()
-    with pytest.raises(qkernels.Error, match=r"expert 2, down: .* activation order") as refusal:
-        ctx.pack_experts("plain", **layer, bits=4)
-    assert refusal.value.status == qkernels.Status.UNSUPPORTED
+    for index in (2, 0):
+        layer["down"][index]["g_idx"].sort()
+        experts = ctx.pack_experts("plain", **layer, bits=4)
+        assert_near(experts(*routed), outputs(layer, *routed).sum(1))
+
+
+@pytest.mark.parametrize("cuts", [(0, 48, 96), (0, 1, 3, 8, 45, 96)])
+def test_shards_with_activation_order_add_up_and_unpack(ctx, rng, layer, routed, cuts):
+    for down in layer["down"]:
+        down["g_idx"] = rng.permutation(WIDTH) // 32
+    total = 0
+    for share in map(range, cuts, cuts[1:]):
+        experts = ctx.pack_experts("plain", **shard_of(layer, share), **PARAMS)
+        total += (y := experts(*routed))
+        for index, down in enumerate(layer["down"]):
+            np.testing.assert_allclose(
+                experts.weights(index, "down").dequantize(), decode(down)[:, share], rtol=1e-6
+            )
+        layout, keywords = experts.unpack()
+        np.testing.assert_array_equal(ctx.pack_experts(layout, **keywords)(*routed), y)
+    assert_near(total, outputs(layer, *routed).sum(1))
+
+
+def test_an_order_that_does_not_fit_the_declared_format_is_refused(ctx, layer):
+    for index, down in enumerate(layer["down"]):
+        down["g_idx"] = np.roll(np.arange(WIDTH) // 32, 32 + 5 * index)
+    shard = shard_of(layer, range(64))
+    first = {name: each[:1] for name, each in shard.items()}
+    second = {name: each[1] for name, each in shard.items()}
+    narrow = ctx.declare_experts(
+        ctx.plan_experts("plain", **first, **PARAMS)._replace(experts=COUNT)
+    )
+    with pytest.raises(qkernels.Error, match=r"expert 1, down: .* order .* on all the experts"):
+        narrow.pack(1, "plain", **second, **PARAMS)
+    ctx.declare_experts(ctx.plan_experts("plain", **shard, **PARAMS)).pack(
+        1, "plain", **second, **PARAMS
+    )
 
 
 def test_experts_take_a_format_that_holds_them_all(ctx, layer, routed):
@@ -191,6 +227,56 @@ def test_a_gguf_file_with_another_type_for_down(ctx, rng, tmp_path):
     loaded = qkernels.load_checkpoint(file, ctx, experts={"activation": "silu"})
     assert loaded.keys() == {"blk.0.ffn_exps"}
     assert_near(loaded["blk.0.ffn_exps"](x, ids), (terms + bias[ids]).sum(1))
+
+
+def test_a_gguf_file_with_gate_and_up_in_one_stack(ctx, rng, tmp_path):
+    stacks = {
+        "gate_up": random_blocks(rng, "Q8_0", 2 * 2 * WIDTH, HIDDEN).reshape(2, 2 * WIDTH, -1),
+        "down": random_blocks(rng, "Q8_0", 2 * HIDDEN, WIDTH).reshape(2, HIDDEN, -1),
+    }
+    tensors = {f"blk.0.ffn_{name}_exps.weight": quantized("Q8_0", s) for name, s in stacks.items()}
+    bias = tensors["blk.0.ffn_gate_up_exps.bias"] = normal(rng, 2, 2 * WIDTH, dtype="f")
+    given = {name: [{"weight": blocks} for blocks in stack] for name, stack in stacks.items()}
+    given |= {"gate_bias": bias[:, :WIDTH], "up_bias": bias[:, WIDTH:]}
+    x, ids = normal(rng, 5, HIDDEN, dtype="f"), rng.integers(0, 2, (5, 2))
+    x /= np.abs(x @ matrix_of(stacks["gate_up"][0], "Q8_0").T).mean()
+    expected = ctx.pack_experts("gguf", **given, ggml_type="Q8_0")(x, ids)
+
+    file = write_gguf(tmp_path / "model.gguf", {}, tensors)
+    loaded = qkernels.load_checkpoint(file, ctx, experts={})
+    assert loaded.keys() == {"blk.0.ffn_exps"}
+    np.testing.assert_array_equal(loaded["blk.0.ffn_exps"](x, ids), expected)
+    stored = qkernels.Checkpoint(file).experts["blk.0.ffn_exps"]
+    shards = (stored.pack(ctx, width=share) for share in (range(40), range(40, WIDTH)))
+    assert_near(sum(shard(x, ids) for shard in shards), expected)
+    for choice, words in (
+        ({"width": range(64, 128)}, "the experts are 96 wide"),
+        ({"width": (0, 32)}, r"width is \(0, 32\), but must be a range"),
+        ({"experts": 2}, "experts is 2, but must be a range"),
+        ({"experts": [True, False]}, "experts holds True"),
+    ):
+        with pytest.raises(qkernels.Error, match=words):
+            stored.pack(ctx, **choice)
+    with pytest.raises(qkernels.Error, match="experts is 'silu', but must be a dict"):
+        qkernels.load_checkpoint(file, ctx, experts="silu")
+
+    tensors["blk.0.ffn_down_exps.scale"] = np.float32([2, 3])
+    with pytest.raises(qkernels.Error, match=r"ffn_down_exps\.scale multiplies"):
+        qkernels.load_checkpoint(write_gguf(tmp_path / "scaled.gguf", {}, tensors), ctx, experts={})
+
+
+@pytest.mark.parametrize(("up", "down"), [("Q4_0", "IQ4_NL"), ("IQ4_NL", "Q4_0")])
+def test_a_plan_tells_if_either_product_rounds_x(ctx, rng, up, down):
+    experts = ctx.pack_experts(
+        "gguf",
+        up=[{"weight": random_blocks(rng, up, WIDTH, HIDDEN)}],
+        down=[{"weight": random_blocks(rng, down, HIDDEN, WIDTH)}],
+        ggml_type=up,
+        down_params={"ggml_type": down},
+    )
+    x, ids = normal(rng, 4, HIDDEN, dtype="f"), np.zeros((4, 1), np.int32)
+    is_exact = np.array_equal(experts(x, ids, x_precision="int8"), experts(x, ids))
+    assert (experts.plan(4, 1, "float32", x_precision="int8").x_precision is None) == is_exact
 
 
 def test_experts_unpack_and_their_block_moves(ctx, rng, layer, routed):

@@ -3,7 +3,9 @@
 #include "lib/ops/weights/packing.h"
 
 #include <algorithm>
+#include <numeric>
 #include <span>
+#include <tuple>
 
 #include "lib/core/error.h"
 #include "lib/ops/experts/experts.h"
@@ -32,6 +34,27 @@ void require_no_bias(const PackRequest &request) {
   }
 }
 
+// With activation order, a shard of the columns leaves each expert groups of other sizes. So
+// irregular groups that differ are all padded to one shape.
+void include_columns(BlockHeader &header, const BlockHeader &next) {
+  const auto columns = [](const BlockHeader &of) {
+    const WeightFormat &format = of.format;
+    return std::tuple(of.group_size, of.groups, format.stored_k, format.scales.span_columns,
+                      format.has_column_map);
+  };
+  WeightFormat &format = header.format;
+  if ((header.group_size != 0 && next.group_size != 0) || columns(header) == columns(next) ||
+      format.k != next.format.k || format.ggml_type != 0 || !format.traits().is_scalar()) {
+    return;
+  }
+  header.group_size = 0;
+  header.groups = std::max(header.groups, next.groups);
+  format.stored_k = round_up(std::max(format.stored_k, next.format.stored_k), kMinSpan);
+  format.scales.span_columns =
+      std::gcd(format.scales.span_columns, next.format.scales.span_columns);
+  format.has_column_map = true;
+}
+
 // The up matrices of some neighbouring experts, or the down ones.
 class Stack {
  public:
@@ -51,6 +74,7 @@ class Stack {
     const qk_weights_format format = declared ? *declared : widest();
     const BlockHeader header = described_header(backend, format);
     for_each([&](Packing &packing, int) {
+      packing.pad_to(header);
       packing.widen_to(format);
       require(packing.header() == header, "the tensors cannot take the format of the layer");
     });
@@ -82,10 +106,7 @@ class Stack {
     BlockHeader header = packings_.front().header();
     for_each([&](const Packing &packing, int) {
       const BlockHeader next = packing.header();
-      if ((next.group_size == 0) != (header.group_size == 0)) {
-        fail(QK_UNSUPPORTED, "either this or expert 0 has an activation order (g_idx), but all ",
-             "of a layer's experts must have one, or none");
-      }
+      include_columns(header, next);
       ScaleFormat &scales = header.format.scales;
       scales.type = common_type(scales.type, next.format.scales.type);
       scales.offset_type = common_type(scales.offset_type, next.format.scales.offset_type);

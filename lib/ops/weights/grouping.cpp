@@ -79,4 +79,19 @@ StoredColumns arrange_columns(const Groups &groups) {
   return stored;
 }
 
+StoredColumns pad_columns(const StoredColumns &stored, int64_t count, int32_t span_columns) {
+  StoredColumns padded{count, span_columns, {}, stored.column_map};
+  if (padded.column_map.empty()) {
+    padded.column_map.resize(stored.count);
+    std::iota(padded.column_map.begin(), padded.column_map.end(), 0);
+  }
+  padded.column_map.resize(count, kPadding);
+  for (int64_t place = 0; place < count; place += span_columns) {
+    const int64_t own = std::min(place, stored.count - 1);  // padding joins the last group
+    padded.group_of_span.push_back(
+        stored.group_of_span[stored.span_columns == 0 ? 0 : own / stored.span_columns]);
+  }
+  return padded;
+}
+
 }  // namespace qk

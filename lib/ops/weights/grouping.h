@@ -30,4 +30,7 @@ struct StoredColumns {
 
 StoredColumns arrange_columns(const Groups &groups);
 
+// The same with a column map, padded to `count`, in spans that divide those of `stored`.
+StoredColumns pad_columns(const StoredColumns &stored, int64_t count, int32_t span_columns);
+
 }  // namespace qk

@@ -125,6 +125,7 @@ Packing::Packing(Backend &backend, Job &job, const PackRequest &request)
   stored_ = arrange_columns(first.groups);
   require(stored_.count <= kMaxDimension, "the groups, each padded to ", kMinSpan,
           " columns, make ", stored_.count, " columns, but k is at most ", kMaxDimension);
+  groups_ = first.groups.count();
   group_size_ = first.groups.regular_size();
   format_.k = first.columns.count;
   format_.stored_k = stored_.count;
@@ -135,11 +136,7 @@ Packing::Packing(Backend &backend, Job &job, const PackRequest &request)
   format_.has_wide_scales = range.is_wide();
   format_.has_transforms = !first.matrix.layer_scales.empty();
   format_.residual_scale_bits = bit_cast<uint32_t>(first.matrix.residual_scale);
-  int64_t first_row = 0;
-  for (Shard &shard : shards_) {
-    locate_codes(shard, first_row);
-    first_row += shard.rows.count;
-  }
+  locate_codes();
   if (request.gated) {
     make_gated(request.interleaved);
   }
@@ -179,6 +176,14 @@ Packing::Shard Packing::import_shard(const PackRequest &request, const Part &par
   return shard;
 }
 
+void Packing::locate_codes() {
+  int64_t first_row = 0;
+  for (Shard &shard : shards_) {
+    locate_codes(shard, first_row);
+    first_row += shard.rows.count;
+  }
+}
+
 void Packing::locate_codes(Shard &shard, int64_t first_row) const {
   const ImportedMatrix &matrix = shard.matrix;
   const auto rows = addresses_of(matrix.row_bit, shard.rows);
@@ -214,8 +219,25 @@ void Packing::locate_codes(Shard &shard, int64_t first_row) const {
                  .high_column_bit = high.empty() ? nullptr : shard.high_column_bit.data()};
 }
 
-BlockHeader Packing::header() const {
-  return make_header(backend_, format_, shards_.front().groups.count(), group_size_);
+BlockHeader Packing::header() const { return make_header(backend_, format_, groups_, group_size_); }
+
+void Packing::pad_to(const BlockHeader &wanted) {
+  const WeightFormat &format = wanted.format;
+  if (wanted.group_size != 0 || !format.has_column_map || format.k != format_.k ||
+      format.id != format_.id || format_.ggml_type != 0) {
+    return;
+  }
+  require(groups_ <= wanted.groups && stored_.count <= format.stored_k &&
+              stored_.span_columns % format.scales.span_columns == 0,
+          "the groups of this activation order (g_idx) do not fit the layer's format; take that ",
+          "from qk_plan_experts on all the experts");
+  stored_ = pad_columns(stored_, format.stored_k, format.scales.span_columns);
+  groups_ = wanted.groups;
+  group_size_ = 0;
+  format_.stored_k = stored_.count;
+  format_.scales.span_columns = stored_.span_columns;
+  format_.has_column_map = true;
+  locate_codes();
 }
 
 void Packing::widen_to(const qk_weights_format &declared) {

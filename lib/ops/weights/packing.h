@@ -19,6 +19,10 @@ class Packing {
 
   [[nodiscard]] BlockHeader header() const;
 
+  // Takes the stored columns of a format with irregular groups and a column map, which may have
+  // more groups, more padding and shorter spans. Does nothing for any other, or another k.
+  void pad_to(const BlockHeader &wanted);
+
   // Takes a format that the caller has declared. Refuses one that cannot hold the tensors exactly.
   void widen_to(const qk_weights_format &declared);
 
@@ -46,6 +50,7 @@ class Packing {
 
   [[nodiscard]] Shard import_shard(const PackRequest &request, const Part &part,
                                    int64_t column_multiple) const;
+  void locate_codes();
   void locate_codes(Shard &shard, int64_t first_row) const;
   void make_gated(bool interleaved);
   void check_codes(const Shard &shard) const;
@@ -59,6 +64,7 @@ class Packing {
   std::vector<Shard> shards_;
   StoredColumns stored_;
   WeightFormat format_;
+  int64_t groups_ = 0;
   int64_t group_size_ = 0;
   bool interleaves_ = false;
 };
