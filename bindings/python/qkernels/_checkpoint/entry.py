@@ -99,12 +99,13 @@ def copy_of(tensor: _abi.Tensor, name: str) -> NDArray[Any]:
     return array
 
 
-def view_in_place(tensor: _abi.Tensor) -> NDArray[Any]:
-    """Of a tensor in host memory. It keeps nothing alive."""
+def view_in_place(tensor: _abi.Tensor, owner: object = None) -> NDArray[Any]:
+    """Of a tensor in host memory. It keeps only `owner` alive."""
     shape, dtype = tensor.shape[: tensor.rank], NUMPY_TYPES[tensor.dtype]
     steps = tensor.strides[: tensor.rank]
     span = sum((size - 1) * step for size, step in zip(shape, steps, strict=True)) + 1
     size = (span if any(steps) else prod(shape)) * dtype.itemsize
-    memory = memoryview((ctypes.c_char * size).from_address(tensor.data)).toreadonly()
+    memory: Any = (ctypes.c_char * size).from_address(tensor.data)
+    memory.owner = owner
     strides = [step * dtype.itemsize for step in steps] if any(steps) else None
-    return np.ndarray(shape, dtype, memory, strides=strides)
+    return np.ndarray(shape, dtype, memoryview(memory).toreadonly(), strides=strides)

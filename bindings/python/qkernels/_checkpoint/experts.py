@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,14 +73,14 @@ class StoredExperts:
     def arguments(
         self, experts: Sequence[int] | None = None, width: range | None = None
     ) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The layout and keywords for `pack_experts`, with views of the files that end with it."""
+        """The layout and keywords for `pack_experts`. Errors within it name the layer."""
         chosen = range(len(self)) if experts is None else self._indices(experts)
         first, _ = first_and_count(width, "width")
         self._require_no_scales()
-        with ExitStack() as views, naming(self.name):
+        with naming(self.name):
 
             def source(role: str, layer: StoredLayer) -> Source:
-                tensors = views.enter_context(layer._viewed())
+                tensors = layer._viewed()
                 if role == "down":
                     return layer.layout, Part(tensors, columns=width), layer.params
                 return layer.layout, Part(tensors, self._rows(role, width)), layer.params

@@ -12,7 +12,7 @@ from .._arrays.view import Array
 from .._context import Context
 from .._errors import Error
 from .._layouts import CODE_TYPES, CODEBOOKS, GGML_TYPES, ZERO_RULES, name_of
-from .._library import check, library
+from .._library import Handle, check, library
 from .._parts import Part, first_and_count
 from .._weights import Weights
 from .entry import Opened, copy_of, view_in_place
@@ -93,23 +93,26 @@ class StoredLayer:
             int(expert), int(projection == "up_proj") :: 2
         ]
 
-    @contextmanager
-    def _viewed(self) -> Iterator[dict[str, Array]]:
-        """As `read`, but the files' tensors are not copied, and must not be kept."""
+    def _viewed(self) -> dict[str, Array]:
+        """As `read`, but the files' tensors are not copied. They are released with the last."""
         if self._opened.arrays:
-            yield self.read()
-            return
-        with self._described() as (part, _):
-            yield {role: view_in_place(tensor) for role, tensor in _tensors_of(part).items()}
+            return self.read()
+        part, _ = self._describe()
+        owner = Handle(ctypes.c_void_p(), lambda _: self._opened.release(self.name))
+        return {role: view_in_place(tensor, owner) for role, tensor in _tensors_of(part).items()}
 
     @contextmanager
     def _described(self) -> Iterator[tuple[_abi.Part, _abi.PackArgs]]:
-        part, args, name = _abi.Part(), _abi.PackArgs(), ctypes.c_char_p(self.name.encode())
-        check(library.qk_describe_layers(self._opened.handle.address, name, 1, part, args))
+        description = self._describe()
         try:
-            yield part, args
+            yield description
         finally:
             self._opened.release(self.name)
+
+    def _describe(self) -> tuple[_abi.Part, _abi.PackArgs]:
+        part, args, name = _abi.Part(), _abi.PackArgs(), ctypes.c_char_p(self.name.encode())
+        check(library.qk_describe_layers(self._opened.handle.address, name, 1, part, args))
+        return part, args
 
 
 def _tensors_of(part: _abi.Part) -> dict[str, _abi.Tensor]:
