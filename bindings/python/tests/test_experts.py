@@ -327,6 +327,26 @@ def test_experts_are_packed_one_at_a_time_or_not_at_all(ctx, layer, routed):
     np.testing.assert_array_equal(experts(*routed), expected)
 
 
+def test_a_block_with_gaps_is_not_read(ctx, rng, layer):
+    biases = {"down_bias": normal(rng, COUNT, HIDDEN)}
+    form = ctx.plan_experts("plain", **layer, **biases, **PARAMS)
+    experts = ctx.declare_experts(form)
+    experts.pack(0, "plain", **{name: each[0] for name, each in layer.items()}, **PARAMS)
+    for read in (experts.copy_block, experts.biases):
+        with pytest.raises(qkernels.Error, match="expert 1 has yet to be packed"):
+            read()
+
+
+def test_stored_experts_views_outlive_their_checkpoint(rng, tmp_path):
+    stack = random_blocks(rng, "Q8_0", 2 * 64, 64).reshape(2, 64, -1)
+    tensors = {f"blk.0.ffn_{name}_exps.weight": quantized("Q8_0", stack) for name in ("up", "down")}
+    file = write_gguf(tmp_path / "model.gguf", {}, tensors)
+    with qkernels.Checkpoint(file).experts["blk.0.ffn_exps"].arguments() as (_, keywords):
+        pass  # as a traceback keeps them
+    gc.collect()
+    np.testing.assert_array_equal(keywords["up"][1].tensors["weight"], stack[1])
+
+
 def test_a_bad_id_is_reported(ctx, layer, routed):
     experts = ctx.pack_experts("plain", **layer, **PARAMS)
     routed[1][2, 1] = COUNT

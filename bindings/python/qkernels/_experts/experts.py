@@ -122,6 +122,7 @@ class Experts(Packed[ExpertsFormat]):
         form, handle = self._format, self._attached.handle()
         if not form.has_biases:
             return {}
+        self._require_packed()
         info = _info(handle)
         up, down = (np.empty((len(self), side.n), np.float32) for side in (form.up, form.down))
         for array, biases in ((up, info.up_biases), (down, info.down_biases)):
@@ -129,6 +130,10 @@ class Experts(Packed[ExpertsFormat]):
         self._device.wait(DEFAULT_STREAM)
         gate = {"gate_bias": up[:, : self.width]} if form.up.n > self.width else {}
         return {**gate, "up_bias": up[:, -self.width :], "down_bias": down}
+
+    def copy_block(self, out: Array | None = None, stream: Stream | None = None) -> Array:
+        self._require_packed()  # a copy would not know of its gaps
+        return super().copy_block(out, stream)
 
     def unpack(self) -> tuple[str, dict[str, Any]]:
         """(layout, keywords), the form to store: `pack_experts` takes it back."""
@@ -147,6 +152,11 @@ class Experts(Packed[ExpertsFormat]):
             **params,
             "down_params": dict.fromkeys(params) | down_params | {"layout": down_layout},
         }
+
+    def _require_packed(self) -> None:
+        """The library refuses an expert that is missing, or whose block has another format now."""
+        for index in range(len(self)):
+            self.weights(index, "up")
 
     @staticmethod
     def _attach(
