@@ -168,6 +168,15 @@ def test_shards_with_activation_order_add_up_and_unpack(ctx, rng, layer, routed,
     assert_near(total, outputs(layer, *routed).sum(1))
 
 
+def test_sorted_groups_may_have_any_sizes(ctx, layer, routed):
+    sizes = (32, 32, 32), (40, 40, 16), (29, 35, 32), (50, 14, 32)
+    for down, each in zip(layer["down"], sizes, strict=True):
+        down["g_idx"] = np.repeat(range(3), each)
+    shares = range(40), range(40, WIDTH)
+    total = sum(ctx.pack_experts("plain", **shard_of(layer, s), **PARAMS)(*routed) for s in shares)
+    assert_near(total, outputs(layer, *routed).sum(1))
+
+
 def test_an_order_that_does_not_fit_the_declared_format_is_refused(ctx, layer):
     for index, down in enumerate(layer["down"]):
         down["g_idx"] = np.roll(np.arange(WIDTH) // 32, 32 + 5 * index)

@@ -35,7 +35,7 @@ void require_no_bias(const PackRequest &request) {
 }
 
 // With activation order, a shard of the columns leaves each expert groups of other sizes. So
-// irregular groups that differ are all padded to one shape.
+// groups that differ are all padded to one shape.
 void include_columns(BlockHeader &header, const BlockHeader &next) {
   const auto columns = [](const BlockHeader &of) {
     const WeightFormat &format = of.format;
@@ -43,8 +43,8 @@ void include_columns(BlockHeader &header, const BlockHeader &next) {
                       format.has_column_map);
   };
   WeightFormat &format = header.format;
-  if ((header.group_size != 0 && next.group_size != 0) || columns(header) == columns(next) ||
-      format.k != next.format.k || format.ggml_type != 0 || !format.traits().is_scalar()) {
+  if (columns(header) == columns(next) || format.k != next.format.k || format.ggml_type != 0 ||
+      !format.traits().is_scalar()) {
     return;
   }
   header.group_size = 0;

@@ -194,11 +194,15 @@ def keywords_of(matrices: Mapping[str, Sequence[Source]]) -> tuple[str, dict[str
     """The layout and keywords for `pack_experts`, from a list for each projection."""
     if not matrices["down"]:
         raise Error("there are no experts")
-    (layout, _, params), (down_layout, _, down_params) = matrices["up"][0], matrices["down"][0]
+    # A matrix with an activation order may have no group_size, since its g_idx tells.
+    (layout, _, params), (down_layout, _, down_params) = (
+        max(matrices[role], key=lambda source: "group_size" in source[2]) for role in ("up", "down")
+    )
     for role, sources in matrices.items():
         first = (down_layout, down_params) if role == "down" else (layout, params)
         for index, (own_layout, _, own_params) in enumerate(sources):
-            if (own_layout, own_params) != first:
+            size = {name: value for name, value in first[1].items() if name == "group_size"}
+            if (own_layout, {**size, **own_params}) != first:
                 raise Error(
                     f"{role} of expert {index} is {own_layout} with {own_params}, but must be "
                     f"{first[0]} with {first[1]}, as a layer's experts share their scheme",
