@@ -224,16 +224,26 @@ class QuantizedModule(nn.Module, ABC):
         state = None if self._bytes is None else self._state()
         buffers = self._buffers | {"_bytes": torch.empty(0, device=self._device)}
         attributes: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        return attributes | {"_buffers": buffers, "_weights": state}
+        # Plain pickle writes float8 tensors, but cannot read them back.
+        float8 = {name: one.dtype for name, one in (state or {}).items() if _is_float8(one)}
+        if state:
+            state = state | {name: state[name].view(torch.uint8) for name in float8}
+        return attributes | {"_buffers": buffers, "_weights": state, "_float8": float8}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         watch_saving()  # a model that is unpickled registers no modules
         state = attributes.pop("_weights", None)
+        for name, dtype in attributes.pop("_float8", {}).items():
+            state[name] = state[name].view(dtype)
         super().__setstate__(attributes)  # type: ignore[no-untyped-call]
         assert self._bytes is not None
         self._device = self._bytes.device
         if not self._bytes.numel():
             self._bytes = self._pack(state, self._device, None) if state else None
+
+
+def _is_float8(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.element_size() == 1
 
 
 def is_offloaded(module: nn.Module) -> bool:

@@ -1,6 +1,7 @@
 """Layers whose codes are not integers are stored and fused like the others."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -44,6 +45,13 @@ def test_a_state_loads_whole_or_an_entry_at_a_time(device, tmp_path, name):
     state = {key: value for key, value in state.items() if not key.endswith("_type")}
     with pytest.raises(RuntimeError, match="Missing key"):
         Linear(64, 16, False, device).load_state_dict(state)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_plain_pickle_takes_every_format(device, name):
+    layer = Linear.from_float(nn.Linear(64, 16, False, device), format=name)
+    x = torch.randn(3, 64, device=device)
+    assert_same(pickle.loads(pickle.dumps(layer))(x), layer(x))
 
 
 def test_the_stored_forms_keep_their_meaning():
