@@ -10,7 +10,7 @@ from .._errors import Error, Status
 from .checkpoint import Checkpoint
 from .entry import Entry
 from .experts import ROUTER, is_expert_matrix
-from .stacked import Slice, are_computable, slices_of
+from .stacked import Slice, are_computable, slices_of, swaps_experts
 
 HEAD = "lm_head"
 
@@ -42,6 +42,8 @@ class Structure:
     layers: dict[str, Linear]
     others: set[str]
     has_tied_head: bool  # whether HEAD is a layer only once the model is untied
+    split_experts: frozenset[str] = frozenset()  # the matrices that transformers stacks as it loads
+    swaps_experts: bool = False
 
 
 def structure_of(folder: Path, checkpoint: Checkpoint) -> Structure:
@@ -117,12 +119,14 @@ def _ask_transformers(
     if is_tied:
         matrices, ties = {HEAD: matrices[_TABLE], **matrices}, {}
     tied = {*ties, *ties.values()}
-    layers = {}
+    layers, split = {}, set()
     for name, entry in matrices.items():
         key, is_rearranged = keys.get(f"{name}.weight", (f"{name}.weight", False))
         in_model = key.rpartition(".")[0]
         module: Any = modules.get(in_model)
         if is_rearranged:
+            if "experts" in name:
+                split.add(name)
             if is_expert_matrix(name) and are_computable(module):
                 layers[name] = Linear(entry, _among(in_model, name), False, in_model)
         elif (
@@ -139,7 +143,8 @@ def _ask_transformers(
             layers[matrix] = Linear(part, _among(in_model, matrix), False, in_model)
     others = {name for name, module in modules.items() if hasattr(module, "in_features")}
     others -= {layer.name_in_model for layer in layers.values()}
-    return Structure(layers, others | (matrices.keys() - layers.keys()), is_tied)
+    others |= matrices.keys() - layers.keys()
+    return Structure(layers, others, is_tied, frozenset(split), swaps_experts(model))
 
 
 def _among(experts: str, matrix: str) -> str:
@@ -151,9 +156,9 @@ def _is_router(name: str, modules: Mapping[str, Any]) -> bool:
     """They are small, and too sensitive to round."""
     parent, _, own = name.rpartition(".")
     siblings = (sibling for sibling, _ in modules[parent].named_children())
-    return "router" in name or (
-        bool(ROUTER.fullmatch(own)) and any("expert" in s for s in siblings)
-    )
+    if "router" in name or (ROUTER.fullmatch(own) and any("expert" in s for s in siblings)):
+        return True
+    return bool(parent) and _is_router(parent, modules)
 
 
 def _build_without_weights(

@@ -24,6 +24,13 @@ def are_computable(experts: Any) -> bool:
     return _stacks_of(experts) is not None
 
 
+def swaps_experts(model: Any) -> bool:
+    """Whether transformers, for a quantized folder, puts lists of layers in place of its stacks."""
+    from transformers.quantizers.base import MODULES_TO_PATCH_FOR_QUANTIZATION
+
+    return any(type(one).__name__ in MODULES_TO_PATCH_FOR_QUANTIZATION for one in model.modules())
+
+
 def slices_of(entry: Entry, experts: Any, stack: str, is_rearranged: bool) -> dict[str, Slice]:
     """By their names in a quantized folder. `stack` is its name in the module `experts`."""
     stacks = _stacks_of(experts)

@@ -38,7 +38,9 @@ def quantize(
     if checkpoint.layers:
         raise Error(f"{folder} is already quantized")
     structure = structure_of(folder, checkpoint)
-    left = ignored(structure.layers.keys() | structure.others, ignore)
+    mixtures = {layer.experts for layer in structure.layers.values() if layer.experts}
+    left = ignored(structure.layers.keys() | structure.others | mixtures, ignore)
+    left |= {name for name, layer in structure.layers.items() if layer.experts in left}
     if format == "nf4":  # bitsandbytes has no other scheme for a head
         left |= {name for name, layer in structure.layers.items() if layer.is_head}
     layers = {name: layer for name, layer in structure.layers.items() if name not in left}
@@ -134,6 +136,12 @@ def _new_config(
         elif layer.is_head:
             heads |= {name, layer.name_in_model}
     if body == "nf4":
+        if structure.swaps_experts:
+            raise Error(
+                "transformers would read this model's experts wrongly from a folder of "
+                "bitsandbytes, even if they are floats; choose another --format",
+                Status.UNSUPPORTED,
+            )
         if experts := next((layer.experts for layer in layers.values() if layer.experts), None):
             raise Error(
                 f"{experts} are experts, which a folder of bitsandbytes cannot hold; "
@@ -144,11 +152,12 @@ def _new_config(
     # A head is always named, since vLLM's is no Linear.
     groups = [(Group(body), ["Linear"])] + [(Group(head), sorted(heads))] * bool(heads)
     changes: dict[str, Any] = {"quantization_config": config_of(groups, sorted(floats))}
-    # transformers alone would make up the stacks that it misses. It fails on experts' zero points,
-    # and drops their global scales.
+    # transformers alone would make up the stacks that it misses, and the float experts that it
+    # expects to be packed. It fails on experts' zero points, and drops their global scales.
     has_experts = any(layer.experts for layer in layers.values())
     suits_experts = body != "nvfp4" if isinstance(body, str) else body.symmetric
-    if _stacks_among(layers) or (has_experts and not suits_experts):
+    misses_floats = structure.swaps_experts or not structure.split_experts <= layers.keys()
+    if _stacks_among(layers) or misses_floats or (has_experts and not suits_experts):
         changes["quantization_config"]["quantization_status"] = OURS_ALONE
     if structure.has_tied_head and HEAD in layers:
         changes["tie_word_embeddings"] = False

@@ -12,6 +12,7 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
 
 from .._checkpoint.compressed_tensors import OURS_ALONE, Group, Scheme, config_of
+from .._checkpoint.stacked import swaps_experts
 from .._checkpoint.state import can_be_compact
 from ._attachments import is_conv1d
 from ._experts import Experts
@@ -49,6 +50,7 @@ def config_for(model: Any, rehearse: bool) -> dict[str, Any]:
     is_half_tied = "_tied_weights_keys" in vars(model) and model.all_tied_weights_keys
     if (
         is_half_tied
+        or swaps_experts(model)
         or not all(map(_is_standard, quantized.values()))
         or (rehearse and not _can_be_rebuilt(model, quantized))
     ):
