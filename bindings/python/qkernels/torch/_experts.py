@@ -113,8 +113,11 @@ class Experts(QuantizedModule):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         super()._load_from_state_dict(state, prefix, *rest)
+        errors: list[str] = rest[-1]
+        # peft loads without strictness, and so would drop these.
+        if adapters := [key for key in state if key.startswith(prefix) and ".lora_" in key]:
+            errors.append(f"{adapters[0]} is an adapter's, but quantized experts take none")
         if f"{prefix}down_proj" in state:
-            errors: list[str] = rest[-1]
             errors.append(f'{prefix}down_proj is floats; quantize with ignore="*.experts" for it')
 
     def _schemes(self) -> dict[str, Scheme | None]:

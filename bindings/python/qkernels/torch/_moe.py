@@ -83,7 +83,7 @@ def _moe_backward(
         is_mapped = (ids >= 0) & (ids < len(expert_map))
         ids = torch.where(is_mapped, expert_map[ids * is_mapped], -1)
     tokens, gradients = (one.reshape(-1, form.down.n).float() for one in (x, y_gradient))
-    x_gradient, weights_gradient = torch.zeros_like(tokens), tokens.new_zeros(ids.shape)
+    x_gradient, weights_gradient = tokens.new_zeros(tokens.shape), tokens.new_zeros(ids.shape)
 
     for index in set(ids.tolist()).intersection(range(len(experts))):
         up, down = (

@@ -90,8 +90,19 @@ def from_pretrained(
     if device is not None:
         model.to(device)
     if has_adapter:
-        model.load_adapter(str(folder))
+        _load_adapter(model, folder)
     return model
+
+
+def _load_adapter(model: Any, folder: Path) -> None:
+    """transformers would only log the weights that it finds no place for."""
+    unused = model.load_adapter(str(folder)).unexpected_keys
+    if lost := sorted(key for key in unused if ".lora_" in key):
+        raise Error(
+            f"the adapter has {lost[0]}, for which the quantized model has no place; "
+            "quantized experts take no adapters",
+            Status.UNSUPPORTED,
+        )
 
 
 def _permit(model: Any, x_precision: str | None) -> None:

@@ -190,8 +190,10 @@ class _Loader(ConversionOps):  # type: ignore[misc]
                 raise Error(f"{name} cannot be offloaded, as no experts can", Status.UNSUPPORTED)
             if not weight.numel():  # a view of no memory, with the stack's shape
                 weight = weight.new_empty(()).expand(self._shapes[key])
-            module._parameters[parameter] = nn.Parameter(weight, False)
-            if any(stack.is_meta for stack in module.parameters()):
+            stack = module._parameters[parameter] = nn.Parameter(weight, False)
+            # After a failure, transformers would try to fill it before `finish` can raise.
+            vars(stack)["_is_hf_initialized"] = True
+            if any(each.is_meta for each in module.parameters()):
                 return {}
         layer = self.sources[key].make(module, weight)
         model.set_submodule(name, layer)

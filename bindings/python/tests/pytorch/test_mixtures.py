@@ -1,6 +1,7 @@
 """Models with experts, on tiny ones of each family."""
 
 import copy
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ from safetensors.numpy import load_file
 from torch.testing import assert_close
 
 import qkernels
-from folders import Folder
+from folders import Folder, gptq_tensors
 from model_support import TOKENS, distance, generate, logits, need, tiny, transformers
 from qkernels._command.main import main
 from qkernels.torch import Config, Experts, dequantize, from_pretrained, quantize
@@ -98,6 +99,56 @@ def test_transformers_alone_gets_the_model_or_an_error(family, scheme, tmp_path)
             type(model).from_pretrained(tmp_path / "made")
 
 
+@pytest.mark.parametrize("family", ["Mixtral", "Llama4", "GptOss"])
+def test_transformers_alone_never_makes_up_float_experts(family, tmp_path, capsys):
+    need("compressed_tensors")
+    model = mixture(family)
+    model.save_pretrained(tmp_path / "floats")
+    command = ["quantize", str(tmp_path / "floats"), str(tmp_path / "made"), "--ignore=*.experts"]
+    assert main(command) == 0
+    ours = quantize(model, ignore="*.experts")
+    ours.save_pretrained(tmp_path / "saved")
+    for name in ("made", "saved"):
+        assert_same(logits(from_pretrained(tmp_path / name, "cpu")), logits(ours))
+        if family == "Llama4" or (family, name) == ("Mixtral", "made"):
+            with pytest.raises(ValueError, match=r"qkernels\.torch\.from_pretrained"):
+                type(model).from_pretrained(tmp_path / name)
+        else:
+            assert distance(type(model).from_pretrained(tmp_path / name), ours) < 1e-2
+    command[2] += "_nf4"
+    if family == "Llama4":
+        assert main([*command, "--format=nf4", "--ignore", "*.experts", "*.down_proj"]) == 1
+        assert "experts wrongly" in capsys.readouterr().err
+
+
+def test_the_command_leaves_a_layer_inside_a_router_alone(tmp_path):
+    model = tiny("HunYuanMoEV1ForCausalLM", num_experts=4, moe_topk=2, head_dim=16)
+    model.save_pretrained(tmp_path / "floats")
+    assert main(["quantize", str(tmp_path / "floats"), str(tmp_path / "made")]) == 0
+    assert "model.layers.0.mlp.gate.wg.weight" in qkernels.Checkpoint(tmp_path / "made").tensors
+
+
+def test_experts_that_do_not_fit_the_config_are_named(tmp_path):
+    quantize(mixture()).save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"intermediate_size": 64}))
+    with pytest.raises(qkernels.Error, match=r"are \(4, 64, 96, True\), but the layer's"):
+        from_pretrained(tmp_path, "cpu")
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_adapter_of_experts_is_refused(tmp_path):
+    peft, floats = need("peft"), mixture()
+    model = quantize(copy.deepcopy(floats))
+    model.save_pretrained(tmp_path)
+    tuned = peft.get_peft_model(floats, peft.LoraConfig(target_modules="all-linear"))
+    tuned.save_pretrained(tmp_path)
+    with pytest.raises(qkernels.Error, match="quantized experts take no"):
+        from_pretrained(tmp_path, "cpu")
+    with pytest.raises(RuntimeError, match="quantized experts take no"):
+        peft.PeftModel.from_pretrained(model, tmp_path)
+
+
 def folder_of(model, path):
     """As other quantizers leave a model: a layer for each expert and projection."""
     model.save_pretrained(path)
@@ -126,6 +177,18 @@ def test_the_folders_of_other_quantizers(device, method, tmp_path):
     x, ids, weights = torch.randn(5, 64), torch.randint(4, (5, 2)), torch.rand(5, 2)
     assert_close(loaded[name](x, ids, weights), expected.get_submodule(name)(x, ids, weights))
     assert f"{name}.3.up_proj" in qkernels.load_checkpoint(folder.path, ctx)
+
+
+def test_an_expert_without_the_others_activation_order_is_saved(tmp_path):
+    folder = folder_of(mixture("Qwen3Moe"), tmp_path / "quantized").gptq(act_order=True)
+    for layer in folder.layers:
+        plain = folder.plain(layer, 4)
+        if ".experts.0." not in layer:
+            plain["g_idx"] = np.roll(plain["g_idx"], 5)
+        folder.store(layer, gptq_tensors(plain, 4, "wrap"))
+    model = from_pretrained(folder.save(), "cpu", torch.float32)
+    model.save_pretrained(tmp_path / "saved")
+    assert_same(logits(from_pretrained(tmp_path / "saved", "cpu")), logits(model))
 
 
 def test_experts_that_are_only_partly_quantized_are_refused(tmp_path, capsys):
@@ -198,6 +261,9 @@ def test_the_operator_and_its_gradients(device, rng, activation):
         )
     if activation == "silu":
         torch.library.opcheck(torch.ops.qkernels.moe, (x, ids, weights, block, places))
+        turned = x.detach().T.contiguous().T
+        arguments = turned, turned, ids, weights.detach(), block, places
+        torch.library.opcheck(torch.ops.qkernels.moe_backward, arguments)
 
 
 def test_a_graph_replays_new_routing_and_new_weights(gpu):
