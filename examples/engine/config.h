@@ -41,6 +41,7 @@ class Config {
       require(positions <= size("sliding_window", positions),
               "the tokens outrun sliding_window, which this engine does not compute");
     }
+    require_causal("is_causal");
     read_frequencies();
 
     const qk_setting end = folder_.setting("eos_token_id");
@@ -98,6 +99,9 @@ class Config {
 
     require(positions <= size(attention + "sliding_window", positions),
             "the tokens outrun sliding_window, which this engine does not compute");
+    require_causal(attention + "causal");
+    require(number(rope + "scaling.attn_factor", 1) == 1,
+            rope + "scaling.attn_factor is not 1, which this engine does not compute");
     require(size(rope + "dimension_count", head_dim) == head_dim,
             rope + "dimension_count is not a whole head, which this engine does not compute");
     if (choice(rope + "scaling.type", {"none", ""}, "").empty()) {  // then a factor means linear
@@ -120,6 +124,12 @@ class Config {
         end_tokens.insert(end.integer);
       }
     }
+  }
+
+  void require_causal(const std::string &name) const {
+    const qk_setting causal = folder_.setting(name);
+    require(causal.kind == QK_SETTING_NONE || causal.integer != 0,
+            name + " is false, which this engine does not compute");
   }
 
   [[nodiscard]] double frequency_of(int64_t pair, double theta) const {

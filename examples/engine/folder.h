@@ -55,7 +55,8 @@ class Folder {
       const std::string name = entry.name;
       // The engine computes its own frequencies, and its cache is not quantized.
       const bool is_unneeded = name.ends_with("rotary_emb.inv_freq") ||
-                               name.ends_with(".k_scale") || name.ends_with(".v_scale");
+                               name.ends_with(".k_scale") || name.ends_with(".v_scale") ||
+                               name.ends_with(".k_bias") || name.ends_with(".v_bias");
       require(claimed_.contains(name) || is_unneeded,
               "the model has " + name + ", which this engine does not compute");
     }

@@ -183,6 +183,7 @@ def test_it_stops_at_an_end_token(tmp_path):
         ({"rope_parameters": {"rope_type": "llama3"}}, "original_max_position_embeddings must"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"model_type": "mistral", "sliding_window": 8}, "sliding_window"),
+        ({"is_causal": False}, "is_causal is false"),
         ({"num_attention_heads": 0}, "num_attention_heads must"),
         ({"num_key_value_heads": 4}, "k_proj does not have the shape"),
         ({"num_hidden_layers": 3}, "no model.layers.2.input_layernorm.weight"),
@@ -204,6 +205,8 @@ def test_what_it_does_not_compute_is_refused_by_name(tmp_path, settings, cause):
         ({"llama.rope.scaling.type": "yarn"}, "scaling.type is yarn"),
         ({"llama.rope.scale_linear": 2.0}, "scale_linear is not 1"),
         ({"llama.rope.dimension_count": 64}, "dimension_count is not a whole head"),
+        ({"llama.rope.scaling.attn_factor": 2.0}, "attn_factor is not 1"),
+        ({"llama.attention.causal": False}, "causal is false"),
         ({"llama.block_count": 1}, "has blk.1."),
     ],
 )
