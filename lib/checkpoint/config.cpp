@@ -21,11 +21,11 @@ Settings quantization_settings(const Settings &model) {
 
 std::unique_ptr<const Rules> rules_of(const Settings &settings, std::string_view usual_method,
                                       Warnings &warnings) {
-  const std::string_view method =
-      settings.choice(settings.spelling({"quant_method", "method"}),
-                      {"gptq", "awq", "compressed-tensors", "auto-round", "intel/auto-round", "fp8",
-                       "modelopt", "mxfp4", "bitsandbytes"},
-                      usual_method);
+  const std::string_view method = settings.choice(
+      settings.spelling({"quant_method", "method"}),
+      {"gptq", "awq", "compressed-tensors", "auto-round", "intel/auto-round", "fp8", "modelopt",
+       "modelopt_fp4", "modelopt_fp8", "modelopt_mixed", "mxfp4", "bitsandbytes"},
+      usual_method);
   if (method == "gptq") {
     return gptq_rules(settings, warnings);
   }
@@ -38,7 +38,7 @@ std::unique_ptr<const Rules> rules_of(const Settings &settings, std::string_view
   if (method == "fp8") {
     return fp8_rules(settings, warnings);
   }
-  if (method == "modelopt") {
+  if (method.starts_with("modelopt")) {
     return modelopt_rules(settings, warnings);
   }
   if (method == "mxfp4") {

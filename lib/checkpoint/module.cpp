@@ -168,9 +168,10 @@ Entry Module::layer(int64_t n, int64_t k, std::string scheme, const Packing &pac
   const std::string prefix = name() + ".";
   for (auto other = inventory_.lower_bound(prefix);
        other != inventory_.end() && other->first.starts_with(prefix); ++other) {
-    // The last two are for an engine that quantizes its cache of keys and values.
+    // All but the first are for an engine that quantizes its cache of keys and values.
     const std::string_view role = std::string_view(other->first).substr(prefix.size());
-    if (role != "bias" && role != "k_scale" && role != "v_scale") {
+    if (role != "bias" && role != "k_scale" && role != "v_scale" && role != "k_bias" &&
+        role != "v_bias") {
       fail(QK_UNSUPPORTED, other->first, " is not among the tensors that its config gives ", name(),
            " (", scheme, "), and may change what that layer computes");
     }

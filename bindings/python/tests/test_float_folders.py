@@ -158,6 +158,16 @@ REFUSALS = [
         "a.up_proj_scale_inv is quantized",
         INVALID,
     ),
+    *(
+        (
+            make.fp8,
+            FP8,
+            lambda t, end=end: {end: t["weight"][None]},
+            f"a.{end} is quantized",
+            INVALID,
+        )
+        for end in ("gate_up_proj_scale", "down_proj_scale", "up_proj_packed", "down_proj.absmax")
+    ),
     (make.int8, INT8, without("weight_zero_point"), "has no a.weight_zero_point", INVALID),
     (make.mxfp4, INT8, dict, "no group in .* has MXFP4", INVALID),
     (make.nvfp4, NVFP4, without("weight_scale_2"), "has no a.weight_scale_2", INVALID),

@@ -16,7 +16,7 @@ namespace qk::checkpoint {
 // ones.
 inline constexpr auto kEndsOfQuantized = std::to_array<std::string_view>(
     {".qweight", ".weight_packed", ".Qidxs", "_scale_inv", "weight_scale_2", "_proj_weight_scale",
-     "_proj_blocks", ".weight.absmax"});
+     "up_proj_scale", "down_proj_scale", "_proj_packed", "_proj_blocks", ".absmax"});
 
 std::unique_ptr<const Rules> gptq_rules(const Settings &settings, Warnings &warnings);
 std::unique_ptr<const Rules> awq_rules(const Settings &settings, Warnings &warnings);

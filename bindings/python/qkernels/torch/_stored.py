@@ -1,5 +1,6 @@
 """A quantized folder, as transformers' loader wants it. The library's reader has the rules."""
 
+import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, Self
@@ -10,7 +11,8 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
 
 from .._checkpoint.checkpoint import Checkpoint
-from .._checkpoint.experts import StoredExperts, is_expert_matrix
+from .._checkpoint.entry import Entry
+from .._checkpoint.experts import ROUTER, StoredExperts, is_expert_matrix
 from .._checkpoint.layer import StoredLayer
 from .._errors import Error, Status
 from ._attachments import is_conv1d
@@ -91,9 +93,18 @@ class Stored(Config):
             name = in_model(f"{stored.name}.weight").removesuffix(".weight")
             if stored.layout == "quip" and f"{name}.weight" not in weights:
                 _fuse(model, name)
+            module = _find(model, name)
+            if module is None and _is_passed_over(model, f"{name}.weight"):
+                continue
+            if _is_bare_router(name, module):
+                router = stored.pack(context("cpu")).dequantize()
+                self.state[f"{stored.name}.weight"] = from_numpy(router)
+                continue
             self._fit(model, name, stored)
             self.state[f"{stored.name}.weight"] = torch.empty(0, device="cpu")
             layers[name] = stored
+        for name, entry in self._checkpoint.entries.items():
+            _require_no_codes(entry, weights.get(in_model(name)))
         floats = {in_model(name) for name in self._checkpoint.tensors}
         for target, source in model.all_tied_weights_keys.items():
             table = layers.get(source.removesuffix(".weight"))
@@ -135,7 +146,7 @@ class Stored(Config):
             )
         shape = module.weight.shape
         require_shape(stored.name, stored.shape, shape[::-1] if is_conv1d(module) else shape)
-        for role in ("k_scale", "v_scale"):  # transformers' cache holds floats
+        for role in ("k_scale", "v_scale", "k_bias", "v_bias"):  # transformers' cache holds floats
             self.state.pop(f"{stored.name}.{role}", None)
         if (bias := f"{stored.name}.bias") in self.state and getattr(module, "bias", 0) is None:
             if self.state[bias][...].any():
@@ -159,6 +170,28 @@ def _find(model: nn.Module, name: str) -> Any:
         return model.get_submodule(name)
     except AttributeError:
         return None
+
+
+def _is_passed_over(model: Any, key: str) -> bool:
+    """As transformers passes over the layers that predict several tokens."""
+    return any(re.search(pattern, key) for pattern in model._keys_to_ignore_on_load_unexpected)
+
+
+def _is_bare_router(name: str, module: Any) -> bool:
+    """Quantizers have known it as a linear layer, but it has only that layer's `weight`."""
+    is_bare = hasattr(module, "weight") and not isinstance(module, nn.Linear)
+    return is_bare and bool(ROUTER.fullmatch(name.rpartition(".")[2]))
+
+
+def _require_no_codes(entry: Entry, place: Tensor | None) -> None:
+    """transformers would cast them to floats, and drop their scales."""
+    is_bytes = entry.dtype.startswith(("float8", "int8", "uint8"))
+    if is_bytes and place is not None and place.is_floating_point() and place.dim() > 1:
+        raise Error(
+            f"{entry.name} holds {entry.dtype} codes, "
+            "but is no part of a layer that the library reads",
+            Status.UNSUPPORTED,
+        )
 
 
 def _fuse(model: Any, name: str) -> None:

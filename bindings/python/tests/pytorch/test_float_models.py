@@ -9,12 +9,15 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 import float_layouts as make
+import qkernels
 from model_support import TOKENS, distance, generate, need, tiny
 from qkernels._command.main import main
 from qkernels.torch import Linear, from_pretrained
 from test_mixtures import experts_of, mixture
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*asks for quantized activations")
+
+FP8 = {"quant_method": "fp8", "weight_block_size": [128, 128]}
 
 
 def quantized_folder(model, path, config, quantize):
@@ -36,9 +39,9 @@ def quantized_folder(model, path, config, quantize):
     return reference
 
 
-def projections(maker, rng):
+def projections(maker, rng, ends=("_proj.weight", "_mqa.weight")):
     def quantize(name, tensor):
-        if not name.endswith(("_proj.weight", "_mqa.weight")):
+        if not name.endswith(ends):
             return None
         tensors, matrix = maker(rng, *tensor.shape)
         return {name.removesuffix("weight") + role: t for role, t in tensors.items()}, matrix
@@ -56,19 +59,45 @@ def assert_generates_as(reference, path, device):
 def test_nvfp4_of_modelopt(device, tmp_path, rng):
     def with_a_scale_of_the_cache(rng, n, k):
         tensors, matrix = make.nvfp4(rng, n, k)
-        return tensors | {"k_scale": np.float32([2])}, matrix
+        return tensors | {"k_scale": np.float32([2]), "k_bias": np.float32([3])}, matrix
 
-    config = {"quant_method": "modelopt", "quant_algo": "NVFP4"}
+    config = {"quant_method": "modelopt_fp4", "quant_algo": "NVFP4"}
     layers = projections(with_a_scale_of_the_cache, rng)
     reference = quantized_folder(tiny(), tmp_path, config, layers)
     assert_generates_as(reference, tmp_path, device)
 
 
 def test_deepseek_in_fp8_blocks(device, tmp_path, rng):
-    config = {"quant_method": "fp8", "weight_block_size": [128, 128]}
     model = mixture("DeepseekV3")
-    reference = quantized_folder(model, tmp_path, config, projections(make.fp8, rng))
+    reference = quantized_folder(model, tmp_path, FP8, projections(make.fp8, rng))
     assert experts_of(assert_generates_as(reference, tmp_path, device))
+
+
+def test_a_layer_for_multi_token_prediction_is_passed_over(tmp_path, rng):
+    def quantize(name, tensor):
+        stored, matrix = projections(make.fp8, rng)(name, tensor) or ({name: tensor}, tensor)
+        extra = {key.replace("layers.1.", "layers.61."): t.copy() for key, t in stored.items()}
+        return stored | extra, matrix
+
+    reference = quantized_folder(mixture("DeepseekV3"), tmp_path, FP8, quantize)
+    assert_generates_as(reference, tmp_path, "cpu")
+
+
+def test_a_quantized_router(tmp_path, rng):
+    layers = projections(make.fp8, rng, ("_proj.weight", "mlp.gate.weight"))
+    reference = quantized_folder(mixture("Qwen3Moe"), tmp_path, FP8, layers)
+    assert_generates_as(reference, tmp_path, "cpu")
+
+
+def test_codes_never_fill_a_stack_of_floats(tmp_path, rng):
+    def quantize(name, tensor):
+        if not name.endswith("experts.down_proj"):
+            return projections(make.fp8, rng)(name, tensor)
+        return {name: tensor.astype(np.int8), f"{name}_factors": np.float32([2])}, tensor
+
+    quantized_folder(mixture("GptOss"), tmp_path, FP8, quantize)
+    with pytest.raises(qkernels.Error, match="down_proj holds int8 codes"):
+        from_pretrained(tmp_path, "cpu")
 
 
 def test_gpt_oss_in_mxfp4(device, tmp_path, rng):
