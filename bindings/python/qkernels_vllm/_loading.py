@@ -36,6 +36,7 @@ class Loading(QuantizeMethodBase):  # type: ignore[misc]
 
     def _start(self, folder: Folder, sources: Sequence[str], layer: nn.Module) -> None:
         self._folder, self._sources = folder, sources
+        folder.taken.update(sources)
         self._device = torch.empty(0).device
         self._is_dummy = get_current_vllm_config().load_config.load_format == "dummy"
         self._is_packed = False
@@ -84,6 +85,9 @@ class Loading(QuantizeMethodBase):  # type: ignore[misc]
             self._finish(layer, self._folder.layers)
 
     def _finish(self, layer: nn.Module, stored: Mapping[str, StoredLayer]) -> None:
+        for source in self._sources:
+            if (shape := stored[source].shape) != (served := self._folder.layers[source].shape):
+                raise Error(f"{source} has come with shape {shape}, but is served as {served}")
         self._pack(layer, stored)
         self._is_packed = True
 

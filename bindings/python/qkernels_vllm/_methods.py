@@ -16,7 +16,7 @@ from vllm.model_executor.layers.vocab_parallel_embedding import (
 from qkernels import Error, Status
 
 from ._experts import QkernelsMoEMethod, sources_of
-from ._folder import Folder
+from ._folder import Folder, rearranged
 from ._linear import QkernelsLinearMethod, TiedHeadMethod
 
 
@@ -28,6 +28,13 @@ def method_for(config: Any, folder: Folder, layer: nn.Module, prefix: str) -> An
         sources = _sources(config, folder, prefix)
         if not sources:
             return UnquantizedLinearMethod()
+        # It reorders them for the rotary embedding, but only under the names that it knows.
+        if (
+            _text_config().model_type == "llama4_text"
+            and prefix.endswith("qkv_proj")
+            and "vision" not in prefix
+        ):
+            raise rearranged(sources[0])
         return QkernelsLinearMethod(folder, sources, layer)
     if isinstance(layer, RoutedExperts):
         experts = sources_of(folder, layer, prefix)
@@ -36,7 +43,8 @@ def method_for(config: Any, folder: Folder, layer: nn.Module, prefix: str) -> An
         is_head = isinstance(layer, ParallelLMHead)
         if source := folder.find(prefix or ("lm_head" if is_head else "model.embed_tokens")):
             return QkernelsLinearMethod(folder, [source], layer)
-        if is_head and _is_tied() and folder.find(prefix.replace("lm_head", "model.embed_tokens")):
+        table = prefix.replace("lm_head", "model.embed_tokens")
+        if is_head and _text_config().tie_word_embeddings and folder.find(table):
             return TiedHeadMethod()
     return None
 
@@ -58,5 +66,5 @@ def _sources(config: Any, folder: Folder, prefix: str) -> list[str]:
     return sources
 
 
-def _is_tied() -> bool:
-    return bool(get_current_vllm_config().model_config.hf_text_config.tie_word_embeddings)
+def _text_config() -> Any:
+    return get_current_vllm_config().model_config.hf_text_config

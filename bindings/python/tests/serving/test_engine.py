@@ -85,6 +85,36 @@ def test_reloading_keeps_the_blocks(engine, folder, tmp_path, monkeypatch, mode,
         reload(folder.tensors)
 
 
+def test_another_folder_is_reloaded_by_its_own_config_and_must_fit(engine, folder, tmp_path):
+    def reload(other):
+        llm.collective_rpc("reload_weights", kwargs={"weights_path": str(other.save())})
+
+    llm = engine(folder.gptq().save())
+    reload(newer := Folder(tmp_path / "v2", **SIZES).gptq(4, "none", checkpoint_format="gptq_v2"))
+    assert generated(llm) == expected(newer.path)
+    with pytest.raises(qkernels.Error, match=r"has come with shape \(.*320.*\), but is served"):
+        reload(Folder(tmp_path / "wider", **SIZES | {"inner": 320}).gptq())
+
+
+def test_codes_are_not_cast_into_a_layer_of_floats(engine, folder, monkeypatch):
+    from qkernels_vllm._config import Config
+
+    def without_down(config, layer, prefix):
+        return usual(config, layer, "" if "down_proj" in prefix else prefix)
+
+    usual = Config.get_quant_method
+    monkeypatch.setattr(Config, "get_quant_method", without_down)
+    with pytest.raises(qkernels.Error, match="down_proj is quantized, but vLLM builds"):
+        engine(by_the_command(folder, "--format=fp8"))
+
+
+def test_llama_4s_q_and_k_are_refused_under_any_name(engine, folder):
+    folder.gptq().config |= {"model_type": "llama4_text", "architectures": ["Llama4ForCausalLM"]}
+    folder.config |= {"moe_layers": [], "interleave_moe_layer_step": 100}
+    with pytest.raises(qkernels.Error, match=r"rearranges model\.layers\.0\.self_attn\.q_proj"):
+        engine(folder.save())
+
+
 def test_compiled_and_batch_invariant_with_a_folders_activations(engine, folder, monkeypatch):
     monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
     monkeypatch.setenv("VLLM_CPU_CI_ENV", "1")  # which spares inductor's half a minute of C++
