@@ -1,4 +1,4 @@
-// Failures as exceptions, and contexts and device memory with an owner.
+// Failures as exceptions, and contexts, weights and device memory with an owner.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -29,6 +29,7 @@ inline double rounded_x_error(qk_x_precision used) {
 }
 
 using Context = std::unique_ptr<qk_context, decltype(&qk_destroy)>;
+using Weights = std::unique_ptr<qk_weights, decltype(&qk_destroy_weights)>;
 
 inline Context create_context(qk_device_type type, uint64_t flags = 0) {
   qk_context_options options{};

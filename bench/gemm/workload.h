@@ -41,8 +41,6 @@ class Workload {
   [[nodiscard]] double size_ratio() const;
 
  private:
-  using Weights = std::unique_ptr<qk_weights, decltype(&qk_destroy_weights)>;
-
   static constexpr int64_t kWorkspaceBytes = int64_t{256} << 20;
 
   void dequantize(int copy, void *out, qk_dtype type, qk_stream stream) const;

@@ -12,7 +12,6 @@
 #include <cstdio>
 #include <exception>
 #include <functional>
-#include <memory>
 #include <vector>
 
 #include "bench/support.h"
@@ -34,8 +33,6 @@ DeviceMemory device_zeros(int64_t halves) {
   check(cudaDeviceSynchronize());
   return memory;
 }
-
-using Weights = std::unique_ptr<qk_weights, decltype(&qk_destroy_weights)>;
 
 // The host's work does not depend on the values.
 Weights zero_weights(qk_context *context) {

@@ -29,7 +29,6 @@ class LayerWorkload {
   [[nodiscard]] std::pair<double, double> time_quantizing() const;
 
  private:
-  using Weights = std::unique_ptr<qk_weights, decltype(&qk_destroy_weights)>;
   using RowOnCpu = std::function<qk_status(const void *x, float *y)>;
 
   struct Copies {
