@@ -224,7 +224,7 @@ BlockHeader Packing::header() const { return make_header(backend_, format_, grou
 void Packing::pad_to(const BlockHeader &wanted) {
   const WeightFormat &format = wanted.format;
   if (wanted.group_size != 0 || !format.has_column_map || format.k != format_.k ||
-      format.id != format_.id || format_.ggml_type != 0) {
+      format.id != format_.id || format_.ggml_type != 0 || header() == wanted) {
     return;
   }
   require(groups_ <= wanted.groups && stored_.count <= format.stored_k &&
