@@ -200,8 +200,8 @@ def keywords_of(matrices: Mapping[str, Sequence[Source]]) -> tuple[str, dict[str
     )
     for role, sources in matrices.items():
         first = (down_layout, down_params) if role == "down" else (layout, params)
+        size = {name: value for name, value in first[1].items() if name == "group_size"}
         for index, (own_layout, _, own_params) in enumerate(sources):
-            size = {name: value for name, value in first[1].items() if name == "group_size"}
             if (own_layout, {**size, **own_params}) != first:
                 raise Error(
                     f"{role} of expert {index} is {own_layout} with {own_params}, but must be "

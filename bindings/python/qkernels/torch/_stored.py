@@ -100,12 +100,13 @@ class Stored(Config):
                 router = stored.pack(context("cpu")).dequantize()
                 self.state[f"{stored.name}.weight"] = from_numpy(router)
                 continue
-            self._fit(model, name, stored)
+            self._fit(model, name, module, stored)
             self.state[f"{stored.name}.weight"] = torch.empty(0, device="cpu")
             layers[name] = stored
-        for name, entry in self._checkpoint.entries.items():
-            _require_no_codes(entry, weights.get(in_model(name)))
-        floats = {in_model(name) for name in self._checkpoint.tensors}
+        floats = set()
+        for entry in self._checkpoint.entries.values():
+            floats.add(name := in_model(entry.name))
+            _require_no_codes(entry, weights.get(name))
         for target, source in model.all_tied_weights_keys.items():
             table = layers.get(source.removesuffix(".weight"))
             if table and target not in floats and target.removesuffix(".weight") not in layers:
@@ -136,8 +137,7 @@ class Stored(Config):
         weights = sum(layer.shape[0] * layer.shape[1] for layer in matrices)
         return Source(sum(layer.nbytes for layer in matrices) / weights, pack)
 
-    def _fit(self, model: Any, name: str, stored: StoredLayer) -> None:
-        module = _find(model, name)
+    def _fit(self, model: Any, name: str, module: Any, stored: StoredLayer) -> None:
         if not isinstance(module, nn.Linear | nn.Embedding) and not is_conv1d(module):
             raise Error(
                 f"{stored.name} is quantized, but a {type(model).__name__} "

@@ -115,8 +115,8 @@ def test_transformers_alone_never_makes_up_float_experts(family, tmp_path, capsy
                 type(model).from_pretrained(tmp_path / name)
         else:
             assert distance(type(model).from_pretrained(tmp_path / name), ours) < 1e-2
-    command[2] += "_nf4"
     if family == "Llama4":
+        command[2] += "_nf4"
         assert main([*command, "--format=nf4", "--ignore", "*.experts", "*.down_proj"]) == 1
         assert "experts wrongly" in capsys.readouterr().err
 
