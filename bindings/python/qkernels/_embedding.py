@@ -13,7 +13,7 @@ from ._arrays.dtypes import NUMPY_TYPES, DTypeLike
 from ._arrays.frameworks import view_of
 from ._arrays.streams import Stream, choose_stream
 from ._arrays.transfer import Transfer
-from ._arrays.view import Array, View, location_name
+from ._arrays.view import MANAGED, Array, View, location_name
 from ._bags import Pooling, addresses, pool
 from ._dequantize import dequantize
 from ._device import Device
@@ -177,7 +177,9 @@ def attach_table(
         if rows.is_on(device.location):
             return EmbeddingTable(device, form, rows, entries)
         with suppress(Error):  # only the library can tell whether host memory is pinned
-            return EmbeddingTable(device, form, rows, entries)
+            table = EmbeddingTable(device, form, rows, entries)
+            rows.location = MANAGED  # likewise read in place, so enqueued calls must keep it alive
+            return table
     return EmbeddingTable(device, form, device.copy_of(rows, stream), entries)
 
 

@@ -19,6 +19,7 @@ def ctx(request):
     # Told that its memory is not the host's, a CPU context copies arrays just as a GPU's does.
     context = qkernels.Context("cpu")
     context._device.location = 0
+    context._device.keep_until_run = lambda *_: None  # it has no streams to follow
     return context
 
 

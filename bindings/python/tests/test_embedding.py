@@ -1,4 +1,6 @@
+import gc
 import re
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import qkernels
 from support import ARRANGEMENTS, BFLOAT16, load_torch, normal, open_context, refused
 
 BAD_INDEX = qkernels.Status.BAD_INDEX
+BUSY_CYCLES = 400_000_000  # long enough for the host, or work in a wrong stream, to overtake
 
 
 def random_table(ctx, rng, bits=4, dim=24):
@@ -184,6 +187,21 @@ def test_pytorch_rows_are_used_in_place_and_calls_do_not_wait(rng, pinned):
     with refused(r"indices\[899\] is 4", BAD_INDEX):
         ctx.synchronize()
     assert_close(result.cpu(), updated.dequantize())
+
+
+def test_pinned_rows_outlive_the_calls_that_read_them(rng):
+    ctx, torch = open_context("cuda:0"), load_torch("cuda:0")
+    source, values = random_table(ctx, rng)
+    rows, indices = torch.tensor(source.rows()).pin_memory(), torch.arange(30, device="cuda")
+    gc.collect()
+    torch.cuda._sleep(BUSY_CYCLES)
+    result = ctx.embedding_table(rows, 4).lookup(indices)
+    kept = weakref.ref(rows)
+    del rows
+    assert kept() is not None
+    ctx.synchronize()
+    assert kept() is None
+    assert_close(result.cpu(), values)
 
 
 def test_the_manuals_example_runs():
