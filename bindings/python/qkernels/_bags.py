@@ -13,6 +13,7 @@ from ._arrays.attached import Attached
 from ._arrays.dtypes import DTypeLike
 from ._arrays.frameworks import view_of
 from ._arrays.operands import are_dense_on, floats, integers, result
+from ._arrays.streams import Stream, choose_stream
 from ._arrays.transfer import Transfer
 from ._arrays.view import Array, Shape, View
 from ._device import Device
@@ -34,6 +35,14 @@ class Pooling:
     mode: str = "sum"
     workspace: Array | None = None
     lookup: bool = False
+
+    def stream(
+        self, stream: Stream | None, features: Sequence[Attached], *others: Array | None
+    ) -> int:
+        """The tables have the last say, since their owner may be updating them."""
+        own = self.offsets, self.weights, self.workspace
+        tables = [view.array for table in features for view in table.views]
+        return choose_stream(stream, self.indices, *others, *own, *tables)
 
 
 def addresses(tables: Sequence[Handle]) -> "ctypes.Array[c_void_p]":

@@ -323,8 +323,8 @@ class Context(MakesExperts):
             raise Error("there are no features; give at least one table")
         last = include_last_offset and offsets is not None
         pooling = Pooling(indices, offsets, per_sample_weights, last, mode, workspace)
-        chosen = choose_stream(stream, indices, out)
         attached = [table._attached for table in features]
+        chosen = pooling.stream(stream, attached, out)
         columns = sum(table.shape[1] for table in features)
         return pool(self._device, attached, columns, pooling, out, out_dtype, chosen)
 

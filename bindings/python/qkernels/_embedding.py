@@ -94,7 +94,7 @@ class EmbeddingTable:
         pooling = Pooling(
             indices, offsets, per_sample_weights, include_last_offset, mode, workspace
         )
-        chosen = choose_stream(stream, indices, out)
+        chosen = pooling.stream(stream, [self._attached], out, compressed_indices_mapping)
         device, dim = self._device, self._format.dim
         if compressed_indices_mapping is None:
             return pool(device, [self._attached], dim, pooling, out, out_dtype, chosen)
@@ -116,9 +116,9 @@ class EmbeddingTable:
         out_dtype: DTypeLike | None = None,
     ) -> Array:
         """The row of each index, without pooling: [*indices.shape, dim], float32 by default."""
-        chosen = choose_stream(stream, indices, out)
         pooling = Pooling(indices, lookup=True)
         features, dim = [self._attached], self._format.dim
+        chosen = pooling.stream(stream, features, out)
         return pool(self._device, features, dim, pooling, out, out_dtype, chosen)
 
     def workspace_size(self, index_count: int) -> int:
@@ -134,8 +134,9 @@ class EmbeddingTable:
     ) -> Array:
         """The stored rows as floats: in `out`, or in a new numpy array, float32 by default."""
         function, table = library.qk_dequantize_embedding, self._attached
+        chosen = choose_stream(stream, out, self._rows.array)
         return dequantize(
-            function, self._device, table, self.shape, dtype, out, stream, any_strides=False
+            function, self._device, table, self.shape, dtype, out, chosen, any_strides=False
         )
 
     def rows(self, stream: Stream | None = None) -> NDArray[np.uint8]:

@@ -204,6 +204,35 @@ def test_pinned_rows_outlive_the_calls_that_read_them(rng):
     assert_close(result.cpu(), values)
 
 
+@pytest.mark.parametrize("late", ["offsets", "weights", "mapping", "rows"])
+def test_any_device_array_of_a_call_chooses_the_stream(rng, late):
+    ctx, torch = open_context("cuda:0"), load_torch("cuda:0")
+    source, values = random_table(ctx, rng)
+    indices = np.arange(30)
+    given = {
+        "offsets": indices,
+        "weights": np.ones(30, np.float32),
+        "mapping": indices.astype(np.int32),
+        "rows": source.rows(),
+    }
+    ready = torch.tensor(given[late], device="cuda")
+    given[late] = torch.zeros_like(ready)
+    table = ctx.embedding_table(given["rows"], 4)
+    calls = [lambda: table.bag(indices, given["offsets"], given["weights"], given["mapping"])]
+    if late != "mapping":
+        arguments = [table], indices, given["offsets"], given["weights"]
+        calls += [lambda: ctx.embedding_bags(*arguments, include_last_offset=False)]
+    if late == "rows":
+        calls += [lambda: table.lookup(indices), table.dequantize]
+    for call in calls:
+        given[late].zero_()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(BUSY_CYCLES)
+            given[late].copy_(ready)
+            assert_close(call(), values)
+
+
 def test_the_manuals_example_runs():
     manual = (Path(__file__).parents[3] / "docs/embeddings.md").read_text(encoding="utf-8")
     (example,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
