@@ -43,7 +43,7 @@ class EmbeddingBag(QuantizedModule):
 
     @classmethod
     def from_float(cls, module: nn.EmbeddingBag, bits: int = 4) -> Self:
-        """Rounds each row to 2, 4 or 8 bits, as `Context.quantize_embedding` does."""
+        """Rounds each row to 2, 4, 8 or 16 bits, as `Context.quantize_embedding` does."""
         for option in ("padding_idx", "max_norm"):
             if (value := getattr(module, option)) is not None:
                 raise Error(f"{option} is {value}, but must be None", Status.UNSUPPORTED)
@@ -114,9 +114,10 @@ class EmbeddingBag(QuantizedModule):
                 f"rows is {rows.dtype} {tuple(rows.shape)}, "
                 f"but must be torch.uint8 {shape} at {bits} bits"
             )
-        if old is not None and old.shape != shape:
+        if old is not None and (old.shape, self._bits) != (shape, bits):
             require_uncaptured(old)
+            old = None  # even of the same shape: an earlier state_dict() has it with the old bits
         self._bits = bits
-        if old is not None and (old.device, old.shape) == (device, shape):
+        if old is not None and old.device == device:
             return old.copy_(rows)  # in place, so that graphs stay valid
         return rows.to(device, copy=True, memory_format=torch.contiguous_format)

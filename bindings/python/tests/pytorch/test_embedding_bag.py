@@ -55,6 +55,16 @@ def test_saving_copying_moving_and_casting(device):
         loaded.load_state_dict(bag.state_dict() | {"bits": torch.tensor(4)})
 
 
+def test_other_bits_in_rows_of_the_same_size_leave_an_earlier_state_intact(device):
+    floats = nn.EmbeddingBag(ROWS, 8, device=device)
+    bag, arguments = EmbeddingBag.from_float(floats, 8), bags(device)
+    expected, state = bag(*arguments), bag.state_dict()
+    bag.load_state_dict(EmbeddingBag.from_float(floats, 16).state_dict())
+    assert_close(bag(*arguments), floats.half().float()(*arguments))
+    bag.load_state_dict(state)
+    assert_same(bag(*arguments), expected)
+
+
 def test_compiling(device):
     bag, arguments = make(device, include_last_offset=True), bags(device)
     compiled = torch.compile(bag, fullgraph=True, backend=BACKENDS[device])
