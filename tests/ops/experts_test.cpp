@@ -216,5 +216,25 @@ BACKEND_TEST("handles on experts' matrices outlive packing in the same format", 
   CHECK_THROWS(unpack(up.get()));
 }
 
+BACKEND_TEST("a handle stays out of date when room is made in its format", "[experts]") {
+  PlainExperts older({.count = 3});
+  PlainExperts other({.count = 3, .matrices = {.bits = 2}});
+  const DeviceBuffer block(context, info_of(older.pack(context).get()).block_size);
+  older.args.block = other.args.block = block.data();
+  older.args.block_size = other.args.block_size = block.size();
+  auto up = sized<qk_weights_format>();
+  auto down = sized<qk_weights_format>();
+  ok(qk_plan_experts(context, &older.args, nullptr, &up, &down));
+  const OwnedExperts experts = older.pack(context);
+  const Moe moe(context, experts.get(), {});
+  other.pack(context).reset();
+
+  older.args.experts = nullptr;
+  older.args.up_format = &up;
+  older.args.down_format = &down;
+  const OwnedExperts room = older.pack(context);
+  CHECK_THAT(qk_moe(experts.get(), &moe.args, nullptr), Refused({"experts is out of date"}));
+}
+
 }  // namespace
 }  // namespace qk::test

@@ -70,7 +70,10 @@ void Claim::before_packing(const char *block, int64_t bytes, const WillHold &wil
     }
   }
   for (Claim *claim : met) {
-    claim->current_ = stays_right(claim);
+    // For good: its format may come back as room for experts, which still holds the other's bytes.
+    if (!stays_right(claim)) {
+      claim->current_ = false;
+    }
   }
 }
 
