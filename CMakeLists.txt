@@ -32,6 +32,11 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${QK_WERROR})
 
 include(cmake/compile_time.cmake)
 include(cmake/cuda.cmake)
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  # The build type is the enclosing project's to choose, but its default would not optimize.
+  string(APPEND CMAKE_CXX_FLAGS " ${CMAKE_CXX_FLAGS_RELEASE}")
+  string(APPEND CMAKE_CUDA_FLAGS " ${CMAKE_CUDA_FLAGS_RELEASE}")
+endif()
 include(cmake/formats.cmake)
 include(cmake/samples.cmake)
 if(QK_SANITIZER)
