@@ -1042,9 +1042,10 @@ QK_API qk_status qk_pack_expert(qk_experts *experts, int32_t index, const qk_exp
 /* Makes a handle, for qk_destroy_experts, on a copy of a block in which every expert has been
  * packed. args->experts must be NULL.
  *
- * If `args` gives only the block, this is blocking, like qk_attach_weights. If it also gives the
- * count, the activation, the flags and both formats, this reads nothing, like
- * qk_attach_weights_as. */
+ * If `args` gives only the block, this is blocking, like qk_attach_weights. If it also gives both
+ * formats, this reads nothing, like qk_attach_weights_as, and trusts the count, activation, flags,
+ * alpha and limit. Take those five from qk_get_experts_info: QK_EXPERTS_BIASES is not implied here,
+ * and without it the biases are left out. */
 QK_API qk_status qk_attach_experts(qk_context *context, const qk_experts_args *args,
                                    qk_stream stream, qk_experts **experts);
 
