@@ -785,7 +785,9 @@ typedef struct qk_gemm_plan {
 } qk_gemm_plan;
 
 /* Fills `plan` with what qk_gemm would do, and runs nothing. Pointers in `args` matter only for
- * their alignment, and may be NULL. To plan for a norm without a norm_gain, set norm_eps. */
+ * their alignment and for being there: x and y may be NULL, but a NULL bias or addend plans a call
+ * without one, which may need less workspace. To plan for a norm without a norm_gain, set
+ * norm_eps. */
 QK_API qk_status qk_plan_gemm(const qk_weights *weights, const qk_gemm_args *args,
                               qk_gemm_plan *plan);
 
