@@ -685,7 +685,8 @@ QK_API qk_status qk_find_entry(const qk_checkpoint *checkpoint, const char *name
 /* Fills `args`, and one of `parts` for each name, so that qk_pack_weights stacks those layers by
  * rows. Every field is overwritten, so make your own changes afterwards: ranges in the parts to
  * shard them, a block, or QK_WEIGHTS_GATED. Layers that cannot share one qk_pack_args, for example
- * because their bits differ, are QK_UNSUPPORTED; describe each of those alone. */
+ * because their bits differ, are QK_UNSUPPORTED; describe each of those alone. So too if packing
+ * refuses the stack, as it does for whole QuIP# layers and for layers whose g_idx differ. */
 QK_API qk_status qk_describe_layers(const qk_checkpoint *checkpoint, const char *const *names,
                                     int32_t count, qk_part *parts, qk_pack_args *args);
 
