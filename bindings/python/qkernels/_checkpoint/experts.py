@@ -190,6 +190,18 @@ def is_expert_matrix(name: str) -> bool:
     return bool(_MATRIX.fullmatch(name))
 
 
+def routers_of(model: Any) -> set[Any]:
+    """With all that is inside them. They are small, and rounding one changes the experts chosen."""
+    found = set()
+    for module in model.modules():
+        children = dict(module.named_children())
+        has_experts = any("expert" in name for name in children)
+        for name, child in children.items():
+            if "router" in name or (has_experts and ROUTER.fullmatch(name)):
+                found.update(child.modules())
+    return found
+
+
 def keywords_of(matrices: Mapping[str, Sequence[Source]]) -> tuple[str, dict[str, Any]]:
     """The layout and keywords for `pack_experts`, from a list for each projection."""
     if not matrices["down"]:

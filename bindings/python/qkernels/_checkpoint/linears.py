@@ -9,7 +9,7 @@ from typing import Any
 from .._errors import Error, Status
 from .checkpoint import Checkpoint
 from .entry import Entry
-from .experts import ROUTER, is_expert_matrix
+from .experts import is_expert_matrix, routers_of
 from .stacked import Slice, are_computable, slices_of, swaps_experts
 
 HEAD = "lm_head"
@@ -118,7 +118,7 @@ def _ask_transformers(
     is_tied = ties == {f"{HEAD}.weight": f"{_TABLE}.weight"} and _TABLE in matrices
     if is_tied:
         matrices, ties = {HEAD: matrices[_TABLE], **matrices}, {}
-    tied = {*ties, *ties.values()}
+    tied, routers = {*ties, *ties.values()}, routers_of(model)
     layers, split = {}, set()
     for name, entry in matrices.items():
         key, is_rearranged = keys.get(f"{name}.weight", (f"{name}.weight", False))
@@ -133,7 +133,7 @@ def _ask_transformers(
             type(module).__name__ in _LINEAR_CLASSES
             and module.weight.shape == entry.shape
             and f"{in_model}.weight" not in tied
-            and not _is_router(in_model, modules)
+            and module not in routers
         ):
             layers[name] = Linear(entry, in_model, module not in body)
     for name, entry in stacks.items():
@@ -150,15 +150,6 @@ def _ask_transformers(
 def _among(experts: str, matrix: str) -> str:
     """The name of an expert's matrix, with the model's name for those experts."""
     return ".".join([experts, *matrix.split(".")[-2:]])
-
-
-def _is_router(name: str, modules: Mapping[str, Any]) -> bool:
-    """They are small, and too sensitive to round."""
-    parent, _, own = name.rpartition(".")
-    siblings = (sibling for sibling, _ in modules[parent].named_children())
-    if "router" in name or (ROUTER.fullmatch(own) and any("expert" in s for s in siblings)):
-        return True
-    return bool(parent) and _is_router(parent, modules)
 
 
 def _build_without_weights(

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from .._checkpoint.experts import ROUTER
+from .._checkpoint.experts import routers_of
 from .._checkpoint.layer import naming
 from .._errors import Error
 from .._layouts import FORMATS, choice
@@ -136,7 +136,7 @@ def float_layers(
         for name, module in model.named_modules(remove_duplicate=False)
         if name and (_is_replaceable(module) or stacks_of(module))
     }
-    left = _adapters_and_routers(model)
+    left = _adapters(model) | routers_of(model)
     left.update(filter(stacks_of, layers.values() if codebook is not None else ()))
     if all(module in left for module in layers.values()):
         raise Error(
@@ -200,8 +200,8 @@ def _is_replaceable(module: nn.Module) -> bool:
     return type(module) in (nn.Linear, nn.EmbeddingBag) or is_conv1d(module)
 
 
-def _adapters_and_routers(model: nn.Module) -> set[nn.Module]:
-    """peft's must go on training. Rounding a router, which is small, changes the experts chosen."""
+def _adapters(model: nn.Module) -> set[nn.Module]:
+    """peft's must go on training."""
     found: set[nn.Module] = set()
     for module in model.modules():
         children = dict(module.named_children())
@@ -210,8 +210,6 @@ def _adapters_and_routers(model: nn.Module) -> set[nn.Module]:
             names.add("base_layer")
         if hasattr(module, "peft_config"):
             names.add("prompt_encoder")
-        if any("expert" in name for name in children):
-            names.update(filter(ROUTER.fullmatch, children))
         for name in names & children.keys():
             found.update(children[name].modules())
     return found

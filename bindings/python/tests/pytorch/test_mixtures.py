@@ -121,11 +121,21 @@ def test_transformers_alone_never_makes_up_float_experts(family, tmp_path, capsy
         assert "experts wrongly" in capsys.readouterr().err
 
 
-def test_the_command_leaves_a_layer_inside_a_router_alone(tmp_path):
-    model = tiny("HunYuanMoEV1ForCausalLM", num_experts=4, moe_topk=2, head_dim=16)
+@pytest.mark.parametrize(
+    ("family", "settings", "router"),
+    [
+        ("HunYuanMoEV1", {"moe_topk": 2, "head_dim": 16}, "gate.wg"),
+        ("Doge", {"is_moe": True, "num_experts_per_tok": 2}, "router_gate"),
+    ],
+)
+def test_the_command_and_quantize_leave_the_same_routers(family, settings, router, tmp_path):
+    model = tiny(f"{family}ForCausalLM", num_experts=4, **settings)
     model.save_pretrained(tmp_path / "floats")
     assert main(["quantize", str(tmp_path / "floats"), str(tmp_path / "made")]) == 0
-    assert "model.layers.0.mlp.gate.wg.weight" in qkernels.Checkpoint(tmp_path / "made").tensors
+    models = from_pretrained(tmp_path / "made", "cpu"), quantize(model)
+    for one in models:
+        assert type(one.model.layers[0].mlp.get_submodule(router)) is torch.nn.Linear
+    assert_same(*(dict(one.state_dict()) for one in models))
 
 
 def test_experts_that_do_not_fit_the_config_are_named(tmp_path):

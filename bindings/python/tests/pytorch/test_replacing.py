@@ -137,6 +137,9 @@ def test_routers_stay_floats():
     experts = nn.ModuleList([nn.Linear(32, 32)])
     block = quantize(nn.ModuleDict({"gate": nn.Linear(32, 1), "experts": experts}))
     assert (type(block.gate), type(experts[0])) == (nn.Linear, Linear)
+    router = nn.Sequential(nn.Linear(32, 4))  # as in JetMoE, whose experts have other names
+    block = quantize(nn.ModuleDict({"router": router, "gate": nn.Linear(32, 32)}))
+    assert (type(router[0]), type(block.gate)) == (nn.Linear, Linear)
 
 
 @pytest.mark.parametrize("tied", [False, True])
