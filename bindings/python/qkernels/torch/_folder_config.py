@@ -12,6 +12,7 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
 
 from .._checkpoint.compressed_tensors import OURS_ALONE, Group, Scheme, config_of
+from .._checkpoint.experts import is_expert_matrix
 from .._checkpoint.stacked import swaps_experts
 from .._checkpoint.state import can_be_compact
 from ._attachments import is_conv1d
@@ -63,7 +64,8 @@ def _saved_names(model: Any, layers: Iterable[str]) -> dict[str, str]:
 
     If any conversion does more than rename, the model loses them all. Undoing such a one would
     join or split packed tensors as if they were floats, and compressed-tensors takes experts that
-    were split to be quantized.
+    were split to be quantized. It also loses them if they would hide an expert from the reader, as
+    a renaming that is meant for another `gate_proj` does.
     """
     steps = getattr(model, "_weight_conversions", None)
     if steps is None:
@@ -72,7 +74,11 @@ def _saved_names(model: Any, layers: Iterable[str]) -> dict[str, str]:
         steps = model._weight_conversions = []
     undoing = [step.reverse_transform() for step in reversed(steps)]
     keys = {name: rename_source_key(f"{name}.weight", undoing, [])[0] for name in layers}
-    return {name: key.removesuffix(".weight") for name, key in keys.items()}
+    names = {name: key.removesuffix(".weight") for name, key in keys.items()}
+    if any(is_expert_matrix(name) and not is_expert_matrix(saved) for name, saved in names.items()):
+        model._weight_conversions = []
+        return {name: name for name in names}
+    return names
 
 
 def _can_be_rebuilt(model: Any, layers: Mapping[str, nn.Module]) -> bool:

@@ -138,6 +138,16 @@ def test_the_command_and_quantize_leave_the_same_routers(family, settings, route
     assert_same(*(dict(one.state_dict()) for one in models))
 
 
+def test_saving_does_not_give_experts_the_old_name_of_another_layer(tmp_path):
+    """This family's folders call the gate_proj of attention linear_gate."""
+    sizes = {"n_routed_experts": 4, "moe_intermediate_size": 32, "v_head_dim": 16}
+    sizes |= {"index_n_heads": 2, "index_head_dim": 16, "pad_token_id": 0}
+    model = quantize(tiny("HYV4ForCausalLM", **ROUTED | LATENT | sizes))
+    model.save_pretrained(tmp_path)
+    assert experts_of(model)
+    assert_same(logits(from_pretrained(tmp_path, "cpu")), logits(model))
+
+
 def test_experts_that_do_not_fit_the_config_are_named(tmp_path):
     quantize(mixture()).save_pretrained(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())
