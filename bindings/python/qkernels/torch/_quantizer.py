@@ -16,6 +16,7 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from .._checkpoint.layer import naming
 from .._errors import Error, Status
+from ._experts import Experts
 from ._folder_config import config_for
 from ._matrix import QuantizedMatrix
 from ._module import QuantizedModule, is_offloaded
@@ -199,6 +200,8 @@ class _Loader(ConversionOps):  # type: ignore[misc]
         model.set_submodule(name, layer)
         if isinstance(layer, QuantizedMatrix):
             layer._make_compact()
+        elif isinstance(layer, Experts):  # Qwen3-Omni's block is about to initialize the stacks
+            vars(layer).update(dict.fromkeys(layer._stacks.names, torch.empty(0, device="meta")))
         if not self._quantizer.offloads(key):
             # transformers is about to allocate afresh each buffer that no folder holds.
             self._buffers[layer], layer._bytes = layer._buffer(), None
@@ -220,6 +223,8 @@ class _Loader(ConversionOps):  # type: ignore[misc]
             require_shape(name, tensor.shape, self._shapes.get(name, tensor.shape))
         for layer, buffer in self._buffers.items():
             layer._take(buffer)
+            for name in layer._stacks.names if isinstance(layer, Experts) else ():
+                del vars(layer)[name]
         heads = {}
         for key, source in self._tied.items():
             name = key.removesuffix(".weight")

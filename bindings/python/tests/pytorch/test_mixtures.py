@@ -148,6 +148,23 @@ def test_saving_does_not_give_experts_the_old_name_of_another_layer(tmp_path):
     assert_same(logits(from_pretrained(tmp_path, "cpu")), logits(model))
 
 
+def test_a_block_that_initializes_its_experts_loads(tmp_path):
+    kind = transformers.Qwen3OmniMoeThinkerForConditionalGeneration
+    text = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4, "vocab_size": 256}
+    text |= ROUTED | FAMILIES["Qwen3Moe"]
+    audio = {"encoder_layers": 0, "d_model": 32, "downsample_hidden_size": 4, "output_dim": 64}
+    vision = {"depth": 0, "hidden_size": 32, "out_hidden_size": 64}
+    original = kind(kind.config_class(text_config=text, audio_config=audio, vision_config=vision))
+    original.eval().save_pretrained(tmp_path / "floats")
+    quantize(original).save_pretrained(tmp_path / "saved")
+    for model in (
+        from_pretrained(tmp_path / "saved", "cpu"),
+        kind.from_pretrained(tmp_path / "floats", quantization_config=Config()),
+    ):
+        assert not hasattr(experts_of(model)[0], "down_proj")
+        assert_same(logits(model), logits(original))
+
+
 def test_experts_that_do_not_fit_the_config_are_named(tmp_path):
     quantize(mixture()).save_pretrained(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())
