@@ -1,7 +1,8 @@
 """Keeps arrays alive until the GPU has run the calls that were given them.
 
-PyTorch and CuPy reuse memory in the order of their current stream, so work in that stream is safe
-from a temporary array being dropped. Work in another stream is not, nor is any on a DLPack array.
+PyTorch and CuPy reuse memory in the order of the stream that allocated it, which their own calls
+take to be the current one. So work in that stream is safe from a temporary array being dropped.
+Work in another stream is not, nor is any on a DLPack array.
 """
 
 import functools
