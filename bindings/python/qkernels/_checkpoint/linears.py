@@ -23,8 +23,6 @@ _OF_A_LLAMA = re.compile(
     rf"{HEAD}|(model\.)?(embed_tokens|layers\.[0-9]+\."
     r"(self_attn\.(q|k|v|qkv|o)|mlp\.(gate|up|gate_up|down))_proj)"
 )
-# Other subclasses of nn.Linear compute something else, or are read by their parent.
-_LINEAR_CLASSES = ("Linear", "FalconLinear")
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,12 @@ class Structure:
     has_tied_head: bool  # whether HEAD is a layer only once the model is untied
     split_experts: frozenset[str] = frozenset()  # the matrices that transformers stacks as it loads
     swaps_experts: bool = False
+
+
+def is_plain_linear(kind: type) -> bool:
+    """Other subclasses of nn.Linear compute something else, or are read by their parent."""
+    is_pytorchs = (kind.__module__, kind.__name__) == ("torch.nn.modules.linear", "Linear")
+    return is_pytorchs or kind.__name__ == "FalconLinear"
 
 
 def structure_of(folder: Path, checkpoint: Checkpoint) -> Structure:
@@ -130,7 +134,7 @@ def _ask_transformers(
             if is_expert_matrix(name) and are_computable(module):
                 layers[name] = Linear(entry, _among(in_model, name), False, in_model)
         elif (
-            type(module).__name__ in _LINEAR_CLASSES
+            is_plain_linear(type(module))
             and module.weight.shape == entry.shape
             and f"{in_model}.weight" not in tied
             and module not in routers

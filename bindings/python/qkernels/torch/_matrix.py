@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from .._checkpoint import state as saved
 from .._checkpoint.compressed_tensors import Scheme
+from .._checkpoint.linears import is_plain_linear
 from .._errors import Error, Status
 from .._weights import Weights
 from ._attachments import inherit, is_conv1d
@@ -158,7 +159,7 @@ def _entries_of(weights: Weights, compact: bool) -> dict[str, Tensor]:
 def _beneath(ours: Any, theirs: Any) -> Any:
     """A subclass that does more, as Gemma's scaled table does, goes on doing it on top of ours."""
     plain = ours._float_class
-    adds_nothing = theirs.forward is plain.forward or theirs.__name__ == "FalconLinear"
+    adds_nothing = theirs.forward is plain.forward or is_plain_linear(theirs)
     if adds_nothing or not issubclass(theirs, plain):
         return ours
 

@@ -11,6 +11,7 @@ from torch import nn
 
 from .._checkpoint.experts import routers_of
 from .._checkpoint.layer import naming
+from .._checkpoint.linears import is_plain_linear
 from .._errors import Error
 from .._layouts import FORMATS, choice
 from .._matmul import x_precision_code
@@ -197,7 +198,7 @@ def _tell_transformers(model: nn.Module) -> None:
 
 def _is_replaceable(module: nn.Module) -> bool:
     """A subclass may compute something else, as routers do, or be read by its parent."""
-    return type(module) in (nn.Linear, nn.EmbeddingBag) or is_conv1d(module)
+    return is_plain_linear(type(module)) or type(module) is nn.EmbeddingBag or is_conv1d(module)
 
 
 def _adapters(model: nn.Module) -> set[nn.Module]:

@@ -230,6 +230,19 @@ def test_models_that_read_their_layers_weights(device, tmp_path, family, sizes):
         assert len(generate(model)[0]) > 8
 
 
+def test_every_way_of_quantizing_rounds_the_body_of_a_falcon(tmp_path):
+    kind, floats, out = transformers.FalconForCausalLM, tmp_path / "floats", tmp_path / "out"
+    model = kind(kind.config_class(**FALCON, vocab_size=VOCABULARY, tie_word_embeddings=False))
+    model.eval().save_pretrained(floats)
+    assert main(["quantize", str(floats), str(out), "--device=cpu"]) == 0
+    expected = logits(from_pretrained(out, "cpu"))
+    loaded = kind.from_pretrained(floats, quantization_config=qkernels.torch.Config())
+    qkernels.torch.quantize(model).save_pretrained(tmp_path / "saved")
+    for one in (model, loaded, from_pretrained(tmp_path / "saved", "cpu")):
+        assert type(one.transformer.h[0].mlp.dense_h_to_4h) is qkernels.torch.Linear
+        assert_same(logits(one), expected)
+
+
 @pytest.mark.parametrize("method", ["gptq", "fused quip"])
 def test_a_model_is_saved_copied_and_moved(device, folder, tmp_path, method):
     model = from_pretrained(METHODS[method](folder).save(), device)
