@@ -1,7 +1,7 @@
 """Pooled lookups in a quantized table."""
 
 from collections.abc import Collection, Mapping
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,8 @@ from ._devices import DeviceLike, context
 from ._module import QuantizedModule
 from ._operators import ops
 
+_LACKED_OPTIONS = ("padding_idx", "max_norm")
+
 
 class EmbeddingBag(QuantizedModule):
     """Stands in for torch.nn.EmbeddingBag, with rows in PyTorch's fused layout. It has no gradient.
@@ -23,6 +25,7 @@ class EmbeddingBag(QuantizedModule):
     """
 
     _ENTRIES = ("rows", "bits")
+    padding_idx = max_norm = None
 
     def __init__(
         self,
@@ -44,9 +47,6 @@ class EmbeddingBag(QuantizedModule):
     @classmethod
     def from_float(cls, module: nn.EmbeddingBag, bits: int = 4) -> Self:
         """Rounds each row to 2, 4, 8 or 16 bits, as `Context.quantize_embedding` does."""
-        for option in ("padding_idx", "max_norm"):
-            if (value := getattr(module, option)) is not None:
-                raise Error(f"{option} is {value}, but must be None", Status.UNSUPPORTED)
         weight = float_weight(module)
         bag = cls(
             weight.shape[0],
@@ -56,6 +56,8 @@ class EmbeddingBag(QuantizedModule):
             device=weight.device,
             dtype=weight.dtype,
         )
+        for option in _LACKED_OPTIONS:
+            setattr(bag, option, getattr(module, option))
         rows = weight.new_empty(bag._shape_of_rows(bits), dtype=torch.uint8)
         if weight.is_meta:
             bag._set_loose({"rows": rows, "bits": torch.tensor(bits, device="meta")})
@@ -83,6 +85,11 @@ class EmbeddingBag(QuantizedModule):
             self.dtype,
         )
         return y
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _LACKED_OPTIONS and value is not None:
+            raise Error(f"{name} is {value}, but must be None", Status.UNSUPPORTED)
+        super().__setattr__(name, value)
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}, mode={self.mode!r}, bits={self._bits}"

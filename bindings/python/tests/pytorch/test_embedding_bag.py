@@ -114,6 +114,11 @@ def test_a_gpu_reports_a_last_bad_index_at_exit(gpu):
 def test_an_option_that_it_lacks_is_refused():
     with refused("padding_idx is 0", qkernels.Status.UNSUPPORTED):
         make("cpu", padding_idx=0)
+    bag = EmbeddingBag(ROWS, DIM)
+    for option in ("padding_idx", "max_norm"):
+        with refused(f"{option} is 1", qkernels.Status.UNSUPPORTED):
+            setattr(bag, option, 1)
+        assert getattr(bag, option) is None
 
 
 def test_it_raises_where_pytorch_does():
