@@ -58,7 +58,8 @@ class EmbeddingBag(QuantizedModule):
         )
         for option in _LACKED_OPTIONS:
             setattr(bag, option, getattr(module, option))
-        rows = weight.new_empty(bag._shape_of_rows(bits), dtype=torch.uint8)
+        with torch.inference_mode(False):  # or no state could be loaded outside that mode
+            rows = weight.new_empty(bag._shape_of_rows(bits), dtype=torch.uint8)
         if weight.is_meta:
             bag._set_loose({"rows": rows, "bits": torch.tensor(bits, device="meta")})
         else:
@@ -127,4 +128,5 @@ class EmbeddingBag(QuantizedModule):
         self._bits = bits
         if old is not None and old.device == device:
             return old.copy_(rows)  # in place, so that graphs stay valid
-        return rows.to(device, copy=True, memory_format=torch.contiguous_format)
+        with torch.inference_mode(False):  # or the next state could not be copied in place
+            return rows.to(device, copy=True, memory_format=torch.contiguous_format)

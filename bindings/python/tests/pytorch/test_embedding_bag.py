@@ -65,6 +65,16 @@ def test_other_bits_in_rows_of_the_same_size_leave_an_earlier_state_intact(devic
     assert_same(bag(*arguments), expected)
 
 
+def test_a_bag_from_inference_mode_loads_a_state_outside_it(device):
+    source, arguments = make(device), bags(device)
+    with torch.inference_mode():
+        rounded, loaded = make(device), EmbeddingBag(ROWS, DIM, device=device)
+        loaded.load_state_dict(rounded.state_dict())
+    for bag in (rounded, loaded):
+        bag.load_state_dict(source.state_dict())
+        assert_same(bag(*arguments), source(*arguments))
+
+
 def test_compiling(device):
     bag, arguments = make(device, include_last_offset=True), bags(device)
     compiled = torch.compile(bag, fullgraph=True, backend=BACKENDS[device])
