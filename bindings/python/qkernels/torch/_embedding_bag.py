@@ -74,6 +74,9 @@ class EmbeddingBag(QuantizedModule):
             raise Error(f"mode is {self.mode!r}, but must be 'sum' with per_sample_weights")
         if per_sample_weights is not None and unpack_dual(per_sample_weights).tangent is not None:  # type: ignore[no-untyped-call]
             raise Error("per_sample_weights has a tangent, but this table has no derivative")
+        if offsets is not None and min(input.element_size(), offsets.element_size()) < 4:
+            common = torch.promote_types(input.dtype, offsets.dtype)  # as PyTorch does
+            input, offsets = input.to(common), offsets.to(common)
         y: Tensor = ops.embedding_bag(
             self._buffer(),
             input,

@@ -75,6 +75,13 @@ def test_a_bag_from_inference_mode_loads_a_state_outside_it(device):
         assert_same(bag(*arguments), source(*arguments))
 
 
+@pytest.mark.parametrize("narrow", [torch.uint8, torch.int8, torch.int16])
+def test_indices_or_offsets_may_be_narrow(device, narrow):
+    bag, (indices, offsets) = make(device), bags(device)
+    assert_same(bag(indices.to(narrow), offsets), bag(indices, offsets))
+    assert_same(bag(indices, offsets.to(narrow)), bag(indices, offsets))
+
+
 def test_compiling(device):
     bag, arguments = make(device, include_last_offset=True), bags(device)
     compiled = torch.compile(bag, fullgraph=True, backend=BACKENDS[device])
