@@ -23,6 +23,7 @@ from ._library import Handle, check, library
 from ._parts import Sources
 
 _LAYOUTS = {"fused": _abi.ROWS_FUSED, "tbe": _abi.ROWS_TBE}
+_PIECE_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -145,11 +146,21 @@ class EmbeddingTable:
         rows, chosen = self._rows, choose_stream(stream, self._rows.array)
         count, width = rows.shape[0], _row_bytes(rows)
         stride = (rows.row_stride() or rows.shape[1]) * width // rows.shape[1]
-        copy = np.empty((count, stride), np.uint8)
-        size = count and (count - 1) * stride + width
-        self._device.copy(copy.ctypes.data, rows.address, size, chosen)
-        self._device.wait(chosen)
-        return np.ascontiguousarray(copy[:, :width])
+        copy = np.empty((count, width), np.uint8)
+        if stride == width:
+            self._device.copy(copy.ctypes.data, rows.address, copy.nbytes, chosen)
+            self._device.wait(chosen)
+            return copy
+        # A copy includes the gaps between rows, which may be far larger than the table.
+        step = max(1, _PIECE_BYTES // stride)
+        piece = np.empty((step, stride), np.uint8)
+        for first in range(0, count, step):
+            taken = min(step, count - first)
+            size = (taken - 1) * stride + width
+            self._device.copy(piece.ctypes.data, rows.address + first * stride, size, chosen)
+            self._device.wait(chosen)
+            copy[first : first + taken] = piece[:taken, :width]
+        return copy
 
 
 def attach_table(

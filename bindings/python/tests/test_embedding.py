@@ -1,5 +1,6 @@
 import gc
 import re
+import tracemalloc
 import weakref
 from pathlib import Path
 
@@ -45,6 +46,17 @@ def test_arrays_may_lie_in_any_way(ctx, rng, arrange):
     out = arrange(np.zeros((5, 24), np.float32))
     assert table.bag(arrange(indices), None, arrange(weights), arrange(mapping), out=out) is out
     assert_close(out, np.einsum("bl,bld->bd", weights, values[mapping[indices]]))
+
+
+def test_the_rows_of_a_narrow_slice_take_little_memory(ctx, rng):
+    rows, wide = random_table(ctx, rng)[0].rows(), np.zeros((30, 1 << 20), np.uint8)
+    wide[:, :16] = rows
+    table = ctx.embedding_table(wide[:, :16], 4)
+    tracemalloc.start()
+    copy, peak = table.rows(), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_array_equal(copy, rows)
+    assert peak < wide.nbytes / 4
 
 
 def test_a_lookup_gives_the_dequantized_rows(ctx, rng):
