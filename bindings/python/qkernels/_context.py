@@ -269,7 +269,8 @@ class Context(MakesExperts):
 
         `layout` is "fused" (PyTorch) or "tbe" (FBGEMM), which needs `dim`. A pruned table has an
         int32 `mapping` from each index to a row, or to -1. Arrays that the device can address are
-        used in place, so that changes to them show; others are copied.
+        used in place, so that changes to them show. Others are copied, and so are rows or a mapping
+        whose elements are not contiguous, and on a GPU a mapping in pinned memory.
         """
         chosen = choose_stream(stream, packed, mapping)
         return attach_table(self._device, packed, bits, layout, dim, mapping, chosen)

@@ -57,4 +57,7 @@ class Handle:
         weakref.finalize(self, release, self.address).atexit = False
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("qkernels objects cannot be pickled or deep-copied; use Weights.unpack()")
+        raise TypeError(
+            "qkernels objects cannot be pickled or deep-copied; "
+            "use Weights.unpack() or EmbeddingTable.rows()"
+        )

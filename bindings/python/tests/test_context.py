@@ -80,6 +80,8 @@ def test_weights_outlive_their_context_and_their_shallow_original(device, rng):
 def test_handles_are_not_duplicated(ctx, rng, duplicate):
     with pytest.raises(TypeError, match="unpack"):
         duplicate(random_weights(ctx, rng)[0])
+    with pytest.raises(TypeError, match=r"rows\(\)"):
+        duplicate(ctx.quantize_embedding(normal(rng, 2, 8), 8))
 
 
 FORKING = """
