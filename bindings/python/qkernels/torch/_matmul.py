@@ -26,7 +26,9 @@ def compute(
     y, weights = _new_result(x, block, bias, columns), weights_on(block)
     if x_precision is None:
         return weights.matmul(x, bias, y, transpose)
-    options: dict[str, Any] = {"transpose": transpose, "x_precision": x_precision}
+    if transpose:  # x is never rounded, and a plan would lack the room for a bias
+        return weights.matmul(x, bias, y, transpose, x_precision=x_precision)
+    options: dict[str, Any] = {"x_precision": x_precision}
     workspace = workspace_for(weights, block.device, prod(x.shape[:-1]), x.dtype, **options)
     return weights.matmul(as_planned(x), bias, y, workspace=workspace, **options)
 

@@ -71,6 +71,14 @@ def test_a_layer_gives_the_librarys_result_however_it_is_called(device):
         assert_same(compiled(x), exact)
 
 
+def test_a_transposed_product_with_a_bias_is_given_no_planned_workspace(device):
+    layer, x, y = rounding_layer(device)
+    arguments = y, layer.block, x[0], layer.in_features, True
+    expected = torch.ops.qkernels.matmul(*arguments)
+    with patch.object(qkernels.Weights, "plan", side_effect=AssertionError("it knows of no bias")):
+        assert_same(torch.ops.qkernels.matmul(*arguments, "int8"), expected)
+
+
 def test_derivatives_are_those_of_the_exact_product(device):
     layer, x, exact = rounding_layer(device)
     y_gradient, tangent = torch.randn_like(exact), torch.randn_like(x)
