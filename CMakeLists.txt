@@ -48,12 +48,12 @@ find_package(Threads REQUIRED)
 
 # How all of the library is compiled. Without contraction, code that both backends share rounds in
 # the same way on both: kernels write fmaf where they mean it. An enclosing project's -ffast-math
-# would give wrong products, and let NaNs pass for finite.
+# would give wrong products, and let NaNs pass for finite. In the other order, clang 14 warns.
 add_library(qkernels_options INTERFACE)
 target_include_directories(qkernels_options INTERFACE include .)
 target_link_libraries(qkernels_options INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(qkernels_options INTERFACE
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-fno-fast-math;-ffp-contract=off>"
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-ffp-contract=off;-fno-fast-math>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;-Xfatbin=-compress-all;-Xcompiler=-Wall,-Wextra>")
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
   # It sees overflows in std::vector's push_back where the lists of kernels are made.
