@@ -60,6 +60,11 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GRE
   target_compile_options(qkernels_options INTERFACE
     $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wno-stringop-overflow>)
 endif()
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  # The kernels take a fifth less room. Older drivers than CUDA 12.4's could not unpack them.
+  target_compile_options(qkernels_options INTERFACE
+    $<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-mode=size>)
+endif()
 if(QK_HAS_CUDA)
   target_compile_definitions(qkernels_options INTERFACE
     QK_HAS_CUDA $<$<BOOL:${QK_HAS_WGMMA}>:QK_HAS_WGMMA>)
