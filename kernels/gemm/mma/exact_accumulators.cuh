@@ -108,7 +108,7 @@ class ExactAccumulators {
     } else if constexpr (!kHasZeroPoint) {
       constexpr int kUsual = StripDecoder::kUsualSpanSteps;
       if (span_steps < kUsual) {
-        add_spans(QuadSpans<1>{layout_.span_shift}, stage, codes, pass);
+        add_spans(QuadSpans<1, Config::kBits == 8>{layout_.span_shift}, stage, codes, pass);
       } else if constexpr (kUsual == kTileSteps) {
         add_spans(WholeTile{}, stage, codes, pass);
       } else {

@@ -54,12 +54,17 @@ struct KnownSpans {
 
 // Spans of at least kSteps, with any one level of scales and no zero points. The lanes of a quad
 // have the same rows, so each reads the scales of one quarter of a tile, and they share them.
-template <int kSteps>
+//
+// With kBranches, odd steps ask whether they start a span. That keeps the compiler from overlapping
+// the sums of many steps, for which 8-bit codes leave no registers.
+template <int kSteps, bool kBranches = false>
 struct QuadSpans {
   int shift;  // as in TileLayout
   float2 quarter[kQuarterSteps] = {};
 
-  static __device__ bool start_at(int step) { return step % kSteps == 0; }
+  [[nodiscard]] __device__ bool start_at(int step) const {
+    return step % kSteps == 0 && (!kBranches || step % 2 == 0 || shift == 0);
+  }
 
   // For the spans of one strip, in order.
   template <typename Decoder, typename Format>
