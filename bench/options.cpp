@@ -95,7 +95,7 @@ qk_x_precision parse_precision(const std::string &text) {
 CodeFormat parse_format(const std::string &text) {
   for (const CodeFormat &format :
        {CodeFormat{"fp8", QK_CODES_E4M3, 8, QK_PER_CHANNEL, QK_FLOAT32, 448},
-        CodeFormat{"fp8_block", QK_CODES_E4M3, 8, 128, QK_FLOAT32, 448},
+        CodeFormat{"fp8_block", QK_CODES_E4M3, 8, 128, QK_FLOAT32, 448, 128},
         CodeFormat{"mxfp4", QK_CODES_E2M1, 4, 32, QK_FLOAT8_E8M0, 6},
         CodeFormat{"nvfp4", QK_CODES_E2M1, 4, 16, QK_FLOAT8_E4M3, 6},
         CodeFormat{"nf4", QK_CODES_NF4, 4, 64, QK_FLOAT32, 1}}) {

@@ -34,6 +34,7 @@ struct CodeFormat {
   int64_t group_size = 0;
   qk_dtype scale_type = 0;
   float largest_value = 0;
+  int64_t group_rows = 1;  // that share their scales
 };
 
 struct Options {

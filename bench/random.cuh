@@ -8,6 +8,7 @@
 #include "bench/support.h"
 #include "kernels/grid_stride.cuh"
 #include "lib/core/formats/scales.h"
+#include "lib/core/matrix.h"
 
 namespace qk::bench {
 
@@ -42,11 +43,30 @@ inline DeviceMemory random_codes(const Options &options, int bits, int64_t count
              : random_array(DType::kUInt8, count, first, static_cast<float>(1 << bits), seed);
 }
 
+// Gives each row the values of the first in its group of rows.
+static __global__ void repeat_rows(Matrix matrix, int64_t group_rows) {
+  cuda::for_each_index(matrix.rows * matrix.columns, [&](int64_t i) {
+    const int64_t row = i / matrix.columns;
+    if (row % group_rows != 0) {
+      matrix.store(row, i % matrix.columns,
+                   matrix.load(row - row % group_rows, i % matrix.columns));
+    }
+  });
+}
+
 // For weights up to about 0.05.
-inline DeviceMemory random_scales(const Options &options, int bits, int64_t count, uint64_t seed) {
+inline DeviceMemory random_scales(const Options &options, int bits, int64_t rows, int64_t groups,
+                                  uint64_t seed) {
   const float range =
       options.format.bits != 0 ? 2 * options.format.largest_value : static_cast<float>(1 << bits);
-  return random_array(DType{options.scale_type()}, count, 0.05F / range, 0.15F / range, seed);
+  const auto type = DType{options.scale_type()};
+  DeviceMemory scales = random_array(type, rows * groups, 0.05F / range, 0.15F / range, seed);
+  if (options.format.group_rows > 1) {
+    repeat_rows<<<4096, 256>>>(dense_matrix(scales.get(), type, rows, groups),
+                               options.format.group_rows);
+    check(cudaGetLastError());
+  }
+  return scales;
 }
 
 }  // namespace qk::bench

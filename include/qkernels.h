@@ -403,9 +403,9 @@ typedef struct qk_weights_format {
   qk_codebook codebook;
   int32_t has_transforms; /* 1: a whole QuIP# layer */
   double residual_scale;  /* 0: no residual */
-  /* Private to one build of the library: pass on the value that the library gave. It is 0 unless
-   * the groups are irregular or the weights may differ in size by over 2^28. qk_query_sizes ignores
-   * it. */
+  /* Private to one build of the library: pass on the value that the library gave. It tells of
+   * irregular groups, of weights that may differ in size by over 2^28, and of FP8 scales in blocks,
+   * and is otherwise 0. qk_query_sizes ignores it. */
   int64_t arrangement;
   uint64_t flags; /* QK_WEIGHTS_* */
   /* Not 0 for whole ggml blocks, which unpack to QK_LAYOUT_GGUF. qk_query_sizes then reads only
@@ -433,7 +433,8 @@ typedef struct qk_pack_args {
   double residual_scale;  /* divides a codebook's residual; 0 or less: the codebook's default */
   /* NULL: the weights get the narrowest format that holds the tensors, which can depend on their
    * values. Otherwise they get exactly this one. It may add zero points or offsets, or widen a type
-   * to float32. Tensors that do not fit it are refused. */
+   * to float32. Tensors that do not fit it are refused. FP8 in blocks takes FP8 x only if the
+   * format was planned for such tensors. */
   const qk_weights_format *format;
   uint64_t flags;         /* QK_WEIGHTS_* */
   qk_ggml_type ggml_type; /* for QK_LAYOUT_GGUF, else 0 */

@@ -16,7 +16,8 @@ namespace qk::bench {
 namespace {
 
 constexpr int kSampledTokens = 3;  // the first, the middle one and the last
-constexpr int kWindowStep = 64;    // elements from one expert's codes or scales to the next's
+constexpr int kWindowStep = 64;    // from one expert's codes to the next's
+constexpr int kWindowRows = 128;   // likewise of their scales, so that blocks stay whole
 
 QK_HOST_DEVICE int64_t sampled_token(int64_t sample, int64_t tokens) {
   return sample * (tokens - 1) / (kSampledTokens - 1);
@@ -42,7 +43,7 @@ __device__ float dot(const Matrices &w, int expert, int64_t row, const Matrix &x
   for (int column = threadIdx.x; column < w.k; column += warpSize) {
     const float value = value_of(w, w.codes[expert * kWindowStep + row * w.k + column]);
     const int64_t group =
-        expert * kWindowStep + row * groups + column / static_cast<int>(w.group_size);
+        (expert * kWindowRows + row) * groups + column / static_cast<int>(w.group_size);
     sum += load_entry(w.scales, w.scale_type, group) * value * x.load(x_row, column);
   }
   for (int distance = warpSize / 2; distance > 0; distance /= 2) {
@@ -91,7 +92,7 @@ struct Window {
                  static_cast<qk_dtype>(w.scale_type),
                  "scales",
                  static_cast<char *>(const_cast<void *>(w.scales)) +
-                     expert * kWindowStep * size_of(w.scale_type),
+                     expert * kWindowRows * ceil_div(w.k, w.group_size) * size_of(w.scale_type),
                  2,
                  {w.n, ceil_div(w.k, w.group_size)},
                  {}}} {
@@ -177,8 +178,8 @@ Matrices MoeWorkload::random_matrices(int64_t n, int64_t k, int bits) {
   };
   const void *bytes = keep(random_codes(options_, bits, n * k + spare,
                                         options_.format.bits == 0 ? 1 : 0, 1 + tensors_.size()));
-  const void *scales = keep(
-      random_scales(options_, bits, n * ceil_div(k, group_size) + spare, 10 + tensors_.size()));
+  const void *scales = keep(random_scales(options_, bits, n + layer_.experts * kWindowRows,
+                                          ceil_div(k, group_size), 10 + tensors_.size()));
   return {n,          k,
           group_size, bits,
           type,       static_cast<const uint8_t *>(bytes),

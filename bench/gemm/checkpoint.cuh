@@ -51,7 +51,7 @@ class Checkpoint {
     };
     add("codes", QK_UINT8, n, k, random_codes(options, bits, n * k, 0, 1));
     bare_bytes_ = n * ceil_div(k * bits, 8);
-    add("scales", options.scale_type(), n, groups, random_scales(options, bits, n * groups, 11));
+    add("scales", options.scale_type(), n, groups, random_scales(options, bits, n, groups, 11));
     bare_bytes_ += n * groups * size_of(DType{options.scale_type()});
     if (options.scale_type() == QK_FLOAT8_E4M3) {
       add("row_factors", QK_FLOAT32, n, 1, random_array(DType::kFloat32, n, 0.9F, 1, 2));

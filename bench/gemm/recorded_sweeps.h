@@ -53,6 +53,7 @@ class RecordedSweep {
     format.scales.type = scale_size == 1 ? DType::kFloat8E8M0
                                          : (scale_size == 2 ? DType::kFloat16 : DType::kFloat32);
     format.stored_k = format.k;
+    format.has_block_scales = needs.byte_x && cuda::x_has_groups(cuda::TileLayout(format).mode);
     best_ =
         std::ranges::min_element(times, {}, [](const auto &entry) { return entry.second; })->second;
     for (const cuda::Tiling &tiling : cuda::candidate_tilings(device, format, m, needs)) {

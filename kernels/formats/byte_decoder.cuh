@@ -35,12 +35,12 @@ class ByteDecoder {
     for (int i = 0; i < 4; ++i) {
       const int step = kQuarterSteps * quarter + i / 2;
       const int odd = i % 2;
+      const uint32_t codes = stored[Storage<Format>::word_of(step, odd)];
       if constexpr (kHasNibbles) {
-        fragment.pairs[i] = as_fp8(stored[step] >> 4 * odd & 0x0f * kOnes, zeros_[odd]);
+        fragment.pairs[i] = as_fp8(codes >> 4 * odd & 0x0f * kOnes, zeros_[odd]);
       } else {
-        const uint32_t codes =
-            permute(stored[2 * step], stored[2 * step + 1], odd == 0 ? 0x6240 : 0x7351);
-        fragment.pairs[i] = kIsInt8 ? codes ^ kSigns : codes;
+        static_assert(kIsInt8, "FP8 is multiplied as it is stored");
+        fragment.pairs[i] = codes ^ kSigns;
       }
     }
     return fragment;

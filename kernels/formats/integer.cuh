@@ -27,11 +27,10 @@ class Decoder<Format, Half, kOrder> {
 
   template <typename Words>
   [[nodiscard]] QK_HOST_DEVICE Fragment decode(const Words &stored, int step, int /*pass*/) const {
-    constexpr int kStepWords = 4 / Slots::kSlots;
     Fragment fragment{};
     for (int i = 0; i < 4; ++i) {
-      const uint32_t word = Slots::unfold(stored, step * kStepWords + i / Slots::kSlots);
-      fragment.pairs[i] = subtract<Half>(lift(word, i % Slots::kSlots), lifted_zeros[i % 2]);
+      const uint32_t word = Slots::unfold(stored, Slots::word_of(step, i));
+      fragment.pairs[i] = subtract<Half>(lift(word, Slots::slot_of(i)), lifted_zeros[i % 2]);
     }
     return fragment;
   }

@@ -27,8 +27,8 @@ QK_HOST_DEVICE uint32_t power_of_two(int exponent) {
 template <typename Format, typename Half, ColumnOrder kOrder>
   requires std::is_same_v<Format, E4M3> || std::is_same_v<Format, E2M1>
 class Decoder<Format, Half, kOrder> {
+  using Slots = Storage<Format>;
   static constexpr int kBits = Format::kTraits.bits;
-  static constexpr int kSlots = Storage<Format>::kSlots;
   static constexpr int kHalfMantissaBits = kIsFloat16<Half> ? 10 : 7;
   static constexpr int kHalfBias = kIsFloat16<Half> ? 15 : 127;
   // Placed codes are 2^this times too small.
@@ -46,7 +46,7 @@ class Decoder<Format, Half, kOrder> {
   [[nodiscard]] QK_HOST_DEVICE Fragment place(const Words &stored, int step) const {
     Fragment fragment{};
     for (int i = 0; i < 4; ++i) {
-      fragment.pairs[i] = place_pair(stored[(4 * step + i) / kSlots], i % kSlots * kBits);
+      fragment.pairs[i] = place_pair(stored[Slots::word_of(step, i)], Slots::slot_of(i) * kBits);
     }
     return fragment;
   }

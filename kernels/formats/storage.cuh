@@ -24,7 +24,7 @@ struct LaneWords {
 
   QK_HOST_DEVICE LaneWords(std::conditional_t<std::is_const_v<Word>, const void, void> *tile,
                            int lane)
-      : first(static_cast<Word *>(tile) + lane * (lane_stride(kBits) / 4)) {}
+      : first(static_cast<Word *>(tile) + lane_at(kBits, lane) / 4) {}
 
   QK_HOST_DEVICE Word &operator[](int word) const {
     constexpr int kTogether = lane_stride(kBits) / 4;
@@ -65,12 +65,20 @@ struct LaneCodes {
 //
 // At six bits it lies in their top bits. At five, the third and fourth words lie in the top bits of
 // the two before them, and in the nibbles of the lane's last two words.
+//
+// At eight bits the pairs of the even row come first, so that no word has two rows.
 template <int kBits>
 struct PairStorage {
   static_assert(kBits >= 2 && kBits <= 8 && kBits != 7);
   static constexpr int kSlotBits = kBits > 4 ? 8 : 4;
   static constexpr int kSlots = 16 / kSlotBits;
   static constexpr int kLowBit = kBits == 3 ? 1 : 0;  // of a code in its slot
+
+  // The unfolded word and the slot of a step's pair i.
+  static QK_HOST_DEVICE constexpr int word_of(int step, int i) {
+    return kBits == 8 ? i % 2 * kTileSteps + step : step * (4 / kSlots) + i / kSlots;
+  }
+  static QK_HOST_DEVICE constexpr int slot_of(int i) { return kBits == 8 ? i / 2 : i % kSlots; }
 
   // The unfolded word i, with anything in its unused bits.
   template <typename Words>
@@ -133,7 +141,7 @@ struct PairStorage {
     for (int i = 0; i < kLanePairs / kSlots; ++i) {
       uint32_t word = 0;
       for (int bit = 0; bit < 32; bit += kSlotBits) {
-        const int pair = i * kSlots + bit % 16 / kSlotBits;
+        const int pair = pair_in(i, bit % 16 / kSlotBits);
         const int column = kRun * (pair / 2) + 2 * (lane % 4) + bit / 16;
         word |= code_at(2 * (lane / 4) + pair % 2, column) << (bit + kLowBit);
       }
@@ -144,23 +152,31 @@ struct PairStorage {
   class Run {
    public:
     QK_HOST_DEVICE Run(const void *tile, int even_row, int run) {
+      const int pair = 2 * (run % 2);  // of the even row, in its step
+      const int shift = slot_of(pair) * kSlotBits + kLowBit;
       for (int i = 0; i < 4; ++i) {
-        words_[i] = unfold(LaneWords<kBits>(tile, 2 * even_row + i), 2 * run / kSlots) >>
-                    (2 * run % kSlots * kSlotBits + kLowBit);
+        const LaneWords<kBits> stored(tile, 2 * even_row + i);
+        words_[0][i] = unfold(stored, word_of(run / 2, pair)) >> shift;
+        words_[1][i] =
+            kBits == 8 ? stored[word_of(run / 2, 1)] >> shift : words_[0][i] >> kSlotBits;
       }
     }
 
     [[nodiscard]] QK_HOST_DEVICE uint32_t code(int odd, int column) const {
-      return words_[column / 2] >> (16 * (column % 2) + kSlotBits * odd) & ((1U << kBits) - 1);
+      return words_[odd][column / 2] >> 16 * (column % 2) & ((1U << kBits) - 1);
     }
 
    private:
-    uint32_t words_[4] = {};
+    uint32_t words_[2][4] = {};
   };
 
  private:
   static constexpr uint32_t kLowBits = 0x11111111;
   static constexpr int kNibblesAt = 8;
+
+  static QK_HOST_DEVICE constexpr int pair_in(int word, int slot) {
+    return kBits == 8 ? word % kTileSteps * 4 + 2 * slot + word / kTileSteps : word * kSlots + slot;
+  }
 
   // That many bits of each byte.
   static QK_HOST_DEVICE constexpr uint32_t low(int bits) {

@@ -18,6 +18,8 @@
 //
 // storage.cuh puts those into 2 * bits words. They lie in fours, so that a warp reads 512 bytes
 // with one instruction. At five bits they lie in twos, and at three bits a lane's six lie together.
+// At eight bits each 512 bytes are also a matrix that wgmma can read from shared memory as it is:
+// half of the columns of the eight even rows, or of the odd ones, in its 64-byte swizzle.
 //
 // A *record* holds a tile's share of each plane of scales, as [pair of rows][entry][even, odd], so
 // that a lane's share is contiguous. TwoLevelShape says how two-level scales differ. A *shared*
@@ -55,6 +57,11 @@ QK_HOST_DEVICE constexpr int tile_bytes(int bits) { return kStripRows * kTileCol
 // From one lane's first word of a tile to the next lane's.
 QK_HOST_DEVICE constexpr int lane_stride(int bits) {
   return bits == 3 ? 24 : (bits == 5 ? kLaneBytes / 2 : kLaneBytes);
+}
+
+// The byte of a tile at which a lane's first word lies.
+QK_HOST_DEVICE constexpr int lane_at(int bits, int lane) {
+  return (bits == 8 ? lane ^ lane >> 3 : lane) * lane_stride(bits);
 }
 
 // For a tile, with every plane that the mode allows in its widest type.

@@ -18,6 +18,7 @@ struct Config {
   static constexpr ScaleMode kMode = kScaleMode;
   static constexpr int kXRows = kTaskXRows;
   static constexpr bool kByteX = kHasByteX;
+  static constexpr bool kXHasGroups = kByteX && x_has_groups(kMode);
   static constexpr Variant kVariant{kTypeOf<Half>, kMode, kXRows, kByteX};
 
   static constexpr int kBits = Format::kTraits.bits;

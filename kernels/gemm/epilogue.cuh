@@ -68,7 +68,7 @@ __device__ __forceinline__ void prefetch_addend(const Epilogue &epilogue, const 
 
 // A lane's part of y for one strip of W and some patches: two neighbouring columns, and two rows of
 // each patch. With gated weights those are the gate and up of one column. It takes the patches in
-// order.
+// order, and may go on to the same patches of the next strips.
 template <typename Half>
 class LaneOutput {
  public:
@@ -78,15 +78,23 @@ class LaneOutput {
         column_(((task.first_strip + strip) * kStripRows + 2 * (lane / 4)) >>
                 int{epilogue.is_gated}),
         row_(task.first_y_row + row + 2 * (lane % 4)),
-        rows_(column_ < epilogue.y.columns ? task.x_rows - row - 2 * (lane % 4) : 0) {
+        rows_(column_ < epilogue.y.columns ? task.x_rows - row - 2 * (lane % 4) : 0),
+        end_column_(min((task.first_strip + task.strips) * kStripRows >> int{epilogue.is_gated},
+                        static_cast<int>(epilogue.y.columns))),
+        bias_row_(task.bias_row) {
     if (epilogue.output == Output::kFromTerms) {
       row_ /= kTermRows;
       rows_ = lane % 4 == 0 ? (rows_ + kTermRows - 1) / kTermRows : 0;
     }
-    if (epilogue.bias.data != nullptr && rows_ > 0) {
-      bias_ = load_elements(epilogue.bias, task.bias_row, column_,
-                            epilogue.is_gated ? static_cast<int>(epilogue.y.columns) : second());
-    }
+    load_bias();
+  }
+
+  // Past the task's last strip, nothing more is written.
+  __device__ void next_strip() {
+    column_ += kStripRows >> int{epilogue_.is_gated};
+    rows_ = column_ < end_column_ ? rows_ : 0;
+    rows_done_ = 0;
+    load_bias();
   }
 
   // For a few patches, which sum_patches(float4 (&)[kPatches]) adds up while their addends travel.
@@ -112,40 +120,34 @@ class LaneOutput {
     }
   }
 
-  // By the whole warp, for the accumulators in its registers. patch_at(i) gives those of patch i.
-  // In Output::kPairs there is no addend.
-  template <int kPatches, typename PatchAt>
+  // By the whole warp, for the accumulators in its registers. patch_at(i) gives those of patch i,
+  // counted through all the strips. In Output::kPairs there is no addend.
+  template <int kPatches, int kStrips = 1, typename PatchAt>
   __device__ void write_all(PatchAt patch_at) {
     Rows y = rows_of(epilogue_.y);
     if (epilogue_.output == Output::kPairs) {
-#pragma unroll
-      for (int i = 0; i < kPatches; ++i) {
-        write_pairs(y, with_bias(patch_at(i)));
-      }
+      for_each_patch<kPatches, kStrips>(y, [&](int i) { write_pairs(y, with_bias(patch_at(i))); });
     } else if (epilogue_.output == Output::kHalves) {
-#pragma unroll
-      for (int i = 0; i < kPatches; ++i) {
-        write_halves(y, with_bias(patch_at(i)));
-      }
+      for_each_patch<kPatches, kStrips>(y, [&](int i) { write_halves(y, with_bias(patch_at(i))); });
     } else {
-      write_in_turns<kPatches>(y, patch_at);
+      write_in_turns<kPatches, kStrips>(y, patch_at);
     }
   }
 
-  // The same in Output::kPairs, with the addend of the strip's band in a panel of shared memory.
-  template <int kPatches, typename PatchAt>
+  // The same in Output::kPairs, with the addend of the strips' band in a panel of shared memory.
+  template <int kPatches, int kStrips, typename PatchAt>
   __device__ void write_all(PatchAt patch_at, const uint8_t *panel) {
-    const int row = static_cast<int>(threadIdx.x % 4) * 2;
-    const int byte = column_ % kPanelColumns * 2;
-    const uint8_t *first = panel + row * kPanelRowBytes + (byte ^ row * kLaneBytes);
-    const uint8_t *next = panel + (row + 1) * kPanelRowBytes + (byte ^ (row + 1) * kLaneBytes);
+    const int first_row = static_cast<int>(threadIdx.x % 4) * 2;
     Rows y = rows_of(epilogue_.y);
-#pragma unroll
-    for (int i = 0; i < kPatches; ++i) {
-      const Addends addends = {*reinterpret_cast<const Pair *>(first + i * kPanelAlignment),
-                               *reinterpret_cast<const Pair *>(next + i * kPanelAlignment)};
+    for_each_patch<kPatches, kStrips>(y, [&](int i) {
+      const auto addend_of = [&](int row) {
+        const uint8_t *first =
+            panel + row * kPanelRowBytes + (column_ % kPanelColumns * 2 ^ row * kLaneBytes);
+        return *reinterpret_cast<const Pair *>(first + i % kPatches * kPanelAlignment);
+      };
+      const Addends addends = {addend_of(first_row), addend_of(first_row + 1)};
       write_pairs(y, with_addends(with_bias(patch_at(i)), addends));
-    }
+    });
   }
 
  private:
@@ -172,6 +174,25 @@ class LaneOutput {
 
   [[nodiscard]] __device__ int second() const {
     return !epilogue_.is_gated && column_ + 1 < epilogue_.y.columns ? 1 : 0;
+  }
+
+  __device__ void load_bias() {
+    if (epilogue_.bias.data != nullptr && rows_ > 0) {
+      bias_ = load_elements(epilogue_.bias, bias_row_, column_,
+                            epilogue_.is_gated ? static_cast<int>(epilogue_.y.columns) : second());
+    }
+  }
+
+  template <int kPatches, int kStrips, typename Write>
+  __device__ void for_each_patch(Rows &y, Write write) {
+#pragma unroll
+    for (int i = 0; i < kStrips * kPatches; ++i) {
+      if (i > 0 && i % kPatches == 0) {
+        next_strip();
+        y = rows_of(epilogue_.y);
+      }
+      write(i);
+    }
   }
 
   [[nodiscard]] __device__ float4 with_bias(const float4 &values) const {
@@ -204,7 +225,7 @@ class LaneOutput {
     const Pair columns[] = {narrow<Half>(y.x, y.y), narrow<Half>(y.z, y.w)};
     const Pair traded = __shfl_xor_sync(~0U, odd != 0 ? columns[0] : columns[1], 1);
     const Pair pairs[] = {odd != 0 ? traded : columns[0], odd != 0 ? columns[1] : traded};
-    const int left = column_ + odd < epilogue_.y.columns ? rows.left + 2 * odd : 0;
+    const int left = column_ + odd < end_column_ ? rows.left + 2 * odd : 0;
     Half *first = rows.at + odd * (1 - 2 * rows.stride);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -216,14 +237,19 @@ class LaneOutput {
 
   // For the cases that are too long to repeat for every patch. Each turn of the loop branches to
   // fetch its own few, since an index would send them all through local memory.
-  template <int kPatches, typename PatchAt>
+  template <int kPatches, int kStrips, typename PatchAt>
   __device__ void write_in_turns(Rows &y, PatchAt patch_at) {
-    constexpr int kTogether = kPatches > 16 ? 4 : 2;  // as registers allow
+    constexpr int kAll = kStrips * kPatches;
+    constexpr int kTogether = kAll > 16 ? 4 : 2;  // as registers allow
     static_assert(kPatches % kTogether == 0);
 #pragma unroll 1
-    for (int first = 0; first < kPatches; first += kTogether) {
+    for (int first = 0; first < kAll; first += kTogether) {
+      if (kStrips > 1 && first > 0 && first % kPatches == 0) {
+        next_strip();
+        y = rows_of(epilogue_.y);
+      }
       float4 patches[kTogether];
-      fetch_patches<0, kPatches>(patches, first, patch_at);
+      fetch_patches<0, kAll>(patches, first, patch_at);
       if (epilogue_.output == Output::kGated) {
 #pragma unroll
         for (const float4 &patch : patches) {
@@ -278,19 +304,20 @@ class LaneOutput {
 
   __device__ void write_general(const float4 &y) {
 #pragma unroll 1
-    for (int i = 0; i < min(2, rows_); ++i) {
-      write_elements(epilogue_, row_ + i, column_, second(),
+    for (int i = 0; i < min(2, rows_ - rows_done_); ++i) {
+      write_elements(epilogue_, row_ + rows_done_ + i, column_, second(),
                      activated(i == 0 ? float2{y.x, y.z} : float2{y.y, y.w}));
     }
-    const int rows = epilogue_.output == Output::kFromTerms ? kPatchXRows / kTermRows : kPatchXRows;
-    row_ += rows;
-    rows_ -= rows;
+    rows_done_ += epilogue_.output == Output::kFromTerms ? kPatchXRows / kTermRows : kPatchXRows;
   }
 
   const Epilogue &epilogue_;
   int column_;
   int row_;
-  int rows_;  // from there to the last that is to be written
+  int rows_;           // from there to the last that is to be written
+  int rows_done_ = 0;  // by write_general()
+  int end_column_;     // of the task
+  int bias_row_;
   float2 bias_ = {};
 };
 

@@ -13,6 +13,8 @@ namespace qk::cuda {
 
 inline constexpr int kInputAlignment = 16;  // bytes; of every row of x that a product kernel reads
 
+inline constexpr int kAlignedScales = kInputAlignment / sizeof(float);
+
 // In shared memory x lies in *panels*. A row is 128 bytes, whose 16-byte pieces are permuted by XOR
 // with the row's low bits, so that eight rows of one column fall in different banks. That is 64
 // columns, or a whole tile of *byte x*: x that has been quantized to FP8 or int8.
@@ -24,11 +26,15 @@ inline constexpr int kPanelSteps = kPanelColumns / kStepColumns;
 
 QK_HOST_DEVICE constexpr int tile_panels(bool byte_x) { return byte_x ? 1 : 2; }
 
-// Byte x has a scale for each row. With FP8 weights in blocks it has one for each tile of a row, as
-// their models were trained.
-QK_HOST_DEVICE constexpr bool x_has_groups(int bits, ScaleMode mode) {
-  return bits == 8 && mode != ScaleMode::kChannel;
+// FP8 weights need no decoding, so wgmma reads them from shared memory as they are stored. Their
+// byte x has its columns in the same order, and any other in that of a ByteDecoder's fragments.
+QK_HOST_DEVICE constexpr bool multiplies_stored_codes(const FormatTraits &traits) {
+  return traits.bits == 8 && traits.byte_x.precision == XPrecision::kFp8;
 }
+
+// Byte x has a scale for each row. With FP8 weights in blocks it has one for each tile of a row, as
+// their models were trained. No other weights take byte x in this mode.
+QK_HOST_DEVICE constexpr bool x_has_groups(ScaleMode mode) { return mode == ScaleMode::kGeneral; }
 
 // A *patch* is the float32 accumulators of one strip of W by 8 rows of x: four for each lane of a
 // warp.
@@ -57,7 +63,8 @@ struct Product {
   Matrix x;  // in stored columns, with aligned rows
   Epilogue epilogue;
   Norm norm{};  // only for gemv, with a gain that is aligned as x is
-  // Of byte x, in float32: a row for each group, and a column for each row of x.
+  // Of byte x, in float32: a row for each group, and a column for each row of x. The rows
+  // are aligned, and padded to that.
   Matrix x_scales{};
 
   [[nodiscard]] bool has_byte_x() const { return x_scales.data != nullptr; }

@@ -94,6 +94,26 @@ __device__ uint32_t largest_in_tile(uint32_t own) {
   return own;
 }
 
+// As they are stored, each 16 bytes of 8-bit weights are one lane's words of four steps. So four
+// threads, which each have a step of x for four lanes, transpose their words.
+__device__ uint4 in_stored_order(const uint4 &step) {
+  uint32_t words[] = {step.x, step.y, step.z, step.w};
+#pragma unroll
+  for (int distance = 1; distance < 4; distance *= 2) {
+    const bool is_upper = (threadIdx.x & distance) != 0;
+#pragma unroll
+    for (int low = 0; low < 4; ++low) {
+      if ((low & distance) == 0) {
+        const uint32_t traded =
+            __shfl_xor_sync(~0U, is_upper ? words[low] : words[low + distance], distance);
+        words[low] = is_upper ? traded : words[low];
+        words[low + distance] = is_upper ? words[low + distance] : traded;
+      }
+    }
+  }
+  return bit_cast<uint4>(words);
+}
+
 __device__ uint32_t largest_in_cta(uint32_t own) {
   __shared__ uint32_t of_warp[kWarpSize];
   const uint32_t lane = threadIdx.x % kWarpSize;
@@ -187,7 +207,8 @@ __global__ void __launch_bounds__(kMaxQuantizingThreads)
     if constexpr (kHasGroups) {
       quantizer = {largest_in_tile(steps[turn].largest_magnitude()), args.rows.staging.x.type};
     }
-    const uint4 piece = quantizer.codes(steps[turn]);
+    const uint4 own = quantizer.codes(steps[turn]);
+    const uint4 piece = args.in_stored_order ? in_stored_order(own) : own;
     if (step < row_steps) {
       for_each_copy(choices, row, [&](int to, float factor) {
         static_cast<uint4 *>(codes.data)[int64_t{to} * row_steps + step] = piece;

@@ -32,6 +32,7 @@ struct QuantizingArgs {
   RowArgs rows;  // the staged matrix takes the codes, and zeros to the end of its last tile
   Matrix scales;
   Choices choices;
+  bool in_stored_order;  // for multiplies_stored_codes()
 };
 
 Kernel<QuantizingArgs> quantizing_kernel(XRule rule);

@@ -21,6 +21,14 @@ __device__ __forceinline__ Pair transpose_matrix(Pair pair) {
   return pair;
 }
 
+// The same for floats, as their low halves and their high halves.
+__device__ __forceinline__ float2 transpose_matrix(float2 values) {
+  const auto [first, second] = bit_cast<uint2>(values);
+  const Pair low = transpose_matrix(__byte_perm(first, second, 0x5410));
+  const Pair high = transpose_matrix(__byte_perm(first, second, 0x7632));
+  return bit_cast<float2>(uint2{__byte_perm(low, high, 0x5410), __byte_perm(low, high, 0x7632)});
+}
+
 // sums[16 x 8] += a[16 x 16] * b[16 x 8]. Lane l has columns 2 * (l % 4) + {0, 1} of row l / 4 in
 // sums[0] and sums[1], and of the row 8 below in sums[2] and sums[3].
 template <typename Half>

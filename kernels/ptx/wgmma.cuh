@@ -1,5 +1,5 @@
-// Warpgroup matrix instructions (sm_90a), with A in registers and B in shared memory. All four
-// warps of a warpgroup must call them together; warp w supplies rows 16 * w to 16 * w + 15.
+// Warpgroup matrix instructions (sm_90a). B is in shared memory, and A there or in registers. All
+// four warps of a warpgroup must call them together; warp w has rows 16 * w to 16 * w + 15 of A.
 #pragma once
 
 #include <concepts>
@@ -9,30 +9,34 @@
 
 namespace qk::cuda {
 
-// The descriptor of a B operand: 32 bytes of 128-byte rows that are swizzled in eights.
-class PanelDescriptor {
+// An operand in shared memory: 32 bytes of rows that are swizzled in eights. Each eight lie
+// together, and kStride bytes after the last.
+template <int kRowBytes, int kStride = 8 * kRowBytes>
+  requires(kRowBytes == 64 || kRowBytes == 128)
+class Descriptor {
  public:
-  PanelDescriptor() = default;
-  __device__ explicit PanelDescriptor(uint32_t shared) : start_((shared & 0x3ffff) / 16) {}
+  Descriptor() = default;
+  __device__ explicit Descriptor(uint32_t shared) : start_((shared & 0x3ffff) / 16) {}
 
   // Only the low word moves, which spares the compiler a carry.
-  __device__ PanelDescriptor operator+(int bytes) const {
-    PanelDescriptor moved = *this;
+  __device__ Descriptor operator+(int bytes) const {
+    Descriptor moved = *this;
     moved.start_ += bytes / 16;
     return moved;
   }
 
   [[nodiscard]] __device__ uint64_t bits() const {
-    constexpr uint32_t kSwizzle128 = 1 << 30;
-    constexpr uint32_t kRowGroupStride = 8 * 128 / 16;
+    constexpr uint32_t kSwizzle = (kRowBytes == 128 ? 1U : 2U) << 30;
     uint64_t words;
-    asm("mov.b64 %0, {%1, %2};" : "=l"(words) : "r"(start_), "n"(kSwizzle128 | kRowGroupStride));
+    asm("mov.b64 %0, {%1, %2};" : "=l"(words) : "r"(start_), "n"(kSwizzle | kStride / 16));
     return words;
   }
 
  private:
   uint32_t start_ = 0;
 };
+
+using PanelDescriptor = Descriptor<128>;
 
 // Comes between ordinary writes to the registers of a wgmma and that wgmma.
 __device__ __forceinline__ void wgmma_fence() {
@@ -155,6 +159,23 @@ __device__ __forceinline__ void wgmma_multiply_add(Sum (&sums)[kCount], const Fr
   QK_WGMMA_CASE(224, 112, "{%112,%113,%114,%115}, %116, %117")
   QK_WGMMA_CASE(240, 120, "{%120,%121,%122,%123}, %124, %125")
   QK_WGMMA_CASE(256, 128, "{%128,%129,%130,%131}, %132, %133")
+}
+
+#define QK_WGMMA_SHARED(n, count, inputs)                                                       \
+  if constexpr (kN == (n)) {                                                                    \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k32.f32.e4m3.e4m3 {" QK_NAMES##count   \
+                 "}, " inputs ", 1, 1;"                                                         \
+                 : QK_SUMS##count("+f") : "l"(a.bits()), "l"(b.bits()), "n"(int{kAdds}));       \
+  }
+
+// The same for FP8, with A in shared memory too.
+template <int kN, bool kAdds = true, typename A, typename B>
+__device__ __forceinline__ void wgmma_multiply_add_shared(float (&sums)[kN / 2], A a, B b) {
+  static_assert(kN == 64 || kN == 128 || kN == 160 || kN == 256);
+  QK_WGMMA_SHARED(64, 32, "%32, %33, %34")
+  QK_WGMMA_SHARED(128, 64, "%64, %65, %66")
+  QK_WGMMA_SHARED(160, 80, "%80, %81, %82")
+  QK_WGMMA_SHARED(256, 128, "%128, %129, %130")
 }
 // clang-format on
 

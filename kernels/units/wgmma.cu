@@ -15,7 +15,10 @@ Family<wgmma::Args> wgmma::kernels_for() {
     family.push_back({Config::kVariant, multiply<Config>});
   };
   for_each_config<Format, x_row_sizes, Format::kTraits.scale_modes>(add);
-  for_each_config<Format, byte_x_row_sizes, Format::kTraits.byte_x.scale_modes, true>(add);
+  constexpr ScaleModes kModes = Format::kTraits.byte_x.scale_modes;
+  constexpr ScaleModes kWithoutGroups{.channel = kModes.channel, .tile = kModes.tile};
+  for_each_config<Format, byte_x_row_sizes, kWithoutGroups, true>(add);
+  for_each_config<Format, swapped_x_row_sizes, ScaleModes{.general = kModes.general}, true>(add);
   return family;
 }
 

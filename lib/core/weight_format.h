@@ -16,7 +16,8 @@ inline constexpr int64_t kMaxDimension = int64_t{1} << 27;  // of n and k
 inline constexpr int64_t kMaxBatch = INT32_MAX;             // of m
 // Two weights whose ratio is at most this can both be normal float16, times one power of two.
 inline constexpr double kWidestScaleRange = 0x1p28;
-inline constexpr int32_t kPadding = -1;  // in a table over stored columns: no column lies here
+inline constexpr int kBlockScaleRows = 64;  // see WeightFormat::has_block_scales
+inline constexpr int32_t kPadding = -1;     // in a table over stored columns: no column lies here
 
 // Between the rows of gated weights as they are stored, and as callers see them in W and the bias.
 QK_HOST_DEVICE int64_t gated_row(int64_t stored_row, int64_t n) {
@@ -41,8 +42,11 @@ struct WeightFormat {
   // Stored rows 2i and 2i + 1 are row i of the gate and of up, so that one lane or one vector has
   // both. Callers see the gate's n / 2 rows first.
   bool is_gated = false;
-  uint8_t ggml_type = 0;            // of weights that are whole blocks of GGUF, and unpack to those
-  std::array<uint8_t, 3> unused{};  // in place of padding, since blocks hold a copy of these bytes
+  uint8_t ggml_type = 0;  // of weights that are whole blocks of GGUF, and unpack to those
+  // Of FP8 with spans of 128: in each kBlockScaleRows stored rows, the even ones have the same
+  // scales, and so have the odd ones. That holds for the usual blocks, gated or not.
+  bool has_block_scales = false;
+  std::array<uint8_t, 2> unused{};  // in place of padding, since blocks hold a copy of these bytes
 
   bool operator==(const WeightFormat &) const = default;
 

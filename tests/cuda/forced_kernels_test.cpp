@@ -71,7 +71,8 @@ cuda::Tiling wgmma_tiling(const cuda::Variant &variant, const WeightFormat &form
                                         cuda::max_k_slices(variant.x_rows, variant.byte_x))
                              : 1;
   const int bands = static_cast<int>(random.integer(
-      1, cuda::wgmma::budget_for(variant.x_rows, variant.byte_x).max_consumers / k_slices));
+      1,
+      cuda::wgmma::budget_for(variant.x_rows, variant.byte_x, variant.mode).max_bands / k_slices));
   const auto cluster =
       random.integer(k_slices == 1 ? 2 : 1, std::min(tiles / k_slices, cuda::kMaxCluster));
   const auto n_tasks = static_cast<int>(ceil_div(format.n, int64_t{bands} * cuda::kBandRows));
@@ -120,7 +121,7 @@ template <typename MakeTiling>
 void check_byte_kernel(ForcedContext &forced, const cuda::Variant &variant, MakeTiling make_tiling,
                        FormatId id, bool split, Random &random) {
   const XPrecision precision = traits_of(id).byte_x.precision;
-  const AnyShape shape{.gated = random.one_in(4)};
+  const AnyShape shape{.gated = random.one_in(4), .in_blocks = cuda::x_has_groups(variant.mode)};
   const auto format_of = [](const AnyWeights &any) { return any.packed->weights.packed().format; };
   AnyWeights weights;
   do {

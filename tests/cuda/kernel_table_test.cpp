@@ -36,9 +36,11 @@ void for_each_family(const FormatTraits &traits, const Visit &visit) {
   };
   visit(&FormatKernels::mma, joined(variants_of(modes, mma::x_row_sizes(traits)),
                                     variants_of(mma::byte_x_modes(traits), mma::kByteXRows, true)));
+  const auto [channel, tile, general] = traits.byte_x.scale_modes;
   visit(&FormatKernels::wgmma,
         kHasWgmma ? joined(variants_of(modes, wgmma::x_row_sizes(traits)),
-                           variants_of(traits.byte_x.scale_modes, wgmma::kByteXRows, true))
+                           joined(variants_of({channel, tile}, wgmma::kByteXRows, true),
+                                  variants_of({.general = general}, wgmma::kSwappedXRows, true)))
                   : std::vector<Variant>());
   std::vector<Variant> backward = variants_of(transposed::kModes, transposed::x_row_sizes(traits));
   std::erase_if(backward, [](const Variant &variant) {

@@ -37,6 +37,7 @@ Problem random_problem(test::Random &random) {
   format.scales.type = random.pick({DType::kFloat16, DType::kFloat32});
   if (format.traits().is_scalar()) {
     format.scales.span_columns = random.pick({0, 16, 32, 128});
+    format.has_block_scales = format.scales.span_columns == 128;
   }
   if (format.traits().has_zero_point) {
     format.scales.offset_type = random.pick({DType::kNone, DType::kFloat32});
@@ -65,11 +66,11 @@ bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t m,
 
 bool can_launch(const DeviceLimits &device, const TileLayout &layout, int64_t /*m*/,
                 const wgmma::Tiling &tiling) {
-  const int consumers = tiling.k_slices * tiling.task_bands(layout);
+  const int bands = tiling.k_slices * tiling.task_bands(layout);
   return device.has_wgmma &&
          device.resident_clusters[tiling.cluster * (tiling.paired ? 2 : 1)] > 0 &&
          wgmma::Memory(layout, tiling).total_bytes <= device.shared_bytes &&
-         consumers <= tiling.budget().max_consumers &&
+         bands <= tiling.budget(layout).max_bands &&
          (!tiling.paired || (tiling.n_tasks % 2 == 0 && tiling.ctas % 2 == 0)) &&
          tiling.n_tasks <= layout.bands && tiling.k_slices * tiling.cluster <= layout.tiles &&
          std::min(tiling.x_stages, tiling.weight_stages) >= 2 &&

@@ -62,7 +62,7 @@ int count_wrong(const Codes &codes, const std::vector<uint4> &tile, int even_zer
   for (int lane = 0; lane < kWarpSize; ++lane) {
     LaneCodes<Format::kTraits.bits> lane_codes{};
     lane_codes.load(reinterpret_cast<const uint8_t *>(tile.data()) +
-                    lane * lane_stride(Format::kTraits.bits));
+                    lane_at(Format::kTraits.bits, lane));
     for (int step = 0; step < kTileSteps; ++step) {
       const Fragment fragment = decoder.decode(lane_codes, step, 0);
       for (int element = 0; element < 8; ++element) {
@@ -145,7 +145,7 @@ TEMPLATE_TEST_CASE("fragments hold the exact values of float codes", "[kernels]"
 }
 
 TEMPLATE_TEST_CASE("8-bit fragments hold exact values, in the order of byte x", "[kernels]", Int4,
-                   Int8, E4M3) {
+                   Int8) {
   constexpr FormatTraits kTraits = TestType::kTraits;
   test::Random random(5);
   Codes codes{};
@@ -171,6 +171,27 @@ TEMPLATE_TEST_CASE("8-bit fragments hold exact values, in the order of byte x", 
                             : E4M3::value(byte);
     const float expected = TestType::value(codes(row, column)) - static_cast<float>(zero);
     wrong += value * ByteDecoder<TestType>::kUnit == expected ? 0 : 1;
+  }
+  CHECK(wrong == 0);
+}
+
+// As PTX defines an operand of wgmma with rows of 64 bytes, in which bits 7 and 8 of an address
+// flip bits 4 and 5.
+TEST_CASE("a tile of FP8 is four swizzled matrices, in the order of its byte x", "[kernels]") {
+  test::Random random(6);
+  Codes codes{};
+  for (uint32_t &code : codes.values) {
+    code = random.bits() >> 56;
+  }
+  const std::vector<uint4> tile = pack_tile<E4M3>(codes);
+  int wrong = 0;
+  for (int i = 0; i < std::ssize(codes.values); ++i) {
+    const auto [row, place] = std::div(i, kTileColumns);
+    const int at = row % 2 * 1024 + place / 64 * 512 + row / 2 * 64 + place % 64;
+    const int step = place / 64 * 4 + place % 16 / 4;
+    const int column = 16 * step + place % 64 / 16 * 2 + place % 4 / 2 + place % 2 * 8;
+    const uint8_t code = reinterpret_cast<const uint8_t *>(tile.data())[at ^ (at >> 3 & 0x30)];
+    wrong += code == codes(row, column) ? 0 : 1;
   }
   CHECK(wrong == 0);
 }

@@ -4,6 +4,7 @@
 
 #include "tests/import/writers.h"
 #include "tests/support/backends.h"
+#include "tests/support/experts.h"
 #include "tests/support/product.h"
 #include "tests/support/quantize_call.h"
 #include "tests/support/refusal.h"
@@ -96,6 +97,59 @@ BACKEND_TEST("a shard's format does not depend on the scales that it leaves out"
   CHECK(arrangement(0, 128) == 0);
   CHECK(arrangement(128, 128) != 0);
   CHECK(arrangement(256, 256) == 0);
+}
+
+BACKEND_TEST("FP8 is in blocks while every row has its block's scales", "[block]") {
+  const WeightsSpec spec = {.n = 200,
+                            .k = 300,
+                            .bits = 8,
+                            .gated = GENERATE(false, true),
+                            .code_type = QK_CODES_E4M3,
+                            .in_blocks = true};
+  const PlainWeights blocks = random_weights(spec);
+  PlainWeights rows = blocks;
+  rows.scales.set(199, 2, 0.001);
+  const qk_weights_format of_blocks = format_of(pack(context, blocks).get());
+  const qk_weights_format of_rows = format_of(pack(context, rows).get());
+  CHECK(of_blocks.arrangement != 0);
+  CHECK(of_rows.arrangement == 0);
+
+  PackCall widening(blocks);
+  widening.args.format = &of_rows;
+  CHECK(same(format_of(widening.run(context).get()), of_rows));
+  PackCall narrowing(rows);
+  narrowing.args.format = &of_blocks;
+  qk_weights *made = nullptr;
+  CHECK_THAT(qk_pack_weights(context, &narrowing.args, nullptr, &made),
+             Refused({"differ from row to row"}));
+
+  PlainWeights placeholder = blocks;
+  placeholder.scales.fill([](int64_t, int64_t) { return 1; });
+  PackCall fitting(placeholder);
+  CHECK(same(format_of(fitting.run(context).get()), of_rows));
+  fitting.args.format = &of_blocks;
+  CHECK(same(format_of(fitting.run(context).get()), of_blocks));
+
+  if (!spec.gated) {
+    PackCall shard(blocks);
+    for (const int64_t first_row : {64, 32}) {
+      shard.part.first_row = first_row;
+      CHECK((format_of(shard.run(context).get()).arrangement != 0) == (first_row == 64));
+    }
+  }
+}
+
+BACKEND_TEST("a layer of FP8 experts is in blocks only if they all are", "[block]") {
+  PlainExperts plain({.count = 3,
+                      .hidden = 256,
+                      .width = 256,
+                      .matrices = {.bits = 8, .code_type = QK_CODES_E4M3, .in_blocks = true}});
+  plain.experts[1].down.scales.set(5, 1, 0.001);
+  auto up = sized<qk_weights_format>();
+  auto down = sized<qk_weights_format>();
+  ok(qk_plan_experts(context, &plain.args, nullptr, &up, &down));
+  CHECK(up.arrangement != 0);
+  CHECK(down.arrangement == 0);
 }
 
 BACKEND_TEST("weights widen to a declared format, and never narrow", "[block]") {

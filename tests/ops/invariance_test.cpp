@@ -123,7 +123,8 @@ BACKEND_TEST("products with a column map or a long k are invariant", "[invarianc
 // The largest batch of the longer k is more than one workspace holds.
 CUDA_TEST("products that may round x are invariant", "[invariance][x_precision][heavy]") {
   const OwnedContext invariant = invariant_like(context);
-  for (WeightsSpec spec : {WeightsSpec{.bits = 8, .code_type = QK_CODES_E4M3}, {}, {.bits = 8}}) {
+  for (WeightsSpec spec :
+       {WeightsSpec{.bits = 8, .code_type = QK_CODES_E4M3, .in_blocks = true}, {}, {.bits = 8}}) {
     const bool is_int8 = spec.bits == 8 && spec.code_type == QK_CODES_INTEGER;
     for (const int group_size : {128, int{QK_PER_CHANNEL}}) {
       for (const bool fused : {false, true}) {

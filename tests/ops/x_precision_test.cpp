@@ -11,6 +11,7 @@
 #if QK_HAS_CUDA
 #include "lib/api/handles.h"
 #include "lib/cuda/cuda_backend.h"
+#include "lib/cuda/experts/moe_plan.h"
 #include "lib/cuda/kernel_table.h"
 #include "tests/support/cuda_graph.h"
 #endif
@@ -38,7 +39,8 @@ struct Kind {
             .group_size = group_size,
             .scale_type = scale_type,
             .gated = gated,
-            .code_type = code_type};
+            .code_type = code_type,
+            .in_blocks = has_x_groups()};
   }
 
   // Otherwise a whole row of x shares a scale.
@@ -238,7 +240,7 @@ BACKEND_TEST("any call is exact for x that 8 bits hold", "[x_precision]") {
 
 CUDA_TEST("large products use the permission without invariance too", "[x_precision][heavy]") {
   for (const Kind &kind : kKinds) {
-    const WeightsSpec spec = kind.weights(6144, 4096);  // blocks gain nothing with fewer rows
+    const WeightsSpec spec = kind.weights(6144, 4096);
     INFO(spec);
     const PlainWeights plain = random_weights(spec);
     const OwnedWeights weights = pack(context, plain);
@@ -353,7 +355,8 @@ BACKEND_TEST("fault: a negative scale with rounded x", "[x_precision][faults]") 
     PlainWeights plain = random_weights(kind.weights(16, 512));
     const int one = kind.code_type == QK_CODES_E4M3 ? float_to_e4m3(1) : (1 << (kind.bits - 1)) + 1;
     plain.codes = constant_matrix(QK_UINT8, 16, 512, one);
-    plain.scales.fill([](int64_t row, int64_t group) { return row == 2 && group == 0 ? -1 : 1; });
+    plain.scales.fill(
+        [](int64_t row, int64_t group) { return row % 2 == 0 && group == 0 ? -1 : 1; });
     const HostMatrix y = multiply(invariant, kind, plain, constant_matrix(QK_FLOAT16, 1, 512, 1));
     const auto negated = static_cast<double>(kind.group_size > 0 ? kind.group_size : 512);
     CHECK(std::abs(y.at(0, 1) - 512) < 1);
@@ -390,6 +393,11 @@ BACKEND_TEST("the plan tells whether any weights use the permission", "[x_precis
   }
   for (const Kind &kind : kKinds) {
     const WeightsSpec spec = kind.weights(32, 512);
+    if (spec.in_blocks) {
+      WeightsSpec by_row = spec;
+      by_row.in_blocks = false;
+      CHECK_FALSE(is_used(by_row, {.x_precision = kind.precision}));
+    }
     CHECK_FALSE(is_used(spec, {.transposed = true, .x_precision = kind.precision}));
     is_used(spec, {.x_type = QK_FLOAT32, .x_precision = kind.precision});
     is_used(spec, {.x_precision = kind.precision == kFp8 ? kInt8 : kFp8});
@@ -480,11 +488,13 @@ void check_exact_experts(qk_context *context, const Kind &kind, int64_t hidden, 
   const bool is_float = kind.code_type == QK_CODES_E4M3;
   const int zero = is_float ? 0 : 1 << (kind.bits - 1);
   for (PlainExperts::Expert &expert : plain.experts) {
-    expert.up.scales.fill([](int64_t, int64_t) { return 0.5; });
+    expert.up.scales.fill([](int64_t, int64_t group) { return group == 1 ? 0.25 : 0.5; });
     std::ranges::fill(expert.up.codes.bytes, zero);
     for (int64_t row = 0; row < 2 * width; ++row) {
-      const int step = row >= width && random.one_in(2) ? -2 : 2;
-      expert.up.codes.set(row, random.integer(0, hidden - 1),
+      const int64_t column = random.integer(0, hidden - 1);
+      const int size = kind.group_size > 0 && column / kind.group_size == 1 ? 4 : 2;
+      const int step = row >= width && random.one_in(2) ? -size : size;
+      expert.up.codes.set(row, column,
                           is_float ? float_to_e4m3(static_cast<float>(step)) : zero + step);
     }
   }
@@ -537,6 +547,19 @@ CUDA_TEST("a token's bits depend on no other when experts round x",
 }
 
 #if QK_HAS_CUDA
+
+CUDA_TEST("experts that round x are exact with any tiling", "[x_precision][experts][forced]") {
+  cuda::ForcedMoe forced;
+  qk_context own{cuda::make_backend({.batch_invariant = true, .forced_moe = &forced})};
+  Random random(2);
+  for (const Kind &kind : {kKinds[0], kKinds[1], kKinds[3]}) {
+    for (int round = 0; serves(context, kind) && round < (is_brief() ? 6 : 24); ++round) {
+      forced = {.sorts = true, .up = random.bits(), .down = random.bits()};
+      CAPTURE(kind.bits, kind.group_size, round);
+      check_exact_experts(&own, kind, 384, 272, random.integer(1, 500));
+    }
+  }
+}
 
 CUDA_TEST("graphs replay calls that round x", "[x_precision][graph]") {
   for_each_kind(context, [](qk_context *invariant, const Kind &kind) {

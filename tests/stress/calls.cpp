@@ -129,7 +129,7 @@ void MixedCalls::add_products_that_may_round_x() {
   const int64_t m = info_of(context_).device_type == QK_DEVICE_CUDA ? 1024 : 8;
   for (WeightsSpec spec : {WeightsSpec{.bits = 4},
                            {.bits = 8, .group_size = QK_PER_CHANNEL},
-                           {.bits = 8, .code_type = QK_CODES_E4M3}}) {
+                           {.bits = 8, .code_type = QK_CODES_E4M3, .in_blocks = true}}) {
     spec.n = kOutputs;
     spec.k = kInputs;
     const qk_weights *weights = weights_.emplace_back(pack(context_, random_weights(spec))).get();

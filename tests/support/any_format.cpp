@@ -169,6 +169,14 @@ AnyWeights random_weights(qk_context *context, FormatId format, ScaleMode mode, 
                    .gated = shape.gated};
   spec.n = round_up(shape.n != 0 ? shape.n : spec.n, shape.gated ? 2 : 1);
   spec.k = shape.k != 0 ? shape.k : spec.k;
+  if (shape.in_blocks) {
+    spec.group_size = 128;
+    spec.code_type = QK_CODES_E4M3;
+    spec.in_blocks = true;
+    spec.magnitude = 0.02;
+    const PlainWeights plain = random_weights(spec);
+    return {pack(context, plain), plain, concat(spec)};
+  }
   if (mode == ScaleMode::kGeneral) {
     spec.group_size = random.pick<int64_t>({16, 32, 64, 128, QK_PER_CHANNEL});
   }

@@ -17,6 +17,7 @@ struct AnyShape {
   int64_t n = 0;  // 0: a few hundred
   int64_t k = 0;  // 0: up to 1440
   bool gated = false;
+  bool in_blocks = false;  // for FP8
 };
 
 // With ragged edges, and scales of a random kind that needs this mode.

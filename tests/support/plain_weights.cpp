@@ -5,6 +5,7 @@
 #include <ostream>
 
 #include "lib/core/float8.h"
+#include "lib/core/weight_format.h"
 #include "tests/support/random.h"
 
 namespace qk::test {
@@ -63,7 +64,8 @@ HostMatrix unequal_groups(int64_t k, int64_t groups) {
 std::ostream &operator<<(std::ostream &out, const WeightsSpec &spec) {
   constexpr const char *kZeros[] = {"none", "integer", "float"};
   constexpr const char *kGroupIndex[] = {"none", "shuffled", "unequal"};
-  out << "weights: n=" << spec.n << " k=" << spec.k << (spec.gated ? " gated" : "");
+  out << "weights: n=" << spec.n << " k=" << spec.k << (spec.gated ? " gated" : "")
+      << (spec.in_blocks ? " in blocks" : "");
   if (spec.codebook != 0) {
     return out << " codebook=" << spec.codebook << " seed=" << spec.seed;
   }
@@ -150,6 +152,12 @@ PlainWeights random_weights(const WeightsSpec &spec) {
     const double step = random.uniform(1, 3) * spec.magnitude / top_code;
     return random.one_in(8) ? -step : step;
   });
+  if (spec.in_blocks) {
+    const int parts = spec.gated ? 2 : 1;
+    plain.scales.fill([&](int64_t row, int64_t group) {
+      return plain.scales.at(row - row % (spec.n / parts) % (kBlockScaleRows / parts), group);
+    });
+  }
   if (spec.zeros == Zeros::kInteger) {
     plain.zeros =
         parameters(QK_UINT8, [&] { return static_cast<double>(random.integer(0, top_code)); });

@@ -34,6 +34,8 @@ struct WeightsSpec {
   uint64_t seed = 1;       // of the values; a g_idx depends on k and group_size alone
   bool gated = false;
   qk_code_type code_type = QK_CODES_INTEGER;  // or QK_CODES_E4M3, with 8 bits
+  // Rows share their scales in the shortest blocks that a GPU takes for such. A gate has its own.
+  bool in_blocks = false;
 };
 
 std::ostream &operator<<(std::ostream &out, const WeightsSpec &spec);

@@ -18,14 +18,17 @@ def test_an_identity_matrix_gives_the_rounded_x(path):
     precision, _, scope = metadata["rule"].partition("_")
     k = x.shape[1]
     blocks = {"group_rows": 128, "group_size": 128} if scope == "group" else {}
+    # Blocks are known by their scales, which may be anything where the weights are zeros.
+    scales = 2 - np.eye(k // 128) if blocks else np.ones((k, 1))
     identity = {
         "weight": np.eye(k).astype(ml_dtypes.float8_e4m3fn if precision == "fp8" else np.int8),
-        "weight_scale": np.ones((k // 128, k // 128) if blocks else (k, 1), np.float32),
+        "weight_scale": scales.astype(np.float32),
     }
     weights = context.pack_weights(precision, identity, **blocks)
     plan = weights.plan(len(x), x.dtype, out_dtype="float32", x_precision=precision)
-    if plan.x_precision is None and precision == "fp8":
+    if plan.x_precision is None and precision == "fp8" and not serves_fp8(context):
         pytest.skip("NOT TESTED WITH FP8 x: this card has no such kernels")
+    assert plan.x_precision == precision
     y = weights.matmul(x, out_dtype="float32", x_precision=precision)
     # The next code is at least a 127th away.
     np.testing.assert_allclose(y, expected, rtol=1e-6, atol=np.finfo(np.float32).tiny)

@@ -24,7 +24,8 @@ class WeightFeed {
     const uint32_t within = strip % kBandStrips;
     const uint32_t slab_at = tile * layout.slab_bytes;
     const uint8_t *band = payload + strip / kBandStrips * args.band_bytes;
-    codes_ = band + (slab_at + within * Config::kTileBytes + lane * lane_stride(Config::kBits));
+    codes_ = band + (slab_at + within * Config::kTileBytes +
+                     lane_at(Config::kBits, static_cast<int>(lane)));
     records_ = !kRecordsInSlabs && layout.shares_records
                    ? payload + layout.shared_record_at(strip) + lane_at_
                    : band + (slab_at + kBandStrips * Config::kTileBytes +

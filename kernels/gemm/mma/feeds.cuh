@@ -13,19 +13,18 @@ class WeightFeed {
   static constexpr int kCodesBytes = kWarpStrips * Config::kTileBytes;
 
  public:
-  __device__ WeightFeed(const Args &args, const Place &place)
-      : args_(args),
-        to_(lane_stride(Config::kBits) == kLaneBytes
-                ? place.lane_codes_at
-                : kept(place.codes_at + place.lane * kLaneBytes)) {
+  __device__ WeightFeed(const Args &args, const Place &place) : args_(args) {
+    // Where it can, a lane copies the codes that it will read, which saves a register.
+    constexpr bool kCopiesOwn = lane_stride(Config::kBits) == kLaneBytes;
+    const int byte = kCopiesOwn ? lane_at(Config::kBits, place.lane) : place.lane * kLaneBytes;
+    to_ = kCopiesOwn ? place.lane_codes_at : kept(place.codes_at + byte);
     const TileLayout &layout = args.product.layout;
-    const uint8_t *lane_payload = place.task.payload + place.lane * kLaneBytes;
+    const uint8_t *lane_payload = place.task.payload + byte;
     codes_ = lane_payload + layout.codes_at(place.first_strip, place.first_tile);
     records_ = lane_payload + (layout.shares_records
                                    ? layout.shared_record_at(place.first_strip)
                                    : layout.record_at(place.first_strip, place.first_tile));
-    records_left_ =
-        static_cast<int>(kept(kWarpStrips * layout.record_bytes - place.lane * kLaneBytes));
+    records_left_ = static_cast<int>(kept(kWarpStrips * layout.record_bytes - byte));
   }
 
   __device__ void copy_next(uint8_t *stage, int tile) {

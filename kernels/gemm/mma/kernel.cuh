@@ -38,7 +38,7 @@ __global__ void __maxnreg__(max_registers(Config::kXRows))
   if (!args.product.early_reads) {
     wait_for_previous_kernel();
   }
-  const Place place(args, lane_stride(Config::kBits), Config::kXRowBytes);
+  const Place place(args, Config::kBits, Config::kXRowBytes);
   if (place.task.is_empty()) {
     wait_for_previous_kernel();  // the next kernel waits for this one alone
     return;

@@ -22,13 +22,13 @@ struct Place {
 
   // A warp past the edge of W repeats the last strips. Its accumulators are never written, and no
   // loop needs a case for it.
-  __device__ Place(const Args &args, int lane_stride, int x_row_bytes)
+  __device__ Place(const Args &args, int bits, int x_row_bytes)
       : task(args.scheduler.own_task()),
         first_strip(task.first_strip + min(warp * kWarpStrips, task.strips - kWarpStrips)),
         first_tile(static_cast<int>(blockIdx.y) * args.tiling.k_slices + slice),
         x_at(slice * args.memory.slice_bytes),
         codes_at(x_at + args.memory.x_rows * x_row_bytes + warp * args.memory.warp_bytes),
-        lane_codes_at(kept(codes_at + lane * lane_stride)) {}
+        lane_codes_at(kept(codes_at + lane_at(bits, lane))) {}
 
   template <int kBits>
   __device__ void load_codes(LaneCodes<kBits> (&codes)[kWarpStrips], const uint8_t *stage) const {

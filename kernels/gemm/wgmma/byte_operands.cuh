@@ -1,14 +1,30 @@
-// What the two mainloops for byte x share. In both, the tensor cores multiply bare codes, and every
-// scale multiplies their sums.
+// What the mainloops for byte x share. The tensor cores multiply bare codes, and every scale
+// multiplies their sums.
 //
-// wgmma's own reads keep shared memory so busy that a load takes over 100 cycles. So both start
-// their loads before they wait for the tensor cores, and use them after.
+// wgmma's own reads keep shared memory so busy that a load takes over 100 cycles. So loads start
+// before a wait for the tensor cores, and are used after it.
 #pragma once
 
 #include "kernels/formats/byte_decoder.cuh"
 #include "kernels/gemm/wgmma/operands.cuh"
 
 namespace qk::cuda::wgmma {
+
+inline constexpr int kQuarterBytes = kPanelRowBytes / kQuarters;
+
+// Some neighbouring tiles of FP8 in shared memory, as an operand. It needs no decoding.
+class StoredCodes {
+ public:
+  __device__ explicit StoredCodes(uint32_t first_tile) : rows_(first_tile) {}
+
+  // The words of two lanes, for four steps.
+  [[nodiscard]] __device__ auto quarter(int i) const {
+    return rows_ + (i / 2 * kWarpBytes + i % 2 * kQuarterBytes);
+  }
+
+ private:
+  Descriptor<kTileColumns / 2, tile_bytes(8) / 2> rows_;
+};
 
 // Some quarters of a tile, which are decoded and started together.
 template <typename Format, int kFirst, int kCount>
@@ -27,7 +43,6 @@ class Burst {
   template <int kRows, bool kAdds, typename Sums>
   __device__ void start(Sums &sums, PanelDescriptor panel) const {
     using Element = typename ByteDecoder<Format>::Element;
-    constexpr int kQuarterBytes = kPanelRowBytes / kQuarters;
     wgmma_fence();
     wgmma_multiply_add<Element, kRows, kAdds>(sums, quarters_[0], panel + kFirst * kQuarterBytes);
 #pragma unroll
@@ -47,9 +62,10 @@ class XScales {
  public:
   template <typename Config>
   __device__ XScales(const Operands<Config> &operands, int first_row) {
+    const auto *own = reinterpret_cast<const float4 *>(operands.x_scales()) + (operands.lane() & 3);
 #pragma unroll
     for (int row = 0; row < kRows; row += 16) {
-      const float4 four = operands.x_scales()[(first_row + row) / 4];
+      const float4 four = own[(first_row + row) / 4];
       memcpy(&values_[row / 4], &four, sizeof four);
     }
   }

@@ -17,8 +17,10 @@ class ChannelMainloop {
   static constexpr int kCarryTiles = 8;
 
  public:
-  __device__ ChannelMainloop(Operands<Config> &operands, const Task &task, int strip)
-      : operands_(operands), carry_at_(strip / kBandStrips % 2 * kCarryTiles / 2) {
+  __device__ ChannelMainloop(Operands<Config> &operands, const Task &task, Share<Config> share)
+      : operands_(operands), band_(share.first_strip() / kBandStrips) {
+    const int strip = task.first_strip + share.first_strip();
+    carry_at_ = strip / kBandStrips % 2 * kCarryTiles / 2;
     const LanePlaces &places = operands.places();
     const LaneRecord<Format> record(places, task.payload + places.layout.shared_record_at(strip));
     record.set_zeros(decoder_, 0);
@@ -26,6 +28,21 @@ class ChannelMainloop {
   }
 
   __device__ void run(float (&accumulators)[kSums], int tiles) {
+    if constexpr (multiplies_stored_codes(Format::kTraits)) {
+      add_stored(tiles);
+    } else {
+      add_decoded(tiles);
+    }
+    pin_registers(sums_);
+    const float2 scales = times(scales_, {ByteDecoder<Format>::kUnit, ByteDecoder<Format>::kUnit});
+    finish_with_x_scales(operands_, accumulators, [&](int i, float x_scale) {
+      return total(i) * (x_scale * of_row_of_w(scales, i));
+    });
+  }
+
+ private:
+  // Both of these stay at the last stage of x, which has its scales.
+  __device__ void add_decoded(int tiles) {
     operands_.wait_for_weights();
     auto codes = operands_.codes();
     PanelDescriptor panel(operands_.wait_for_x());
@@ -55,14 +72,46 @@ class ChannelMainloop {
       }
     }
     wgmma_wait<0>();
-    pin_registers(sums_);
-    const float2 scales = times(scales_, {ByteDecoder<Format>::kUnit, ByteDecoder<Format>::kUnit});
-    finish_with_x_scales(operands_, accumulators, [&](int i, float x_scale) {
-      return total(i) * (x_scale * of_row_of_w(scales, i));
-    });
   }
 
- private:
+  __device__ void add_stored(int tiles) {
+    Barrier weights_in_use{};
+    Barrier x_in_use{};
+#pragma unroll 1
+    for (int tile = 0;;) {
+      const StoredCodes codes(operands_.wait_for_weights() +
+                              band_ * kBandStrips * Config::kTileBytes);
+      const PanelDescriptor panel(operands_.wait_for_x());
+      const auto start = [&](int first, int end) {
+        wgmma_fence();
+#pragma unroll
+        for (int i = first; i < end; ++i) {
+          wgmma_multiply_add_shared<Config::kXRows>(sums_, codes.quarter(i),
+                                                    panel + i * kQuarterBytes);
+        }
+        wgmma_commit();
+      };
+      // The rings are short, so the last tile's stages go as soon as this one has begun.
+      start(0, 1);
+      wgmma_wait<1>();
+      if (tile > 0) {
+        weights_in_use.arrive();
+        operands_.release_x(x_in_use);
+      }
+      start(1, kQuarters);
+      weights_in_use = operands_.leave_weights();
+      if (++tile == tiles) {
+        break;
+      }
+      x_in_use = operands_.leave_x();
+      if (tile % kCarryTiles == carry_at_) {
+        carry();
+      }
+    }
+    wgmma_wait<0>();
+    weights_in_use.arrive();
+  }
+
   // FP8 tensor cores cut each product off 13 bits below the top of the sum, so a long sum of one
   // sign falls short. This moves the top 8 bits of each sum to half a register, and leaves the
   // rest. The two sums of a register have the same row of x, so no row's bits depend on another.
@@ -93,6 +142,7 @@ class ChannelMainloop {
   }
 
   Operands<Config> &operands_;
+  int band_;      // of the task
   int carry_at_;  // neighbouring warpgroups take turns, so that one keeps the tensor cores busy
   ByteDecoder<Format> decoder_;
   float2 scales_;

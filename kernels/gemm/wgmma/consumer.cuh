@@ -6,18 +6,20 @@
 
 namespace qk::cuda::wgmma {
 
-// One warp of a consumer warpgroup: it has one strip of each task. The mainloop leaves that
-// strip's finished sums in the accumulators.
+// One warp of a consumer warpgroup. The mainloop leaves the finished sums of its share in the
+// accumulators, strip by strip.
 template <typename Config, typename Mainloop>
 class Consumer {
-  using Accumulators = float[4 * Config::kPatches];
+  static constexpr int kStrips = Share<Config>::kStrips;
+  static constexpr int kPatches = Share<Config>::kPatches;
+  using Accumulators = float[4 * kStrips * kPatches];
 
  public:
   __device__ Consumer(const Args &args, uint32_t shared, int warp)
       : args_(args),
         slice_(warp / kBandStrips & (args.tiling.k_slices - 1)),
-        warp_((warp / kBandStrips >> args.slice_shift) * kBandStrips + warp % kBandStrips),
-        operands_(args, shared, slice_, warp_) {}
+        share_{(warp / kBandStrips >> args.slice_shift) * kBandStrips + warp % kBandStrips},
+        operands_(args, shared, slice_, share_.warp) {}
 
   __device__ void run() {
 #pragma unroll 1
@@ -42,30 +44,49 @@ class Consumer {
     const TileRange range(args_.product.layout);
     const int tiles =
         (range.end - range.begin + args_.tiling.k_slices - 1 - slice_) >> args_.slice_shift;
-    if (warp_ >= task.strips) {
+    if (!share_.is_in(task)) {
       operands_.skip(tiles);
     } else {
-      Mainloop(operands_, task, task.first_strip + warp_).run(accumulators, tiles);
+      Mainloop(operands_, task, share_).run(accumulators, tiles);
     }
   }
 
-  // Every warp takes its turn at each panel of an addend.
+  // Every warp takes its turn at each panel of an addend, which is for one band.
   template <typename PatchAt>
   __device__ void write(const Task &task, PatchAt patch_at) {
-    const int band = warp_ / kBandStrips;
+    constexpr int kPanelStrips = kStrips < kBandStrips ? kStrips : kBandStrips;
+    const int first_band = share_.first_strip() / kBandStrips;
     const bool has_addend = args_.addend_panels != 0;
     uint32_t panel = 0;
     if (has_addend) {
-      operands_.skip_x(band);
+      operands_.skip_x(first_band);
       panel = operands_.wait_for_x();
     }
-    if (warp_ < task.strips) {
-      LaneOutput<typename Config::Half> output(args_.product.epilogue, task, warp_, 0, lane_);
-      has_addend ? output.template write_all<Config::kPatches>(patch_at, shared_pointer(panel))
-                 : output.template write_all<Config::kPatches>(patch_at);
+    int panels_left = args_.addend_panels - first_band;
+    if (share_.is_in(task)) {
+      LaneOutput<typename Config::Half> output(args_.product.epilogue, task, share_.first_strip(),
+                                               share_.first_row(), lane_);
+      if (!has_addend) {
+        return output.template write_all<kPatches, kStrips>(patch_at);
+      }
+#pragma unroll
+      for (int strip = 0; strip < kStrips; strip += kPanelStrips) {
+        if (strip > 0) {
+          if (strip >= task.strips) {
+            break;
+          }
+          output.next_strip();
+          operands_.skip_x(1);
+          --panels_left;
+          panel = operands_.wait_for_x();
+        }
+        output.template write_all<kPatches, kPanelStrips>(
+            [&](int patch) { return patch_at(strip * kPatches + patch); },
+            shared_pointer(panel + share_.first_row() * kPanelRowBytes));
+      }
     }
     if (has_addend) {
-      operands_.skip_x(args_.addend_panels - band);
+      operands_.skip_x(panels_left);
     }
   }
 
@@ -74,18 +95,23 @@ class Consumer {
     const SplitK<Config> split{reinterpret_cast<float4 *>(Config::shared_memory()), task.strips,
                                args_.slice_shift, args_.slice_warps << args_.slice_shift};
     sync_threads(split.warps * kWarpSize);  // nobody reads the rings any more
-    if (warp_ < task.strips) {
 #pragma unroll
-      for (int patch = 0; patch < Config::kPatches; ++patch) {
-        split.patch(slice_, warp_, patch)[lane_] = patch_at(patch);
+    for (int strip = 0; strip < kStrips; ++strip) {
+      if (share_.first_strip() + strip < task.strips) {
+#pragma unroll
+        for (int patch = 0; patch < kPatches; ++patch) {
+          split.patch(slice_, share_.first_strip() + strip,
+                      share_.first_row() / kPatchXRows + patch)[lane_] =
+              patch_at(strip * kPatches + patch);
+        }
       }
     }
-    split.finish(args_.product.epilogue, task, slice_ * args_.slice_warps + warp_, lane_);
+    split.finish(args_.product.epilogue, task, slice_ * args_.slice_warps + share_.warp, lane_);
   }
 
   const Args &args_;
   int slice_;
-  int warp_;  // in its k-slice
+  Share<Config> share_;
   int lane_ = static_cast<int>(threadIdx.x % kWarpSize);
   Operands<Config> operands_;
 };

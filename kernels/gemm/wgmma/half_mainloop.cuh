@@ -17,9 +17,10 @@ class HalfMainloop {
   static constexpr int kBurstSteps = kStageSteps / 2;
 
  public:
-  __device__ HalfMainloop(Operands<Config> &operands, const Task &task, int strip)
+  __device__ HalfMainloop(Operands<Config> &operands, const Task &task, Share<Config> share)
       : operands_(operands),
-        decoder_(task.payload, operands.places(), strip, operands.lane()),
+        decoder_(task.payload, operands.places(), task.first_strip + share.first_strip(),
+                 operands.lane()),
         x_rows_(static_cast<int>(uniform(task.x_rows))) {}
 
   __device__ void run(Accumulators &accumulators, int tiles) {

@@ -4,12 +4,12 @@
 //   x: global -TMA-> ring of panels -----------------------------> operand B (up to 256 rows)
 //   y: accumulators -> added across the cluster, if it splits k -> rounded -> global
 //
-// That is half_mainloop.cuh. Byte x has two mainloops of its own, which scale the accumulators.
+// That is half_mainloop.cuh. Byte x has three mainloops of its own, which scale the accumulators.
 //
 // Producer warps keep the rings full. The rings are separate because W comes from DRAM and
 // needs depth, while x is larger but comes from L2; and because W may be read before the kernel
-// ahead has finished. Each consumer warpgroup takes one band of W, decoding the next steps while
-// the tensor cores work on the last. A CTA goes on from task to task, so one task's output is
+// ahead has finished. Each consumer warpgroup takes its share of a task, decoding the next steps
+// while the tensor cores work on the last. A CTA goes on from task to task, so one task's output is
 // written while the next one's operands arrive.
 //
 // Where n cannot fill the card, k-slices of warpgroups and a cluster of CTAs split k. Where m is
@@ -19,6 +19,7 @@
 #include "kernels/gemm/config.cuh"
 #include "kernels/gemm/wgmma/channel_mainloop.cuh"
 #include "kernels/gemm/wgmma/consumer.cuh"
+#include "kernels/gemm/wgmma/group_mainloop.cuh"
 #include "kernels/gemm/wgmma/half_mainloop.cuh"
 #include "kernels/gemm/wgmma/launch.h"
 #include "kernels/gemm/wgmma/producers.cuh"
@@ -27,9 +28,9 @@
 namespace qk::cuda::wgmma {
 
 template <typename Config>
-__global__ void __maxnreg__(budget_for(Config::kXRows, Config::kByteX).registers)
+__global__ void __maxnreg__(budget_for(Config::kXRows, Config::kByteX, Config::kMode).registers)
     multiply(const __grid_constant__ Args args) {
-  constexpr Budget kBudget = budget_for(Config::kXRows, Config::kByteX);
+  constexpr Budget kBudget = budget_for(Config::kXRows, Config::kByteX, Config::kMode);
   const int warp = static_cast<int>(uniform(threadIdx.x / kWarpSize));
   const int lane = static_cast<int>(threadIdx.x % kWarpSize);
   args.head_start.prefetch(warp, lane);
@@ -77,7 +78,9 @@ __global__ void __maxnreg__(budget_for(Config::kXRows, Config::kByteX).registers
       prefetch_addend(args.product.epilogue, args.scheduler.task(blockIdx.x), warp, consumer_warps,
                       lane);
     }
-    if constexpr (Config::kByteX && Config::kMode == ScaleMode::kChannel) {
+    if constexpr (Config::kXHasGroups) {
+      Consumer<Config, GroupMainloop<Config>>(args, shared, warp).run();
+    } else if constexpr (Config::kByteX && Config::kMode == ScaleMode::kChannel) {
       Consumer<Config, ChannelMainloop<Config>>(args, shared, warp).run();
     } else if constexpr (Config::kByteX) {
       Consumer<Config, TileMainloop<Config>>(args, shared, warp).run();

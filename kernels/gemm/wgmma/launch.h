@@ -20,6 +20,13 @@ inline constexpr int kMaxStages = 16;  // of a ring
 inline constexpr std::array kXRows = {16, 32, 64, 80, 96, 128, 160, 192, 256};
 inline constexpr std::array kFewXRows = {64, 256};
 inline constexpr std::array kByteXRows = {64, 128, 160, 256};
+inline constexpr std::array kSwappedXRows = {64, 128, 192, 256};
+
+// A warpgroup usually has one band of a task, and all of its rows of x. Where byte x has groups,
+// the operands are *swapped*: it has some of the rows, and all of the bands, up to this many.
+inline constexpr int kSwappedBands = 2;
+
+QK_HOST_DEVICE constexpr int swapped_warpgroup_rows(int x_rows) { return x_rows == 256 ? 128 : 64; }
 
 constexpr std::span<const int> x_row_sizes(const FormatTraits &traits) {
   return traits.few_tile_sizes ? std::span<const int>(kFewXRows) : kXRows;
@@ -29,15 +36,40 @@ constexpr std::span<const int> byte_x_row_sizes(const FormatTraits & /*traits*/)
   return kByteXRows;
 }
 
+constexpr std::span<const int> swapped_x_row_sizes(const FormatTraits & /*traits*/) {
+  return kSwappedXRows;
+}
+
+constexpr std::span<const int> byte_x_row_sizes_for(const FormatTraits &traits, ScaleMode mode) {
+  return x_has_groups(mode) ? swapped_x_row_sizes(traits) : byte_x_row_sizes(traits);
+}
+
+// Swapped, wgmma reads the codes in a stage of the ring of weights as one matrix. The start of each
+// band's records, which has its block's scales, comes after that.
+QK_HOST_DEVICE constexpr int block_scales_at(int band) {
+  return kSwappedBands * kBandStrips * tile_bytes(8) + band * kLaneBytes;
+}
+
+// TMA brings scales in groups from the aligned place at or before the first row's.
+QK_HOST_DEVICE constexpr int stage_x_scale_bytes(int x_rows, bool has_groups) {
+  return (x_rows + (has_groups ? kAlignedScales : 0)) * int{sizeof(float)};
+}
+
 // How a CTA that takes this many rows of x divides the registers of an SM.
 struct Budget {
-  int max_consumers;       // warpgroups
+  int max_bands;           // of all its k-slices
   int registers;           // of every thread at the launch
   int consumer_registers;  // after the producers have given theirs away, or 0 if they keep them
   int producer_registers = 32;
 };
 
-QK_HOST_DEVICE constexpr Budget budget_for(int x_rows, bool byte_x) {
+QK_HOST_DEVICE constexpr Budget budget_for(int x_rows, bool byte_x, ScaleMode mode) {
+  if (byte_x && x_has_groups(mode)) {
+    if (x_rows <= 128) {
+      return {kSwappedBands, 168, 0};
+    }
+    return x_rows <= 192 ? Budget{kSwappedBands, 128, 160} : Budget{kSwappedBands, 168, 232, 40};
+  }
   if (byte_x) {  // its partial sums take up to half as many registers as the accumulators
     if (x_rows <= 64) {
       return {4, 96, 112};
@@ -94,13 +126,18 @@ struct Tiling {
   // CTAs work in pairs on the same rows of x, and each fetches half of them for both. That takes
   // even n_tasks and ctas, a k that is not split, and can_pair(x_rows).
   bool paired = false;
-  bool byte_x = false;  // if so, x_rows is one of kByteXRows, and there is one k-slice
+  bool byte_x = false;  // if so, x_rows is one of byte_x_row_sizes_for(), and there is one k-slice
   // The rows of x come through Routes::x_rows, and not by TMA. That takes kGatherers warps to keep
   // up, at least as many stages of x, and no pairs.
   bool gathers = false;
 
   [[nodiscard]] QK_HOST_DEVICE int x_producers() const { return gathers ? kGatherers : 1; }
-  [[nodiscard]] Budget budget() const { return budget_for(x_rows, byte_x); }
+  [[nodiscard]] Budget budget(const TileLayout &layout) const {
+    return budget_for(x_rows, byte_x, layout.mode);
+  }
+  [[nodiscard]] bool has_groups(const TileLayout &layout) const {
+    return byte_x && x_has_groups(layout.mode);
+  }
 
   // If so, a CTA has just one task, and every k-slice at least one tile.
   [[nodiscard]] QK_HOST_DEVICE bool splits_k() const { return k_slices * cluster > 1; }
@@ -109,10 +146,20 @@ struct Tiling {
     return static_cast<int>(ceil_div(layout.bands, n_tasks));
   }
 
+  // For each task, whether or not it has them all.
+  [[nodiscard]] int multiplied_bands(const TileLayout &layout) const {
+    return has_groups(layout) ? kSwappedBands : task_bands(layout);
+  }
+
+  [[nodiscard]] int slice_warps(const TileLayout &layout) const {
+    return kBandStrips *
+           (has_groups(layout) ? x_rows / swapped_warpgroup_rows(x_rows) : task_bands(layout));
+  }
+
   // Only a whole warpgroup can give registers away.
   [[nodiscard]] int warps(const TileLayout &layout) const {
-    return k_slices * task_bands(layout) * kBandStrips +
-           (budget().consumer_registers == 0 ? 1 + x_producers() : kBandStrips);
+    return k_slices * slice_warps(layout) +
+           (budget(layout).consumer_registers == 0 ? 1 + x_producers() : kBandStrips);
   }
 };
 
@@ -144,8 +191,12 @@ struct Memory {
   Memory(const TileLayout &layout, const Tiling &tiling)
       : x{tiling.x_stages,
           stage_panels(tiling.x_rows, tiling.byte_x) * tiling.x_rows * kPanelRowBytes},
-        weights{tiling.weight_stages, tiling.task_bands(layout) * layout.ring_slab_bytes},
-        stage_scale_bytes(tiling.byte_x ? tiling.x_rows * int{sizeof(float)} : 0) {
+        weights{tiling.weight_stages,
+                tiling.has_groups(layout)
+                    ? static_cast<int>(round_up(block_scales_at(kSwappedBands), kWarpBytes))
+                    : tiling.task_bands(layout) * layout.ring_slab_bytes},
+        stage_scale_bytes(
+            tiling.byte_x ? stage_x_scale_bytes(tiling.x_rows, tiling.has_groups(layout)) : 0) {
     const int accumulator_bytes =
         tiling.k_slices * tiling.task_bands(layout) * kBandRows * tiling.x_rows * 4;
     weights.stages_at = x.stages * x.stage_bytes;
@@ -186,12 +237,12 @@ struct Args {
                               static_cast<int>(ceil_div(product.x.rows, tiling.x_rows))),
                   tiling.paired, routes),
         memory(product.layout, tiling),
-        slice_warps(tiling.task_bands(product.layout) * kBandStrips),
+        slice_warps(tiling.slice_warps(product.layout)),
         slice_shift(std::countr_zero(static_cast<unsigned>(tiling.k_slices))),
         box_rows(tiling.paired ? static_cast<int>(round_up(scheduler.most_x_rows(), 16)) / 2
                                : scheduler.most_x_rows()) {
     if (routes.pieces == 0 && scheduler.m_tasks() <= 2) {
-      head_start = {product.layout, payload, slice_warps,
+      head_start = {product.layout, payload, tiling.task_bands(product.layout) * kBandStrips,
                     std::min(tiling.weight_stages, 4 * tiling.k_slices), tiling.cluster};
     }
   }

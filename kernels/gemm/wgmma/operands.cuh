@@ -19,14 +19,18 @@ class Operands {
     const TileLayout &layout = args.product.layout;
     const int slab_at = warp / kBandStrips * layout.ring_slab_bytes;
     const int strip = warp % kBandStrips;
-    codes_at_ = kept(slab_at + strip * Config::kTileBytes + lane() * lane_stride(Config::kBits));
+    codes_at_ = kept(slab_at + strip * Config::kTileBytes + lane_at(Config::kBits, lane()));
     record_at_ = kept(slab_at + kBandStrips * Config::kTileBytes + strip * layout.record_bytes);
   }
 
   [[nodiscard]] __device__ int lane() const { return lane_; }
   [[nodiscard]] __device__ const LanePlaces &places() const { return places_; }
 
-  __device__ void wait_for_weights() const { weights_.wait_until_full(); }
+  // Returns the stage's address.
+  __device__ uint32_t wait_for_weights() const {
+    weights_.wait_until_full();
+    return weights_.stage();
+  }
 
   // Only the words that are used are loaded.
   [[nodiscard]] __device__ LaneCodes<Config::kBits> codes() const {
@@ -40,10 +44,14 @@ class Operands {
     return {places_, shared_pointer(weights_.stage() + record_at_), first_tile_ + round * slices()};
   }
 
-  __device__ void release_weights() {
-    weights_.empty().arrive();
+  // As leave_x(). The stage is released by arriving at the barrier.
+  [[nodiscard]] __device__ Barrier leave_weights() {
+    const Barrier empty = weights_.empty();
     weights_.advance(slices());
+    return empty;
   }
+
+  __device__ void release_weights() { leave_weights().arrive(); }
 
   // Returns the stage's address.
   [[nodiscard]] __device__ uint32_t wait_for_x() const {
@@ -51,9 +59,11 @@ class Operands {
     return x_.stage();
   }
 
-  // The lane's, as x_scale_at() has them.
-  [[nodiscard]] __device__ const float4 *x_scales() const {
-    return reinterpret_cast<const float4 *>(x_scales_of<Config>(args_, x_)) + (lane() & 3);
+  [[nodiscard]] __device__ const float *x_scales() const { return x_scales_of<Config>(args_, x_); }
+
+  // With groups, the place among those of the task's first row. The others follow it.
+  [[nodiscard]] __device__ int first_x_scale(const Task &task) const {
+    return args_.tiling.gathers ? 0 : task.first_x_row % kAlignedScales;
   }
 
   // Goes on to the next stage. The tensor cores may still be reading this one, so it stays in use
@@ -71,7 +81,7 @@ class Operands {
     }
   }
 
-  // A warpgroup with no band in this task still takes its turn at every stage.
+  // A warpgroup with no share of this task still takes its turn at every stage.
   __device__ void skip(int tiles) {
 #pragma unroll 1
     for (int tile = 0; tile < tiles; ++tile) {

@@ -44,6 +44,26 @@ __device__ __forceinline__ void copy_slabs(const TileLayout &layout, const Ring 
   }
 }
 
+// The same for weights in blocks, as block_scales_at() describes.
+template <typename Config>
+  requires Config::kXHasGroups
+__device__ __forceinline__ void copy_slabs(const TileLayout &layout, const Ring &ring,
+                                           const Task &task, int /*tile*/, const uint8_t *slab,
+                                           uint64_t policy) {
+  constexpr int kCodesBytes = kBandStrips * Config::kTileBytes;
+  const int bands = task.strips / kBandStrips;
+  ring.full().arrive_expecting(bands * (kCodesBytes + kLaneBytes));
+#pragma unroll
+  for (int band = 0; band < kSwappedBands; ++band) {
+    if (band == 0 || band < bands) {
+      const uint8_t *from = slab + layout.slab_at(band, 0);
+      copy_bulk(ring.stage() + band * kCodesBytes, from, kCodesBytes, ring.full(), policy);
+      copy_bulk(ring.stage() + block_scales_at(band), from + kCodesBytes, kLaneBytes, ring.full(),
+                policy);
+    }
+  }
+}
+
 // By a warp.
 template <typename Config>
 __device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
@@ -74,7 +94,6 @@ __device__ __forceinline__ void produce_weights(const Args &args, Ring ring) {
 // By each of the tiling's x_producers() warps, which take the stages in turn.
 template <typename Config>
 __device__ __forceinline__ void produce_x(const Args &args, Ring ring, int turn, int lane) {
-  constexpr bool kHasGroups = x_has_groups(Config::kBits, Config::kMode);
   constexpr int kTileStages = tile_stages(Config::kXRows, Config::kByteX);
   const TileRange tiles(args.product.layout);
   wait_for_previous_kernel();
@@ -86,8 +105,8 @@ __device__ __forceinline__ void produce_x(const Args &args, Ring ring, int turn,
     for (int stage = tiles.begin * kTileStages; stage < tiles.end * kTileStages; ++stage) {
       if (turn == 0) {
         ring.wait_until_empty();
-        if (Config::kByteX && (kHasGroups || stage + 1 == tiles.end)) {
-          rows.copy_scales(ring, kHasGroups ? stage : 0);
+        if (Config::kByteX && (Config::kXHasGroups || stage + 1 == tiles.end)) {
+          rows.copy_scales(ring, Config::kXHasGroups ? stage : 0);
         }
         rows.copy_panels(ring, stage);
         turn = args.tiling.x_producers();

@@ -15,13 +15,13 @@ class TileMainloop {
   using Format = typename Config::Format;
   using Accumulators = float[4 * Config::kPatches];
   using Tile = Burst<Format, 0, kQuarters>;
-  static constexpr bool kXHasGroups = x_has_groups(Config::kBits, Config::kMode);
   // Of the even and the odd parts, as registers allow. The last may have fewer.
   static constexpr int kEvenRows = Config::kXRows > 160 ? 64 : (Config::kXRows > 64 ? 48 : 32);
   static constexpr int kOddRows = Config::kXRows > 160 ? 64 : 32;
 
  public:
-  __device__ TileMainloop(Operands<Config> &operands, const Task & /*task*/, int /*strip*/)
+  __device__ TileMainloop(Operands<Config> &operands, const Task & /*task*/,
+                          Share<Config> /*share*/)
       : operands_(operands) {}
 
   __device__ void run(Accumulators &accumulators, int tiles) {
@@ -40,9 +40,8 @@ class TileMainloop {
       }
       operands_.release_x(operands_.leave_x());
     }
-    finish_with_x_scales(operands_, accumulators, [&](int i, float x_scale) {
-      return accumulators[i] * (kXHasGroups ? 1 : x_scale);
-    });
+    finish_with_x_scales(operands_, accumulators,
+                         [&](int i, float x_scale) { return accumulators[i] * x_scale; });
   }
 
  private:
@@ -61,7 +60,6 @@ class TileMainloop {
     constexpr int kRows = rows_from(kFirst, kMostRows);
     constexpr int kNext = kFirst + kRows;
     constexpr bool kIsLast = kNext == Config::kXRows;
-    const XScales<kRows> x_scales(operands_, kFirst);
     if constexpr (kIsLast) {
       if (tiles_left_ > 0) {
         operands_.wait_for_weights();
@@ -85,7 +83,7 @@ class TileMainloop {
       for (int column = 0; column < kRows / 4; ++column) {
         const int i = column / 2 * 4 + 2 * row + column % 2;
         float &total = accumulators[kFirst / 2 + i];
-        total = fmaf(sums[i], of_row_of_w(scales_, i) * (kXHasGroups ? x_scales[i] : 1), total);
+        total = fmaf(sums[i], of_row_of_w(scales_, i), total);
       }
     }
     pin_registers(accumulators);

@@ -1,6 +1,6 @@
 // A task's rows of x, as a producer warp copies them. Neighbouring rows come by TMA. That cannot
-// gather, so rows that lie anywhere come by cp.async. So do the scales of byte x, since TMA cannot
-// start at any float.
+// gather, so rows that lie anywhere come by cp.async, with the scales of byte x. So do scales that
+// a task needs only once.
 #pragma once
 
 #include "kernels/gemm/wgmma/place.cuh"
@@ -29,7 +29,17 @@ class XRows {
   __device__ void copy_scales(const Ring &ring, int group) const {
     const Matrix &scales = args_.product.x_scales;
     const float *from = static_cast<const float *>(scales.data) + group * scales.row_stride;
-    float *to = x_scales_of<Config>(args_, ring) + x_scale_at(own_row());
+    float *to = x_scales_of<Config>(args_, ring);
+    if (Config::kXHasGroups && !args_.tiling.gathers) {
+      const int before = first_ % kAlignedScales;
+      const int bytes = (before + count_ + kAlignedScales - 1) / kAlignedScales * kInputAlignment;
+      if (is_elected()) {
+        ring.full().expect(bytes);
+        copy_bulk(shared_address(to), from + first_ - before, bytes, ring.full(), l2_policy(false));
+      }
+      return;
+    }
+    to += Config::kXHasGroups ? own_row() : x_scale_at(own_row());
 #pragma unroll
     for (int i = 0; i < kLaneRows; ++i) {
       copy4_async_or_zero(to + i * kWarpSize, from + rows_[i], true);

@@ -18,15 +18,20 @@ struct Pieces {
 
   Pieces(const GroupedProblem &problem, int most_rows, bool byte_x)
       : touched(problem.load.touched()) {
+    // Where x has groups, a warpgroup that has no rows does nothing.
+    const bool has_groups = byte_x && x_has_groups(TileLayout(problem.format).mode);
+    const int step = has_groups ? wgmma::swapped_warpgroup_rows(most_rows) : wgmma::kWidthStep;
+    const int least = has_groups ? step : wgmma::least_width(most_rows, byte_x);
+    const auto width_of = [&](int piece) {
+      return std::max<int64_t>(round_up(piece, step), least);
+    };
     const Load::Counts counts = problem.load.counts();
     for (const int choices : counts) {
       const int all = choices * problem.x_rows;
       const auto pieces = static_cast<int>(ceil_div(all, most_rows));
       const int size = Sweep::piece_rows_for(all, pieces, most_rows);
-      const int last = static_cast<int>(round_up(all - (pieces - 1) * size, wgmma::kWidthStep));
-      const int least = wgmma::least_width(most_rows, byte_x);
       count += pieces;
-      width += (pieces - 1) * std::max(size, least) + std::max(last, least);
+      width += real((pieces - 1) * width_of(size) + width_of(all - (pieces - 1) * size));
     }
     width /= count;
     count *= touched / real(std::ssize(counts));
@@ -72,25 +77,26 @@ double grouped_cycles(const DeviceLimits &device, const GroupedProblem &problem,
   constexpr double kRow = 5.6;         // to multiply that by a row of x
   constexpr double kByteDecode = 280;  // the same two with byte x
   constexpr double kByteRow = 3.7;
-  constexpr double kGroupedRow = 4.6;  // where x has groups
-  constexpr double kGather = 1.7;      // a row of a panel
-  constexpr double kRound = 150;       // for each of a CTA's tiles, however many bands it has
-  constexpr double kLoneRound = 680;   // from one of a warp's tiles to its next, beyond multiplying
-  constexpr double kTask = 1200;       // to begin and end one
-  constexpr double kPairing = 570;     // more
-  constexpr double kWrite = 3.7;       // a band, for a row of x
+  constexpr double kGroupedRow = 3.25;  // where x has groups
+  constexpr double kGather = 1.7;       // a row of a panel
+  constexpr double kRound = 150;        // for each of a CTA's tiles, however many bands it has
+  constexpr double kLoneRound = 680;  // from one of a warp's tiles to its next, beyond multiplying
+  constexpr double kTask = 1200;      // to begin and end one
+  constexpr double kPairing = 570;    // more
+  constexpr double kWrite = 3.7;      // a band, for a row of x
   constexpr double kByteWrite = 5.8;
   constexpr double kLaunch = 2600;  // more than gemv's
   constexpr double kTail = 0.45;    // tasks that the busiest worker has above the mean
   const TileLayout layout(problem.format);
   const Pieces pieces(problem, tiling.x_rows, tiling.byte_x);
   const double tasks = pieces.count * tiling.n_tasks;
-  const double bands = real(layout.bands) / tiling.n_tasks;
+  const double bands =
+      tiling.has_groups(layout) ? wgmma::kSwappedBands : real(layout.bands) / tiling.n_tasks;
   const double sharers = std::ceil(real(tiling.ctas) / device.sm_count);
   const auto busiest = [&](int workers) { return std::max(tasks / workers + kTail, 1.0); };
   const bool byte_x = tiling.byte_x;
   const double decoding = byte_x ? kByteDecode : kDecode;
-  const double byte_row = x_has_groups(layout.bits, layout.mode) ? kGroupedRow : kByteRow;
+  const double byte_row = x_has_groups(layout.mode) ? kGroupedRow : kByteRow;
   const double multiplying = (byte_x ? byte_row : kRow) * pieces.width;
   const double gathering = tiling.gathers ? kGather * pieces.rows * tile_panels(byte_x) : 0;
   const double ending = kTask + (tiling.paired ? kPairing : 0) +
@@ -118,6 +124,7 @@ double grouped_cycles(const DeviceLimits &device, const GroupedProblem &problem,
   constexpr double kRound = 1700;  // from one of a warp's tiles to its next
   constexpr double kSetUp = 100;   // of a warp
   constexpr double kBarrier = 18;  // more, for each warp of its CTA
+  constexpr double kTurn = 10000;  // from a CTA's end to the first tile of the next in its place
   constexpr double kTail = 0.25;   // of a CTA's time, while the card runs dry
   constexpr double kIdle = 0.35;   // of the bandwidth, times the share of warps that are idle
   const TileLayout layout(problem.format);
@@ -131,9 +138,13 @@ double grouped_cycles(const DeviceLimits &device, const GroupedProblem &problem,
       tiling.warps() * (kSetUp + kBarrier * tiling.warps());
   const double issue = tasks * task / (kSchedulers * device.sm_count);
   const double chain = real(ceil_div(layout.tiles, tiling.k_slices)) * kRound;
+  // With two patches, an SM has too few CTAs to hide each other's turns.
+  const int places = device.sm_count * (room / tiling.warps());
+  const double turns = tiling.x_rows > kPatchXRows ? std::max(tasks / places - 1, 0.0) : 0;
+  const double chains = chain + turns * (kTurn + chain);
   const double x_bytes = tasks * pieces.rows * layout.tiles * kTileRowBytes;
   return kL2Byte * (pieces.count * real(layout.table_at) + x_bytes) +
-         slowest(device, layout, pieces, kReach * (1 - kIdle * idle), issue, chain) +
+         slowest(device, layout, pieces, kReach * (1 - kIdle * idle), issue, chains) +
          kTail * chain + copying_cycles(device, problem, false);
 }
 

@@ -52,9 +52,9 @@ void add_rivals(const DeviceLimits &device, const GroupedProblem &problem, int r
 void add_persistent_tilings(const DeviceLimits &device, const GroupedProblem &problem,
                             wgmma::Tiling tiling, std::vector<GroupedTiling> &tilings) {
   const TileLayout layout(problem.format);
-  const wgmma::Budget budget = tiling.budget();
+  const wgmma::Budget budget = tiling.budget(layout);
   const int together = tiling.paired ? 2 : 1;
-  for (int bands = budget.max_consumers; bands > 0; --bands) {
+  for (int bands = budget.max_bands; bands > 0; --bands) {
     tiling.n_tasks = static_cast<int>(round_up(ceil_div(layout.bands, bands), together));
     if (tiling.n_tasks > layout.bands || tiling.task_bands(layout) < bands) {
       continue;
@@ -115,7 +115,9 @@ std::vector<GroupedTiling> grouped_tilings(const DeviceLimits &device,
   };
   if (problem.sorted && device.has_wgmma) {
     if (problem.byte_x) {
-      add_sizes(wgmma::byte_x_row_sizes(problem.format.traits()), true);
+      add_sizes(
+          wgmma::byte_x_row_sizes_for(problem.format.traits(), TileLayout(problem.format).mode),
+          true);
     }
     if (!problem.exact && !(problem.byte_x && problem.batch_invariant)) {
       add_sizes(wgmma::x_row_sizes(problem.format.traits()), false);

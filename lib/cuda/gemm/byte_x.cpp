@@ -12,7 +12,7 @@ XRule rule_for(const WeightFormat &format) {
   if (format.traits().byte_x.precision == XPrecision::kInt8) {
     return XRule::kInt8Token;
   }
-  return x_has_groups(format.bits(), TileLayout(format).mode) ? XRule::kFp8Group : XRule::kFp8Token;
+  return x_has_groups(TileLayout(format).mode) ? XRule::kFp8Group : XRule::kFp8Token;
 }
 
 int64_t code_columns(const WeightFormat &format) { return round_up(format.stored_k, kTileColumns); }
@@ -26,12 +26,13 @@ int64_t groups(const WeightFormat &format) {
 ByteXRows::ByteXRows(const WeightFormat &format, void *memory, int64_t rows)
     : codes(dense_matrix(memory, DType::kUInt8, rows, code_columns(format))),
       scales(dense_matrix(static_cast<char *>(memory) + codes.extent_bytes(), DType::kFloat32,
-                          groups(format), rows)) {}
+                          groups(format), round_up(rows, kAlignedScales))) {}
 
+// Even a single row has room for its scales' padding.
 int64_t ByteXRows::row_bytes(const WeightFormat &format) {
   return format.traits().byte_x.precision == XPrecision::kExact
              ? 0
-             : code_columns(format) + groups(format) * int{sizeof(float)};
+             : code_columns(format) + groups(format) * kAlignedScales * int{sizeof(float)};
 }
 
 void enqueue_quantizing(const PackedWeights &weights, const Matrix &x, const Norm &norm,
@@ -45,7 +46,8 @@ void enqueue_quantizing(const PackedWeights &weights, const Matrix &x, const Nor
   staged.columns = weights.format.stored_k;
   launch_kernel(quantizing_kernel(rule_for(weights.format)),
                 {dim3(x.rows), dim3(threads), {}, 0, launcher.dependent}, launcher.stream,
-                {row_args({x, weights.column_map, false, staged}, norm), rows.scales, choices});
+                {row_args({x, weights.column_map, false, staged}, norm), rows.scales, choices,
+                 multiplies_stored_codes(weights.format.traits())});
 }
 
 }  // namespace qk::cuda

@@ -69,17 +69,19 @@ Grid grid_of(const DeviceLimits &device, const TileLayout &layout, int64_t m, in
 
 Grid grid_of(const DeviceLimits &device, const TileLayout &layout, int64_t m, int /*gain_size*/,
              const wgmma::Tiling &tiling) {
-  const int bands = tiling.task_bands(layout);
+  const int bands = tiling.multiplied_bands(layout);
   const int64_t m_tasks = ceil_div(m, tiling.x_rows);
-  const wgmma::Budget budget = tiling.budget();
+  const wgmma::Budget budget = tiling.budget(layout);
   const auto byte_family =
-      layout.mode == ScaleMode::kChannel ? &Costs::byte_channel : &Costs::byte_tile;
+      x_has_groups(layout.mode)
+          ? &Costs::byte_groups
+          : (layout.mode == ScaleMode::kChannel ? &Costs::byte_channel : &Costs::byte_tile);
   Grid grid{.family = tiling.byte_x ? byte_family : &Costs::wgmma,
             .x_rows = tiling.x_rows,
             .k_slices = tiling.k_slices,
             .cluster = tiling.cluster,
             .strips = bands * kBandStrips,
-            .working_warps = tiling.k_slices * bands * kBandStrips,
+            .working_warps = tiling.k_slices * tiling.slice_warps(layout),
             .resident = device.resident_ctas(wgmma::Memory(layout, tiling).total_bytes,
                                              tiling.warps(layout), budget.registers),
             .ring_tiles = tiling.weight_stages / tiling.k_slices,
@@ -88,7 +90,10 @@ Grid grid_of(const DeviceLimits &device, const TileLayout &layout, int64_t m, in
             .paired = tiling.paired};
   if (!tiling.splits_k()) {
     // Every task has all these bands, or one fewer.
-    const int64_t full_tasks = (layout.bands - int64_t{tiling.n_tasks} * (bands - 1)) * m_tasks;
+    const int64_t full_tasks =
+        tiling.has_groups(layout)
+            ? grid.tasks
+            : (layout.bands - int64_t{tiling.n_tasks} * (bands - 1)) * m_tasks;
     grid.persistent_strips = kBandStrips * (ceil_div(grid.tasks, tiling.ctas) * (bands - 1) +
                                             ceil_div(full_tasks, tiling.ctas));
   }
@@ -138,8 +143,7 @@ Work work_of(const DeviceLimits &device, const WeightFormat &format, int64_t m,
       .family = grid.family,
       .harder = byte_x ? nullptr : harder_decoding(format.traits()),
       .passes = format.traits().has_residual() ? 2.0 : 1.0,
-      .further_spans = byte_x ? (x_has_groups(layout.bits, layout.mode) ? grid.x_rows : 0.0)
-                              : (grid.reads_every_span ? layout.spans - 1.0 : 0.0),
+      .further_spans = grid.reads_every_span ? layout.spans - 1.0 : 0.0,
       .x_rows = real(grid.x_rows),
       .memory_cycles = real(layout.table_at) / device.memory_bytes_per_cycle,
       .l2_bytes = real(layout.table_at) * real(ceil_div(m, grid.x_rows) - 1) +

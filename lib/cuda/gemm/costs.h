@@ -6,7 +6,7 @@ namespace qk::cuda {
 
 struct FamilyCosts {
   double tile;       // for one scheduler to decode a strip's tile at 4 bits
-  double span;       // more for each further span in it; with byte x, each row that has groups
+  double span;       // more for each further span in it
   double x_row;      // to multiply it by a row of x
   double lone_warp;  // factor: what a scheduler loses with only one warp
   double round;      // from one of a warp's tiles to its next
@@ -28,6 +28,8 @@ struct Costs {
                            .round = 2.3e-09, .wave = 4630, .l2_byte = 7.42e-06};
   FamilyCosts byte_tile{.tile = 187, .span = 0.959, .x_row = 2.96, .lone_warp = 0.538,
                         .round = 77.7, .wave = 4900, .l2_byte = 4.4e-06};
+  FamilyCosts byte_groups{.tile = 260, .span = 0.782, .x_row = 2.71, .lone_warp = 0.00469,
+                          .round = 0.565, .wave = 3880, .l2_byte = 4.41e-06};
   double memory = 0.958;  // factor
   double bytes = 0.377;  // factor: more for a tile of DecodeCost::kBytes
   double value_table = 0.567;  // likewise

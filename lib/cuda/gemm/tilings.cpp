@@ -95,7 +95,7 @@ void add_wgmma_tilings(const DeviceLimits &device, const TileLayout &layout, int
   if (tiling.ctas == 0 || tiling.k_slices * tiling.cluster > layout.tiles) {
     return;
   }
-  for (int bands = tiling.budget().max_consumers / tiling.k_slices; bands > 0; --bands) {
+  for (int bands = tiling.budget(layout).max_bands / tiling.k_slices; bands > 0; --bands) {
     const int64_t least_n_tasks = round_up(ceil_div(layout.bands, bands), together);
     if (least_n_tasks > layout.bands) {
       continue;
@@ -111,7 +111,7 @@ void add_wgmma_tilings(const DeviceLimits &device, const TileLayout &layout, int
     // With half the shared memory, the next kernel's CTAs can start beside this one's.
     for (const int sharers : {1, 2}) {
       if (size_rings(tiling, layout, device.shared_bytes_for(sharers)) &&
-          (sharers == 1 || tiling.budget().consumer_registers == 0)) {
+          (sharers == 1 || tiling.budget(layout).consumer_registers == 0)) {
         tilings.emplace_back(tiling);
       }
     }
@@ -152,7 +152,8 @@ void add_ring_tilings(const DeviceLimits &device, const WeightFormat &format, in
   if (!has_wgmma) {
     return;
   }
-  const auto sizes = byte_x ? wgmma::byte_x_row_sizes(traits) : wgmma::x_row_sizes(traits);
+  const auto sizes =
+      byte_x ? wgmma::byte_x_row_sizes_for(traits, layout.mode) : wgmma::x_row_sizes(traits);
   for (const int x_rows : useful_x_rows(sizes, m, needs)) {
     const auto add = [&](int k_slices, int cluster, bool paired) {
       add_wgmma_tilings(device, layout, m,
@@ -182,8 +183,9 @@ bool takes_byte_x(const DeviceLimits &device, const WeightFormat &format, DType 
   const TileLayout layout(format);
   const ScaleModes modes = device.has_wgmma ? traits.byte_x.scale_modes : mma::byte_x_modes(traits);
   return permitted == traits.byte_x.precision && modes.has(layout.mode) && layout.spans == 1 &&
-         !format.scales.has_offsets() && (!layout.has_zeros || layout.bits < 8) &&
-         size_of(x_type) == 2 && format.stored_k <= kMaxByteXColumns;
+         (format.has_block_scales || !x_has_groups(layout.mode)) && !format.scales.has_offsets() &&
+         (!layout.has_zeros || layout.bits < 8) && size_of(x_type) == 2 &&
+         format.stored_k <= kMaxByteXColumns;
 }
 
 bool size_rings(wgmma::Tiling &tiling, const TileLayout &layout, int shared_bytes) {

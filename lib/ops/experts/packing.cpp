@@ -113,6 +113,7 @@ class Stack {
       scales.has_zeros |= next.format.scales.has_zeros;
       scales.has_row_factors |= next.format.scales.has_row_factors;
       header.format.has_wide_scales |= next.format.has_wide_scales;
+      header.format.has_block_scales &= next.format.has_block_scales;
     });
     return describe_format(header);
   }

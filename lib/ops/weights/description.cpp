@@ -14,22 +14,24 @@
 namespace qk {
 namespace {
 
-// An arrangement has these two flags. For irregular groups it also has span_columns, which is a
+// An arrangement has these three flags. For irregular groups it also has span_columns, which is a
 // multiple of 16, and stored_k above the low byte.
 constexpr int64_t kHasColumnMap = 1;
 constexpr int64_t kHasWideScales = 2;
+constexpr int64_t kHasBlockScales = 4;
 
 int64_t arrangement_of(const BlockHeader &header) {
   const WeightFormat &format = header.format;
   const int64_t columns = format.stored_k << 8 | format.scales.span_columns |
                           (format.has_column_map ? kHasColumnMap : 0);
-  return (header.group_size == 0 ? columns : 0) | (format.has_wide_scales ? kHasWideScales : 0);
+  return (header.group_size == 0 ? columns : 0) | (format.has_wide_scales ? kHasWideScales : 0) |
+         (format.has_block_scales ? kHasBlockScales : 0);
 }
 
 // The format begins with the most stored columns that its groups can need.
 void take_arrangement(WeightFormat &format, int64_t arrangement) {
   const int64_t stored_k = arrangement >> 8;
-  const auto span = static_cast<uint8_t>(arrangement & 0xfc);
+  const auto span = static_cast<uint8_t>(arrangement & 0xf8);
   const bool mapped = (arrangement & kHasColumnMap) != 0;
   require(stored_k >= format.k && stored_k <= format.stored_k &&
               (mapped ? stored_k % kMinSpan == 0 : stored_k == format.k) && span >= kMinSpan &&
@@ -106,6 +108,7 @@ BlockHeader described_header(const Backend &backend, const qk_weights_format &de
   require(description.zero_type == 0 || description.zero_type == QK_UINT8, "zero_type is ",
           DType{description.zero_type}, ", but packed weights have uint8 zero points, or none");
   format.has_wide_scales = (description.arrangement & kHasWideScales) != 0;
+  format.has_block_scales = (description.arrangement & kHasBlockScales) != 0;
   if (format.ggml_type != 0) {
     const int64_t span = format.scales.span_columns;
     return make_header(backend, format, format.spans(), span == 0 ? int64_t{QK_PER_CHANNEL} : span);

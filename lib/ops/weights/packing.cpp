@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <span>
 
 #include "lib/core/error.h"
@@ -140,6 +141,35 @@ Packing::Packing(Backend &backend, Job &job, const PackRequest &request)
   if (request.gated) {
     make_gated(request.interleaved);
   }
+  sharing_ = find_sharing();
+  format_.has_block_scales = sharing_ == Sharing::kBlocks;
+}
+
+// By their values, so that unpacked weights, which have scales for each row, keep their blocks.
+Packing::Sharing Packing::find_sharing() const {
+  if (!format_.traits().byte_x.scale_modes.general || format_.scales.span_columns != kMaxSpan) {
+    return Sharing::kNone;
+  }
+  std::vector<float> scales(groups_);
+  std::vector<std::vector<float>> of_block(2 * ceil_div(format_.n, kBlockScaleRows));
+  for (const Shard &shard : shards_) {
+    for (int64_t row = 0; row < shard.rows.count; ++row) {
+      std::ranges::transform(shard.groups.original, scales.begin(), [&](int32_t group) {
+        return shard.matrix.scales.load(shard.rows.first + row, group);
+      });
+      const int64_t given = shard.codes.first_row + row;
+      const int64_t stored = interleaves_ ? stored_gated_row(given, format_.n) : given;
+      std::vector<float> &first = of_block[stored / kBlockScaleRows * 2 + stored % 2];
+      if (first.empty()) {
+        first = scales;
+      } else if (first != scales) {
+        return Sharing::kNone;
+      }
+    }
+  }
+  const auto is_last = [&](float scale) { return scale == scales.back(); };
+  return std::ranges::all_of(of_block | std::views::join, is_last) ? Sharing::kAll
+                                                                   : Sharing::kBlocks;
 }
 
 void Packing::make_gated(bool interleaved) {
@@ -246,7 +276,11 @@ void Packing::widen_to(const qk_weights_format &declared) {
       wanted_header.format.has_wide_scales || !format_.has_wide_scales,
       "the tensors' scales lie much further apart than those that format was made for; take it ",
       "from qk_plan_pack on these");
+  require(sharing_ != Sharing::kNone || !wanted_header.format.has_block_scales,
+          "the tensors' scales differ from row to row, but format was made for scales in blocks; ",
+          "take it from qk_plan_pack on these, or from qk_plan_experts on all the experts");
   format_.has_wide_scales = wanted_header.format.has_wide_scales;
+  format_.has_block_scales = wanted_header.format.has_block_scales;
   const qk_weights_format wanted = describe_format(wanted_header);
   const qk_weights_format found = describe_format(header());
   const auto require_same = [&](auto field, const char *name) {

@@ -36,6 +36,10 @@ class Packing {
   void write(char *block) const;
 
  private:
+  // Of FP8's scales among rows. One value for all fits a format in blocks, but does not choose it:
+  // such weights are placeholders, and those that replace them may have any scales.
+  enum class Sharing { kNone, kBlocks, kAll };
+
   // The chosen rows and columns of an imported matrix.
   struct Shard {
     ImportedMatrix matrix;
@@ -53,6 +57,7 @@ class Packing {
   void locate_codes();
   void locate_codes(Shard &shard, int64_t first_row) const;
   void make_gated(bool interleaved);
+  [[nodiscard]] Sharing find_sharing() const;
   void check_codes(const Shard &shard) const;
 
   [[nodiscard]] int64_t column_at(int64_t place) const {
@@ -67,6 +72,7 @@ class Packing {
   int64_t groups_ = 0;
   int64_t group_size_ = 0;
   bool interleaves_ = false;
+  Sharing sharing_ = Sharing::kNone;
 };
 
 }  // namespace qk
