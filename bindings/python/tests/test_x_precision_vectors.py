@@ -9,6 +9,11 @@ from support import open_context
 from vectors import each_vector, load
 
 
+def serves_fp8(context):
+    by_channel = context.quantize(np.eye(128, dtype=np.float32), format="fp8")
+    return by_channel.plan(128, x_precision="fp8").x_precision == "fp8"
+
+
 @each_vector("actquant_fp8_token", "actquant_fp8_group", "actquant_int8_token")
 def test_an_identity_matrix_gives_the_rounded_x(path):
     open_context("cuda:0")
