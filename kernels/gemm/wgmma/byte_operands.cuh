@@ -14,16 +14,18 @@ inline constexpr int kQuarterBytes = kPanelRowBytes / kQuarters;
 
 // Some neighbouring tiles of FP8 in shared memory, as an operand. It needs no decoding.
 class StoredCodes {
+  using Rows = Descriptor<kTileColumns / 2, tile_bytes(8) / 2>;
+
  public:
   __device__ explicit StoredCodes(uint32_t first_tile) : rows_(first_tile) {}
 
   // The words of two lanes, for four steps.
-  [[nodiscard]] __device__ auto quarter(int i) const {
+  [[nodiscard]] __device__ Rows quarter(int i) const {
     return rows_ + (i / 2 * kWarpBytes + i % 2 * kQuarterBytes);
   }
 
  private:
-  Descriptor<kTileColumns / 2, tile_bytes(8) / 2> rows_;
+  Rows rows_;
 };
 
 // Some quarters of a tile, which are decoded and started together.
