@@ -58,27 +58,6 @@ class Burst {
   Fragment quarters_[kCount];
 };
 
-// A lane's scales of some rows of x, from the stage that it is at.
-template <int kRows>
-class XScales {
- public:
-  template <typename Config>
-  __device__ XScales(const Operands<Config> &operands, int first_row) {
-    const auto *own = reinterpret_cast<const float4 *>(operands.x_scales()) + (operands.lane() & 3);
-#pragma unroll
-    for (int row = 0; row < kRows; row += 16) {
-      const float4 four = own[(first_row + row) / 4];
-      memcpy(&values_[row / 4], &four, sizeof four);
-    }
-  }
-
-  // For accumulator i of those rows.
-  __device__ float operator[](int i) const { return values_[i / 4 * 2 + i % 2]; }
-
- private:
-  float values_[kRows / 4];
-};
-
 __device__ __forceinline__ float of_row_of_w(float2 values, int accumulator) {
   return accumulator % 4 < 2 ? values.x : values.y;
 }
@@ -91,10 +70,14 @@ __device__ __forceinline__ void finish_with_x_scales(Operands<Config> &operands,
   constexpr int kRows = 32;
 #pragma unroll
   for (int row = 0; row < Config::kXRows; row += kRows) {
-    const XScales<kRows> scales(operands, row);
+    // As x_scale_at() has them.
+    const auto *own = reinterpret_cast<const float4 *>(operands.x_scales()) + (operands.lane() & 3);
+    const float4 fours[] = {own[row / 4], own[row / 4 + 4]};
+    float scales[kRows / 4];
+    memcpy(scales, fours, sizeof scales);
 #pragma unroll
     for (int i = 0; i < kRows / 2; ++i) {
-      accumulators[row / 2 + i] = finish(row / 2 + i, scales[i]);
+      accumulators[row / 2 + i] = finish(row / 2 + i, scales[i / 4 * 2 + i % 2]);
     }
   }
   pin_registers(accumulators);
