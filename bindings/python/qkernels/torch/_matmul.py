@@ -8,6 +8,7 @@ from torch import Tensor
 from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
 
+from . import _dense
 from ._blocks import weights_on
 from ._operators import ops, require_beside
 from ._workspace import as_planned, workspace_for
@@ -25,6 +26,8 @@ def compute(
 ) -> Any:
     y, weights = _new_result(x, block, bias, columns), weights_on(block)
     if x_precision is None:
+        if not transpose and _dense.fits(weights, x, bias, columns):
+            return _dense.multiply(weights, x, bias, y)
         return weights.matmul(x, bias, y, transpose)
     if transpose:  # x is never rounded, and a plan would lack the room for a bias
         return weights.matmul(x, bias, y, transpose, x_precision=x_precision)

@@ -69,9 +69,29 @@ def test_the_operator_itself_follows_a_transform():
     assert_close(jacobian, layer.weight)
 
 
-def test_a_view_that_is_negated_lazily():
-    layer, x = make("cpu"), torch.randn(K, dtype=torch.complex64)
-    assert_same(layer(x.conj().imag), layer(-x.imag))
+FORMS = {
+    "dense": lambda values: values,
+    "strided": lambda values: torch.stack([values, values + 1], -1)[..., 0],
+    "negated lazily": lambda values: torch._neg_view(-values),
+}
+
+
+@pytest.mark.parametrize("shape", [(K,), (0, K), (2, 3, K)])
+@pytest.mark.parametrize("bias_form", FORMS)
+@pytest.mark.parametrize("x_form", FORMS)
+def test_operands_of_any_form_give_the_weights_own_product(device, x_form, bias_form, shape):
+    layer, x = make(device), torch.randn(shape, device=device, dtype=torch.bfloat16)
+    y = ops.matmul(FORMS[x_form](x), layer.block, FORMS[bias_form](layer.bias), N, False)
+    assert_same(y, _blocks.weights_on(layer.block).matmul(x, layer.bias))
+
+
+def test_a_layer_works_in_the_current_stream(gpu):
+    layer, (x, late) = make(gpu), torch.randn(2, 3, K, device=gpu)
+    expected = layer(late)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        assert_same(layer(x.copy_(late)), expected)
 
 
 def test_forward_mode_has_the_tangents_of_input_and_bias(device):
@@ -135,6 +155,14 @@ def test_wrong_arguments_are_refused():
     layer, x = make("cpu"), torch.randn(3, K)
     with refused(r"must have shape \(3, 24\)"):
         ops.matmul(x, layer.block, None, N + 1, False)
+    for wrong in (x[:, 1:].clone(), x[0, 0]):
+        with refused(f"last dimension to be {K}"):
+            layer(wrong)
+    with refused("x has type int32"):
+        layer(x.int())
+    for wrong in (torch.ones(N + 1), torch.ones(2, N)):
+        with refused("bias has shape"):
+            ops.matmul(x, layer.block, wrong, N, False)
     with refused("must be a module's block"):
         ops.matmul(x, x, None, N, False)
     with pytest.raises(qkernels.Error, match="block"):
