@@ -34,7 +34,6 @@ test: .venv/has-build .venv/has-test
 	$(bin)/cmake --build $(build)
 	$(bin)/ctest --test-dir $(build) --exclude-regex suite --output-on-failure --no-tests=error
 	$(build)/tests/qkernels_tests
-	$(build)/tests/qkernels_stress_tests
 	$(build)/tests/qkernels_exit_tests
 	$(bin)/python -m pytest
 

@@ -43,9 +43,6 @@ add_subdirectory(stress)
 if(QK_SANITIZER)
   # Compiling is most of what a run under a sanitizer costs.
   target_compile_options(qkernels_tests PRIVATE -O0)
-  target_compile_options(qkernels_stress_tests PRIVATE -O0)
-  # The thread sanitizer's operator new cannot be replaced, and takes the place of this program's.
-  target_link_options(qkernels_stress_tests PRIVATE LINKER:--allow-multiple-definition)
 endif()
 if(QK_SANITIZER STREQUAL address)
   add_subdirectory(fuzz)

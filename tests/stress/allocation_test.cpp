@@ -94,7 +94,7 @@ Scenario writing(qk_context *context, const DeviceBuffer &y,
           }};
 }
 
-BACKEND_TEST("the ledger sees a leak, and a shortage strikes", "[allocation]") {
+BACKEND_TEST("the ledger sees a leak, and a shortage strikes", "[stress][allocation]") {
   const Holdings before = Holdings::now();
   OwnedMemory memory = allocate(context, 1);
   const Holdings during = Holdings::now();
@@ -107,7 +107,8 @@ BACKEND_TEST("the ledger sees a leak, and a shortage strikes", "[allocation]") {
   CHECK(status == QK_OUT_OF_MEMORY);
 }
 
-BACKEND_TEST("creating a context, memory or a stream survives every shortage", "[allocation]") {
+BACKEND_TEST("creating a context, memory or a stream survives every shortage",
+             "[stress][allocation]") {
   auto options = sized<qk_context_options>();
   options.device_type = info_of(context).device_type;
   options.cpu_threads = 3;
@@ -128,7 +129,7 @@ BACKEND_TEST("creating a context, memory or a stream survives every shortage", "
   CHECK((refusals > 0) == (options.device_type == QK_DEVICE_CUDA));
 }
 
-BACKEND_TEST("packing, attaching and unpacking survive every shortage", "[allocation]") {
+BACKEND_TEST("packing, attaching and unpacking survive every shortage", "[stress][allocation]") {
   for (const WeightsSpec &spec :
        {WeightsSpec{.n = 20},
         {.n = 20, .bits = 3, .zeros = Zeros::kFloat, .g_idx = GroupIndex::kUnequal},
@@ -163,7 +164,7 @@ BACKEND_TEST("packing, attaching and unpacking survive every shortage", "[alloca
 }
 
 // On a GPU the ledger fails launches too, which nothing can prepare for.
-TEST_CASE("a shortage leaves the caller's block as it was, or wholly new", "[allocation]") {
+TEST_CASE("a shortage leaves the caller's block as it was, or wholly new", "[stress][allocation]") {
   const OwnedContext cpu = create_context(QK_DEVICE_CPU);
   qk_context *context = cpu.get();
   const PlainWeights plain =
@@ -190,7 +191,7 @@ TEST_CASE("a shortage leaves the caller's block as it was, or wholly new", "[all
   }
 }
 
-BACKEND_TEST("quantizing survives every shortage", "[allocation]") {
+BACKEND_TEST("quantizing survives every shortage", "[stress][allocation]") {
   const DeviceMatrix floats(context, random_matrix(QK_FLOAT16, 12, 64, 1));
   for (const qk_tensor &weight : {floats.tensor(), floats.initial().tensor()}) {
     for (const qk_codebook codebook : {0, int{QK_CODEBOOK_E8P12}}) {
@@ -207,7 +208,7 @@ BACKEND_TEST("quantizing survives every shortage", "[allocation]") {
   }
 }
 
-BACKEND_TEST("packing experts survives every shortage", "[allocation]") {
+BACKEND_TEST("packing experts survives every shortage", "[stress][allocation]") {
   const PlainExperts plain({.count = 2, .hidden = 32, .width = 16, .biases = true});
   qk_experts *made = nullptr;
   CHECK(fail_each_allocation(
@@ -215,7 +216,7 @@ BACKEND_TEST("packing experts survives every shortage", "[allocation]") {
              [&] { return Moe(context, OwnedExperts(made).get(), {}).run().bytes; }}) > 0);
 }
 
-TEST_CASE("opening a checkpoint survives every shortage", "[allocation]") {
+TEST_CASE("opening a checkpoint survives every shortage", "[stress][allocation]") {
   const Folder folder;
   folder.write("config.json", kGptqConfig);
   folder.write_tensors("model.safetensors", gptq_layer("up"));
@@ -230,7 +231,7 @@ TEST_CASE("opening a checkpoint survives every shortage", "[allocation]") {
                               first_scheme}) > 0);
 }
 
-BACKEND_TEST("making an embedding table survives every shortage", "[allocation]") {
+BACKEND_TEST("making an embedding table survives every shortage", "[stress][allocation]") {
   const TableSpec spec{.rows = 9};
   const HostMatrix floats = random_matrix(QK_FLOAT32, spec.rows, spec.dim, 1);
   const qk_tensor weight = floats.tensor();
@@ -248,7 +249,7 @@ BACKEND_TEST("making an embedding table survives every shortage", "[allocation]"
              [&] { return bytes_of(qk_status_string(qk_destroy_embedding(table))); }}) > 0);
 }
 
-BACKEND_TEST("compute calls survive every shortage", "[allocation]") {
+BACKEND_TEST("compute calls survive every shortage", "[stress][allocation]") {
   const MixedCalls calls(context, {2, 40});
   int refusals = 0;
   for (const Call &call : calls.all()) {
@@ -260,7 +261,7 @@ BACKEND_TEST("compute calls survive every shortage", "[allocation]") {
   CHECK(refusals >= std::ssize(calls.all()));
 }
 
-BACKEND_TEST("describing a product survives every shortage", "[allocation]") {
+BACKEND_TEST("describing a product survives every shortage", "[stress][allocation]") {
   const OwnedWeights weights = QuipLayer(64, 64).pack(context);
   const Product product(context, weights.get(), {.transposed = true});
   auto plan = sized<qk_gemm_plan>();
@@ -270,7 +271,7 @@ BACKEND_TEST("describing a product survives every shortage", "[allocation]") {
 
 #if QK_HAS_CUDA
 
-CUDA_TEST("a captured call survives every shortage", "[allocation]") {
+CUDA_TEST("a captured call survives every shortage", "[stress][allocation]") {
   const PlainWeights plain = random_weights({.n = 16, .k = 8192, .g_idx = GroupIndex::kShuffled});
   const OwnedStream stream = create_stream(context);
   for (const int64_t m : {1, 40}) {

@@ -82,7 +82,7 @@ Refused unavailable(std::initializer_list<const char *> words) {
 }
 
 TEST_CASE("with no GPU, the default is the CPU, and asking for one says what to do",
-          "[discovery]") {
+          "[stress][discovery]") {
   const std::pair<Machine, Refused> cases[] = {
       {{.driver = 0, .start = cudaErrorInsufficientDriver},
        unavailable({"no NVIDIA driver", "install one"})},
@@ -95,7 +95,7 @@ TEST_CASE("with no GPU, the default is the CPU, and asking for one says what to 
 }
 
 TEST_CASE("a GPU that cannot be used says what to do, and is no reason for the CPU",
-          "[discovery]") {
+          "[stress][discovery]") {
   const std::pair<Machine, Refused> cases[] = {
       {{.driver = 11040, .start = cudaErrorInsufficientDriver},
        unavailable({"supports CUDA 11.4", "update the driver"})},
@@ -114,7 +114,7 @@ TEST_CASE("a GPU that cannot be used says what to do, and is no reason for the C
 
 // qk_create gets this far only with a real driver.
 TEST_CASE("a card that this build has no code for, or that is taken, says what to do",
-          "[discovery]") {
+          "[stress][discovery]") {
   const auto load_with = [](cudaError_t answer) {
     const Pretence pretence({.loading = answer});
     return api::guarded("qk_create", [] { cuda::load_untyped(nullptr); });

@@ -55,7 +55,8 @@ std::string give_up_handles(qk_context *context, bool weights_last) {
   return product.fault(plain);
 }
 
-BACKEND_TEST("a context may go first, and the last handle waits and frees all", "[lifetime]") {
+BACKEND_TEST("a context may go first, and the last handle waits and frees all",
+             "[stress][lifetime]") {
   give_up_handles(context, false);  // fills the tables that are made once
   for (const bool weights_last : {false, true}) {
     CAPTURE(weights_last);
@@ -71,7 +72,7 @@ BACKEND_TEST("a context may go first, and the last handle waits and frees all", 
 
 #if QK_HAS_CUDA
 
-CUDA_TEST("a context comes and goes beside another thread's capture", "[lifetime]") {
+CUDA_TEST("a context comes and goes beside another thread's capture", "[stress][lifetime]") {
   const PlainWeights plain = random_weights({.g_idx = GroupIndex::kShuffled});
   const OwnedWeights weights = pack(context, plain);
   const Product product(context, weights.get(), {});
@@ -89,7 +90,8 @@ CUDA_TEST("a context comes and goes beside another thread's capture", "[lifetime
   CHECK(product.fault(plain) == "");
 }
 
-CUDA_TEST("memory that lives only within a graph serves as x, unlike the host's", "[lifetime]") {
+CUDA_TEST("memory that lives only within a graph serves as x, unlike the host's",
+          "[stress][lifetime]") {
   const PlainWeights plain = random_weights({});
   const OwnedWeights weights = pack(context, plain);
   const Product product(context, weights.get(), {});

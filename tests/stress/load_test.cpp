@@ -195,8 +195,7 @@ void check_load(qk_device_type type, int call_count) {
   CHECK(last.holdings[Resource::kStream] == warm.holdings[Resource::kStream]);
 }
 
-BACKEND_TEST("threads under load get the bits of one, and memory stays flat",
-             "[load][heavy][alone]") {
+BACKEND_TEST("threads under load get the bits of one, and memory stays flat", "[stress][load]") {
   const qk_device_type type = info_of(context).device_type;
   check_load(type, type == QK_DEVICE_CUDA ? 100'000 : 2'000);
 }
