@@ -10,7 +10,16 @@ from torch import nn
 
 import qkernels
 from model_support import distance, logits, need, tiny
-from qkernels.torch import Config, Experts, Linear, dequantize, from_pretrained, fuse, quantize
+from qkernels.torch import (
+    Config,
+    Experts,
+    Linear,
+    _dense,
+    dequantize,
+    from_pretrained,
+    fuse,
+    quantize,
+)
 from support import refused
 from test_mixtures import mixture
 from torch_support import BACKENDS, assert_same, replayable
@@ -36,6 +45,7 @@ def given_to_the_library(model):
 
     with (
         patch.object(qkernels.Weights, "matmul", noting(qkernels.Weights.matmul)),
+        patch.object(_dense, "multiply", noting(_dense.multiply)),
         patch.object(qkernels.Experts, "__call__", noting(qkernels.Experts.__call__)),
     ):
         logits(model)
