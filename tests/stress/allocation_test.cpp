@@ -252,7 +252,7 @@ BACKEND_TEST("making an embedding table survives every shortage", "[stress][allo
 BACKEND_TEST("compute calls survive every shortage", "[stress][allocation]") {
   const MixedCalls calls(context, {2, 40});
   int refusals = 0;
-  for (const Call &call : calls.all()) {
+  for (const MixedCall &call : calls.all()) {
     INFO(call.name);
     const DeviceBuffer y(context, call.y_bytes);
     refusals +=

@@ -187,7 +187,7 @@ void MixedCalls::add_bags(const std::string &name, const Features &features, con
                     std::ssize(call.y.initial().bytes), with_any_y(call.args, qk_embedding_bag)});
 }
 
-Bytes result_of(qk_context *context, const Call &call) {
+Bytes result_of(qk_context *context, const MixedCall &call) {
   const DeviceBuffer y(context, call.y_bytes);
   ok(call.enqueue(y.data(), nullptr));
   return y.download();

@@ -12,7 +12,7 @@
 
 namespace qk::test {
 
-struct Call {
+struct MixedCall {
   std::string name;
   int64_t y_bytes;
   std::function<qk_status(void *y, qk_stream stream)> enqueue;  // any thread may call it
@@ -24,7 +24,7 @@ class MixedCalls {
   // There are products by every kind of weights for each of `batch_sizes`.
   MixedCalls(qk_context *context, const std::vector<int64_t> &batch_sizes);
 
-  [[nodiscard]] const std::vector<Call> &all() const { return calls_; }
+  [[nodiscard]] const std::vector<MixedCall> &all() const { return calls_; }
 
  private:
   void add_weights(const std::string &name, OwnedWeights weights);
@@ -46,10 +46,10 @@ class MixedCalls {
   std::deque<DeviceMatrix> inputs_;
   std::deque<Table> tables_;
   std::deque<BagCall> bags_;
-  std::vector<Call> calls_;
+  std::vector<MixedCall> calls_;
 };
 
 // Runs a call alone, and gives the bytes of y.
-Bytes result_of(qk_context *context, const Call &call);
+Bytes result_of(qk_context *context, const MixedCall &call);
 
 }  // namespace qk::test

@@ -58,14 +58,14 @@ int64_t used_host_bytes() {
 // One thread's stream and memory.
 class Caller {
  public:
-  Caller(qk_context *context, const std::vector<Call> &calls, const std::vector<Bytes> &expected,
-         uint64_t seed)
+  Caller(qk_context *context, const std::vector<MixedCall> &calls,
+         const std::vector<Bytes> &expected, uint64_t seed)
       : context_(context),
         calls_(calls),
         expected_(expected),
         random_(seed),
         stream_(create_stream(context)),
-        results_(kBurstCalls * padded(std::ranges::max(calls, {}, &Call::y_bytes).y_bytes)),
+        results_(kBurstCalls * padded(std::ranges::max(calls, {}, &MixedCall::y_bytes).y_bytes)),
         blank_(context, std::ssize(results_)),
         ys_(context, std::ssize(results_)) {}
 
@@ -107,7 +107,7 @@ class Caller {
   }
 
   qk_context *context_;
-  const std::vector<Call> &calls_;
+  const std::vector<MixedCall> &calls_;
   const std::vector<Bytes> &expected_;
   Random random_;
   OwnedStream stream_;
@@ -167,7 +167,7 @@ void check_load(qk_device_type type, int call_count) {
   const OwnedContext context = create_context(type);
   const MixedCalls calls(context.get(), {1, 5, 16, 33, 130});
   std::vector<Bytes> expected;
-  for (const Call &call : calls.all()) {
+  for (const MixedCall &call : calls.all()) {
     expected.push_back(result_of(context.get(), call));
   }
   std::deque<Caller> callers;
