@@ -6,6 +6,7 @@ rules in PyTorch; `layers` also tells how far the library's products are from th
 """
 
 import argparse
+import math
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -18,6 +19,7 @@ from torch import Tensor, nn
 import qkernels
 
 BLOCK = 128
+SHORTEST_BLOCK = 64  # x is rounded only for blocks with a multiple of these rows
 # One of each pair or triple that has the same input.
 KINDS = ("q_proj", "o_proj", "gate_proj", "down_proj")
 PARAGRAPH = Path(__file__).parents[2] / "examples/demo/paragraph.txt"
@@ -102,6 +104,8 @@ def measure_layers(options: argparse.Namespace) -> None:
         x, floats = (
             torch.stack([tensors[f"{name}.{role}"] for name in names]) for role in ("x", "weight")
         )
+        # Repeating the rows changes no relative error.
+        floats = floats.repeat(1, SHORTEST_BLOCK // math.gcd(SHORTEST_BLOCK, floats.shape[1]), 1)
         layers = [scheme.pack(cpu, weight) for weight in floats]
         values = torch.stack([torch.from_numpy(layer.dequantize()) for layer in layers])
         exact = x.float() @ values.mT
